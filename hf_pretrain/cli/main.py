@@ -1,0 +1,249 @@
+"""The `hf-pretrain` command. Each subcommand calls the function of the same name, and nothing heavy loads before."""
+
+import ctypes
+import json as json_format
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+import hf_pretrain
+
+from ..errors import InputError
+from ..models.table import TASK_HEADS
+from . import options as o
+from .printing import MessageHandler, demo_text, recipe_text, scores_text, visible
+
+app = Typer(
+    help="Pre-train on raw text, fine-tune on a few labels, and share the result.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _call(name: str, **arguments: Any) -> Any:
+    if "set" in arguments:
+        arguments["set"] = o.pairs("--set", arguments["set"])
+    function = getattr(hf_pretrain, name)
+    _quieten_transformers()
+    return function(**arguments)
+
+
+def _quieten_transformers() -> None:
+    from transformers.utils import logging as transformers_logging
+
+    # Its bars for reading and writing one small file are noise; downloads keep theirs.
+    transformers_logging._tqdm_active = False
+
+
+def _saved(path: Path) -> None:
+    print(f"Saved {visible(str(path))}", file=sys.stderr)
+
+
+def _paths(sources: list[str] | None) -> Any:
+    """Marks each value as a location, so that a misspelt one cannot be taken for a text."""
+    return None if sources is None else [_Location(source) for source in sources]
+
+
+class _Location(os.PathLike[str]):
+    def __init__(self, location: str) -> None:
+        self._location = location
+
+    def __fspath__(self) -> str:
+        return self._location
+
+    __str__ = __fspath__
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where the two models go.")] = Path("runs/demo"),
+    seed: o.Seed = 0,
+    overwrite: o.Overwrite = False,
+    json: o.Json = False,
+) -> None:
+    """See what raw text buys a classifier with 100 labels. Needs no network."""
+    result = _call("demo", out=out, seed=seed, overwrite=overwrite)
+    print(json_format.dumps(result) if json else demo_text(result))
+
+
+@app.command()
+def pretrain(
+    model: o.Start,
+    text: Annotated[list[str], Option(metavar="SOURCE...", help=o.SOURCE)],
+    out: o.OutFolder,
+    validation: Annotated[str | None, Option(metavar="SOURCE", help="Text to report perplexity on.")] = None,
+    text_column: o.TextColumn = None,
+    size: o.Size = "small",
+    seed: o.Seed = 0,
+    vectors: o.Vectors = None,
+    minutes: o.Minutes = None,
+    set: o.Set = None,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    push_to_hub: o.PushToHub = None,
+) -> None:
+    """Pre-train a new model, or continue a saved one, on raw text."""
+    _saved(_call("pretrain", **locals() | {"text": _paths(text)}))
+
+
+@app.command()
+def train(
+    model: o.Start,
+    train: o.Data,
+    out: o.OutFolder,
+    task: Annotated[
+        str, Option(metavar="|".join(TASK_HEADS), help="What the labels are of: texts or words.")
+    ] = "classification",
+    validation: Annotated[
+        str | None, Option(metavar="SOURCE|SHARE", help="Data to score on, or a share such as 0.1 to hold out.")
+    ] = None,
+    unlabeled: Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to pre-train on first.")] = None,
+    text_column: o.TextColumn = None,
+    label_column: o.LabelColumn = None,
+    labels: Annotated[int | None, Option(metavar="N", help="Train on a seeded, stratified sample.")] = None,
+    size: o.Size = "small",
+    seed: o.Seed = 0,
+    vectors: o.Vectors = None,
+    minutes: o.Minutes = None,
+    set: o.Set = None,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    push_to_hub: o.PushToHub = None,
+) -> None:
+    """Train a classifier or a tagger on labelled examples."""
+    _saved(_call("train", **locals() | {"unlabeled": _paths(unlabeled), "validation": _share_or_source(validation)}))
+
+
+def _share_or_source(value: str | None) -> float | str | None:
+    return float(value) if value and re.fullmatch(r"0?\.\d+", value) else value
+
+
+@app.command()
+def evaluate(
+    model: o.Model,
+    data: o.Data,
+    text_column: o.TextColumn = None,
+    label_column: o.LabelColumn = None,
+    json: o.Json = False,
+) -> None:
+    """Score a classifier, a tagger, a language model or word vectors."""
+    scores = _call("evaluate", model=model, data=data, text_column=text_column, label_column=label_column)
+    print(json_format.dumps(scores) if json else scores_text(scores))
+
+
+@app.command()
+def predict(
+    model: o.Model,
+    data: o.Data,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help=".jsonl, .csv, .tsv or .conll; by default standard output.")
+    ] = None,
+    text_column: o.TextColumn = None,
+) -> None:
+    """Label texts with a classifier or a tagger."""
+    if out is not None:
+        _saved(_call("predict", **locals()))
+        return
+    from ..data.writing import json_line
+    from ..workflows.prediction import stream_predictions
+
+    _quieten_transformers()
+    sys.stdout.writelines(map(json_line, stream_predictions(model, data, text_column)))
+
+
+@app.command()
+def embed(
+    model: o.Model,
+    data: o.Data,
+    out: Annotated[Path, Option(metavar="FILE", help=".npy or .jsonl for a vector per text; .hdf5 for one per word.")],
+    layers: Annotated[str, Option(metavar="top|average|all", help="Which layers' vectors.")] = "top",
+    text_column: o.TextColumn = None,
+) -> None:
+    """Write vectors for texts."""
+    _saved(_call("embed", **locals()))
+
+
+@app.command()
+def convert(
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="PATH...", help="Word vectors; fastai weights and vocabulary; or two ULMFiT classifiers."),
+    ],
+    out: o.OutFolder,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Make a model from word2vec, GloVe, fastText or fastai files."""
+    _saved(_call("convert", **locals()))
+
+
+@app.command()
+def export(
+    model: o.Model,
+    format: Annotated[str, Option(metavar="word2vec-text|word2vec-binary", help="Both load in gensim.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Gzipped if it ends in .gz.")],
+) -> None:
+    """Write a model's word vectors for other tools."""
+    _saved(_call("export", **locals()))
+
+
+@app.command()
+def run(
+    recipe: Annotated[Path, Argument(metavar="RECIPE.yaml")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default runs/RECIPE.")] = None,
+    data: Annotated[
+        list[str] | None, Option(metavar="NAME=SOURCE", help="Use this in place of the recipe's data. Repeatable.")
+    ] = None,
+    set: Annotated[
+        list[str] | None, Option(metavar="[STEP/]KEY=VALUE", help="A setting for every step, or for one.")
+    ] = None,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    json: o.Json = False,
+) -> None:
+    """Reproduce an experiment."""
+    results = _call(
+        "run", recipe=recipe, out=out, data=o.pairs("--data", data), set=set, resume=resume, overwrite=overwrite
+    )
+    print(json_format.dumps(results) if json else recipe_text(results))
+
+
+@app.command()
+def push(
+    model: Annotated[str, Argument(metavar="MODEL", help="A folder.")],
+    repo_id: Annotated[str, Argument(metavar="REPO_ID", help="owner/name")],
+    private: Annotated[bool, Option("--private", help="Make a new repository private.")] = False,
+) -> None:
+    """Upload a model with its code and its card to the Hub."""
+    print(_call("push", **locals()))
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, and every training step then faults them in again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 1 << 29)
+        mallopt(mmap_threshold, 1 << 25)
+
+
+def main() -> None:
+    logger = logging.getLogger("hf_pretrain")
+    logger.handlers, logger.propagate = [MessageHandler()], False
+    logger.setLevel(logging.INFO)
+    _keep_freed_memory()
+    try:
+        app(o.repeat_options(sys.argv[1:]), prog_name="hf-pretrain")
+    except InputError as error:
+        print(f"Error: {visible(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        print(f"Error: {visible(str(error))}. Check the path, its permissions and the free space.", file=sys.stderr)
+        sys.exit(2)

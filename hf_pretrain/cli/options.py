@@ -1,0 +1,50 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..errors import InputError
+from ..models.table import METHODS, SIZES
+
+SOURCE = "A file, folder, glob or Hub data set (owner/name[:config][@split])."
+# These take every value up to the next option, as a shell's glob gives them.
+MANY_VALUES = ("--text", "--unlabeled")
+
+Start = Annotated[str, Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join(METHODS)}.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]
+Data = Annotated[str, Option(metavar="SOURCE", help=SOURCE)]
+OutFolder = Annotated[Path, Option(metavar="DIR", help="Where the model goes.")]
+TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column of texts or tokens, by name or number.")]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of labels or tags, by name or number.")]
+Size = Annotated[str, Option(metavar="|".join(SIZES), help="The preset; small takes minutes on two cores.")]
+Seed = Annotated[int, Option(help="For initial weights, sampling and order.")]
+Vectors = Annotated[str | None, Option(metavar="MODEL", help="Start the word table from this model's.")]
+Minutes = Annotated[float | None, Option(help="Plan the schedule to fit this time.")]
+Set = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Any config or TrainingArguments field. Repeatable.")
+]
+Resume = Annotated[bool, Option("--resume", help="Continue from the last whole checkpoint in --out.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+PushToHub = Annotated[str | None, Option(metavar="REPO_ID", help="Upload the finished model.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+
+
+def pairs(option: str, values: list[str] | None) -> dict[str, str]:
+    if malformed := [value for value in values or [] if "=" not in value]:
+        raise InputError(f"{option} takes KEY=VALUE, not {malformed[0]!r}.")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in values or [])}
+
+
+def repeat_options(arguments: list[str]) -> list[str]:
+    """`--text a b` -> `--text a --text b`, which is the form that the parser knows."""
+    expanded: list[str] = []
+    option = None
+    for argument in arguments:
+        if argument.startswith("-"):
+            option = argument if argument in MANY_VALUES else None
+        elif option is not None and expanded[-1] != option:
+            expanded.append(option)
+        expanded.append(argument)
+    return expanded

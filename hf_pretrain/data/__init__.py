@@ -1,0 +1,1 @@
+"""Any source, read into standard columns."""

@@ -1,0 +1,120 @@
+"""Examples as model inputs, for our tokenizers and for any other that is backed by `tokenizers`."""
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+
+from ..models.heads import IGNORED
+from ..models.tokenization_base import ChunkEncoder, WordTokenizer
+from .examples import Example
+
+T = TypeVar("T")
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+@dataclass
+class Encoded:
+    """One example's model inputs. For a sentence of words, `word_ids` gives the word of each position."""
+
+    inputs: dict[str, list[int]]
+    words: list[str] = field(default_factory=list)
+    word_ids: list[int | None] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.inputs["input_ids"])
+
+    def first_positions(self) -> list[int | None]:
+        """Each word's first position, or None if it has no token."""
+        firsts = {word: position for position, word in reversed(list(enumerate(self.word_ids)))}
+        return [firsts.get(word) for word in range(len(self.words))]
+
+    def aligned_tags(self, tags: list[str], ids: dict[str, int]) -> list[int]:
+        """A label for each position. A word's later pieces continue its span, which lets pipelines group them."""
+        firsts, labels = self.first_positions(), []
+        for position, word in enumerate(self.word_ids):
+            tag = None if word is None else tags[word]
+            if word is not None and position != firsts[word]:
+                tag = re.sub("^B-", "I-", tags[word])
+            labels.append(ids.get(tag, IGNORED) if tag else IGNORED)
+        return labels
+
+
+class Encoder:
+    """Tokenizes examples, and counts what had to be cut to `max_length` and what was unknown."""
+
+    def __init__(self, tokenizer: Any, max_length: int | None = None) -> None:
+        self.tokenizer, self.max_length = tokenizer, max_length
+        self.cut = self.tokens = self.unknown = 0
+        self._chunks = None
+        if isinstance(tokenizer, WordTokenizer) and set(tokenizer.get_added_vocab()) <= set(
+            tokenizer.all_special_tokens
+        ):
+            vocabulary, unknown = tokenizer.get_vocab(), tokenizer.unk_token_id
+            self._chunks = ChunkEncoder(tokenizer, lambda word: vocabulary.get(word, unknown))
+
+    def texts(self, examples: list[Example]) -> list[Encoded]:
+        """For tasks on whole texts."""
+        texts = [example["text"] if "text" in example else " ".join(example["tokens"]) for example in examples]
+        has_pairs = any("text_pair" in example for example in examples)
+        if self._chunks is not None and not has_pairs and self.max_length is None:
+            opening = self.tokenizer("")["input_ids"]
+            rows = (opening + array("i", self._chunks.encode(text)).tolist() for text in texts)
+            return self._counted([Encoded({"input_ids": ids}) for ids in rows])
+        batch = self._tokenize(texts, [example.get("text_pair", "") for example in examples] if has_pairs else None)
+        return self._counted([Encoded(self._row(batch, index)) for index in range(len(texts))])
+
+    def sentences(self, examples: list[Example]) -> list[Encoded]:
+        """For tasks on words. A text is first split into words and punctuation marks."""
+        sentences = [example["tokens"] if "tokens" in example else self._split(example["text"]) for example in examples]
+        # A word of white space alone would get no token, and so no result.
+        visible = [[word if word.strip() else "\ufffd" for word in words] for words in sentences]
+        batch = self._tokenize(visible, None, is_split_into_words=True)
+        return self._counted(
+            [Encoded(self._row(batch, index), words, batch.word_ids(index)) for index, words in enumerate(sentences)]
+        )
+
+    def _split(self, text: str) -> list[str]:
+        if not isinstance(self.tokenizer, WordTokenizer):
+            return re.findall(r"\w+(?:['’]\w+)*|\S", text)
+        # Markers share or lack offsets, so cut the text wherever a token ends.
+        ends = sorted(
+            {end for _, end in self.tokenizer(text, return_offsets_mapping=True)["offset_mapping"]} | {0, len(text)}
+        )
+        return [word for start, end in zip(ends, ends[1:], strict=False) for word in text[start:end].split()]
+
+    def _tokenize(self, texts: list[Any], pairs: list[str] | None, **options: Any) -> Any:
+        batch = self.tokenizer(texts, pairs, verbose=False, **options)
+        too_long = sum(len(ids) > self.max_length for ids in batch["input_ids"]) if self.max_length else 0
+        self.cut += too_long
+        return (
+            self.tokenizer(texts, pairs, truncation=True, max_length=self.max_length, **options) if too_long else batch
+        )
+
+    @staticmethod
+    def _row(batch: Any, index: int) -> dict[str, list[int]]:
+        return {name: values[index] for name, values in batch.items() if name != "attention_mask"}
+
+    def _counted(self, encoded: list[Encoded]) -> list[Encoded]:
+        unknown = self.tokenizer.unk_token_id
+        self.tokens += sum(map(len, encoded))
+        self.unknown += sum(example.inputs["input_ids"].count(unknown) for example in encoded)
+        return encoded
+
+    def notices(self) -> list[str]:
+        found = []
+        if self.cut:
+            found.append(f"{self.cut:,} text(s) were cut to {self.max_length} tokens to fit the model.")
+        if self.unknown > self.tokens / 2:
+            found.append(
+                f"{self.unknown / self.tokens:.0%} of the tokens are not in the model's vocabulary. "
+                "Check the text's language, and that it is segmented as the training text was."
+            )
+        return found

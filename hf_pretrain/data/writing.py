@@ -1,0 +1,123 @@
+"""Result files. Each is written whole or not at all."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._files import replacing
+from ..errors import InputError
+from .sources import Source, split_sources
+
+Results = Iterable[dict[str, Any]]
+
+
+def json_line(result: dict[str, Any]) -> str:
+    """Readable, but with nothing that a terminal or a line splitter would act on."""
+    text = json.dumps(result, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
+
+
+def _write_json(results: Results, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(map(json_line, results))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = " ".join(map(str, value))
+    # A spreadsheet would run such a text as a formula.
+    is_formula = (
+        isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"[-+]?\d+", value)
+    )
+    return f"'{value}" if is_formula else value
+
+
+def _write_table(results: Results, path: Path, delimiter: str) -> None:
+    # The byte-order mark is what tells Excel that the file is UTF-8.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer, names = csv.writer(file, delimiter=delimiter), None
+        for result in results:
+            if names is None:
+                writer.writerow(names := list(result))
+            if list(result) != names:
+                raise InputError(
+                    "The inputs do not all have the same fields, which a table needs. Write .jsonl instead."
+                )
+            writer.writerow(map(_cell, result.values()))
+
+
+def _write_conll(results: Results, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for result in results:
+            if "tags" not in result or any(re.search(r"[\t\r\n]", token) for token in result["tokens"]):
+                raise InputError(
+                    "A .conll file holds only tagged tokens without tabs or line breaks. Write .jsonl instead."
+                )
+            file.writelines(
+                f"{token}\t{tag or '_'}\n" for token, tag in zip(result["tokens"], result["tags"], strict=True)
+            )
+            file.write("\n")
+
+
+def _write_npy(vectors: Iterable[np.ndarray], path: Path) -> None:
+    with path.open("wb") as file:
+
+        def write_header(shape: tuple[int, ...]) -> None:
+            # NumPy pads the header so that the first axis can grow in place.
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+
+        count, shape = 0, ()
+        for vector in vectors:
+            if count == 0:
+                write_header((0, *(shape := vector.shape)))
+            file.write(vector.astype("<f4").tobytes())
+            count += 1
+        write_header((count, *shape))
+
+
+def _write_hdf5(vectors: Iterable[np.ndarray], path: Path) -> None:
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        for index, array in enumerate(vectors):
+            file.create_dataset(str(index), data=array)
+
+
+RESULT_WRITERS: dict[str, Callable[[Any, Path], None]] = {
+    ".jsonl": _write_json,
+    ".csv": partial(_write_table, delimiter=","),
+    ".tsv": partial(_write_table, delimiter="\t"),
+    ".conll": _write_conll,
+}
+WORD_VECTOR_FILES = (".hdf5", ".h5")
+VECTOR_WRITERS: dict[str, Callable[[Any, Path], None]] = {
+    ".npy": _write_npy,
+    ".jsonl": lambda vectors, path: _write_json(({"embedding": vector.tolist()} for vector in vectors), path),
+    **dict.fromkeys(WORD_VECTOR_FILES, _write_hdf5),
+}
+
+
+def check_result_file(path: Path, source: Source, kinds: Collection[str] = tuple(RESULT_WRITERS)) -> None:
+    if path.suffix.lower() not in kinds:
+        raise InputError(f"{path}: the ending says what to write. Use one of {', '.join(kinds)}.")
+    inputs = [Path(one) for one in split_sources(source) if isinstance(one, str | os.PathLike)]
+    if path.exists() and any(one.exists() and one.samefile(path) for one in inputs):
+        raise InputError(f"{path} is also the input, which would be lost. Choose another --out.")
+
+
+def write_results(results: Results, path: Path) -> None:
+    with replacing(path) as partial_path:
+        RESULT_WRITERS[path.suffix.lower()](results, partial_path)
+
+
+def write_vectors(vectors: Iterable[np.ndarray], path: Path) -> None:
+    with replacing(path) as partial_path:
+        VECTOR_WRITERS[path.suffix.lower()](vectors, partial_path)

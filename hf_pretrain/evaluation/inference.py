@@ -1,0 +1,38 @@
+"""Running a model over examples: in batches of similar length, under a token budget, with results in input order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data.encoding import Encoded
+from ..data.padding import PaddingCollator
+
+TOKEN_BUDGET = 8192
+
+
+def _batches(encoded: Sequence[Encoded], budget: int) -> Iterator[list[int]]:
+    batch: list[int] = []
+    for index in sorted(range(len(encoded)), key=lambda index: len(encoded[index])):
+        if batch and (len(batch) + 1) * max(len(encoded[index]), 1) > budget:
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+@torch.no_grad()
+def run_model(
+    model: Any, encoded: Sequence[Encoded], compute: Callable[..., Tensor] | None = None, budget: int = TOKEN_BUDGET
+) -> list[Tensor]:
+    """Each example's row of `compute(**batch)`, by default the logits. Rows keep their batch's padding."""
+    model.eval()
+    collate = PaddingCollator(model.config.pad_token_id or 0)
+    results: dict[int, Tensor] = {}
+    for indices in _batches(encoded, budget):
+        batch = {name: value.to(model.device) for name, value in collate([encoded[i].inputs for i in indices]).items()}
+        output = compute(**batch) if compute else model(**batch).logits
+        results.update(zip(indices, output.float().cpu(), strict=True))
+    return [results[index] for index in range(len(encoded))]

@@ -1,0 +1,34 @@
+"""Exact perplexity, with the full softmax."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..models.heads import IGNORED
+
+
+@torch.no_grad()
+def stream_perplexity(model: Any, batches: Iterable[dict[str, Tensor]]) -> float:
+    """Of consecutive windows of text, with the state carried from each batch to the next."""
+    model.eval()
+    total, count, cache = 0.0, 0, None
+    for batch in batches:
+        output = model(**{name: value.to(model.device) for name, value in batch.items()}, cache=cache, use_cache=True)
+        scored = int((batch["targets"] != IGNORED).sum())
+        total, count, cache = total + float(output.loss) * scored, count + scored, output.cache
+    return math.exp(total / count)
+
+
+@torch.no_grad()
+def reconstruction_perplexity(model: Any, batches: Iterable[dict[str, Tensor]]) -> float:
+    """Of an autoencoder's outputs: each text's tokens and its end mark."""
+    model.eval()
+    total, count = 0.0, 0
+    for batch in batches:
+        scored = int(batch["attention_mask"].sum()) + len(batch["input_ids"])
+        total += float(model(**{name: value.to(model.device) for name, value in batch.items()}).loss) * scored
+        count += scored
+    return math.exp(total / count)

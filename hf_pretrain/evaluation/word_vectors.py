@@ -1,0 +1,131 @@
+"""Nearest neighbours, analogies, and the two standard benchmarks, for any model's word table."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .._files import read_lines
+from ..errors import InputError
+from ..hub.loading import load_model
+from ..models.tokenization_base import WordTokenizer
+from ..models.vocabulary import word_table
+
+# gensim's default: the benchmarks look at this many words from the top of the table.
+_BENCHMARK_WORDS = 300_000
+
+
+class WordVectors:
+    """
+    Attributes:
+        words: The vocabulary, without special tokens that were never trained.
+        vectors: (words, size), not normalised.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.words, self.vectors = word_table(model, tokenizer)
+        self._rows = {word: row for row, word in enumerate(self.words)}
+        self._unit = F.normalize(self.vectors, dim=1)
+        self._tokenizer = tokenizer
+
+    @classmethod
+    def from_pretrained(cls, model: str | os.PathLike[str]) -> Self:
+        return cls(*load_model(model))
+
+    def _find(self, word: str) -> int | None:
+        if word not in self._rows and isinstance(self._tokenizer, WordTokenizer):
+            # "New York" may be `new_york`.
+            word = "_".join(self._tokenizer.word_splitter()(word))
+        return self._rows.get(word)
+
+    def _row(self, word: str) -> int:
+        if (row := self._find(word)) is None:
+            raise InputError(f"{word!r} is not in the vocabulary. Train on text that has it, or lower min_count.")
+        return row
+
+    def __contains__(self, word: str) -> bool:
+        return self._find(word) is not None
+
+    def __getitem__(self, word: str) -> Tensor:
+        return self.vectors[self._row(word)]
+
+    def similarity(self, first: str, second: str) -> float:
+        """The cosine of two words' vectors."""
+        return float(self._unit[self._row(first)] @ self._unit[self._row(second)])
+
+    def nearest(self, word: str, count: int = 10) -> list[tuple[str, float]]:
+        """The other words with the highest cosine to `word`."""
+        return self._closest([self._row(word)], [1.0], count)
+
+    def analogy(self, a: str, b: str, c: str, count: int = 1) -> list[tuple[str, float]]:
+        """`a` is to `b` as `c` is to what? The words nearest b - a + c on unit vectors, those three excepted."""
+        return self._closest([self._row(word) for word in (a, b, c)], [-1.0, 1.0, 1.0], count)
+
+    def _closest(self, rows: list[int], weights: list[float], count: int) -> list[tuple[str, float]]:
+        cosines = self._unit @ F.normalize(torch.tensor(weights) @ self._unit[rows], dim=0)
+        cosines[rows] = -torch.inf
+        best = cosines.topk(min(count, len(cosines) - len(set(rows))))
+        return [
+            (self.words[row], cosine) for row, cosine in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+        ]
+
+    def benchmark(self, path: str | os.PathLike[str]) -> dict[str, float]:
+        """Score a file of analogies (`a b c d` lines) or of similarities (`word word score` lines), as gensim does.
+
+        Case is ignored. Items with an unknown word are left out, and `coverage` is the share that remain.
+        """
+        items = list(_read_benchmark(Path(path)))
+        first_rows = {word.upper(): row for row, word in reversed(list(enumerate(self.words[:_BENCHMARK_WORDS])))}
+        known = [(words, score) for words, score in items if all(word.upper() in first_rows for word in words)]
+        is_analogy = bool(items) and items[0][1] is None
+        if len(known) < 2 - is_analogy:
+            raise InputError(f"{path}: the vocabulary covers {len(known)} of its {len(items)} items, too few to score.")
+        rows = torch.tensor([[first_rows[word.upper()] for word in words] for words, _ in known])
+        if is_analogy:
+            spellings = torch.tensor([first_rows[word.upper()] for word in self.words[:_BENCHMARK_WORDS]])
+            scores = {"accuracy": self._analogy_accuracy(rows, spellings)}
+        else:
+            scores = self._correlations(rows, [score for _, score in known])
+        return scores | {"coverage": len(known) / len(items), "examples": len(known)}
+
+    def _analogy_accuracy(self, questions: Tensor, spellings: Tensor) -> float:
+        """`spellings` maps each row to the first row that differs from it in case at most."""
+        unit, correct = self._unit[: len(spellings)], 0
+        for batch in questions.split(256):
+            a, b, c, answer = batch.T
+            candidates = spellings[((unit[b] - unit[a] + unit[c]) @ unit.T).topk(min(16, len(unit))).indices]
+            allowed = (candidates[:, :, None] != batch[:, None, :3]).all(2)
+            correct += int((candidates.gather(1, allowed.int().argmax(1, keepdim=True))[:, 0] == answer).sum())
+        return correct / len(questions)
+
+    def _correlations(self, pairs: Tensor, judged: Sequence[float | None]) -> dict[str, float]:
+        from scipy.stats import pearsonr, spearmanr
+
+        cosines = (self._unit[pairs[:, 0]] * self._unit[pairs[:, 1]]).sum(1).tolist()
+        return {"pearson": float(pearsonr(judged, cosines)[0]), "spearman": float(spearmanr(judged, cosines)[0])}
+
+
+def _read_benchmark(path: Path) -> Iterator[tuple[list[str], float | None]]:
+    width = None
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip() or line.startswith(("#", ":", "sep=")):
+            continue
+        separator = next((mark for mark in "\t;," if line.count(mark) >= 2), None)
+        cells = [cell.strip().strip('"') for cell in line.strip().split(separator)]
+        if not any(cells):
+            continue
+        is_pair = len(cells) == 3 and re.fullmatch(r"[-+]?\d*[.,]?\d+", cells[2]) is not None
+        if width is None and len(cells) == 3 and not is_pair:
+            continue  # A header.
+        width = width or len(cells)
+        if len(cells) != width or not (is_pair or width == 4):
+            raise InputError(
+                f"{path}, line {number}: word vectors are scored on lines of four words (analogies) or of two words "
+                "and a score. To score labelled texts, first make a classifier with `train`."
+            )
+        yield (cells[:2], float(cells[2].replace(",", "."))) if is_pair else (cells, None)

@@ -1,0 +1,99 @@
+"""LSTMs that never read padding, without the cost of packed sequences."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from .dropout import weight_dropout
+
+State = tuple[Tensor, Tensor]  # output and cell, each (1, batch, size)
+
+
+class ReadingOrder:
+    """Moves each row's real tokens to the front, reversed if asked, and back again.
+
+    Padding then comes after everything that matters, so a plain LSTM call is exact.
+    """
+
+    def __init__(self, mask: Tensor, reverse: bool = False) -> None:
+        self.lengths = mask.sum(1)
+        positions = torch.arange(mask.shape[1], device=mask.device)
+        order = torch.where(mask, -positions if reverse else positions, mask.shape[1]).argsort(dim=1, stable=True)
+        self._order = None if bool((order == positions).all()) else order
+
+    def arrange(self, values: Tensor) -> Tensor:
+        return values if self._order is None else _reorder(values, self._order)
+
+    def restore(self, values: Tensor) -> Tensor:
+        return values if self._order is None else _reorder(values, self._order.argsort(1))
+
+
+def _reorder(values: Tensor, order: Tensor) -> Tensor:
+    rows = order + order.shape[1] * torch.arange(len(order), device=order.device)[:, None]
+    return values.flatten(0, 1).index_select(0, rows.flatten()).view_as(values)
+
+
+class Lstm(nn.LSTM):
+    """One batch-first layer, with optional DropConnect on its recurrent matrix and optional cell clipping."""
+
+    def __init__(self, input_size: int, size: int, weight_drop: float = 0.0, cell_clip: float | None = None) -> None:
+        super().__init__(input_size, size, batch_first=True)
+        self.weight_drop = weight_drop
+        self.cell_clip = cell_clip
+
+    def read(self, inputs: Tensor, state: State | None = None, lengths: Tensor | None = None) -> tuple[Tensor, State]:
+        """Read (batch, words, size). Given `lengths`, the state returned is each row's after its last real token."""
+        if state is None:
+            zeros = inputs.new_zeros(1, len(inputs), self.hidden_size)
+            state = (zeros, zeros)
+        if inputs.shape[1] == 0:
+            return inputs.new_zeros(len(inputs), 0, self.hidden_size), state
+        recurrent = weight_dropout(self.get_parameter("weight_hh_l0"), self.weight_drop, self.training)
+        if self.cell_clip is not None:
+            return self._read_clipped(inputs, state, lengths, recurrent, self.cell_clip)
+        if lengths is None or bool((lengths == inputs.shape[1]).all()):
+            return self._call(inputs, state, recurrent)
+        packed = pack_padded_sequence(inputs, lengths.clamp(min=1).cpu(), batch_first=True, enforce_sorted=False)
+        outputs, (output, cell) = self._call(packed, state, recurrent)
+        live = (lengths > 0)[:, None]
+        outputs = pad_packed_sequence(outputs, batch_first=True, total_length=inputs.shape[1])[0]  # type: ignore[arg-type]
+        return outputs, (torch.where(live, output, state[0]), torch.where(live, cell, state[1]))
+
+    def _call(self, inputs: object, state: State, recurrent: Tensor) -> tuple[Tensor, State]:
+        if isinstance(recurrent, nn.Parameter):
+            return self(inputs, state)
+        result = torch.func.functional_call(self, {"weight_hh_l0": recurrent}, (inputs, state))
+        # nn.LSTM would otherwise hold the dropped matrix and its graph, which breaks `deepcopy`.
+        self._init_flat_weights()
+        return result
+
+    def _read_clipped(
+        self, inputs: Tensor, state: State, lengths: Tensor | None, recurrent: Tensor, clip: float
+    ) -> tuple[Tensor, State]:
+        bias = self.get_parameter("bias_ih_l0") + self.get_parameter("bias_hh_l0")
+        output, cell = state[0][0], state[1][0]
+        outputs = []
+        for step, projected in enumerate(F.linear(inputs, self.get_parameter("weight_ih_l0"), bias).unbind(1)):
+            enter, forget, candidate, leave = (projected + F.linear(output, recurrent)).chunk(4, 1)
+            new_cell = (forget.sigmoid() * cell + enter.sigmoid() * candidate.tanh()).clamp(-clip, clip)
+            new_output = leave.sigmoid() * new_cell.tanh()
+            if lengths is not None:
+                live = (lengths > step)[:, None]
+                new_output, new_cell = torch.where(live, new_output, output), torch.where(live, new_cell, cell)
+            output, cell = new_output, new_cell
+            outputs.append(output)
+        return torch.stack(outputs, 1), (output[None], cell[None])
+
+
+class BiLstm(nn.Module):
+    """(batch, words, input_size) -> (batch, words, 2 * size), each direction starting at a real token."""
+
+    def __init__(self, input_size: int, size: int) -> None:
+        super().__init__()
+        self.left_to_right = Lstm(input_size, size)
+        self.right_to_left = Lstm(input_size, size)
+
+    def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        directions = ((self.left_to_right, ReadingOrder(mask)), (self.right_to_left, ReadingOrder(mask, reverse=True)))
+        return torch.cat([order.restore(lstm.read(order.arrange(inputs))[0]) for lstm, order in directions], -1)

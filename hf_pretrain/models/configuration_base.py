@@ -1,0 +1,87 @@
+"""Settings that every model has: its format, its vocabulary and its task heads."""
+
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from ..layers.pooling import POOLINGS
+
+FORMAT_VERSION = 1
+
+
+class EncoderConfig(PreTrainedConfig):
+    """
+    Args:
+        format_version: The checkpoint format. A newer one than this code knows is refused.
+        method: The METHOD name that the commands trained it under, if they did.
+        classifier_pooling: Any of `last`, `max` and `mean`, joined by `+`.
+        pool_all_layers: Give the task heads every layer, embeddings included, instead of the top one.
+        classifier_norm: `none`, `batch` (BatchNorm before each linear layer) or `standardize` (fixed statistics).
+        classifier_hidden_size: Width of the classifier's ReLU layer; 0 makes the classifier linear.
+        classifier_dropout: Dropout on the pooled features.
+        classifier_hidden_dropout: Dropout after the ReLU layer.
+        classifier_l2: The training loss gains half this times the squared norm of the last linear layer.
+        tagger_hidden_size: Cells per direction in the tagger's BiLSTM; 0 makes the tagger linear.
+        tagger_dropout: Dropout on the inputs and outputs of that BiLSTM.
+    """
+
+    format_version: int = FORMAT_VERSION
+    method: str | None = None
+    vocab_size: int = 30000
+    hidden_size: int = 100
+    pad_token_id: int | None = 0
+    unk_token_id: int | None = 1
+    bos_token_id: int | None = None
+    eos_token_id: int | None = None
+    tie_word_embeddings: bool = False
+
+    classifier_pooling: str = "mean"
+    pool_all_layers: bool = False
+    classifier_norm: str = "none"
+    classifier_hidden_size: int = 0
+    classifier_dropout: float = 0.0
+    classifier_hidden_dropout: float = 0.0
+    classifier_l2: float = 0.0
+    tagger_hidden_size: int = 128
+    tagger_dropout: float = 0.3
+
+    # Which field sets the width of the word table.
+    embedding_size_field = "hidden_size"
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        self.check()
+
+    @property
+    def layer_sizes(self) -> list[int]:
+        """The width of each of the encoder's `hidden_states`, embeddings first."""
+        return [self.hidden_size]
+
+    @property
+    def reads_backward(self) -> bool:
+        return False
+
+    def check(self) -> None:
+        """Raise `ValueError` for a setting that cannot work."""
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"This checkpoint has format_version {self.format_version}, and this hf_pretrain reads up to "
+                f"{FORMAT_VERSION}. Upgrade hf_pretrain."
+            )
+        if not set(self.classifier_pooling.split("+")) <= set(POOLINGS):
+            raise ValueError(f"classifier_pooling is {self.classifier_pooling!r}; join any of {POOLINGS} with '+'.")
+        self._check_choice("classifier_norm", "none", "batch", "standardize")
+        self._check_at_least(1, "vocab_size", "hidden_size")
+        self._check_at_least(0, "classifier_hidden_size", "tagger_hidden_size", "classifier_l2")
+        for name, value in vars(self).items():
+            if name.endswith("_dropout") and not 0 <= value < 1:
+                raise ValueError(f"{name} is {value!r}; a dropout must be at least 0 and below 1.")
+
+    def _check_choice(self, name: str, *choices: str) -> None:
+        if getattr(self, name) not in choices:
+            raise ValueError(f"{name} is {getattr(self, name)!r}; choose from: {', '.join(choices)}.")
+
+    def _check_at_least(self, least: int, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) < least:
+                raise ValueError(f"{name} is {getattr(self, name)!r}; it must be at least {least}.")

@@ -1,0 +1,146 @@
+"""Task heads, written once for every encoder.
+
+A method gets one by deriving from it and from its own base class. Its encoder returns `last_hidden_state` and
+`hidden_states`, each (batch, words, size), with the sizes in `config.layer_sizes`.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.modeling_outputs import SequenceClassifierOutput, TokenClassifierOutput
+from transformers.utils import can_return_tuple
+
+from ..layers.normalization import AnyBatchNorm, Standardize
+from ..layers.pooling import pool
+from ..layers.recurrent import BiLstm
+from .configuration_base import EncoderConfig
+from .modeling_base import EncoderPreTrainedModel, real_tokens
+
+IGNORED = -100
+
+
+def mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean over the labels that count; zero, not NaN, when there are none."""
+    total = F.cross_entropy(logits.flatten(0, -2).float(), labels.flatten().long(), reduction="sum")
+    return total / (labels != IGNORED).sum().clamp(min=1)
+
+
+def _task_size(config: EncoderConfig) -> int:
+    return sum(config.layer_sizes) if config.pool_all_layers else config.layer_sizes[-1]
+
+
+def task_layers(config: EncoderConfig, hidden_states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return hidden_states if config.pool_all_layers else hidden_states[-1:]
+
+
+class Classifier(nn.Module):
+    """norm -> dropout -> [linear -> ReLU -> BatchNorm -> dropout ->] linear."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        size = _task_size(config) * len(config.classifier_pooling.split("+"))
+        self.norm = {"none": nn.Identity, "batch": AnyBatchNorm, "standardize": Standardize}[config.classifier_norm](
+            size
+        )
+        self.dropout = nn.Dropout(config.classifier_dropout)
+        self.hidden = nn.Sequential()
+        if width := config.classifier_hidden_size:
+            norm = AnyBatchNorm(width) if config.classifier_norm == "batch" else nn.Identity()
+            self.hidden.extend([nn.Linear(size, width), nn.ReLU(), norm, nn.Dropout(config.classifier_hidden_dropout)])
+        self.output = nn.Linear(width or size, config.num_labels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.output(self.hidden(self.dropout(self.norm(features))))
+
+
+class SequenceClassification(EncoderPreTrainedModel):
+    """Pools the encoder's states and classifies them. With one label it is a regression."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.model = self.build_encoder()
+        self.classifier = Classifier(config)
+        self.post_init()
+
+    def read(self, input_ids: Tensor, mask: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        """Every layer's states, and the (batch, words) mask of the positions to pool."""
+        return self.model(input_ids, mask, output_hidden_states=True, return_dict=True).hidden_states, mask
+
+    def pool(self, hidden_states: tuple[Tensor, ...], mask: Tensor) -> Tensor:
+        kinds = self.config.classifier_pooling.split("+")
+        layers = task_layers(self.config, hidden_states)
+        return torch.cat([pool(layer, mask, kind) for kind in kinds for layer in layers], -1)
+
+    def features(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """What the classifier sees: (batch, features)."""
+        return self.pool(*self.read(input_ids.long(), real_tokens(input_ids, attention_mask)))
+
+    def example_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.config.num_labels == 1:
+            return (logits[:, 0].float() - labels.flatten()).square()
+        return F.cross_entropy(logits.float(), labels.flatten().long(), reduction="none")
+
+    def training_loss(
+        self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor
+    ) -> Tensor:
+        """The task's loss with whatever the method adds to it in training."""
+        return loss + self.config.classifier_l2 / 2 * self.classifier.output.weight.square().sum()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> SequenceClassifierOutput:
+        """`input_ids` (batch, words) and `labels` (batch,) -> `logits` (batch, num_labels)."""
+        input_ids, mask = input_ids.long(), real_tokens(input_ids, attention_mask)
+        hidden_states, pooled_positions = self.read(input_ids, mask)
+        logits = self.classifier(self.pool(hidden_states, pooled_positions))
+        loss = None
+        if labels is not None:
+            loss = self.example_losses(logits, labels).mean()
+            if self.training:
+                loss = self.training_loss(loss, labels, hidden_states, input_ids, mask)
+        return SequenceClassifierOutput(
+            loss=loss, logits=logits, hidden_states=hidden_states if output_hidden_states else None
+        )
+
+
+class TokenClassification(EncoderPreTrainedModel):
+    """A BiLSTM over the encoder's states, so that every tag sees both sides, then a linear layer."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.model = self.build_encoder()
+        width = config.tagger_hidden_size
+        self.context = BiLstm(_task_size(config), width) if width else None
+        self.dropout = nn.Dropout(config.tagger_dropout)
+        self.tagger = nn.Linear(2 * width or _task_size(config), config.num_labels)
+        self.post_init()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> TokenClassifierOutput:
+        """`input_ids` and `labels` (batch, words) -> `logits` (batch, words, num_labels)."""
+        mask = real_tokens(input_ids, attention_mask)
+        hidden_states = self.model(input_ids, mask, output_hidden_states=True, return_dict=True).hidden_states
+        states = self.dropout(torch.cat(task_layers(self.config, hidden_states), -1))
+        if self.context is not None:
+            states = self.dropout(self.context(states, mask))
+        logits = self.tagger(states)
+        return TokenClassifierOutput(
+            loss=None if labels is None else mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED)),
+            logits=logits,
+            hidden_states=hidden_states if output_hidden_states else None,
+        )

@@ -1,0 +1,100 @@
+"""Heads that predict words, written once for every recurrent encoder."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import GenerationMixin
+from transformers.modeling_outputs import CausalLMOutputWithPast
+from transformers.utils import can_return_tuple
+
+from ..layers.softmax import WordSoftmax
+from .configuration_base import EncoderConfig
+from .heads import IGNORED, mean_cross_entropy
+from .modeling_base import EncoderPreTrainedModel, real_tokens
+from .recurrent_base import RecurrentCache
+
+
+def build_softmax(config: EncoderConfig) -> WordSoftmax:
+    return WordSoftmax(config.hidden_size, config.vocab_size, config.softmax_samples)
+
+
+def predict_words(softmax: WordSoftmax, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The mean loss for (batch, words) `targets`, and the logits unless the softmax was sampled."""
+    if softmax.is_sampling:
+        scored = targets != IGNORED
+        return softmax.sampled_loss(states[scored], targets[scored]) / scored.sum().clamp(min=1), None
+    logits = softmax(states)
+    return mean_cross_entropy(logits, targets), logits
+
+
+class WordPrediction(EncoderPreTrainedModel):
+    """An encoder with a softmax over its vocabulary."""
+
+    _tied_weights_keys = {"lm_head.weight": "model.embeddings.weight"}
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.model = self.build_encoder()
+        self.lm_head = build_softmax(config)
+        self.post_init()
+
+    def observe_counts(self, counts: Tensor) -> None:
+        """Candidates for the sampled softmax follow `counts`; an untrained bias starts at the unigram model."""
+        self.lm_head.counts.copy_(counts)
+        if not self.lm_head.bias.any():
+            log_counts = torch.log(counts + 1.0)
+            self.lm_head.bias.data.copy_(log_counts - log_counts.mean())
+
+
+class RecurrentLanguageModel(WordPrediction, GenerationMixin):
+    """Predicts each next word, or each previous one if the encoder reads backward."""
+
+    @classmethod
+    def _supports_default_dynamic_cache(cls) -> bool:
+        return False
+
+    def regularize(self, states: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The top states as the softmax should see them in training, and a penalty to add to the loss."""
+        return states, 0.0
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        targets: Tensor | None = None,
+        cache: RecurrentCache | None = None,
+        use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
+        logits_to_keep: int = 0,
+        **kwargs: Any,
+    ) -> CausalLMOutputWithPast:
+        """`input_ids` (batch, words) -> `logits` (batch, words, vocab_size).
+
+        `labels` are shifted here, as usual; `targets` are not, so a window of a stream can score its last position.
+        Training with a sampled softmax returns no logits. In evaluation the loss is the exact cross-entropy alone.
+        """
+        mask = real_tokens(input_ids, attention_mask)
+        encoded = self.model(input_ids, mask, cache, use_cache, output_hidden_states, return_dict=True)
+        states, penalty = encoded.last_hidden_state, 0.0
+        if self.training:
+            states, penalty = self.regularize(states, mask)
+        if labels is not None:
+            shift = (1, -1) if self.config.reads_backward else (-1, 1)
+            targets = F.pad(labels.masked_fill(~mask, IGNORED), shift, value=IGNORED)
+        if targets is None:
+            loss, logits = None, self.lm_head(states[:, -logits_to_keep:])
+        else:
+            loss, logits = predict_words(self.lm_head, states, targets.masked_fill(~mask, IGNORED))
+            loss = loss + penalty
+        return CausalLMOutputWithPast(
+            loss=loss, logits=logits, cache=encoded.cache, hidden_states=encoded.hidden_states
+        )
+
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        if self.config.reads_backward:
+            raise ValueError("This model reads backward, so it cannot continue a text. Generate with a forward model.")
+        return super().generate(*args, **kwargs)

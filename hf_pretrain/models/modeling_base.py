@@ -1,0 +1,98 @@
+"""What every model shares: initialisation, input checks and self-contained checkpoints."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers import initialization as init
+
+from ..layers.normalization import Standardize
+from ..layers.softmax import WordSoftmax
+from .bundling import AUTO_CLASSES, base_name, bundle
+from .configuration_base import EncoderConfig
+
+
+def real_tokens(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+    """A boolean (batch, words) mask. In generation the mask covers the whole history, so its last columns count."""
+    if attention_mask is None:
+        return torch.ones_like(input_ids, dtype=torch.bool)
+    return attention_mask[:, attention_mask.shape[1] - input_ids.shape[1] :].bool()
+
+
+class EncoderPreTrainedModel(PreTrainedModel):
+    """Base of every model here. Heads keep their encoder as `model`, and its word table is `embeddings`."""
+
+    config: EncoderConfig
+    base_model_prefix = "model"
+    # Losses are batch means, which Trainer must divide by the accumulation steps itself.
+    accepts_loss_kwargs = False
+    new_words_start_at_mean = True
+    # Installed by `import hf_pretrain`: cards need libraries that a checkpoint's own code may not import.
+    card_writer: ClassVar[Callable[..., None] | None] = None
+
+    def build_encoder(self) -> "EncoderPreTrainedModel":
+        """A new `<Prefix>Model` for this config; each method's base class says which."""
+        raise NotImplementedError
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.base_model.embeddings
+
+    def set_input_embeddings(self, value: nn.Embedding) -> None:
+        self.base_model.embeddings = value
+
+    def observe_counts(self, counts: Tensor) -> None:
+        """Tell a pre-training head how often each id occurs in the text that it is about to read."""
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.LSTM):
+            for parameter in module.parameters():
+                init.uniform_(parameter, -(module.hidden_size**-0.5), module.hidden_size**-0.5)
+        elif isinstance(module, nn.Linear):
+            init.uniform_(module.weight, -(module.in_features**-0.5), module.in_features**-0.5)
+            if module.bias is not None:
+                init.zeros_(module.bias)
+            if isinstance(module, WordSoftmax):
+                init.zeros_(module.counts)
+        elif isinstance(module, nn.Embedding):
+            init.uniform_(module.weight, -0.1, 0.1)
+        elif isinstance(module, Standardize):
+            init.zeros_(module.mean)
+            init.ones_(module.scale)
+        else:
+            super()._init_weights(module)
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str = "AutoModel") -> None:
+        """Does nothing: `save_pretrained` always bundles the code, for every head."""
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *args: Any, **kwargs: Any
+    ) -> None:
+        # A user's subclass is saved with the code of the method that it derives from.
+        config_class = next(cls for cls in type(self.config).__mro__ if ".configuration_" in cls.__module__)
+        module = config_class.__module__.replace(".configuration_", ".modeling_")
+        prefix = config_class.__name__.removesuffix("Config")
+        self.config.auto_map = {"AutoConfig": f"{base_name(config_class.__module__)}.{config_class.__name__}"} | {
+            auto_class: f"{base_name(module)}.{prefix}{suffix}"
+            for suffix, auto_class in AUTO_CLASSES.items()
+            if hasattr(sys.modules[module], prefix + suffix)
+        }
+        if is_main_process:
+            Path(save_directory).mkdir(parents=True, exist_ok=True)
+            bundle(module, save_directory)
+            self._write_card(Path(save_directory), kwargs.get("repo_id"))
+        super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
+
+    def _upload_modified_files(self, working_dir: str, repo_id: str, *args: Any, **kwargs: Any) -> Any:
+        # `push_to_hub` has just replaced our card with the repository's, or with an empty form.
+        self._write_card(Path(working_dir), repo_id)
+        return super()._upload_modified_files(working_dir, repo_id, *args, **kwargs)
+
+    def _write_card(self, folder: Path, repo_id: str | None) -> None:
+        if (writer := EncoderPreTrainedModel.card_writer) is not None:
+            writer(self, folder, repo_id)

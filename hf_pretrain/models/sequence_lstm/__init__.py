@@ -1,0 +1,1 @@
+"""LM-LSTM and the sequence autoencoder (Dai & Le 2015)."""

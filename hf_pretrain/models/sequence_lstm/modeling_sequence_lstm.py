@@ -1,0 +1,120 @@
+"""Semi-supervised sequence learning: Dai & Le 2015, https://arxiv.org/abs/1511.01432.
+
+One LSTM is pre-trained to predict the next word (LM-LSTM) or to read x1..xn EOS and write x1..xn EOS again
+(SA-LSTM), and then becomes a classifier. Cell clipping is optional, since the paper gives no bound.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.modeling_outputs import CausalLMOutput
+from transformers.utils import can_return_tuple
+
+from ...layers.dropout import locked_dropout, word_dropout
+from ...layers.recurrent import Lstm, ReadingOrder
+from ...layers.softmax import WordSoftmax
+from ..heads import IGNORED, SequenceClassification, TokenClassification, task_layers
+from ..language_modeling import RecurrentLanguageModel, WordPrediction, build_softmax, predict_words
+from ..modeling_base import EncoderPreTrainedModel, real_tokens
+from ..recurrent_base import RecurrentEncoder
+from .configuration_sequence_lstm import SequenceLstmConfig
+
+
+def label_gains(mask: Tensor) -> Tensor:
+    """(batch, words) weights i / (m - 1) for a row's m real tokens, 1 if m is 1, and 0 on padding."""
+    lengths = mask.sum(1, keepdim=True)
+    return torch.where(lengths > 1, (mask.cumsum(1) - 1) / (lengths - 1).clamp(min=1), 1.0) * mask
+
+
+class SequenceLstmPreTrainedModel(EncoderPreTrainedModel):
+    config: SequenceLstmConfig
+    _keys_to_ignore_on_load_unexpected = [r"^lm_head\."]
+
+    def build_encoder(self) -> "SequenceLstmModel":
+        return SequenceLstmModel(self.config)
+
+
+class SequenceLstmModel(SequenceLstmPreTrainedModel, RecurrentEncoder):
+    """A word table and a left-to-right LSTM."""
+
+    def __init__(self, config: SequenceLstmConfig) -> None:
+        super().__init__(config)
+        self.embeddings = nn.Embedding(config.vocab_size, config.embedding_size)
+        self.layers = nn.ModuleList(Lstm(*sizes, cell_clip=config.cell_clip) for sizes in pairwise(config.layer_sizes))
+        self.post_init()
+
+    def add_noise(self, inputs: Tensor, input_ids: Tensor, layer: int) -> Tensor:
+        if layer > 0:
+            return inputs
+        inputs = word_dropout(inputs, self.config.word_dropout, self.training)
+        return locked_dropout(inputs, self.config.embedding_dropout, self.training)
+
+    def read_truncated(self, input_ids: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+        """Every layer's states, with no gradient crossing into each row's last `bptt` tokens from before them."""
+        early = mask & (mask.cumsum(1) <= mask.sum(1, keepdim=True) - self.config.bptt)
+        options = {"output_hidden_states": True, "return_dict": True}
+        if not self.training or not early.any():
+            return self(input_ids, mask, **options).hidden_states
+        start = self(input_ids, early, use_cache=True, **options)
+        end = self(input_ids, mask & ~early, cache=start.cache.detach(), **options)
+        pairs = zip(start.hidden_states, end.hidden_states, strict=True)
+        return tuple(torch.where(early[..., None], *pair) for pair in pairs)
+
+    def reconstruct(self, softmax: WordSoftmax, input_ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The autoencoder's mean loss over each row's n + 1 outputs, and their logits if they were computed."""
+        end_mark, real = input_ids.new_full((len(mask), 1), self.config.eos_token_id), mask.new_ones(len(mask), 1)
+        order = ReadingOrder(mask)
+        words, lengths = order.arrange(input_ids), order.lengths[:, None]
+        present = order.arrange(mask)
+        # Padding in the middle of a row is skipped, so the mark follows each row's own last word.
+        states = self.read_truncated(torch.cat([words, end_mark, words], 1), torch.cat([present, real, present], 1))
+        targets = F.pad(words.masked_fill(~present, IGNORED), (0, 1), value=IGNORED).scatter(1, lengths, end_mark)
+        return predict_words(softmax, states[-1][:, words.shape[1] :], targets)
+
+
+class SequenceLstmForCausalLM(SequenceLstmPreTrainedModel, RecurrentLanguageModel):
+    """LM-LSTM."""
+
+
+class SequenceLstmForPreTraining(SequenceLstmPreTrainedModel, WordPrediction):
+    """SA-LSTM: the same LSTM encodes and decodes."""
+
+    @can_return_tuple
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, return_loss: bool = True, **kwargs: Any
+    ) -> CausalLMOutput:
+        """`input_ids` (batch, words) -> `logits` (batch, words + 1, vocab_size) for x1..xn EOS, from position 0."""
+        loss, logits = self.model.reconstruct(self.lm_head, input_ids.long(), real_tokens(input_ids, attention_mask))
+        return CausalLMOutput(loss=loss, logits=logits)
+
+
+class SequenceLstmForSequenceClassification(SequenceLstmPreTrainedModel, SequenceClassification):
+    """A classifier on the last state, optionally with linear label gain or joint training."""
+
+    def __init__(self, config: SequenceLstmConfig) -> None:
+        super().__init__(config)
+        if config.autoencoder_weight:
+            self.lm_head = build_softmax(config)
+            self.post_init()
+
+    def read(self, input_ids: Tensor, mask: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        return self.model.read_truncated(input_ids, mask), mask
+
+    def training_loss(
+        self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor
+    ) -> Tensor:
+        if self.config.label_gain:
+            gains = label_gains(mask)
+            shares = (gains / gains.sum(1, keepdim=True).clamp(min=1))[mask]
+            logits = self.classifier(torch.cat(task_layers(self.config, hidden_states), -1)[mask])
+            loss = (self.example_losses(logits, labels[:, None].expand_as(mask)[mask]) * shares).sum() / len(labels)
+        if self.config.autoencoder_weight:
+            loss = loss + self.config.autoencoder_weight * self.model.reconstruct(self.lm_head, input_ids, mask)[0]
+        return super().training_loss(loss, labels, hidden_states, input_ids, mask)
+
+
+class SequenceLstmForTokenClassification(SequenceLstmPreTrainedModel, TokenClassification):
+    """A BiLSTM tagger on the LSTM's states."""

@@ -1,0 +1,167 @@
+"""The base of every word-level tokenizer."""
+
+import json
+import os
+import re
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from transformers import TokenizersBackend
+
+from .bundling import base_name, bundle
+
+LETTER = r"[\p{L}\p{M}\p{N}\p{Pc}]"
+# Anything but what `str.split` takes for white space.
+VISIBLE = r"[^\s\x1c-\x1f]"
+WORD = rf"{LETTER}+(?:['’]{LETTER}+)*"
+
+_HAN = "[\u3400-\u9fff]"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def is_segmented_chinese(texts: Iterable[str]) -> bool:
+    """Whether spaces already separate Chinese words: they then come every two characters or so."""
+    sample = "\n".join(texts)
+    return 0 < len(re.findall(_HAN, sample)) < 4 * len(re.findall(f"{_HAN} (?={_HAN})", sample))
+
+
+def encodable(text: Any) -> Any:
+    """Text, or nested lists of it, with U+FFFD for lone surrogates, which UTF-8 cannot hold. Offsets stay valid."""
+    if isinstance(text, str):
+        return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return type(text)(map(encodable, text)) if isinstance(text, list | tuple) else text
+
+
+class WordTokenizer(TokenizersBackend):
+    """Splits text into words and punctuation marks, and looks each up in a table.
+
+    A special token's name in a user's text stays text, except `<unk>`, which corpora use for a removed word.
+    """
+
+    model_input_names = ["input_ids", "attention_mask"]
+    # Keyword of `PreTrainedTokenizerBase` -> token, in the order of their ids.
+    named_tokens: ClassVar[dict[str, str]] = {"pad_token": "<pad>", "unk_token": "<unk>"}
+    token_pattern: ClassVar[str] = f"<unk>|{WORD}|{VISIBLE}"
+
+    @classmethod
+    def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
+        """A tokenizer for the special tokens followed by `words`. `split_chinese` makes each Han character a word."""
+        vocabulary = dict.fromkeys([*cls.named_tokens.values(), *words])
+        return cls._build(list(vocabulary), [cls._basic_normalizer(lowercase, split_chinese)])
+
+    @staticmethod
+    def _basic_normalizer(lowercase: bool, split_chinese: bool) -> normalizers.Normalizer:
+        return normalizers.BertNormalizer(
+            clean_text=False, handle_chinese_chars=split_chinese, strip_accents=False, lowercase=lowercase
+        )
+
+    @classmethod
+    def _build(
+        cls, words: Sequence[str], rules: list[normalizers.Normalizer], pattern: str | None = None, **settings: Any
+    ) -> Self:
+        settings = cls.named_tokens | settings
+        ids = {word: index for index, word in enumerate(words)}
+        backend = Tokenizer(models.WordLevel(ids, unk_token=settings["unk_token"]))
+        backend.normalizer = normalizers.Sequence(rules)
+        backend.pre_tokenizer = pre_tokenizers.Split(Regex(pattern or cls.token_pattern), "removed", invert=True)
+        # Without a leading space the text-generation pipeline glues the continuation to the prompt.
+        backend.decoder = decoders.Replace(Regex(r"\A"), " ")
+        opening = [settings["bos_token"]] if "bos_token" in settings else []
+        backend.post_processor = processors.TemplateProcessing(
+            single=[*opening, "$A"],
+            pair=[*opening, "$A", *opening, "$B"],
+            special_tokens=[(token, ids[token]) for token in opening],
+        )
+        return cls(tokenizer_object=backend, split_special_tokens=True, **settings)
+
+    def _rebuilt(self, backend: Tokenizer, **changes: Any) -> Self:
+        kept = {key: self.init_kwargs[key] for key in ("spans_whitespace", "phrase_rules") if key in self.init_kwargs}
+        return type(self)(
+            tokenizer_object=backend, split_special_tokens=True, **self.special_tokens_map | kept | changes
+        )
+
+    @property
+    def words(self) -> list[str]:
+        """Every token, in the order of the ids."""
+        vocabulary = self.get_vocab()
+        return sorted(vocabulary, key=vocabulary.__getitem__)
+
+    def with_words(self, words: Iterable[str]) -> Self:
+        """A copy that also knows `words`. Old ids keep their meaning."""
+        description = json.loads(self.backend_tokenizer.to_str())
+        description["model"]["vocab"] = {word: index for index, word in enumerate(dict.fromkeys([*self.words, *words]))}
+        return self._rebuilt(Tokenizer.from_str(json.dumps(description)))
+
+    def word_splitter(self) -> Callable[[str], list[str]]:
+        """A function from text to its tokens as the vocabulary would spell them, whether or not they are in it."""
+        normalize = self.backend_tokenizer.normalizer.normalize_str
+        split = self.backend_tokenizer.pre_tokenizer.pre_tokenize_str
+        # On short ASCII text Python's engine gives the same tokens several times faster.
+        split_ascii = re.compile(self.token_pattern.replace(LETTER, r"\w")).findall
+        has_own_pattern = bool(self.init_kwargs.get("spans_whitespace"))
+
+        def split_words(text: str) -> list[str]:
+            normalized = normalize(text if text.isascii() else encodable(text))
+            if has_own_pattern or not normalized.isascii():
+                return [word for word, _ in split(normalized)]
+            return split_ascii(normalized)
+
+        return split_words
+
+    def split_chunks(self, text: str) -> list[str]:
+        """Pieces of `text` that give the same tokens apart as together, so that each need be tokenized only once."""
+        return [text] if self.init_kwargs.get("spans_whitespace") else text.split()
+
+    def for_tagging(self) -> Self:
+        """The tokenizer to train and save a tagger with."""
+        return self
+
+    def convert_tokens_to_string(self, tokens: list[str]) -> str:
+        return " ".join(tokens)
+
+    def _decode(self, *args: Any, **kwargs: Any) -> str:
+        return super()._decode(*args, **kwargs).removeprefix(" ")
+
+    def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
+        return super()._encode_plus(encodable(text), encodable(text_pair), **kwargs)
+
+    @classmethod
+    def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> dict[str, Any]:
+        """Load `tokenizer.json` as it is; the default rebuilds a subclass as a BPE without its normalizer."""
+        return kwargs
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str = "AutoTokenizer") -> None:
+        """Does nothing: `save_pretrained` always bundles the code."""
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> tuple[str, ...]:
+        own = next(cls for cls in type(self).__mro__ if ".tokenization_" in cls.__module__)
+        self._auto_map = {"AutoTokenizer": [f"{base_name(own.__module__)}.{own.__name__}", None]}
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        bundle(own.__module__, save_directory)
+        # Trainer's pushes in mid-run copy the weights but save only the tokenizer, so it brings the model's code too.
+        bundle(own.__module__.replace(".tokenization_", ".modeling_"), save_directory)
+        return super().save_pretrained(save_directory, *args, **kwargs)
+
+
+class ChunkEncoder(dict[str, bytes]):
+    """Text -> int32 ids as bytes, running the tokenizer only on chunks that it has not met before."""
+
+    _MAX_CHUNKS, _MAX_CHUNK_LENGTH = 1_000_000, 64
+
+    def __init__(self, tokenizer: WordTokenizer, to_id: Callable[[str], int]) -> None:
+        self._split_chunks, self._split_words, self._to_id = tokenizer.split_chunks, tokenizer.word_splitter(), to_id
+
+    def __missing__(self, chunk: str) -> bytes:
+        ids = array("i", map(self._to_id, self._split_words(chunk))).tobytes()
+        if len(chunk) <= self._MAX_CHUNK_LENGTH:
+            if len(self) >= self._MAX_CHUNKS:
+                self.clear()
+            self[chunk] = ids
+        return ids
+
+    def encode(self, text: str) -> bytes:
+        return b"".join(map(self.__getitem__, self._split_chunks(text)))

@@ -1,0 +1,1 @@
+"""ULMFiT (Howard & Ruder 2018)."""

@@ -1,0 +1,69 @@
+"""ULMFiT's tokenizer: lower-cased words, with markers for what lower-casing and repetition would hide."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from tokenizers import Regex, normalizers
+
+from ..tokenization_base import LETTER, VISIBLE, WordTokenizer
+
+# `tokenizers` cannot put a count into a replacement, so each length of run has its own rule. Longer runs are split.
+_LONGEST_CHARACTER_RUN, _LONGEST_WORD_RUN = 12, 6
+_LINE_BREAK = r"<br ?/?>"
+_PYTHON_LINE_BREAK = re.compile(_LINE_BREAK)
+
+
+def _replace(pattern: str, content: str) -> normalizers.Normalizer:
+    return normalizers.Replace(Regex(pattern), content)
+
+
+def _rules(shortest_run: int, split_chinese: bool, marks_capitals: bool = True) -> list[normalizers.Normalizer]:
+    # Inserting at position 0 panics in Rust, hence the leading space.
+    rules = [normalizers.Prepend(" "), _replace(_LINE_BREAK, " "), _replace("<unk>", " xxunk ")]
+    for run in range(_LONGEST_WORD_RUN, shortest_run - 1, -1):
+        whole_run = rf"(?=(\w+)(?:\s+\1){{{run - 1}}}(?!\S))"
+        rules.append(_replace(rf"(?<=\s){whole_run}(?:\w+\s+){{{run - 1}}}", f"xxwrep {run} "))
+    for run in range(_LONGEST_CHARACTER_RUN, shortest_run - 1, -1):
+        rules.append(_replace(rf"({VISIBLE})\1{{{run - 2}}}(?=\1(?!\1))", f" xxrep {run} "))
+    return [
+        *rules,
+        _replace(r"xxrep \d+ \S\K(?=\S)", " "),
+        _replace(r"(?<![\w'’])(?=\p{Lu}[\p{Lu}\d]+(?!\w))", " xxup "),
+        _replace(r"(?<![\w'’])(?=\p{Lu}\p{Ll})|(?<=\W['’])(?=\p{Lu}\p{Ll})", " xxmaj " if marks_capitals else " "),
+        WordTokenizer._basic_normalizer(lowercase=True, split_chinese=split_chinese),
+    ]
+
+
+class UlmfitTokenizer(WordTokenizer):
+    """`xxbos` opens a text, `xxmaj` precedes a Capitalised word and `xxup` one in CAPITALS; `xxrep 4 !` stands for
+    "!!!!" and `xxwrep 3 so` for "so so so". Clitics split as in spaCy: "don't" is `do n't`. `<br />` is a space.
+    """
+
+    named_tokens = {"unk_token": "xxunk", "pad_token": "xxpad", "bos_token": "xxbos"}
+    token_pattern = (
+        rf"{LETTER}+?(?=n['’]t\b)|n['’]t\b|['’](?:s|m|d|ll|re|ve)\b|\d+(?:[.,:]\d+)+|{LETTER}+|\.\.|--|{VISIBLE}"
+    )
+    _MARKERS = ("xxmaj", "xxup", "xxrep", "xxwrep")
+
+    @classmethod
+    def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
+        if not lowercase:
+            raise ValueError("ULMFiT's tokenizer always lower-cases, and marks the case. Leave lowercase on.")
+        vocabulary = dict.fromkeys([*cls.named_tokens.values(), *cls._MARKERS, *words])
+        return cls._build(list(vocabulary), _rules(3, split_chinese))
+
+    @classmethod
+    def from_keys(cls, keys: Sequence[str], shortest_run: int = 3) -> Self:
+        """A tokenizer whose ids are the positions in `keys`, which must hold `xxunk` and `xxpad`."""
+        rules = _rules(shortest_run, split_chinese=False, marks_capitals="xxmaj" in keys)
+        return cls._build(keys, rules, bos_token="xxbos" if "xxbos" in keys else "xxunk")
+
+    def split_chunks(self, text: str) -> list[str]:
+        text = _PYTHON_LINE_BREAK.sub(" ", text).replace("<unk>", " xxunk ")
+        chunks = text.split()
+        # Only a repeated word, or a marker typed out, makes a rule look across white space.
+        has_run = any(
+            first == second == third for first, second, third in zip(chunks, chunks[1:], chunks[2:], strict=False)
+        )
+        return [text] if has_run or "xxrep" in text else chunks

@@ -1,0 +1,66 @@
+"""Moving a word table between vocabularies, matching words by their strings."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_SPECIAL_IDS = ("pad_token_id", "unk_token_id", "bos_token_id", "eos_token_id")
+
+
+def vocabulary_settings(tokenizer: Any) -> dict[str, int | None]:
+    """The config fields that follow from a tokenizer."""
+    return {"vocab_size": len(tokenizer)} | {name: getattr(tokenizer, name) for name in _SPECIAL_IDS}
+
+
+def word_table(model: Any, tokenizer: Any) -> tuple[list[str], Tensor]:
+    """The words and their (words, size) vectors, without the special tokens whose rows are zero."""
+    table = model.get_input_embeddings().weight.detach().float().cpu()
+    unused = {index for index in tokenizer.all_special_ids if not table[index].any()}
+    rows = sorted((row, word) for word, row in tokenizer.get_vocab().items() if row not in unused)
+    return [word for _, word in rows], table[[row for row, _ in rows]]
+
+
+def transfer_vocabulary(model: Any, old_tokenizer: Any, new_tokenizer: Any) -> Any:
+    """A copy of `model` for `new_tokenizer`. Known words keep their rows and biases.
+
+    New words start at the mean of the old ones, or at their usual initial values if the model says so.
+    """
+    config = copy.deepcopy(model.config)
+    config.update(vocabulary_settings(new_tokenizer))
+    new_model = type(model)(config)
+    old_ids = old_tokenizer.get_vocab()
+    new_rows, old_rows = torch.tensor(
+        [(row, old_ids[word]) for word, row in new_tokenizer.get_vocab().items() if word in old_ids]
+    ).T
+    by_word = {
+        name
+        for name, module in model.named_modules()
+        if module is model.get_input_embeddings() or hasattr(module, "counts")
+    }
+    state = new_model.state_dict()
+    for name, old in model.state_dict().items():
+        if name.rpartition(".")[0] not in by_word:
+            state[name].copy_(old)
+            continue
+        if model.new_words_start_at_mean and old.is_floating_point():
+            state[name].copy_(old.mean(0))
+        state[name][new_rows] = old.cpu()[old_rows]
+    return new_model.to(model.device).train(model.training)
+
+
+def start_from_vectors(model: Any, tokenizer: Any, words: Sequence[str], vectors: Tensor) -> int:
+    """Copy `vectors` into the model's word table, and scale the other rows to match. Returns the number copied."""
+    # A lower-casing model takes the first, so the most frequent, spelling of each word in cased vectors.
+    rows = {word.lower(): row for row, word in reversed(list(enumerate(words)))} | {
+        word: row for row, word in enumerate(words)
+    }
+    found = [(index, rows[word]) for word, index in tokenizer.get_vocab().items() if word in rows]
+    if found:
+        table = model.get_input_embeddings().weight.data
+        indices, sources = torch.tensor(found).T
+        table *= 0.5 * vectors[sources].std() / table.std()
+        table[indices] = vectors[sources].to(table)
+    return len(found)

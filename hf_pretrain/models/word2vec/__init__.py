@@ -1,0 +1,1 @@
+"""Word2vec (Mikolov et al. 2013)."""

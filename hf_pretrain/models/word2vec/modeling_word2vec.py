@@ -1,0 +1,187 @@
+"""Word2vec: Mikolov et al. 2013, https://arxiv.org/abs/1301.3781 and https://arxiv.org/abs/1310.4546.
+
+With input vectors E and output vectors C, negative sampling minimises
+
+    -log sigmoid(C[centre] . h) - sum_k log sigmoid(-C[noise_k] . h)
+
+where h is one neighbour's row of E (skip-gram, in the direction of the authors' program) or the neighbours' mean
+(CBOW). One departure: skip-gram shares its noise words across a window unless `share_negatives` is off.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import initialization as init
+from transformers.modeling_outputs import BaseModelOutput
+from transformers.utils import ModelOutput, can_return_tuple
+
+from ..heads import SequenceClassification, TokenClassification
+from ..modeling_base import EncoderPreTrainedModel, real_tokens
+from .configuration_word2vec import Word2VecConfig
+from .sampling_word2vec import (
+    HuffmanPaths,
+    Windows,
+    draw_windows,
+    huffman_paths,
+    keep_probabilities,
+    noise_distribution,
+)
+
+
+@dataclass
+class Word2VecPreTrainingOutput(ModelOutput):
+    """`loss` is the mean over the batch's predictions: pairs for skip-gram, windows for CBOW."""
+
+    loss: Tensor | None = None
+
+
+class OutputVectors(nn.Module):
+    """The matrix C, whose rows are words or Huffman nodes, and the word counts that it was trained with."""
+
+    counts: Tensor
+
+    def __init__(self, config: Word2VecConfig) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(config.vocab_size, config.hidden_size))
+        self.register_buffer("counts", torch.zeros(config.vocab_size, dtype=torch.long))
+
+
+class Word2VecPreTrainedModel(EncoderPreTrainedModel):
+    config: Word2VecConfig
+    _keys_to_ignore_on_load_unexpected = [r"^output\."]
+    new_words_start_at_mean = False
+
+    def build_encoder(self) -> "Word2VecModel":
+        return Word2VecModel(self.config)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Embedding):
+            bound = 0.5 / module.embedding_dim
+            table = torch.empty_like(module.weight).uniform_(-bound, bound)
+            # Training never moves these rows, and at zero they add nothing to a mean.
+            table[[index for index in (self.config.pad_token_id, self.config.unk_token_id) if index is not None]] = 0
+            init.copy_(module.weight, table)
+        elif isinstance(module, OutputVectors):
+            init.zeros_(module.weight)
+            init.zeros_(module.counts)
+        else:
+            super()._init_weights(module)
+
+
+class Word2VecModel(Word2VecPreTrainedModel):
+    """The table of word vectors."""
+
+    def __init__(self, config: Word2VecConfig) -> None:
+        super().__init__(config)
+        self.embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.post_init()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> BaseModelOutput:
+        """`input_ids` (batch, words) -> `last_hidden_state` (batch, words, hidden_size)."""
+        vectors = self.embeddings(input_ids.long())
+        return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if output_hidden_states else None)
+
+
+class Word2VecForPreTraining(Word2VecPreTrainedModel):
+    """The objective on tokenized text, by autograd. `Word2VecTrainer` optimises the same loss far faster."""
+
+    def __init__(self, config: Word2VecConfig) -> None:
+        super().__init__(config)
+        self.model = self.build_encoder()
+        self.output = OutputVectors(config)
+        self._tree: tuple[Tensor, HuffmanPaths] | None = None
+        self.post_init()
+
+    def observe_counts(self, counts: Tensor) -> None:
+        """Add `counts` (vocab_size,), which set subsampling, the noise distribution and the Huffman tree."""
+        self.output.counts += counts.to(self.device) * (keep_probabilities(self.output.counts, self.config) > 0)
+        if self.config.objective == "hierarchical-softmax":
+            # New counts make a new tree, in which the old nodes mean nothing.
+            self.output.weight.data.zero_()
+
+    def huffman_paths(self) -> HuffmanPaths:
+        counts = self.output.counts
+        if self._tree is None or self._tree[0].device != counts.device or not torch.equal(self._tree[0], counts):
+            self._tree = counts.clone(), huffman_paths(counts)
+        return self._tree[1]
+
+    def draw_negatives(self, windows: Windows, generator: torch.Generator | None = None) -> Tensor | None:
+        """(windows, 1 or 2 * window, negatives), or None if the objective needs none."""
+        config = self.config
+        if config.objective != "negative-sampling":
+            return None
+        per_pair = config.architecture == "skip-gram" and not config.share_negatives
+        shape = (len(windows.centres), 2 * config.window if per_pair else 1, config.negatives)
+        cumulative = noise_distribution(self.output.counts, config).cpu().double().cumsum(0).float().to(self.device)
+        draws = torch.rand(shape, device=self.device, generator=generator) * cumulative[-1]
+        return torch.searchsorted(cumulative, draws, right=True).clamp(max=config.vocab_size - 1)
+
+    def count_predictions(self, windows: Windows) -> int:
+        return len(windows.centres) if self.config.architecture == "cbow" else int(windows.present.sum())
+
+    def summed_loss(self, windows: Windows, negatives: Tensor | None, for_sgd: bool = False) -> Tensor:
+        """The loss of all the windows' predictions.
+
+        `for_sgd` keeps the value but makes the gradient the authors' update: sparse, and given whole to each CBOW
+        neighbour where a mean would divide it among them.
+        """
+        present = windows.present.to(self.dtype)
+        inputs = F.embedding(windows.neighbours, self.model.embeddings.weight, sparse=for_sgd)
+        if self.config.architecture == "cbow":
+            total = present[:, None] @ inputs  # (windows, 1, hidden)
+            inputs = total / present.sum(1)[:, None, None]
+            if for_sgd:
+                inputs = inputs.detach() + (total - total.detach())
+            present = present.new_ones(len(present), 1)
+        # From here: inputs (windows, predictions, hidden); rows and signs (windows, 1 or predictions, outputs).
+        centres = windows.centres[:, None, None]
+        if self.config.objective == "softmax":
+            scores = F.log_softmax(inputs @ self.output.weight.T, -1)
+            return -(scores.gather(2, centres.expand(-1, inputs.shape[1], 1))[..., 0] * present).sum()
+        if negatives is None:
+            rows, signs = (part[windows.centres][:, None] for part in self.huffman_paths())
+        else:
+            rows = torch.cat([centres.expand(-1, negatives.shape[1], 1), negatives], -1)
+            signs = torch.cat([torch.ones_like(rows[..., :1]), -(negatives != centres).long()], -1)
+        outputs = F.embedding(rows.long(), self.output.weight, sparse=for_sgd)
+        scores = inputs @ outputs[:, 0].mT if rows.shape[1] == 1 else (outputs @ inputs[..., None])[..., 0]
+        return -(F.logsigmoid(signs * scores) * signs.abs() * present[..., None]).sum()
+
+    @can_return_tuple
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, return_loss: bool = True, **kwargs: Any
+    ) -> Word2VecPreTrainingOutput:
+        """Draw windows and noise words for `input_ids` (batch, words). `return_loss` tells Trainer to need no labels."""
+        mask = real_tokens(input_ids, attention_mask)
+        keep = keep_probabilities(self.output.counts, self.config)
+        windows = draw_windows(input_ids.long()[mask], mask.nonzero()[:, 0], keep, self.config)
+        loss = self.summed_loss(windows, self.draw_negatives(windows))
+        return Word2VecPreTrainingOutput(loss=loss / max(self.count_predictions(windows), 1))
+
+
+class Word2VecForSequenceClassification(Word2VecPreTrainedModel, SequenceClassification):
+    """A classifier on the mean vector of a text's known words."""
+
+    def read(self, input_ids: Tensor, mask: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+        hidden_states, mask = super().read(input_ids, mask)
+        if self.config.unk_token_id is not None:
+            mask = mask & (input_ids != self.config.unk_token_id)
+        if self.config.distinct_words:
+            ids, order = input_ids.masked_fill(~mask, -1).sort(dim=1, stable=True)
+            is_first = ids.diff(dim=1, prepend=torch.full_like(ids[:, :1], -1)) != 0
+            mask = torch.zeros_like(mask).scatter(1, order, is_first)
+        return hidden_states, mask
+
+
+class Word2VecForTokenClassification(Word2VecPreTrainedModel, TokenClassification):
+    """A BiLSTM tagger on word vectors."""

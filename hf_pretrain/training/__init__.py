@@ -1,0 +1,1 @@
+"""Callbacks, corpora and trainers."""

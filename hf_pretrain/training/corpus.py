@@ -1,0 +1,132 @@
+"""Raw text as token ids on disk, so that memory is set by the vocabulary and not by the amount of text."""
+
+import os
+import tempfile
+import weakref
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..models.tokenization_base import ChunkEncoder, WordTokenizer
+
+LINE_END = -1
+_SPAN = 1 << 20
+
+
+class _GrowingVocabulary(dict[str, int]):
+    def __init__(self) -> None:
+        self.words: list[str] = []
+
+    def __missing__(self, word: str) -> int:
+        self[word] = index = len(self.words)
+        self.words.append(word)
+        return index
+
+
+class Corpus:
+    """Indices into `words`, with `LINE_END` after each text, in a temporary file that goes when the object does.
+
+    Attributes:
+        words: The string of each id.
+        counts: How often each id occurs.
+        lines: The number of texts that held a token.
+    """
+
+    def __init__(self, spans: Iterable[NDArray[np.int32]], words: list[str]) -> None:
+        """`words` may grow while `spans` is being read."""
+        descriptor, name = tempfile.mkstemp(prefix="hf-pretrain-", suffix=".ids")
+        self._path = Path(name)
+        weakref.finalize(self, _remove, self._path, os.getpid())
+        totals = np.zeros(1, np.int64)
+        with open(descriptor, "wb") as file:
+            for span in spans:
+                file.write(span.astype(np.int32, copy=False).data)
+                previous, totals = totals, np.bincount(span + 1, minlength=len(words) + 1)
+                totals[: len(previous)] += previous
+        self.words = words
+        self.counts = np.pad(totals[1:], (0, len(words) + 1 - len(totals)))
+        self.lines = int(totals[0])
+        self._length = int(totals.sum())
+
+    @classmethod
+    def scan(cls, texts: Iterable[str], tokenizer: WordTokenizer) -> Self:
+        """Read `texts` once by the tokenizer's rules, giving every distinct word an id, known to it or not."""
+        if isinstance(texts, str):
+            raise InputError("Expected many texts but got one string. Pass a list such as [text].")
+        ids = _GrowingVocabulary()
+
+        def spans() -> Iterator[NDArray[np.int32]]:
+            encoder, pending, line_end = (
+                ChunkEncoder(tokenizer, ids.__getitem__),
+                bytearray(),
+                array("i", [LINE_END]).tobytes(),
+            )
+            for text in texts:
+                if encoded := encoder.encode(text):
+                    pending += encoded + line_end
+                if len(pending) >= 4 * _SPAN:
+                    yield np.frombuffer(pending, np.int32)
+                    pending = bytearray()
+            yield np.frombuffer(pending, np.int32)
+
+        return cls(spans(), ids.words)
+
+    @classmethod
+    def from_texts(cls, texts: Iterable[str], tokenizer: WordTokenizer) -> Self:
+        """`texts` in the tokenizer's own ids. They are read once, so a generator will do."""
+        return cls.scan(texts, tokenizer).in_vocabulary(tokenizer)
+
+    def __len__(self) -> int:
+        """Tokens and line ends."""
+        return self._length
+
+    @property
+    def tokens(self) -> int:
+        return self._length - self.lines
+
+    def read(self, start: int, stop: int) -> NDArray[np.int32]:
+        # Mapped anew each time, so that pages already read do not count against the process.
+        start, stop = int(start), min(int(stop), self._length)
+        if stop <= start:
+            return np.zeros(0, np.int32)
+        return np.array(np.memmap(self._path, np.int32, "r", offset=4 * start, shape=(stop - start,)))
+
+    def spans(self) -> Iterator[NDArray[np.int32]]:
+        """The whole corpus, some whole lines at a time."""
+        rest = np.zeros(0, np.int32)
+        for start in range(0, self._length, _SPAN):
+            span = np.concatenate([rest, self.read(start, start + _SPAN)])
+            ends = np.flatnonzero(span == LINE_END)
+            whole, rest = np.split(span, [ends[-1] + 1 if len(ends) else 0])
+            yield whole
+
+    def block_bounds(self, size: int) -> list[int]:
+        """Cuts about `size` tokens apart. One falls inside a line only if that line runs on for 10,000 more."""
+        bounds = [0]
+        while (start := bounds[-1] + size) < self._length:
+            ends = np.flatnonzero(self.read(start - 1, start + 10_000) == LINE_END)
+            bounds.append(start + int(ends[0]) if len(ends) else start + 10_000)
+        return bounds if bounds[-1] == self._length else [*bounds, self._length]
+
+    def frequent_words(self, min_count: int) -> list[str]:
+        """Most frequent first; ties in the order in which they were first met."""
+        order = np.argsort(-self.counts, kind="stable")
+        return [self.words[index] for index in order[: np.count_nonzero(self.counts >= min_count)]]
+
+    def in_vocabulary(self, tokenizer: WordTokenizer) -> Self:
+        """The same text in the tokenizer's ids, with its unknown token for the words that it lacks."""
+        vocabulary, unknown = tokenizer.get_vocab(), tokenizer.unk_token_id
+        # The extra last entry is where LINE_END indexes.
+        new_ids = np.array([*(vocabulary.get(word, unknown) for word in self.words), LINE_END], np.int32)
+        return type(self)((new_ids[span] for span in self.spans()), tokenizer.words)
+
+
+def _remove(path: Path, owner: int) -> None:
+    # Forked data loaders inherit the finalizer.
+    if os.getpid() == owner:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,108 @@
+"""Callbacks that keep a long run visible and recoverable."""
+
+import math
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from .._progress import progress
+from ..errors import InputError
+
+_WHOLE_MARK = ".whole"
+
+
+def last_whole_checkpoint(folder: Path) -> Path | None:
+    marked = [mark.parent for mark in folder.glob(f"checkpoint-*/{_WHOLE_MARK}")]
+    return max(marked, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+
+
+class ProgressBar(TrainerCallback):
+    """Trainer's own bar prints its logs to standard output, which belongs to results."""
+
+    def __init__(self, description: str) -> None:
+        self._description = description
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._bar = progress(None, self._description, "steps", total=state.max_steps, initial=state.global_step)
+
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        self._bar.update()
+
+    def on_log(self, *args: Any, logs: dict[str, float], **kwargs: Any) -> None:
+        if "loss" in logs:
+            self._bar.set_postfix(loss=f"{logs['loss']:.3f}", refresh=False)
+
+    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
+        self._bar.close()
+
+
+class Safeguards(TrainerCallback):
+    """Saves every few minutes and on Ctrl-C, marks each checkpoint once it is whole, and stops if training diverges.
+
+    It must be the last callback, so that the mark follows whatever the others add to a checkpoint.
+    """
+
+    _SECONDS_BETWEEN_SAVES = 120
+
+    def __init__(self) -> None:
+        self.interrupted = False
+        self._last_save = time.monotonic()
+        self._previous_handler: Any = None
+
+    def __enter__(self) -> "Safeguards":
+        if threading.current_thread() is threading.main_thread():
+            self._previous_handler = signal.signal(signal.SIGINT, self._interrupt)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._previous_handler is not None:
+            signal.signal(signal.SIGINT, self._previous_handler)
+
+    def _interrupt(self, *frame: object) -> None:
+        if self.interrupted:
+            raise KeyboardInterrupt
+        self.interrupted = True
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self.interrupted or time.monotonic() - self._last_save > self._SECONDS_BETWEEN_SAVES:
+            control.should_save = True
+        control.should_training_stop |= self.interrupted
+        if control.should_log or control.should_save:
+            self._check(sum(float(parameter.detach().sum()) for parameter in kwargs["model"].parameters()), state)
+
+    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self._check(kwargs["logs"].get("loss", 0.0), state)
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE_MARK).touch()
+        self._last_save = time.monotonic()
+
+    @staticmethod
+    def _check(value: float, state: TrainerState) -> None:
+        if not math.isfinite(value):
+            raise InputError(
+                f"Training diverged by step {state.global_step}: the loss or the weights are NaN or infinite. "
+                "Start again with --overwrite and a lower --set learning_rate."
+            )
+
+
+class StepTimer(TrainerCallback):
+    """Ends a trial run after about `seconds`, having timed its steps. The first, which warms up, does not count."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._times: list[float] = []
+
+    @property
+    def seconds_per_step(self) -> float:
+        return (self._times[-1] - self._times[0]) / (len(self._times) - 1)
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self._times.append(time.monotonic())
+        control.should_training_stop = len(self._times) > 3 and self._times[-1] - self._times[0] > self._seconds

@@ -1,0 +1,127 @@
+"""A corpus as training examples for a language model or an autoencoder, and the state carried between batches."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from ..models.heads import IGNORED
+from ..models.recurrent_base import RecurrentCache
+from .corpus import LINE_END, Corpus
+
+
+class TextStream(Dataset):
+    """The corpus as `rows` contiguous streams, cut into windows of `length` tokens and ordered by (window, row).
+
+    Read it sequentially, with `rows` equal to the batch size times the number of processes: each row of a batch then
+    continues the same row of the last. Every token and every `separator` between texts is a target exactly once.
+    """
+
+    def __init__(self, corpus: Corpus, rows: int, length: int, separator: int, backward: bool = False) -> None:
+        self._corpus, self._rows, self._length = corpus, rows, length
+        self._separator, self._backward = separator, backward
+        self._row_length = -(-len(corpus) // rows)
+
+    def __len__(self) -> int:
+        return self._rows * -(-self._row_length // self._length)
+
+    def __getitem__(self, index: int) -> dict[str, Tensor]:
+        window, row = divmod(index, self._rows)
+        total = len(self._corpus)
+        start = min(row * self._row_length + window * self._length, total)
+        stop = min(start + self._length, (row + 1) * self._row_length, total)
+        if self._backward:
+            start, stop = total - stop, total - start
+        # The stream is the corpus with one more separator in front, so its position i is the corpus's i - 1.
+        ids = self._corpus.read(max(start - 1, 0), stop).astype(np.int64)
+        ids = np.concatenate([[LINE_END], ids]) if start == 0 else ids
+        ids[ids == LINE_END] = self._separator
+        inputs, targets = (ids[1:], ids[:-1]) if self._backward else (ids[:-1], ids[1:])
+        padding = (0, self._length - len(inputs))
+        return {
+            "input_ids": torch.from_numpy(np.pad(inputs, padding, constant_values=self._separator)),
+            "attention_mask": torch.from_numpy(np.pad(np.ones_like(inputs), padding)),
+            "targets": torch.from_numpy(np.pad(targets, padding, constant_values=IGNORED)),
+        }
+
+
+class TextSegments(Dataset):
+    """Each text of the corpus, cut into equal pieces of at most `length` tokens."""
+
+    def __init__(self, corpus: Corpus, length: int) -> None:
+        self._corpus = corpus
+        starts, sizes, offset = [], [], 0
+        for span in corpus.spans():
+            ends = np.flatnonzero(span == LINE_END)
+            line_sizes = np.diff(ends, prepend=-1) - 1
+            pieces = -(-line_sizes // length)
+            line = np.repeat(np.arange(len(ends)), pieces)
+            piece = np.arange(len(line)) - (np.cumsum(pieces) - pieces)[line]
+            first, last = (line_sizes[line] * edge // pieces[line] for edge in (piece, piece + 1))
+            starts.append(offset + ends[line] - line_sizes[line] + first)
+            sizes.append((last - first).astype(np.int32))
+            offset += len(span)
+        self._starts, self._sizes = np.concatenate(starts), np.concatenate(sizes)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: int) -> dict[str, list[int]]:
+        start = self._starts[index]
+        return {"input_ids": self._corpus.read(start, start + self._sizes[index]).tolist()}
+
+
+class CarryStateCallback(TrainerCallback):
+    """Hands each training batch the detached state that the last one ended in, and checkpoints that state."""
+
+    def __init__(self) -> None:
+        self._cache: RecurrentCache | None = None
+        self._hooks: list[Any] = []
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self.on_train_end()
+        model = kwargs["model"]
+        if state.global_step and (path := self._path(args, state)).exists():
+            saved = load_file(path, device=str(model.device))
+            self._cache = RecurrentCache(
+                [(saved[f"{layer}.0"], saved[f"{layer}.1"]) for layer in range(len(saved) // 2)]
+            )
+        self._hooks = [
+            model.register_forward_pre_hook(self._give, with_kwargs=True),
+            model.register_forward_hook(self._take),
+        ]
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if float(state.epoch).is_integer():
+            self._cache = None
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self._cache is not None:
+            states = enumerate(self._cache.states)
+            tensors = {f"{layer}.{part}": pair[part].contiguous() for layer, pair in states for part in (0, 1)}
+            save_file(tensors, self._path(args, state))
+
+    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
+        for hook in self._hooks:
+            hook.remove()
+        self._cache = None
+
+    def _give(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+        return (args, kwargs | {"cache": self._cache, "use_cache": True}) if model.training else None
+
+    def _take(self, model: nn.Module, args: Any, output: Any) -> None:
+        if model.training:
+            self._cache = output.cache.detach()
+
+    @staticmethod
+    def _path(args: TrainingArguments, state: TrainerState) -> Path:
+        return Path(
+            args.output_dir, f"checkpoint-{state.global_step}", f"carried_state_{args.process_index}.safetensors"
+        )

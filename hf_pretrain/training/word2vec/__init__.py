@@ -1,0 +1,1 @@
+"""The fast word2vec trainer and its two engines."""

@@ -1,0 +1,104 @@
+"""Two ways to apply word2vec's SGD updates to blocks of token ids: a numba kernel and batched torch operations."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ...models.word2vec.modeling_word2vec import Word2VecForPreTraining
+from ...models.word2vec.sampling_word2vec import Windows, draw_windows, keep_probabilities, noise_distribution
+from . import kernel
+
+_OBJECTIVES = {
+    "negative-sampling": kernel.NEGATIVE_SAMPLING,
+    "hierarchical-softmax": kernel.HIERARCHICAL_SOFTMAX,
+    "softmax": kernel.SOFTMAX,
+}
+
+
+class KernelEngine:
+    """Per-example updates on CPU threads, one block each at a time."""
+
+    def __init__(self, model: Word2VecForPreTraining, threads: int) -> None:
+        config, counts = model.config, model.output.counts
+        self._model, self._threads = model, threads
+        self._kernel = kernel.build_kernel(
+            config.hidden_size,
+            config.architecture == "cbow",
+            _OBJECTIVES[config.objective],
+            config.negatives,
+            not config.share_negatives,
+        )
+        paths = [np.zeros((1, 1), np.int32), np.zeros((1, 1), np.int8)]
+        if config.objective == "hierarchical-softmax":
+            paths = [part.numpy() for part in model.huffman_paths()]
+        keep = (keep_probabilities(counts, config) * (1 << 24)).int().numpy()
+        self._tables = (keep, kernel.alias_table(noise_distribution(counts, config).double().numpy()), *paths)
+
+    def update(self, blocks: Sequence[NDArray[np.int32]], rate: float, seed: Sequence[int]) -> tuple[float, int]:
+        """Train on `blocks`; return the summed loss and the number of predictions."""
+        config = self._model.config
+        matrices = [
+            weight.detach().numpy() for weight in (self._model.get_input_embeddings().weight, self._model.output.weight)
+        ]
+        # The kernel works on raw addresses.
+        if any(matrix.dtype != np.float32 or not matrix.flags.c_contiguous for matrix in matrices):
+            raise ValueError("The word2vec kernel needs contiguous float32 weights. Call `model.float()` first.")
+        if (highest := max(block.max(initial=0) for block in blocks)) >= config.vocab_size:
+            raise ValueError(
+                f"The corpus holds id {highest}, but vocab_size is {config.vocab_size}. Use one tokenizer."
+            )
+
+        def train(block: NDArray[np.int32], state: np.uint64) -> tuple[float, int]:
+            return self._kernel(
+                block, *matrices, *self._tables, config.window, config.shrink_window, np.float32(rate), state
+            )
+
+        states = np.random.SeedSequence(seed).generate_state(len(blocks), np.uint64)
+        with ThreadPoolExecutor(self._threads) as pool:
+            losses, predictions = zip(*pool.map(train, blocks, states), strict=True)
+        return sum(losses), sum(predictions)
+
+
+class TorchEngine:
+    """Summed updates for many windows at once, on any device."""
+
+    # Updates in one batch cannot see each other, so a row that occurs more often gets this many times their mean.
+    _MAX_REPEATS = 32
+
+    def __init__(self, model: Word2VecForPreTraining) -> None:
+        self._model = model
+        self._keep = keep_probabilities(model.output.counts, model.config)
+        self._batch_size = min(max(model.config.vocab_size // 8, 16), 8192)
+        if model.config.objective == "softmax":
+            self._batch_size = min(self._batch_size, 64)
+
+    def update(self, blocks: Sequence[NDArray[np.int32]], rate: float, seed: Sequence[int]) -> tuple[float, int]:
+        model = self._model
+        generator = torch.Generator(model.device).manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+        ids = torch.from_numpy(np.concatenate([np.append(block, -1) for block in blocks])).to(model.device).long()
+        is_word = ids >= 0
+        windows = draw_windows(ids[is_word], (~is_word).cumsum(0)[is_word], self._keep, model.config, generator)
+        negatives = model.draw_negatives(windows, generator)
+        order = torch.randperm(len(windows.centres), device=model.device, generator=generator)
+        total = torch.zeros((), device=model.device)
+        for batch in order.split(self._batch_size):
+            total += self._step(
+                Windows(*(part[batch] for part in windows)), negatives if negatives is None else negatives[batch], rate
+            )
+        return float(total), model.count_predictions(windows)
+
+    def _step(self, windows: Windows, negatives: torch.Tensor | None, rate: float) -> torch.Tensor:
+        weights = [self._model.get_input_embeddings().weight, self._model.output.weight]
+        loss = self._model.summed_loss(windows, negatives, for_sgd=True)
+        for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+            if not gradient.is_sparse:
+                weight.data.add_(gradient, alpha=-rate)
+                continue
+            rows, values = gradient._indices()[0], gradient._values()
+            repeats = values.new_zeros(len(weight)).index_add_(0, rows, values.ne(0).any(1).to(values.dtype))
+            damping = (self._MAX_REPEATS / repeats[rows]).clamp(max=1)
+            weight.data.index_add_(0, rows, values * damping[:, None], alpha=-rate)
+        return loss.detach()

@@ -1,0 +1,89 @@
+"""`Trainer` with word2vec's own update in place of backpropagation."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import Dataset
+from transformers import Trainer, TrainingArguments
+
+from ...errors import InputError
+from ...models.word2vec.modeling_word2vec import Word2VecForPreTraining
+from ..corpus import Corpus
+from .engines import KernelEngine, TorchEngine
+
+
+class _Blocks(Dataset):
+    """The corpus in pieces that end at line ends where they can; a thread trains on one at a time."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus = corpus
+        # Small corpora still need enough steps for the rate to fall smoothly.
+        self._bounds = corpus.block_bounds(min(max(len(corpus) // 512, 256), 10_000))
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, index: int) -> NDArray[np.int32]:
+        return self._corpus.read(self._bounds[index], self._bounds[index + 1])
+
+
+def _as_batch(blocks: list[NDArray[np.int32]]) -> dict[str, Any]:
+    return {"blocks": blocks}
+
+
+class Word2VecTrainer(Trainer):
+    """Trains a `Word2VecForPreTraining` on a `Corpus`, with Trainer's logging, checkpoints, resuming and pushing.
+
+    A batch is `per_device_train_batch_size` blocks of up to about 10,000 tokens. `learning_rate` is the rate of
+    per-example SGD (the authors use 0.025 for skip-gram and 0.05 for CBOW) and follows the usual scheduler.
+
+    Args:
+        threads: CPU threads, by default torch's number. One thread with a seed repeats exactly.
+        engine: `kernel` or `torch`; by default the kernel on a CPU and torch elsewhere.
+    """
+
+    def __init__(
+        self,
+        model: Word2VecForPreTraining,
+        args: TrainingArguments,
+        train_dataset: Corpus,
+        *,
+        threads: int | None = None,
+        engine: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(train_dataset, Corpus):
+            raise InputError("Word2VecTrainer reads a Corpus. Make one with `Corpus.from_texts(texts, tokenizer)`.")
+        if engine not in (None, "kernel", "torch"):
+            raise InputError(f"engine is {engine!r}; choose from: kernel, torch.")
+        if args.world_size > 1:
+            raise InputError("Word2vec trains in one process, on all its threads. Start it without a launcher.")
+        if not model.output.counts.any():
+            model.observe_counts(torch.from_numpy(train_dataset.counts))
+        args.remove_unused_columns, args.dataloader_pin_memory, args.max_grad_norm = False, False, 0.0
+        super().__init__(model, args, data_collator=_as_batch, train_dataset=_Blocks(train_dataset), **kwargs)
+        self._threads = threads or torch.get_num_threads()
+        self._uses_kernel = engine == "kernel" or (engine is None and self.args.device.type == "cpu")
+        self._engine: KernelEngine | TorchEngine | None = None
+
+    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+        """A stand-in that never sees a gradient; the scheduler keeps the rate in it."""
+        self.optimizer: torch.optim.Optimizer = self.optimizer or torch.optim.SGD(
+            self.model.parameters(), lr=self.args.learning_rate
+        )
+        return self.optimizer
+
+    def _get_grad_norm(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
+        if self._engine is None:
+            self._engine = KernelEngine(self.model, self._threads) if self._uses_kernel else TorchEngine(self.model)
+        blocks = inputs["blocks"]
+        # Derived from the step, so that resuming needs no generator state.
+        seed = (self.args.seed, self.state.global_step, len(blocks[0]))
+        loss, predictions = self._engine.update(blocks, self.optimizer.param_groups[0]["lr"], seed)
+        mean = loss / max(predictions, 1) / self.current_gradient_accumulation_steps
+        return torch.tensor(mean, device=self.args.device)

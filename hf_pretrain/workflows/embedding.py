@@ -1,0 +1,79 @@
+"""`embed`: any model and text in, vectors out."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data.encoding import Encoded
+from ..data.examples import read_inputs
+from ..data.records import Columns
+from ..data.sources import Source
+from ..data.writing import VECTOR_WRITERS, WORD_VECTOR_FILES, check_result_file, write_vectors
+from ..errors import InputError, suggestion
+from ..evaluation.inference import run_model
+from ..hub.loading import ModelName, load_model
+from .tasks import encoded_batches, encoder_for
+
+_LAYERS = ("top", "average", "all")
+# Results wait in memory until their turn, so only this many tokens are run ahead.
+_TOKENS_AHEAD = 32768
+
+
+def embed(
+    model: ModelName, data: Source, out: str | os.PathLike[str], *, layers: str = "top", text_column: str | None = None
+) -> Path:
+    """Write vectors for every input, in order, streaming. Returns `out`.
+
+    Args:
+        out: `.npy` or `.jsonl` gets each text's mean vector. `.hdf5` gets a data set per text, named by its index,
+            with a vector per word: (words, size).
+        layers: `top`, `average`, or `all`, which adds an axis of layers in front.
+    """
+    path = Path(out)
+    if layers not in _LAYERS:
+        raise InputError(f"layers is {layers!r}.{suggestion(layers, _LAYERS)}")
+    check_result_file(path, data, VECTOR_WRITERS)
+    loaded, tokenizer = load_model(model)
+    encoder = loaded.get_encoder() if loaded.config.is_encoder_decoder else loaded.base_model
+    by_word = path.suffix.lower() in WORD_VECTOR_FILES
+
+    def states(**batch: Tensor) -> Tensor:
+        """(batch, layers, positions, size)."""
+        hidden = encoder(**batch, output_hidden_states=True).hidden_states[-1 if layers == "top" else 0 :]
+        if len(sizes := {layer.shape[-1] for layer in hidden}) > 1:
+            raise InputError(f"This model's layers have the widths {sorted(sizes)}, so use --layers top.")
+        return torch.stack(hidden, 1)
+
+    def vectors() -> Iterator[Any]:
+        examples = read_inputs(data, Columns(text_column), prefer_tokens=by_word)
+        for _, encoded in encoded_batches(encoder_for(loaded, tokenizer), examples, by_word, "Embedding"):
+            for part in _limited(encoded):
+                for one, row in zip(part, run_model(loaded, part, states), strict=True):
+                    result = _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)
+                    yield (result if layers == "all" else result.mean(0)).numpy()
+
+    write_vectors(vectors(), path)
+    return path
+
+
+def _limited(encoded: list[Encoded]) -> Iterator[list[Encoded]]:
+    start = tokens = 0
+    for end, one in enumerate(encoded, 1):
+        tokens += len(one)
+        if tokens >= _TOKENS_AHEAD or end == len(encoded):
+            yield encoded[start:end]
+            start, tokens = end, 0
+
+
+def _word_means(sentence: Encoded, states: Tensor) -> Tensor:
+    """(layers, positions, size) -> (layers, words, size), averaging each word's pieces."""
+    positions = [position for position, word in enumerate(sentence.word_ids) if word is not None]
+    words = torch.tensor([sentence.word_ids[position] for position in positions], dtype=torch.long)
+    totals = states.new_zeros(len(states), len(sentence.words), states.shape[2]).index_add_(
+        1, words, states[:, positions]
+    )
+    return totals / torch.bincount(words, minlength=len(sentence.words)).clamp(min=1)[:, None]

@@ -1,0 +1,53 @@
+"""`convert` and `export`: other tools' files in and out."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from .._files import replacing
+from ..errors import InputError, suggestion
+from ..hub.cards import CardFacts
+from ..hub.loading import ModelName, load_model
+from ..models.table import METHODS
+from .output import OutputFolder
+
+
+def _converters() -> list[ModuleType]:
+    """Each has `recognizes(paths)`, `convert(paths)` and perhaps `EXPORTS`. The first row's is the last resort."""
+    return [method.module("convert") for method in reversed(METHODS.values()) if method.converts]
+
+
+def convert(
+    paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+) -> Path:
+    """Make a model folder from word vectors, from fastai's weights and vocabulary, or from a forward and a backward
+    ULMFiT classifier. The files are told apart by their content. Returns `out`.
+    """
+    files = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    folder = OutputFolder(out, overwrite)
+    if missing := [file for file in files if not file.exists()]:
+        raise InputError(f"{missing[0]}: no such file. Check the path.")
+    converter = next((module for module in _converters() if module.recognizes(files)), None)
+    if converter is None:
+        raise InputError(
+            f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, fastai's weights and "
+            "vocabulary, or the folders of a forward and a backward classifier."
+        )
+    model, tokenizer = converter.convert(files)
+    facts = CardFacts(data=[("conversion", ", ".join(file.name for file in files), f"{len(tokenizer):,} words")])
+    return folder.save(model, tokenizer, facts)
+
+
+def export(model: ModelName, format: str, out: str | os.PathLike[str]) -> Path:
+    """Write a model's word vectors as `word2vec-text` or `word2vec-binary`, gzipped if `out` ends in .gz."""
+    formats = {name: write for module in _converters() for name, write in getattr(module, "EXPORTS", {}).items()}
+    if format not in formats:
+        raise InputError(f"There is no format {format!r}.{suggestion(format, formats)}")
+    loaded, tokenizer = load_model(model)
+    with replacing(Path(out)) as partial:
+        formats[format](loaded, tokenizer, partial)
+    return Path(out)

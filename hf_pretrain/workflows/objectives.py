@@ -1,0 +1,98 @@
+"""The ways in which raw text reaches a pre-training head. A method's row in the table names one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DataLoader, default_collate
+from transformers import Trainer, TrainingArguments
+
+from .._progress import progress
+from ..data.padding import PaddingCollator
+from ..errors import InputError
+from ..evaluation.perplexity import reconstruction_perplexity, stream_perplexity
+from ..training.corpus import Corpus
+from ..training.streams import CarryStateCallback, TextSegments, TextStream
+from .settings import Options
+
+
+@dataclass(frozen=True)
+class Objective:
+    """
+    Args:
+        trainer: (model, tokenizer, corpus, options, arguments) -> Trainer.
+        perplexity: (model, corpus) -> the exact perplexity, if the objective has one.
+        defaults: config -> `TrainingArguments` fields that depend on it.
+    """
+
+    trainer: Callable[[Any, Any, Corpus, Options, TrainingArguments], Trainer]
+    perplexity: Callable[[Any, Corpus], float] | None = None
+    defaults: Callable[[Any], dict[str, Any]] = lambda config: {}
+
+
+def separator_id(config: Any) -> int | None:
+    """The token that stands between two texts of a stream."""
+    return config.eos_token_id if config.bos_token_id is None else config.bos_token_id
+
+
+def _window_trainer(
+    model: Any, tokenizer: Any, corpus: Corpus, options: Options, arguments: TrainingArguments
+) -> Trainer:
+    from ..training.word2vec.trainer import Word2VecTrainer  # Only this objective waits for numba.
+
+    return Word2VecTrainer(model, arguments, corpus, threads=options.threads, processing_class=tokenizer)
+
+
+def _stream(model: Any, corpus: Corpus, rows: int, length: int) -> TextStream:
+    separator = separator_id(model.config)
+    if separator is None:
+        raise InputError("A language model needs bos_token_id or eos_token_id in its config to separate texts.")
+    return TextStream(corpus, rows, length, separator, model.config.reads_backward)
+
+
+def _stream_trainer(
+    model: Any, tokenizer: Any, corpus: Corpus, options: Options, arguments: TrainingArguments
+) -> Trainer:
+    arguments.train_sampling_strategy = "sequential"
+    stream = _stream(model, corpus, arguments.train_batch_size * arguments.world_size, options.sequence_length)
+    return Trainer(
+        model,
+        arguments,
+        train_dataset=stream,
+        processing_class=tokenizer,
+        data_collator=default_collate,
+        callbacks=[CarryStateCallback()],
+    )
+
+
+def _stream_perplexity(model: Any, corpus: Corpus) -> float:
+    # Each row starts without context, so rows are few and long.
+    rows = min(max(len(corpus) // 5000, 1), 16)
+    return stream_perplexity(model, progress(DataLoader(_stream(model, corpus, rows, 32), rows), "Scoring", "batches"))
+
+
+def _segment_trainer(
+    model: Any, tokenizer: Any, corpus: Corpus, options: Options, arguments: TrainingArguments
+) -> Trainer:
+    model.config.segment_length = options.sequence_length
+    collator = PaddingCollator(tokenizer.pad_token_id)
+    return Trainer(
+        model, arguments, collator, TextSegments(corpus, options.sequence_length), processing_class=tokenizer
+    )
+
+
+def _segment_perplexity(model: Any, corpus: Corpus) -> float:
+    length = model.config.segment_length
+    batches: Any = DataLoader(
+        TextSegments(corpus, length), max(512 // length, 1), collate_fn=PaddingCollator(model.config.pad_token_id)
+    )
+    return reconstruction_perplexity(model, progress(batches, "Scoring", "batches"))
+
+
+OBJECTIVES = {
+    "windows": Objective(
+        _window_trainer, defaults=lambda config: {"learning_rate": 0.05 if config.architecture == "cbow" else 0.025}
+    ),
+    "stream": Objective(_stream_trainer, _stream_perplexity),
+    "segments": Objective(_segment_trainer, _segment_perplexity),
+}

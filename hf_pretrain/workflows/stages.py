@@ -1,0 +1,169 @@
+"""Runs one stage of training through `Trainer`: its length, its checkpoints and its resumption."""
+
+import copy
+import json
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
+
+from ..errors import InputError
+from ..hub.cards import CardFacts
+from ..training.callbacks import GradualUnfreezingCallback
+from ..training.guards import ProgressBar, Safeguards, StepTimer, last_whole_checkpoint
+from ..training.layer_groups import layer_groups
+from ..training.plan import fine_tuning_plan
+from .output import OutputFolder
+from .settings import Settings
+
+logger = logging.getLogger(__name__)
+
+MakeTrainer = Callable[[TrainingArguments], Trainer]
+_LOGS_PER_STAGE = 50
+
+
+@dataclass
+class Run:
+    """What the stages of one command share."""
+
+    folder: OutputFolder
+    size: str
+    seed: int
+    minutes: float | None
+    facts: CardFacts = field(default_factory=CardFacts)
+    history: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    started: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise InputError(f"minutes is {self.minutes}; it must be positive.")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise InputError("The commands train in one process. For several, use the callbacks with your own Trainer.")
+
+    def has_started(self, stage: str) -> bool:
+        return self.folder.resuming and last_whole_checkpoint(self.folder.work / stage) is not None
+
+    def fit(
+        self, stage: str, make_trainer: MakeTrainer, settings: Settings, time_share: float, fill_time: bool = False
+    ) -> None:
+        """Train the model that `make_trainer` holds.
+
+        Args:
+            time_share: With `minutes`, the share of the remaining time that this stage may take.
+            fill_time: Whether to run for longer than the settings ask if the time allows.
+        """
+        folder = self.folder.stage(stage)
+        checkpoint = last_whole_checkpoint(folder)
+        trainer = self._trainer(make_trainer, settings, folder)
+        steps_per_epoch = math.ceil(len(trainer.get_train_dataloader()) / trainer.args.gradient_accumulation_steps)
+        steps = trainer.args.max_steps
+        if steps < 0:
+            steps = max(math.ceil(trainer.args.num_train_epochs * steps_per_epoch), settings.options.min_steps)
+        if checkpoint is not None:
+            steps = json.loads((checkpoint / "trainer_state.json").read_text())["max_steps"]
+        elif self.minutes is not None and steps > 0:
+            affordable = self._affordable_steps(
+                self._trainer(
+                    make_trainer,
+                    settings,
+                    folder,
+                    max_steps=10**9,
+                    save_strategy="no",
+                    eval_strategy="no",
+                    load_best_model_at_end=False,
+                ),
+                time_share,
+            )
+            steps = affordable if fill_time else min(steps, affordable)
+        if steps <= 0:
+            return
+
+        callbacks = settings.options.callbacks()
+        for callback in callbacks:
+            if isinstance(callback, GradualUnfreezingCallback) and self.minutes is not None:
+                # However little time there is, the lowest group gets its turn.
+                fitting = steps / steps_per_epoch / (len(layer_groups(trainer.model)) + 1)
+                callback.epochs_per_stage = min(callback.epochs_per_stage, fitting)
+        if settings.options.gradual_unfreezing or settings.options.discriminative_factor != 1:
+            logger.info(fine_tuning_plan(trainer.model, callbacks, trainer.args.learning_rate))
+        logging_steps = settings.arguments.get("logging_steps", max(steps // _LOGS_PER_STAGE, 1))
+        trainer = self._trainer(make_trainer, settings, folder, max_steps=steps, logging_steps=logging_steps)
+        self._train(trainer, [*callbacks, ProgressBar(stage.capitalize())], checkpoint)
+        self.history[stage] = trainer.state.log_history
+        self.facts.settings[f"{stage}: steps"] = f"{steps:,} ({steps / steps_per_epoch:.2f} epochs)"
+        self.facts.settings |= {
+            f"{stage}: {name}": value
+            for name, value in settings.summary().items()
+            if name not in ("num_train_epochs", "max_steps", "min_steps")
+        }
+
+    def _trainer(self, make_trainer: MakeTrainer, settings: Settings, folder: Path, **fixed: Any) -> Trainer:
+        defaults = {
+            "seed": self.seed,
+            "per_device_train_batch_size": 32,
+            "per_device_eval_batch_size": 32,
+            "save_steps": 10**9,  # `Safeguards` saves by the clock.
+            "save_total_limit": 2,
+            "disable_tqdm": True,
+            "logging_nan_inf_filter": False,
+            "dataloader_pin_memory": torch.cuda.is_available(),
+            "report_to": "none",
+        }
+        try:
+            arguments = TrainingArguments(str(folder), **defaults | settings.arguments | fixed)
+            # A batch has to reach one model whole, or state could not be carried from one to the next.
+            arguments._n_gpu = min(arguments.n_gpu, 1)
+            if (
+                min(arguments.per_device_train_batch_size, arguments.gradient_accumulation_steps) < 1
+                or arguments.learning_rate < 0
+            ):
+                raise ValueError(
+                    "the batch size and the accumulation steps must be positive, and the rate not negative."
+                )
+            trainer = make_trainer(arguments)
+        except ValueError as error:
+            raise InputError(f"The training settings do not work: {error}") from None
+        trainer.remove_callback(PrinterCallback)
+        return trainer
+
+    def _affordable_steps(self, trainer: Trainer, time_share: float) -> int:
+        """Time a few steps, then undo them."""
+        assert self.minutes is not None
+        deadline = self.started + 60 * self.minutes
+        timer = StepTimer(min(max(0.03 * time_share * (deadline - time.monotonic()), 0.5), 15))
+        weights = copy.deepcopy(trainer.model.state_dict())
+        trainer.add_callback(timer)
+        trainer.train()
+        trainer.model.load_state_dict(weights)
+        # A twentieth is left for checkpoints, scoring and saving.
+        steps = int(0.95 * time_share * (deadline - time.monotonic()) / timer.seconds_per_step)
+        if steps < 10:
+            logger.warning(f"{self.minutes:g} minutes leave next to no time for training. Taking 10 steps.")
+        return max(steps, 10)
+
+    def _train(self, trainer: Trainer, callbacks: list[TrainerCallback], checkpoint: Path | None) -> None:
+        if checkpoint is not None:
+            state = type(trainer.state).load_from_json(str(checkpoint / "trainer_state.json"))
+            if state.global_step >= state.max_steps:
+                # Trainer would take one step more.
+                trainer._load_from_checkpoint(state.best_model_checkpoint or str(checkpoint))
+                trainer.state = state
+                return
+            logger.info(f"Resuming from step {state.global_step:,} of {state.max_steps:,}.")
+        set_seed(self.seed)
+        with Safeguards() as safeguards:
+            for callback in [*callbacks, safeguards]:
+                trainer.add_callback(callback)
+            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        if safeguards.interrupted:
+            logger.warning(f"Saved at step {trainer.state.global_step:,}. Continue by adding --resume.")
+            raise KeyboardInterrupt
