@@ -35,7 +35,13 @@ def gensim_job(args: argparse.Namespace) -> None:
                 tokens.writelines(" ".join(split(json.loads(line)["text"].lower())) + "\n" for line in file)
     skip_gram = args.architectures == ["skip-gram"]
     model = Word2Vec(
-        vector_size=args.size, window=5, negative=5, sample=1e-4, workers=2, sg=skip_gram, alpha=0.025 if skip_gram else 0.05
+        vector_size=args.size,
+        window=5,
+        negative=5,
+        sample=1e-4,
+        workers=2,
+        sg=skip_gram,
+        alpha=0.025 if skip_gram else 0.05,
     )
     model.build_vocab(corpus_file=str(out / "tokens.txt"))
     started = time.perf_counter()

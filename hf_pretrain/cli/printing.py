@@ -49,6 +49,7 @@ def demo_text(result: dict[str, Any]) -> str:
         "pretrained": "word2vec pre-trained",
     }
     neighbours = "\n".join(f"  {word:<10} {', '.join(others)}" for word, others in result["neighbours"].items())
+    classifier, vectors = (json.dumps(result[key], ensure_ascii=False) for key in ("classifier", "word2vec"))
     return f"""Nearest neighbours after pre-training on {result["unlabeled"]:,} raw {result["data"]}
 {neighbours}
 
@@ -57,5 +58,5 @@ Accuracy with {result["labels"]} labels, on {result["test_examples"]:,} held-out
 
 Load the models:
   import hf_pretrain, transformers
-  transformers.pipeline("text-classification", {json.dumps(result["classifier"], ensure_ascii=False)})("A joy to watch.")
-  hf_pretrain.WordVectors.from_pretrained({json.dumps(result["word2vec"], ensure_ascii=False)}).nearest("sequel")"""
+  transformers.pipeline("text-classification", {classifier})("A joy to watch.")
+  hf_pretrain.WordVectors.from_pretrained({vectors}).nearest("sequel")"""

@@ -26,13 +26,13 @@ def _width(lines: list[str]) -> int:
 
 
 def looks_like_conll(path: Path) -> bool:
-    """Whether a text file has columns: the same number on every line, the last drawn from a small set."""
+    """Whether a text file has columns: the same number on every line, one of them tags."""
     lines = list(islice(read_lines(path), _SAMPLE))
     rows = [_cells(line) for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
     if not rows or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
         return False
     tags = {row[-1] for row in rows}
-    if all(map(_SPAN_TAG.fullmatch, tags)):
+    if any(all(map(_SPAN_TAG.fullmatch, column)) for column in list(zip(*rows, strict=True))[1:]):
         return True
     breaks = sum(not line.strip() for line in lines)
     return 0 < breaks < len(rows) / 2 and len(tags) < len(rows) / 2 and all(tag == tag.upper() for tag in tags)
@@ -57,7 +57,7 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
     is_conllu = numbered and width == len(_CONLLU_FIELDS)
     after_token = range(int(numbered) + 1, width)
     spans = [column for column in after_token if all(_SPAN_TAG.fullmatch(row[column]) for row in rows)]
-    tag_column = 3 if is_conllu else (spans or after_token or [None])[-1]
+    tag_column = 3 if is_conllu else max(spans or after_token, default=None)
 
     def record(sentence: list[list[str]], line: int) -> Record:
         values = [list(column) for column in zip(*sentence, strict=True)]

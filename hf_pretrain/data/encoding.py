@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
+from tokenizers import Regex, pre_tokenizers
+
 from ..models.heads import IGNORED
-from ..models.tokenization_base import ChunkEncoder, WordTokenizer
+from ..models.tokenization_base import HAN, ChunkEncoder, WordTokenizer, is_segmented_chinese
 from .examples import Example
 
 T = TypeVar("T")
+_WORDS = pre_tokenizers.Split(Regex(WordTokenizer.token_pattern), "removed", invert=True)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -82,13 +85,12 @@ class Encoder:
         )
 
     def _split(self, text: str) -> list[str]:
-        if not isinstance(self.tokenizer, WordTokenizer):
-            return re.findall(r"\w+(?:['’]\w+)*|\S", text)
-        # Markers share or lack offsets, so cut the text wherever a token ends.
-        ends = sorted(
-            {end for _, end in self.tokenizer(text, return_offsets_mapping=True)["offset_mapping"]} | {0, len(text)}
+        if not is_segmented_chinese([text]):
+            text = re.sub(HAN, r" \g<0> ", text)
+        splitter = (
+            self.tokenizer.backend_tokenizer.pre_tokenizer if isinstance(self.tokenizer, WordTokenizer) else _WORDS
         )
-        return [word for start, end in zip(ends, ends[1:], strict=False) for word in text[start:end].split()]
+        return [word for word, _ in splitter.pre_tokenize_str(text)]
 
     def _tokenize(self, texts: list[Any], pairs: list[str] | None, **options: Any) -> Any:
         batch = self.tokenizer(texts, pairs, verbose=False, **options)

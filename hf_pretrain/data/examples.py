@@ -99,7 +99,8 @@ def _tagged(record: Record, columns: Columns, is_first: bool) -> Example | None:
 def load_labelled(source: Source, task: str, columns: Columns | None = None, split: str = "train") -> Dataset:
     """All the labelled examples of `source`. Rows without text or without a label are left out and counted."""
     columns, is_tagging = columns or Columns(), task == "tagging"
-    examples, incomplete = [], []
+    examples: list[Example] = []
+    incomplete = []
     for index, record in enumerate(read_records(source, columns, "tags" if is_tagging else "labels", split)):
         example = (_tagged if is_tagging else _classified)(record, columns, index == 0)
         if example is None:
@@ -130,7 +131,7 @@ def split_sample(examples: list[Example], size: int, seed: int) -> tuple[list[Ex
     for index, example in enumerate(examples):
         classes[example.get("label")].append(index)
     # Spread each class evenly over [0, 1), so that every prefix is stratified and holds the smaller samples.
-    places = {}
+    places: dict[int, tuple[float, float]] = {}
     for members in classes.values():
         rng.shuffle(members)
         places |= {

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ..errors import InputError
 
 USUAL_NAMES = {
-    "text": ("text", "sentence", "sentence1", "premise", "review", "content", "document", "question", "tweet", "body", "message", "comment"),
+    "text": ("text", "sentence", "sentence1", "premise", "review", "content", "document", "question", "tweet",
+             "body", "message", "comment"),
     "text_pair": ("text_pair", "sentence2", "hypothesis"),
     "label": ("label", "labels", "class", "category", "sentiment", "target", "intent"),
     "tokens": ("tokens", "words", "form"),

@@ -121,6 +121,7 @@ def _read_benchmark(path: Path) -> Iterator[tuple[list[str], float | None]]:
             continue
         is_pair = len(cells) == 3 and re.fullmatch(r"[-+]?\d*[.,]?\d+", cells[2]) is not None
         if width is None and len(cells) == 3 and not is_pair:
+            width = 3
             continue  # A header.
         width = width or len(cells)
         if len(cells) != width or not (is_pair or width == 4):

@@ -16,6 +16,7 @@ class EncoderConfig(PreTrainedConfig):
         method: The METHOD name that the commands trained it under, if they did.
         classifier_pooling: Any of `last`, `max` and `mean`, joined by `+`.
         pool_all_layers: Give the task heads every layer, embeddings included, instead of the top one.
+        distinct_words: The mean of the embeddings takes each known word of a text once, however often it occurs.
         classifier_norm: `none`, `batch` (BatchNorm before each linear layer) or `standardize` (fixed statistics).
         classifier_hidden_size: Width of the classifier's ReLU layer; 0 makes the classifier linear.
         classifier_dropout: Dropout on the pooled features.
@@ -37,6 +38,7 @@ class EncoderConfig(PreTrainedConfig):
 
     classifier_pooling: str = "mean"
     pool_all_layers: bool = False
+    distinct_words: bool = False
     classifier_norm: str = "none"
     classifier_hidden_size: int = 0
     classifier_dropout: float = 0.0

@@ -4,7 +4,7 @@ A method gets one by deriving from it and from its own base class. Its encoder r
 `hidden_states`, each (batch, words, size), with the sizes in `config.layer_sizes`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,20 @@ def _task_size(config: EncoderConfig) -> int:
 
 def task_layers(config: EncoderConfig, hidden_states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return hidden_states if config.pool_all_layers else hidden_states[-1:]
+
+
+def _first_occurrences(input_ids: Tensor, mask: Tensor) -> Tensor:
+    ids, order = input_ids.masked_fill(~mask, -1).sort(dim=1, stable=True)
+    is_first = ids.diff(dim=1, prepend=torch.full_like(ids[:, :1], -1)) != 0
+    return torch.zeros_like(mask).scatter(1, order, is_first)
+
+
+class Reading(NamedTuple):
+    """An encoder's pass over a batch. All three have their positions in the same order."""
+
+    hidden_states: tuple[Tensor, ...]
+    input_ids: Tensor
+    pooled: Tensor  # (batch, words): the positions to pool
 
 
 class Classifier(nn.Module):
@@ -64,18 +78,23 @@ class SequenceClassification(EncoderPreTrainedModel):
         self.classifier = Classifier(config)
         self.post_init()
 
-    def read(self, input_ids: Tensor, mask: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
-        """Every layer's states, and the (batch, words) mask of the positions to pool."""
-        return self.model(input_ids, mask, output_hidden_states=True, return_dict=True).hidden_states, mask
+    def read(self, input_ids: Tensor, mask: Tensor) -> Reading:
+        encoded = self.model(input_ids, mask, output_hidden_states=True, return_dict=True)
+        return Reading(encoded.hidden_states, input_ids, mask)
 
-    def pool(self, hidden_states: tuple[Tensor, ...], mask: Tensor) -> Tensor:
-        kinds = self.config.classifier_pooling.split("+")
-        layers = task_layers(self.config, hidden_states)
-        return torch.cat([pool(layer, mask, kind) for kind in kinds for layer in layers], -1)
+    def pool(self, reading: Reading) -> Tensor:
+        pools = []
+        for kind in self.config.classifier_pooling.split("+"):
+            for layer in task_layers(self.config, reading.hidden_states):
+                mask = reading.pooled
+                if kind == "mean" and self.config.distinct_words and layer is reading.hidden_states[0]:
+                    mask = _first_occurrences(reading.input_ids, mask & (reading.input_ids != self.config.unk_token_id))
+                pools.append(pool(layer, mask, kind))
+        return torch.cat(pools, -1)
 
     def features(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         """What the classifier sees: (batch, features)."""
-        return self.pool(*self.read(input_ids.long(), real_tokens(input_ids, attention_mask)))
+        return self.pool(self.read(input_ids.long(), real_tokens(input_ids, attention_mask)))
 
     def example_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.config.num_labels == 1:
@@ -99,8 +118,8 @@ class SequenceClassification(EncoderPreTrainedModel):
     ) -> SequenceClassifierOutput:
         """`input_ids` (batch, words) and `labels` (batch,) -> `logits` (batch, num_labels)."""
         input_ids, mask = input_ids.long(), real_tokens(input_ids, attention_mask)
-        hidden_states, pooled_positions = self.read(input_ids, mask)
-        logits = self.classifier(self.pool(hidden_states, pooled_positions))
+        reading = self.read(input_ids, mask)
+        hidden_states, logits = reading.hidden_states, self.classifier(self.pool(reading))
         loss = None
         if labels is not None:
             loss = self.example_losses(logits, labels).mean()

@@ -79,9 +79,8 @@ class RecurrentLanguageModel(WordPrediction, GenerationMixin):
         """
         mask = real_tokens(input_ids, attention_mask)
         encoded = self.model(input_ids, mask, cache, use_cache, output_hidden_states, return_dict=True)
-        states, penalty = encoded.last_hidden_state, 0.0
-        if self.training:
-            states, penalty = self.regularize(states, mask)
+        top = encoded.last_hidden_state
+        states, penalty = self.regularize(top, mask) if self.training else (top, 0.0)
         if labels is not None:
             shift = (1, -1) if self.config.reads_backward else (-1, 1)
             targets = F.pad(labels.masked_fill(~mask, IGNORED), shift, value=IGNORED)

@@ -75,7 +75,9 @@ class EncoderPreTrainedModel(PreTrainedModel):
     ) -> None:
         # A user's subclass is saved with the code of the method that it derives from.
         config_class = next(cls for cls in type(self.config).__mro__ if ".configuration_" in cls.__module__)
-        module = config_class.__module__.replace(".configuration_", ".modeling_")
+        # As remote code, the config and the model may have been imported into different packages.
+        name = base_name(config_class.__module__).replace("configuration_", "modeling_")
+        module = next(cls.__module__ for cls in type(self).__mro__ if base_name(cls.__module__) == name)
         prefix = config_class.__name__.removesuffix("Config")
         self.config.auto_map = {"AutoConfig": f"{base_name(config_class.__module__)}.{config_class.__name__}"} | {
             auto_class: f"{base_name(module)}.{prefix}{suffix}"

@@ -17,11 +17,11 @@ class Method:
     """
     Args:
         name: What users type.
-        package: The folder with `configuration_`, `modeling_`, `tokenization_` and `sizes_` files, and perhaps `convert_`.
+        package: The folder with `configuration_`, `modeling_`, `tokenization_` and `sizes_` files.
         prefix: Of its class names.
         pretraining_head: The suffix of the class that `pretrain` trains.
         objective: How raw text reaches that class; a key of `workflows.objectives.OBJECTIVES`.
-        converts: Whether it reads other tools' files.
+        converts: Whether the folder has a `convert_` file too, for other tools' files.
     """
 
     name: str

@@ -18,14 +18,14 @@ LETTER = r"[\p{L}\p{M}\p{N}\p{Pc}]"
 VISIBLE = r"[^\s\x1c-\x1f]"
 WORD = rf"{LETTER}+(?:['’]{LETTER}+)*"
 
-_HAN = "[\u3400-\u9fff]"
+HAN = "[\u3400-\u9fff]"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def is_segmented_chinese(texts: Iterable[str]) -> bool:
     """Whether spaces already separate Chinese words: they then come every two characters or so."""
     sample = "\n".join(texts)
-    return 0 < len(re.findall(_HAN, sample)) < 4 * len(re.findall(f"{_HAN} (?={_HAN})", sample))
+    return 0 < len(re.findall(HAN, sample)) < 4 * len(re.findall(f"{HAN} (?={HAN})", sample))
 
 
 def encodable(text: Any) -> Any:
@@ -121,9 +121,6 @@ class WordTokenizer(TokenizersBackend):
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return " ".join(tokens)
-
-    def _decode(self, *args: Any, **kwargs: Any) -> str:
-        return super()._decode(*args, **kwargs).removeprefix(" ")
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
         return super()._encode_plus(encodable(text), encodable(text_pair), **kwargs)

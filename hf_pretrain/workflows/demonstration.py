@@ -39,7 +39,7 @@ def _reviews() -> list[Example]:
 def demo(out: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, overwrite: bool = False) -> dict[str, Any]:
     """Pre-train word vectors on raw reviews, train on 100 labels, and compare with two baselines. Needs no network.
 
-    Every step uses the defaults that `pretrain` and `train` give to any data. Leaves `out/word2vec` and `out/classifier`.
+    Every step has the defaults that any data would get. Leaves `out/word2vec` and `out/classifier`.
     """
     started, vectors_folder, classifier_folder = time.monotonic(), Path(out, _METHOD), Path(out, "classifier")
     for folder in (vectors_folder, classifier_folder):

@@ -145,6 +145,9 @@ def pretrain_stage(
         )
     if vectors is not None:
         use_vectors(model, tokenizer, vectors)
+        table, decoder = model.get_input_embeddings().weight, model.get_output_embeddings()
+        if start.is_new and decoder is not None and decoder.weight.shape == table.shape:
+            decoder.weight.data.copy_(table)
     _fit(run, STAGE, method, model, tokenizer, corpus, settings, time_share, fill_time=True)
     return model, tokenizer
 
@@ -167,7 +170,7 @@ def _read_corpus(
     corpus = corpus.in_vocabulary(tokenizer)
     unknown = corpus.counts[tokenizer.unk_token_id] / corpus.tokens
     logger.info(
-        f"{corpus.tokens:,} tokens, {len(tokenizer):,} words; {unknown:.1%} of the tokens are too rare for the vocabulary."
+        f"{corpus.tokens:,} tokens, {len(tokenizer):,} words; {unknown:.1%} of the tokens are too rare to keep."
     )
     return corpus, tokenizer
 

@@ -37,6 +37,7 @@ class Options:
     threads: int | None = None
     sequence_length: int = 70
     vector_epochs: int = 0
+    freeze_embeddings: bool = False
     max_length: int | None = None
     min_steps: int = 0
     linear_probe: bool = False
@@ -126,7 +127,7 @@ def resolve_settings(
     spaces = [_field_types(cls) for cls in (config_class, TrainingArguments, Options)]
     known = {name: kind for space in spaces for name, kind in space.items()}
     preset = method.module("sizes").SIZES[size] if method else dict.fromkeys(layers, _OTHER_MODELS)
-    values = {name: value for layer in layers for name, value in preset.get(layer, {}).items()}
+    values: dict[str, Any] = {name: value for layer in layers for name, value in preset.get(layer, {}).items()}
     if overrides.keys() & {"num_train_epochs", "max_steps"}:
         # A length that the user asks for is exact.
         values = {name: value for name, value in values.items() if name not in ("min_steps", "max_steps")}

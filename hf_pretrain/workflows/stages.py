@@ -64,6 +64,7 @@ class Run:
         folder = self.folder.stage(stage)
         checkpoint = last_whole_checkpoint(folder)
         trainer = self._trainer(make_trainer, settings, folder)
+        trainer.model.get_input_embeddings().requires_grad_(not settings.options.freeze_embeddings)
         steps_per_epoch = math.ceil(len(trainer.get_train_dataloader()) / trainer.args.gradient_accumulation_steps)
         steps = trainer.args.max_steps
         if steps < 0:

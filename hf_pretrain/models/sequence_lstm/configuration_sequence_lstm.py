@@ -26,7 +26,7 @@ class SequenceLstmConfig(EncoderConfig):
     embedding_size: int = 512
     hidden_size: int = 1024
     num_hidden_layers: int = 1
-    eos_token_id: int | None = 2
+    eos_token_id: int = 2
     cell_clip: float | None = None
     embedding_dropout: float = 0.5
     word_dropout: float = 0.0

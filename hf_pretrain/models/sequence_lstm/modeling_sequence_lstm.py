@@ -16,7 +16,7 @@ from transformers.utils import can_return_tuple
 from ...layers.dropout import locked_dropout, word_dropout
 from ...layers.recurrent import Lstm, ReadingOrder
 from ...layers.softmax import WordSoftmax
-from ..heads import IGNORED, SequenceClassification, TokenClassification, task_layers
+from ..heads import IGNORED, Reading, SequenceClassification, TokenClassification, task_layers
 from ..language_modeling import RecurrentLanguageModel, WordPrediction, build_softmax, predict_words
 from ..modeling_base import EncoderPreTrainedModel, real_tokens
 from ..recurrent_base import RecurrentEncoder
@@ -100,8 +100,8 @@ class SequenceLstmForSequenceClassification(SequenceLstmPreTrainedModel, Sequenc
             self.lm_head = build_softmax(config)
             self.post_init()
 
-    def read(self, input_ids: Tensor, mask: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
-        return self.model.read_truncated(input_ids, mask), mask
+    def read(self, input_ids: Tensor, mask: Tensor) -> Reading:
+        return Reading(self.model.read_truncated(input_ids, mask), input_ids, mask)
 
     def training_loss(
         self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor

@@ -76,7 +76,7 @@ def _renamed(weights: dict[str, Any], path: Path) -> dict[str, Tensor]:
         pattern = next((pattern for pattern in _KEYS if re.fullmatch(pattern, short)), None)
         if pattern is None or not isinstance(tensor, Tensor):
             raise InputError(
-                f"{path}: {key!r} is not part of a standard AWD-LSTM. QRNNs, Transformers and custom heads cannot be read."
+                f"{path}: {key!r} is not part of a standard AWD-LSTM. QRNNs and custom heads cannot be read."
             )
         if (name := _KEYS[pattern]) is not None:
             state[re.sub(pattern, name, short)] = tensor

@@ -19,7 +19,6 @@ class Word2VecConfig(EncoderConfig):
         subsample: The threshold t above which frequent words are thinned out; 0 keeps every word.
         subsample_formula: `reference` keeps a word of frequency f with chance sqrt(t/f) + t/f; `paper`, sqrt(t/f).
         min_count: Rarer words are left out of the vocabulary.
-        distinct_words: The classifier pools each known word of a text once, however often it occurs.
     """
 
     model_type = "word2vec"

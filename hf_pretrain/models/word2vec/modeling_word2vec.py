@@ -161,7 +161,7 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, return_loss: bool = True, **kwargs: Any
     ) -> Word2VecPreTrainingOutput:
-        """Draw windows and noise words for `input_ids` (batch, words). `return_loss` tells Trainer to need no labels."""
+        """Draws windows and noise for `input_ids` (batch, words). `return_loss` tells Trainer to need no labels."""
         mask = real_tokens(input_ids, attention_mask)
         keep = keep_probabilities(self.output.counts, self.config)
         windows = draw_windows(input_ids.long()[mask], mask.nonzero()[:, 0], keep, self.config)
@@ -170,17 +170,7 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
 
 
 class Word2VecForSequenceClassification(Word2VecPreTrainedModel, SequenceClassification):
-    """A classifier on the mean vector of a text's known words."""
-
-    def read(self, input_ids: Tensor, mask: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
-        hidden_states, mask = super().read(input_ids, mask)
-        if self.config.unk_token_id is not None:
-            mask = mask & (input_ids != self.config.unk_token_id)
-        if self.config.distinct_words:
-            ids, order = input_ids.masked_fill(~mask, -1).sort(dim=1, stable=True)
-            is_first = ids.diff(dim=1, prepend=torch.full_like(ids[:, :1], -1)) != 0
-            mask = torch.zeros_like(mask).scatter(1, order, is_first)
-        return hidden_states, mask
+    """A classifier on the mean vector of a text's distinct known words."""
 
 
 class Word2VecForTokenClassification(Word2VecPreTrainedModel, TokenClassification):

@@ -7,7 +7,7 @@ from typing import Self
 
 from tokenizers import Regex, Tokenizer, normalizers
 
-from ..tokenization_base import LETTER, WordTokenizer
+from ..tokenization_base import HAN, LETTER, WordTokenizer
 
 _WORD_START = rf"(?<!{LETTER})(?<!{LETTER}['’])"
 _WORD_END = rf"(?!['’]?{LETTER})"
@@ -46,7 +46,7 @@ class Word2VecTokenizer(WordTokenizer):
         specials = [token for token in cls.named_tokens.values() if token not in keys]
         # A few marks such as "[UNK]" or "NUMBER" do not make a vocabulary cased.
         is_cased = sum(key != key.lower() for key in keys) > 0.01 * len(keys)
-        has_chinese_words = any(re.search("[\u3400-\u9fff]{2}", key) for key in keys)
+        has_chinese_words = any(re.search(HAN * 2, key) for key in keys)
         spaced = sorted((key for key in keys if len(key.split()) > 1), key=len, reverse=True)
         pattern = "|".join([*(_literal(key) + _WORD_END for key in spaced), cls.token_pattern])
         rules = [cls._basic_normalizer(lowercase=not is_cased, split_chinese=not has_chinese_words)]

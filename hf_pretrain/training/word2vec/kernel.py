@@ -204,16 +204,14 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
                                 signs[np.uint64(part * group + slot)],
                                 np.uint64((part * vectors + index) * group + slot),
                             )
-                            nearest = np.int32(
-                                sign * steps[at] * np.float32(_STEPS_PER_UNIT) + np.float32(_MIDDLE + 0.5)
-                            )
+                            nearest = int(sign * steps[at] * np.float32(_STEPS_PER_UNIT) + np.float32(_MIDDLE + 0.5))
                             entry = np.uint64(min(max(nearest, 0), 2 * _MIDDLE))
                             steps[at] = rate * sign * _LOGISTIC[entry, 0]
                             turn_loss += sign * sign * _LOGISTIC[entry, 1]
                         if waiting:
                             waiting -= 1
                             prefetch_vector(output_base + row_bytes * drawn[waiting], size)
-                loss += turn_loss
+                loss += float(turn_loss)
                 for slot in range(waiting):
                     prefetch_vector(output_base + row_bytes * drawn[slot], size)
                 if objective == NEGATIVE_SAMPLING:

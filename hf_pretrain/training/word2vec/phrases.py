@@ -1,4 +1,4 @@
-"""Phrase learning: score(a b) = (count(ab) - min_count) / (count(a) * count(b)) * tokens, as in the authors' program."""
+"""Phrase learning: score(a b) = (count(ab) - min_count) / (count(a) * count(b)) * tokens, as the authors score it."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -32,7 +32,8 @@ def _phrase_keys(corpus: Corpus, threshold: float, min_count: int) -> NDArray[np
     """The sorted keys of the pairs that score above `threshold`. Punctuation joins no phrase."""
     is_word = np.array([unicodedata.category(word[0])[0] in "LMN" for word in corpus.words], bool)
     eligible = np.append(is_word & (corpus.counts >= min_count), False)
-    keys, counts = np.zeros(0, np.int64), np.zeros(0)
+    keys: NDArray[np.int64] = np.zeros(0, np.int64)
+    counts: np.ndarray = np.zeros(0)
     for span in corpus.spans():
         new_keys, new_counts = np.unique(_pair_keys(span)[eligible[span[:-1]] & eligible[span[1:]]], return_counts=True)
         keys, inverse = np.unique(np.concatenate([keys, new_keys]), return_inverse=True)

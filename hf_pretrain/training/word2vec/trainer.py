@@ -20,7 +20,7 @@ class _Blocks(Dataset):
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
         # Small corpora still need enough steps for the rate to fall smoothly.
-        self._bounds = corpus.block_bounds(min(max(len(corpus) // 512, 256), 10_000))
+        self._bounds = corpus.block_bounds(min(max(len(corpus) // 2048, 1), 10_000))
 
     def __len__(self) -> int:
         return len(self._bounds) - 1

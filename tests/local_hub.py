@@ -1,0 +1,101 @@
+"""As much of the Hub's HTTP interface as the real clients need to push and load, served on loopback."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+def _hash(content):
+    return hashlib.sha1(content).hexdigest()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def reply(self, body, status=200, **headers):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in (headers | {"Content_Length": len(body)}).items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def revision(self, repo):
+        return _hash(repr(sorted(self.server.repos[repo].items())).encode())
+
+    def listing(self, repo):
+        return [
+            {"type": "file", "path": name, "size": len(content), "oid": _hash(content)}
+            for name, content in self.server.repos[repo].items()
+        ]
+
+    def do_POST(self):
+        body, path = self.rfile.read(int(self.headers["Content-Length"])), urlsplit(self.path).path
+        if path == "/api/repos/create":
+            request = json.loads(body)
+            repo = f"{request['organization']}/{request['name']}"
+            self.server.repos.setdefault(repo, {})
+            return self.reply({"url": f"{self.server.url}/{repo}"})
+        if path == "/api/validate-yaml":
+            return self.reply({})
+        repo, action = re.match(r"/api/\w+/([^/]+/[^/]+)/([\w-]+)", path).groups()
+        if action == "preupload":
+            files = json.loads(body)["files"]
+            return self.reply(
+                {"files": [{"path": file["path"], "uploadMode": "regular", "shouldIgnore": False} for file in files]}
+            )
+        if action == "paths-info":
+            return self.reply([entry for entry in self.listing(repo) if entry["path"] in unquote(body.decode())])
+        for entry in map(json.loads, body.splitlines()):
+            if entry["key"] == "file":
+                self.server.repos[repo][entry["value"]["path"]] = base64.b64decode(entry["value"]["content"])
+        self.server.commits.append((repo, set(self.server.repos[repo])))
+        revision = self.revision(repo)
+        return self.reply({"commitUrl": f"{self.server.url}/{repo}/commit/{revision}", "commitOid": revision})
+
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        match = re.match(r"(/api)?(?:/models|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", path)
+        if not match or match[2] not in self.server.repos:
+            return self.reply({}, 404, X_Error_Code="RepoNotFound")
+        is_api, repo, action, name = match.groups()
+        files = self.server.repos[repo]
+        if is_api and action != "tree":
+            return self.reply(
+                {
+                    "id": repo,
+                    "tags": [],
+                    "sha": self.revision(repo),
+                    "siblings": [{"rfilename": file} for file in files],
+                }
+            )
+        if is_api and not name:
+            return self.reply(self.listing(repo))
+        if name not in files:
+            return self.reply({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=self.revision(repo))
+        content = files[name]
+        if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            return self.reply(content[int(wanted[1]) : int(wanted[2] or len(content)) + 1], 206)
+        return self.reply(content, ETag=f'"{_hash(content)}"', X_Repo_Commit=self.revision(repo))
+
+    do_HEAD = do_GET
+
+
+@contextmanager
+def local_hub():
+    """The server has `url`, `repos` (id -> name -> content) and `commits` (id, and the files present after each)."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+    server.url, server.repos, server.commits = f"http://127.0.0.1:{server.server_port}", {}, []
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.shutdown()
+        server.server_close()

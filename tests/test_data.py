@@ -1,0 +1,217 @@
+import csv
+import gzip
+import io
+import json
+from collections import Counter
+
+import datasets
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import shared_data
+
+from hf_pretrain import InputError, _files
+from hf_pretrain.data.examples import load_labelled, read_inputs, read_texts, split_sample
+from hf_pretrain.data.records import Columns
+
+ROWS = [
+    {"text": 'She said "très bien", twice;\nthen left', "label": "pos"},
+    {"text": "NA", "label": "neg"},
+    {"text": "007", "label": "neg"},
+    {"text": "null", "label": "pos"},
+]
+SENTENCES = [{"tokens": ["#", "New", "York"], "tags": ["O", "B-LOC", "I-LOC"]}, {"tokens": ["#1"], "tags": ["O"]}]
+
+
+def table(delimiter=",", header=("text", "label"), rows=ROWS, index=False):
+    lines = [header, *(row.values() for row in rows)]
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(
+        [number or "", *line] if index else line for number, line in enumerate(lines)
+    )
+    return text.getvalue()
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+def load(source, task="classification", **columns):
+    return load_labelled(source, task, Columns(**columns)).to_list()
+
+
+SAME_ROWS = {
+    "plain.csv": table(),
+    "bom.csv": table().encode("utf-8-sig"),
+    "utf16.txt": table("\t").encode("utf-16"),
+    "utf16 no mark.csv": table().encode("utf-16-le"),
+    "windows.CSV": table().replace("\n", "\r\n").encode("cp1252"),
+    "数据.csv.gz": gzip.compress(table().encode()),
+    "semicolons.csv": table(";"),
+    "sep.csv": "sep=;\n" + table(";"),
+    "tabs.tsv": table("\t"),
+    "title.csv": "Review\n,\n\n" + table() + ",\n\n",
+    "index.csv": table(index=True),
+    "headers.csv": table(header=(" Review ", "SENTIMENT")),
+    "spaces.csv": table().replace("neg", "neg "),
+    "lines.jsonl": "\n\n".join(map(json.dumps, ROWS)),
+    "array.json": json.dumps(ROWS, indent=1),
+}
+
+
+@pytest.mark.parametrize("name", SAME_ROWS)
+def test_files_as_people_save_them(name, file):
+    assert load(file(name, SAME_ROWS[name])) == ROWS
+
+
+def test_other_containers(tmp_path):
+    data = datasets.Dataset.from_list(ROWS).class_encode_column("label")
+    data.to_parquet(tmp_path / "rows.parquet")
+    datasets.DatasetDict(train=data).save_to_disk(tmp_path / "saved")
+    book = openpyxl.Workbook()
+    for row in [["A title"], ["text", "label"], *(list(row.values()) for row in ROWS)]:
+        book.active.append(row)
+    book.save(tmp_path / "rows.xlsx")
+    for source in (
+        data,
+        pd.DataFrame(ROWS),
+        ROWS,
+        tmp_path / "rows.parquet",
+        tmp_path / "saved",
+        tmp_path / "rows.xlsx",
+        str(tmp_path / "*.parquet"),
+    ):
+        assert load(source) == ROWS
+    for number, row in enumerate(ROWS):
+        (tmp_path / "classes" / row["label"]).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "classes" / row["label"] / f"{number}.txt").write_text(row["text"], "utf-8")
+    assert load(tmp_path / "classes") == sorted(ROWS, key=lambda row: row["label"])
+
+
+def test_gbk(file):
+    rows = [{"text": "今天的饭很好吃，送得也快", "label": "1"}, {"text": "太慢了", "label": "0"}]
+    assert load(file("gbk.csv", table(rows=rows).encode("gbk"))) == rows
+
+
+def test_columns_by_name_or_number_and_unquoted_tsv(file):
+    expected = [{"text": '"Hi" he said', "label": "a"}, {"text": '"open', "label": "b"}]
+    body = 'a\t"Hi" he said\nb\t"open\n'
+    assert load(file("named.tsv", "y\tx\n" + body), text="X", label="y") == expected
+    assert load(file("bare.tsv", body), text="2", label="1") == expected
+
+
+def test_numbers_are_one_label_and_incomplete_rows_are_counted(file, caplog):
+    labels = ["1", "1.0", '"1"', '"1 "', "null"]
+    lines = [f'{{"text": 1.50, "label": {label}}}' for label in labels] + ['{"text": " ", "label": 1}', '{"text": "a"}']
+    assert load(file("rows.jsonl", "\n".join(lines))) == [{"text": "1.50", "label": "1"}] * 4
+    assert "Left out 3 row(s)" in caplog.text
+    assert "line 5" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# O\nNew B-LOC\nYork I-LOC\n\n#1 O\n",
+        "-DOCSTART- -X- O\r\n\r\n#\tSYM\tO\r\nNew\tNNP\tB-LOC\r\nYork\tNNP\tI-LOC\r\n \t\r\n\r\n#1\tCD\tO",
+        "# sent_id = 1\n1\t#\tO\t-\t-\n2\tNew\tB-LOC\t-\tx\n3\tYork\tI-LOC\t-\tx\n\n# a b c d\n1\t#1\tO\t-\t-\n",
+    ],
+)
+def test_conll_columns(content, file):
+    assert load(file("tagged.txt", content), "tagging") == SENTENCES
+    assert list(read_texts(file("tagged.txt", content), Columns())) == ["# New York", "#1"]
+
+
+def test_conllu(file):
+    rest = "\t_\t0\troot\t_\t_\n"
+    path = file(
+        "a.conllu",
+        f"# text = don't\n1-2\tdon't\t_\t_\t_{rest}1\tdo\tdo\tAUX\tVB{rest}"
+        f"2\tn't\tnot\tPART\tRB{rest}2.1\tgo\t_\t_\t_{rest}",
+    )
+    assert load(path, "tagging") == [{"tokens": ["do", "n't"], "tags": ["AUX", "PART"]}]
+    assert load(path, "tagging", label="xpos")[0]["tags"] == ["VB", "RB"]
+
+
+def test_plain_text_keeps_one_input_per_line(file):
+    lines = ["two words", "", "a\u2028b\x0cc", "# kept"]
+    assert list(read_inputs(file("lines.txt", "\n".join(lines)), Columns())) == [{"text": line} for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "x,y\n1,2\n", "no text column among 'x', 'y'. Name it with --text-column"),
+        ("a.csv", "text,y\n1,2\n", "--label-column"),
+        ("a.csv", "text,label\nok,1\none, two,0\n", "line 3: 3 fields under a header of 2"),
+        ("a.csv", 'text,label\nok,1\n"open,0\nnext,1\n', "line 3: a quoted field"),
+        ("a.csv", "text,label,Text\na,b,c\n", "two columns are called 'text'"),
+        ("a.csv", "text,label\n", "no row has both"),
+        ("a.csv", "text,label\nété déjà,1\n".encode() + b"\xff,0\n", "line 3: bytes that are not UTF-8"),
+        ("a.csv", "text,label\nЭто очень хороший фильм и я рад,1\n".encode("cp1251"), "Save it as UTF-8"),
+        ("a.csv", gzip.compress(table().encode())[:-10], "truncated"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2: not valid JSON"),
+        ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
+        ("a.jsonl", '{"text": "a", "label": [1, 2]}', "single value"),
+        ("a.parquet", "text", "Parquet"),
+        ("a.xlsx", "text", "workbook"),
+        ("a.bin", bytes(range(256)), "binary file"),
+        ("a.conll", "a O\nb O\nc\n", "line 3: 1 columns"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_files_are_refused_by_cause(name, content, message, file):
+    with pytest.raises(InputError, match=message):
+        load(file(name, content), "tagging" if name.endswith("conll") else "classification")
+
+
+def test_overlong_line(file, monkeypatch):
+    monkeypatch.setattr(_files, "MAX_LINE_LENGTH", 10)
+    with pytest.raises(InputError, match="line 2: over 10 characters"):
+        list(read_texts(file("long.txt", "short\n" + "x" * 11), Columns()))
+
+
+any_text = st.text(
+    st.characters(codec="utf-8", exclude_characters="\r\x00\ufeff") | st.sampled_from('",;\t\n|'), min_size=1
+)
+
+
+@given(st.lists(any_text.map(str.strip).filter(bool), min_size=1, max_size=4), st.sampled_from(",;\t"))
+def test_any_text_survives_a_table(tmp_path_factory, texts, delimiter):
+    rows = [{"text": text, "label": "x"} for text in texts]
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text(table(delimiter, rows=rows), "utf-8")
+    assert load(path) == rows
+
+
+def test_sample_of_a_sorted_file_is_stratified_seeded_and_nested():
+    rows = [{"text": str(index), "label": label} for index, label in enumerate("a" * 700 + "b" * 298 + "cc")]
+    sample, rest = split_sample(rows, 100, 1)
+    assert Counter(row["label"] for row in sample) == pytest.approx({"a": 70, "b": 30, "c": 1}, abs=1)
+    assert any(row["label"] == "c" for row in sample)
+    assert sorted(sample + rest, key=lambda row: int(row["text"])) == rows
+    assert split_sample(rows, 20, 1)[0] == sample[:20] != split_sample(rows, 20, 2)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "examples", "tokens"),
+    [
+        ("trec/train.jsonl.gz", "classification", 5452, 0),
+        ("sick/validation.jsonl.gz", "classification", 500, 0),
+        ("waimai_10k/waimai_10k.csv.gz", "classification", 11987, 0),
+        ("chnsenticorp_hotel/ChnSentiCorp_htl_all.csv.gz", "classification", 7765, 0),
+        ("conll2000/train.txt.gz", "tagging", 8936, 211727),
+        ("wnut17/train.conll.gz", "tagging", 3394, 62730),
+        ("ud_english_ewt/validation.conllu.gz", "tagging", 2001, 25147),
+        ("uner_chinese_gsdsimp/test.iob2.gz", "tagging", 500, 12012),
+    ],
+)
+def test_public_data_sets_have_their_published_counts(name, task, examples, tokens):
+    rows = load(shared_data(name), task)
+    assert (len(rows), sum(len(row.get("tokens", ())) for row in rows)) == (examples, tokens)

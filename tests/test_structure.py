@@ -1,0 +1,37 @@
+"""Imports run one way, and what a checkpoint carries needs nothing but transformers' own dependencies."""
+
+import ast
+import sys
+from importlib.util import resolve_name
+
+from toy import ROOT
+
+from hf_pretrain.models.table import METHODS
+
+LEVELS = {"cli": 5, "workflows": 4, "training": 3, "data": 3, "evaluation": 3, "hub": 3, "models": 2, "layers": 1}
+
+
+def imports(path, package):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield resolve_name("." * node.level + (node.module or ""), package)
+
+
+def test_imports_run_one_way_and_no_method_imports_another():
+    methods, wrong = {method.package for method in METHODS.values()}, []
+    for path in (ROOT / "hf_pretrain").glob("*/**/*.py"):
+        parts = path.relative_to(ROOT).parts
+        package = ".".join(parts[:-1])
+        for name in imports(path, package):
+            is_upward = name.startswith("hf_pretrain.") and LEVELS.get(name.split(".")[1], 0) > LEVELS[parts[1]]
+            is_sideways = parts[1] == "models" and name.rpartition(".")[0] in methods - {package}
+            if is_upward or is_sideways:
+                wrong.append((path.name, name))
+    assert wrong == []
+
+
+def test_bundled_code_imports_only_what_transformers_brings(method, saved):
+    names = {name.partition(".")[0] for path in saved(method.name).glob("*.py") for name in imports(path, "bundle")}
+    assert names - sys.stdlib_module_names - {"numpy"} == {"bundle", "torch", "transformers", "tokenizers"}

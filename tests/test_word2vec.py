@@ -1,0 +1,315 @@
+import copy
+import heapq
+import json
+import logging
+import math
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import needs_cuda, python, randomize, reviews
+from transformers import AutoModel, AutoTokenizer, TrainingArguments
+
+import hf_pretrain
+from hf_pretrain import Corpus, InputError, Word2VecConfig, Word2VecForPreTraining, Word2VecTokenizer, WordVectors
+from hf_pretrain.models.word2vec.sampling_word2vec import Windows, draw_windows, huffman_paths, keep_probabilities
+from hf_pretrain.training.word2vec.engines import KernelEngine, TorchEngine
+from hf_pretrain.training.word2vec.kernel import alias_table
+from hf_pretrain.training.word2vec.phrases import learn_phrases
+
+ARCHITECTURES = ["skip-gram", "cbow"]
+OBJECTIVES = ["negative-sampling", "hierarchical-softmax", "softmax"]
+
+
+def build(counts, **settings):
+    """Ids 0 and 1 are the special tokens, and `counts` are those of the ids from 2."""
+    defaults = {"hidden_size": 12, "subsample": 0.0, "shrink_window": False, "window": 2, "architecture": "skip-gram"}
+    model = Word2VecForPreTraining(Word2VecConfig(vocab_size=len(counts) + 2, **defaults | settings))
+    model.observe_counts(torch.tensor([0, 0, *counts]))
+    return model
+
+
+def windows_of(model, ids, lines=None):
+    keep = keep_probabilities(model.output.counts, model.config)
+    return draw_windows(torch.tensor(ids), torch.tensor(lines or [0] * len(ids)), keep, model.config)
+
+
+def tiny(texts, out, **settings):
+    return hf_pretrain.pretrain("word2vec", texts, out, size="tiny", set=settings)
+
+
+def test_windows_stop_at_line_ends_and_bridge_unknown_words():
+    windows = windows_of(build([1] * 6), [2, 1, 3, 4, 5, 6, 7], lines=[0, 0, 0, 0, 0, 1, 1])
+    found = {int(centre): row[present].tolist() for centre, row, present in zip(*windows, strict=True)}
+    assert found == {2: [3, 4], 3: [2, 4, 5], 4: [2, 3, 5], 5: [3, 4], 6: [7], 7: [6]}
+
+
+def test_shrinking_includes_each_distance_as_often_as_it_should():
+    torch.manual_seed(0)
+    model = build([1], window=4, shrink_window=True)
+    shares = windows_of(model, [2] * 20000).present.float().mean(0)
+    assert shares.tolist() == pytest.approx([0.25, 0.5, 0.75, 1, 1, 0.75, 0.5, 0.25], abs=0.02)
+    assert KernelEngine(model, 1).update([np.full(20000, 2, np.int32)], 0.0, [0])[1] == pytest.approx(100_000, rel=0.02)
+
+
+@pytest.mark.parametrize(("formula", "expected"), [("paper", 0.5), ("reference", 0.75)])
+def test_subsampling_at_four_times_the_threshold(formula, expected):
+    model = build([4, 96], subsample=0.01, subsample_formula=formula, architecture="cbow")
+    assert keep_probabilities(model.output.counts, model.config)[:3].tolist() == pytest.approx([0, 0, expected])
+    kept = KernelEngine(model, 1).update([np.full(20000, 2, np.int32)], 0.0, [0])[1]
+    assert kept / 20000 == pytest.approx(expected, abs=0.02)
+
+
+def test_counts_of_16_to_1_give_negatives_8_to_1():
+    torch.manual_seed(0)
+    model = build([16, 1])
+    drawn = model.draw_negatives(windows_of(model, [2] * 9000)).flatten().bincount()
+    assert drawn[:2].tolist() == [0, 0]
+    assert float(drawn[2] / drawn[3]) == pytest.approx(8, rel=0.05)
+    # The kernel skips a draw of the centre, so its initial loss tells how often it drew the other word.
+    loss, predictions = KernelEngine(model, 1).update([np.full(20000, 2, np.int32)], 0.0, [0])
+    assert (loss / predictions / math.log(2) - 1) / 5 == pytest.approx(1 / 9, rel=0.05)
+
+
+@given(st.lists(st.integers(0, 1000), min_size=1, max_size=30).filter(any))
+def test_alias_table_holds_the_distribution(counts):
+    shares = np.array(counts) / sum(counts)
+    table = alias_table(shares)
+    own = table[:, 0] / 2**24
+    implied = (own + np.bincount(table[:, 1], 1 - own, len(counts))) / len(counts)
+    np.testing.assert_allclose(implied, shares, atol=1e-6)
+
+
+@given(st.lists(st.integers(1, 1000), min_size=2, max_size=30))
+def test_huffman_code_is_optimal_and_sums_to_one(counts):
+    nodes, signs = huffman_paths(torch.tensor(counts))
+    heap, cost = sorted(counts), 0
+    while len(heap) > 1:
+        merged = heapq.heappop(heap) + heapq.heappop(heap)
+        cost += merged
+        heapq.heappush(heap, merged)
+    assert int(signs.abs().sum(1) @ torch.tensor(counts)) == cost
+    scores = torch.linspace(-2, 1, len(counts))[nodes.long()]
+    assert float(torch.where(signs != 0, (signs * scores).sigmoid(), 1).prod(1).sum()) == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_initial_loss(architecture):
+    model = build([0, 0, 0, 9], architecture=architecture)
+    assert model(torch.tensor([[2, 3, 4]])).loss.item() == pytest.approx(6 * math.log(2))
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_loss_equals_a_plain_loop(architecture, objective):
+    model = randomize(build([5, 4, 3, 2, 1], architecture=architecture, objective=objective, share_negatives=False))
+    windows = windows_of(model, [2, 3, 4, 2, 6])
+    negatives, (nodes, signs) = model.draw_negatives(windows), model.huffman_paths()
+    inputs, outputs, expected = model.model.embeddings.weight, model.output.weight, 0
+    for index, (centre, neighbours, present) in enumerate(zip(*windows, strict=True)):
+        vectors = {slot: inputs[word] for slot, word in enumerate(neighbours) if present[slot]}
+        for slot, vector in ({0: sum(vectors.values()) / len(vectors)} if architecture == "cbow" else vectors).items():
+            scores = outputs @ vector
+            if objective == "softmax":
+                expected -= scores.softmax(0)[centre].log()
+                continue
+            if negatives is None:
+                terms = [sign * scores[node] for node, sign in zip(nodes[centre], signs[centre], strict=True) if sign]
+            else:
+                terms = [scores[centre], *(-scores[word] for word in negatives[index, slot] if word != centre)]
+            expected -= sum(term.sigmoid().log() for term in terms)
+    torch.testing.assert_close(model.summed_loss(windows, negatives), expected)
+
+
+VARIANTS = [{"objective": objective} for objective in OBJECTIVES] + [
+    {"share_negatives": False},
+    {"negatives": 14, "hidden_size": 23},
+]
+
+
+@pytest.mark.parametrize("engine", ["kernel", "torch"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("variant", VARIANTS, ids=str)
+def test_update_equals_autograd(engine, architecture, variant):
+    # Only id 9 has a count, so it is every noise word; and as a centre it must skip them all.
+    counts = (
+        [2**index for index in range(9)]
+        if "objective" in variant and variant["objective"] != OBJECTIVES[0]
+        else [0] * 7 + [1, 0]
+    )
+    model = randomize(build(counts, architecture=architecture, **variant), 0.3)
+    reference, rate = copy.deepcopy(model), 2e-4
+    windows = windows_of(reference, [2, 3, 1, 4, 9, 2, 5, 6], lines=[0, 0, 0, 0, 0, 0, 1, 1])
+    expected_loss = 0
+    for one in zip(*windows, strict=True):
+        window = Windows(*(part[None] for part in one))
+        loss = reference.summed_loss(window, reference.draw_negatives(window))
+        inputs, outputs = torch.autograd.grad(loss, list(reference.parameters()))
+        # The authors give each CBOW neighbour the whole gradient of the mean.
+        scale = window.present.sum() if architecture == "cbow" else 1
+        for parameter, gradient in zip(reference.parameters(), (inputs * scale, outputs), strict=True):
+            parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
+        expected_loss += loss.item()
+
+    runner = KernelEngine(model, 1) if engine == "kernel" else TorchEngine(model)
+    runner._MAX_REPEATS = 1000
+    loss, predictions = runner.update([np.array([2, 3, 1, 4, 9, 2, -1, 5, 6, -1], np.int32)], rate, [0])
+    assert (loss, predictions) == (pytest.approx(expected_loss, rel=0.03), reference.count_predictions(windows))
+    for after, before in zip(model.parameters(), reference.parameters(), strict=True):
+        step = (before - after).detach() / rate
+        assert (step - before.grad).norm() < 0.03 * before.grad.norm()
+        assert not step[~before.grad.any(1)].any(), "a row outside the example moved"
+
+
+def test_kernel_refuses_ids_outside_the_table():
+    with pytest.raises(ValueError, match="holds id 7"):
+        KernelEngine(build([1, 1]), 1).update([np.array([2, 7], np.int32)], 0.1, [0])
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("engine", ["kernel", "torch", pytest.param("cuda", marks=needs_cuda)])
+def test_trainer_groups_words_by_their_contexts(architecture, objective, engine, tmp_path):
+    rng, topics = random.Random(0), [[f"{letter}{number}" for number in range(6)] for letter in "abc"]
+    tokenizer = Word2VecTokenizer.from_words(word for topic in topics for word in topic)
+    corpus = Corpus.from_texts((" ".join(rng.choices(rng.choice(topics), k=8)) for _ in range(600)), tokenizer)
+    model = build([0] * 18, architecture=architecture, objective=objective)
+    arguments = TrainingArguments(
+        tmp_path,
+        learning_rate=0.03,
+        num_train_epochs=2,
+        per_device_train_batch_size=2,
+        logging_steps=2,
+        use_cpu=engine != "cuda",
+    )
+    trainer = hf_pretrain.Word2VecTrainer(model, arguments, corpus, threads=2, engine=engine.replace("cuda", "torch"))
+    trainer.train()
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    assert losses[-1] < 0.9 * losses[0]
+    assert {word for word, _ in WordVectors(model, tokenizer).nearest("b0", 5)} == set(topics[1][1:])
+
+
+def test_one_thread_repeats_exactly_under_any_hash_seed(tmp_path):
+    (tmp_path / "text.txt").write_text("\n".join(row["text"] for row in reviews(200)))
+    command = [
+        "-m",
+        "hf_pretrain",
+        "pretrain",
+        "word2vec",
+        "--text",
+        "text.txt",
+        "--size",
+        "tiny",
+        "--set",
+        "threads=1",
+    ]
+    for seed in "12":
+        assert python(*command, "--set", "phrases=3", "--out", seed, cwd=tmp_path, PYTHONHASHSEED=seed) == ""
+    for name in ("model.safetensors", "tokenizer.json"):
+        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
+
+
+def test_the_end_of_a_very_long_line_is_trained(tmp_path):
+    line = " ".join(f"w{index % 50}" for index in range(11998)) + " x y"
+    untrained = WordVectors.from_pretrained(tiny([line], tmp_path / "before", max_steps=0))
+    trained = WordVectors.from_pretrained(tiny([line], tmp_path / "after"))
+    assert all((trained[word] - untrained[word]).norm() > 1e-3 for word in "xy")
+
+
+def test_a_generator_trains_for_every_epoch(tmp_path):
+    texts = [row["text"] for row in reviews(50)]
+    once, listed = (
+        tiny(data, tmp_path / name, num_train_epochs=2, threads=1) for name, data in (("a", iter(texts)), ("b", texts))
+    )
+    assert (once / "model.safetensors").read_bytes() == (listed / "model.safetensors").read_bytes()
+    assert json.loads((once / "training_log.json").read_text())["pre-training"][-1]["epoch"] == 2
+
+
+def test_strings_are_split_into_words_and_an_empty_vocabulary_names_min_count(tmp_path):
+    assert WordVectors.from_pretrained(tiny(["the cat"], tmp_path / "a")).words == ["the", "cat"]
+    with pytest.raises(InputError, match="min_count=5"):
+        hf_pretrain.pretrain("word2vec", ["the cat"], tmp_path / "b")
+
+
+def test_imported_vectors_train_further(tmp_path, caplog):
+    (tmp_path / "old.txt").write_text("flu 1 0\nvirus 0.5 0.5\ncar 0 -1\n")
+    old, texts = hf_pretrain.convert(tmp_path / "old.txt", tmp_path / "old"), ["covid virus flu"] * 200
+    with caplog.at_level(logging.WARNING, "hf_pretrain"):
+        before = WordVectors.from_pretrained(hf_pretrain.pretrain(old, texts, tmp_path / "a", set={"max_steps": 0}))
+    assert "output weights start fresh" in caplog.text
+    assert before.words == ["flu", "virus", "car", "covid"]
+    assert before.vectors[:3].tolist() == [[1, 0], [0.5, 0.5], [0, -1]]
+    after = WordVectors.from_pretrained(hf_pretrain.pretrain(old, texts, tmp_path / "b", set={"subsample": 0}))
+    assert (after["covid"] - before["covid"]).norm() > 0.05
+    assert after["car"].tolist() == [0, -1]
+
+
+def test_phrases_are_one_token_after_loading(tmp_path):
+    rng = random.Random(0)
+    names = ["New York", "New York Times", "nothing"]
+    texts = [
+        f"w{rng.randrange(40)} w{rng.randrange(40)} {names[index % 3] if index % 5 == 0 else ''} ."
+        for index in range(900)
+    ]
+    folder = tiny(texts, tmp_path / "model", phrases=[15, 8], min_count=5)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    assert tokenizer.tokenize("New  York. The New York Times") == ["new_york", ".", "<unk>", "new_york_times"]
+    assert tokenizer("w1 New York", return_offsets_mapping=True)["offset_mapping"] == [(0, 2), (3, 11)]
+    assert torch.equal(
+        WordVectors.from_pretrained(folder)["New York"],
+        AutoModel.from_pretrained(folder).embeddings.weight[tokenizer.vocab["new_york"]],
+    )
+    rows = [{"tokens": ["New", "York", "."], "tags": ["B-LOC", "I-LOC", "O"]}] * 4
+    tagger = hf_pretrain.train(folder, rows, tmp_path / "tagger", task="tagging", size="tiny")
+    assert len(AutoTokenizer.from_pretrained(tagger).tokenize("New York")) == 2
+
+
+@given(
+    st.lists(
+        st.lists(
+            st.sampled_from(["a", "b", "B", "c", "ab", "a's", "é", "好", ",", "a,", "a_b"]), min_size=1, max_size=12
+        ),
+        min_size=1,
+        max_size=8,
+    )
+)
+def test_phrase_learning_equals_a_plain_loop_and_the_tokenizer(lines):
+    texts, tokenizer = [" ".join(line) for line in lines], Word2VecTokenizer.from_words()
+    expected = [tokenizer.word_splitter()(text) for text in texts]
+    for threshold in (1.1, 0.4):
+        flat = [word for line in expected for word in [*line, None]]
+        pairs, tokens = list(pairwise(flat)), len(flat) - len(lines)
+        for line in expected:
+            for index, first in enumerate(line):
+                second = line[index + 1] if index + 1 < len(line) else ","
+                if (
+                    "," not in (first, second)
+                    and (pairs.count((first, second)) - 1) / flat.count(first) / flat.count(second) * tokens > threshold
+                ):
+                    line[index : index + 2] = [f"{first}_{second}"]
+    corpus, passes = learn_phrases(Corpus.scan(texts, tokenizer), (1.1, 0.4), 1)
+    assert [corpus.words[index] for index in corpus.read(0, len(corpus)) if index >= 0] == [
+        word for line in expected for word in line
+    ]
+    assert [tokenizer.with_phrases(passes).word_splitter()(text) for text in texts] == expected
+
+
+def test_chinese_goes_by_character_unless_segmented(tmp_path):
+    assert WordVectors.from_pretrained(tiny(["今天天气很好。"], tmp_path / "a")).words == list("天今气很好。")
+    assert WordVectors.from_pretrained(tiny(["今天 天气 很 好 。"], tmp_path / "b")).words == [
+        "今天",
+        "天气",
+        "很",
+        "好",
+        "。",
+    ]
+
+
+def test_classifier_pools_each_known_word_once():
+    model = randomize(hf_pretrain.Word2VecForSequenceClassification(Word2VecConfig(vocab_size=6, hidden_size=3)))
+    expected = model.model.embeddings.weight[[2, 5]].mean(0)
+    torch.testing.assert_close(model.features(torch.tensor([[5, 2, 1, 5, 5]]))[0], expected)
