@@ -55,7 +55,10 @@ def detect_encoding(path: Path) -> str:
         even, odd = block[0::2].count(0), block[1::2].count(0)
         if max(even, odd) > len(block) / 8 and min(even, odd) < max(even, odd) / 4:
             return "utf-16-be" if even > odd else "utf-16-le"
-        if even + odd > len(block) / 500 or block.startswith((b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"%PDF")):
+        # A stray NUL is common in exports; many control bytes are not.
+        if len(re.findall(rb"[\x00-\x08]", block)) > max(len(block) / 100, 4) or block.startswith(
+            (b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"%PDF")
+        ):
             raise InputError(f"{path}: this is a binary file, not text. Unpack it, or save it as UTF-8 text.")
         decoder, lines, saw_utf8 = codecs.getincrementaldecoder("utf-8")(), 1, False
         while True:

@@ -15,14 +15,16 @@ steps:
     model: language-model
     train: train
     test: test
-    # With this many labels the LSTM learns more when the head cannot lean on the word vectors.
-    set: &classifier
-      pool_all_layers: false
-      classifier_pooling: max
-      classifier_norm: batch
+    set:
       classifier_dropout: 0.1
       dropout_multiplier: 0.5
       learning_rate: 0.006
       num_train_epochs: 2
       discriminative_factor: 1.4
       epochs_per_stage: 0.05
+  scratch:
+    command: train
+    model: ulmfit
+    train: train
+    test: test
+    set: {classifier_dropout: 0.1, dropout_multiplier: 0.5, learning_rate: 0.006, num_train_epochs: 2}

@@ -108,9 +108,9 @@ def test_columns_by_name_or_number_and_unquoted_tsv(file):
 
 
 def test_numbers_are_one_label_and_incomplete_rows_are_counted(file, caplog):
-    labels = ["1", "1.0", '"1"', '"1 "', "null"]
+    labels = ["1", "1.0", '"1"', '"1 "', "null", "1.00E+00", '"１"']
     lines = [f'{{"text": 1.50, "label": {label}}}' for label in labels] + ['{"text": " ", "label": 1}', '{"text": "a"}']
-    assert load(file("rows.jsonl", "\n".join(lines))) == [{"text": "1.50", "label": "1"}] * 4
+    assert load(file("rows.jsonl", "\n".join(lines))) == [{"text": "1.50", "label": "1"}] * 6
     assert "Left out 3 row(s)" in caplog.text
     assert "line 5" in caplog.text
 
@@ -140,7 +140,7 @@ def test_conllu(file):
 
 
 def test_plain_text_keeps_one_input_per_line(file):
-    lines = ["two words", "", "a\u2028b\x0cc", "# kept"]
+    lines = ["two words\x00", "", "a\u2028b\x0cc", "# kept"]
     assert list(read_inputs(file("lines.txt", "\n".join(lines)), Columns())) == [{"text": line} for line in lines]
 
 

@@ -94,6 +94,7 @@ def test_words_cut_mid_character_stay_apart(file, caplog):
         (text_rows() + b"bad nan 1 1\n", "'bad' is not finite"),
         (gzip.compress(text_rows())[:-12], "gzip"),
         (b"just some prose\n", "not a word followed by numbers"),
+        (HEADER.replace(b"\n", b"\r") + text_rows(b"\r"), "carriage return"),
         (b"", "no vectors"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -4,6 +4,7 @@ import logging
 import math
 import random
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -33,7 +34,10 @@ def _label(value: Any, record: Record) -> str:
     label = _text(value, record).strip()
     if label in ("True", "TRUE", "False", "FALSE"):
         return label.lower()
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", label)
+    if re.fullmatch(r"-?\d(\.\d+)?[eE][-+]\d\d", label) and float(label).is_integer():
+        return str(int(float(label)))
+    whole = re.fullmatch(r"(-?\d+)(?:[.,]0{1,2})?", label)
+    return unicodedata.normalize("NFKC", whole[1]) if whole else label
 
 
 def _items(value: Any, record: Record) -> list[Any]:
@@ -119,8 +123,13 @@ def load_labelled(source: Source, task: str, columns: Columns | None = None, spl
 def label_names(examples: list[Example]) -> list[str]:
     """The distinct labels or tags, numbers in numerical order."""
     names = {name for example in examples for name in (example["tags"] if "tags" in example else [example["label"]])}
-    if len({name.casefold() for name in names}) < len(names) and "label" in examples[0]:
-        logger.warning(f"Some labels differ only in case, and are kept apart: {sorted(names)[:20]}.")
+    if (
+        len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names)
+        and "label" in examples[0]
+    ):
+        logger.warning(
+            f"Some labels differ only in case, width or a full stop, and are kept apart: {sorted(names)[:20]}."
+        )
     return sorted(names, key=int) if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) else sorted(names)
 
 

@@ -1,5 +1,6 @@
 """Nearest neighbours, analogies, and the two standard benchmarks, for any model's word table."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from ..errors import InputError
 from ..hub.loading import load_model
 from ..models.tokenization_base import WordTokenizer
 from ..models.vocabulary import word_table
+
+logger = logging.getLogger(__name__)
 
 # gensim's default: the benchmarks look at this many words from the top of the table.
 _BENCHMARK_WORDS = 300_000
@@ -119,10 +122,11 @@ def _read_benchmark(path: Path) -> Iterator[tuple[list[str], float | None]]:
         cells = [cell.strip().strip('"') for cell in line.strip().split(separator)]
         if not any(cells):
             continue
-        is_pair = len(cells) == 3 and re.fullmatch(r"[-+]?\d*[.,]?\d+", cells[2]) is not None
+        is_pair = len(cells) == 3 and re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", cells[2]) is not None
         if width is None and len(cells) == 3 and not is_pair:
+            logger.warning(f"{path}, line {number}: taking {line.strip()[:60]!r} for a header.")
             width = 3
-            continue  # A header.
+            continue
         width = width or len(cells)
         if len(cells) != width or not (is_pair or width == 4):
             raise InputError(

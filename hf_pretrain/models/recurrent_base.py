@@ -1,6 +1,5 @@
 """The stack of LSTMs over a word table that the recurrent methods share, and its explicit state."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import BaseModelOutputWithPast
 from transformers.utils import can_return_tuple
 
-from ..layers.recurrent import Lstm, ReadingOrder, State
+from ..layers.recurrent import ReadingOrder, State
 from .modeling_base import EncoderPreTrainedModel, real_tokens
 
 
@@ -35,7 +34,7 @@ class RecurrentEncoder(EncoderPreTrainedModel):
     """Subclasses build `embeddings` and `layers`, and say what noise comes before each layer."""
 
     embeddings: nn.Embedding
-    layers: Iterable[Lstm]
+    layers: Any  # A ModuleList of `Lstm`.
 
     def add_noise(self, inputs: Tensor, input_ids: Tensor, layer: int) -> Tensor:
         """The dropout on what `layer` is about to read."""

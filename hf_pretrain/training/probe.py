@@ -25,8 +25,8 @@ def can_probe(model: Any) -> bool:
 
 
 @torch.no_grad()
-def fit_linear_head(model: Any, features: Tensor, labels: Sequence[int], total_examples: int, seed: int) -> None:
-    """Fit the head's statistics and weights, and set `classifier_l2` so that training keeps the same penalty."""
+def fit_linear_head(model: Any, features: Tensor, labels: Sequence[int], seed: int) -> float:
+    """Fit the head's statistics and weights, and return C, the inverse of the L2 penalty on the summed loss."""
     head = model.classifier
     head.norm.fit(features)
     fitted = fit_logistic(head.norm(features.to(model.device)).cpu().numpy(), labels, _STRENGTHS, seed)
@@ -36,4 +36,4 @@ def fit_linear_head(model: Any, features: Tensor, labels: Sequence[int], total_e
         weight, bias, strength = np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2, strength / 2
     head.output.weight[fitted.classes_] = torch.from_numpy(weight).to(head.output.weight)
     head.output.bias[fitted.classes_] = torch.from_numpy(bias).to(head.output.bias)
-    model.config.classifier_l2 = model.config.classifier_l2 or 1 / (strength * total_examples)
+    return float(strength)

@@ -33,7 +33,8 @@ from .tasks import encoded_batches, encoder_for, score_examples
 logger = logging.getLogger(__name__)
 
 STAGE = "fine-tuning"
-_MOST_PROBED, _MOST_SCORED = 5000, 1000
+_FEW_LABELS, _MOST_PROBED, _MOST_SCORED = 2000, 5000, 1000
+_VOCABULARY_OPTIONS = ("min_count", "max_vocab_size", "lowercase", "split_chinese", "threads")
 
 
 def train(
@@ -85,9 +86,7 @@ def train(
     if early and unlabeled is None:
         raise InputError("Settings that start with `pretrain.` need --unlabeled, which adds that stage.")
     from_scratch = start.is_new and unlabeled is None and vectors is None
-    layers = [*(["model"] if start.is_new else []), task, *([f"{task} from scratch"] if from_scratch else [])]
-    settings = resolve_settings(start.method, start.config_class, size, layers, late)
-    settings.options.linear_probe &= not from_scratch
+    _task_settings(start, task, size, late, from_scratch, 0)  # Finds mistakes before any data is read.
     check_push(push_to_hub)
 
     pool = load_labelled(train, task, columns).to_list()
@@ -97,6 +96,7 @@ def train(
         raise InputError(
             f"{describe(train)}: every label is {names[0]!r}. Training needs at least two; check --label-column."
         )
+    settings = _task_settings(start, task, size, late, from_scratch, len(examples))
     word_vectors = None if vectors is None else WordVectors.from_pretrained(vectors)
     run.facts.base_model = start.public_name
     if unlabeled is not None:
@@ -113,7 +113,7 @@ def train(
         for part in tuned:
             part.save_pretrained(folder)
         start, word_vectors = Start.find(folder), None
-        settings = resolve_settings(start.method, start.config_class, size, [task], late)
+        settings = _task_settings(start, task, size, late, from_scratch, len(examples))
 
     set_seed(seed)
     trained, tokenizer = _build(start, task, names, examples, settings, word_vectors)
@@ -140,7 +140,20 @@ def train(
     return folder
 
 
-_VOCABULARY_OPTIONS = ("min_count", "max_vocab_size", "lowercase", "split_chinese", "threads")
+def _task_settings(
+    start: Start, task: str, size: str, overrides: Mapping[str, Any], from_scratch: bool, examples: int
+) -> Settings:
+    layers = ["model", task] if start.is_new else [task]
+    if from_scratch:
+        layers.append(f"{task} from scratch")
+    elif examples < _FEW_LABELS:
+        layers.append(f"{task} with few labels")
+    settings = resolve_settings(start.method, start.config_class, size, layers, overrides)
+    settings.options.linear_probe &= not from_scratch
+    if not start.is_new and task_of(start.config) == task:
+        # A model that already has this head keeps its shape.
+        settings.config = {name: value for name, value in settings.config.items() if name in overrides}
+    return settings
 
 
 def _choose_examples(
@@ -233,7 +246,9 @@ def _fit(
         sample = split_sample(examples, _MOST_PROBED, run.seed)[0]
         batches = encoded_batches(encoder_for(model, tokenizer), sample, False, "Fitting the head")
         features = torch.stack([row for _, encoded in batches for row in run_model(model, encoded, model.features)])
-        fit_linear_head(model, features, [ids[example["label"]] for example in sample], len(examples), run.seed)
+        strength = fit_linear_head(model, features, [ids[example["label"]] for example in sample], run.seed)
+        # Fine-tuning keeps the same penalty, so it starts from an optimum.
+        model.config.classifier_l2 = settings.config.get("classifier_l2", 1 / (strength * len(examples)))
     rows = encode(examples)
     evaluation_rows = None
     if held_out and settings.arguments.get("eval_strategy", "no") != "no":

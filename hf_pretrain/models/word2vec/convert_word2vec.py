@@ -86,6 +86,8 @@ def _rows(file: IO[bytes], path: Path) -> Rows:
     first = next(lines, b"").removeprefix(codecs.BOM_UTF8)
     if kind := next((kind for mark, kind in _OTHER_FORMATS.items() if first.startswith(mark)), None):
         raise InputError(f"{path} is {kind}.")
+    if b"\r" in first.rstrip():
+        raise InputError(f"{path}, line 1: lines end in a bare carriage return. Save the file with LF or CRLF.")
     if not (header := re.fullmatch(rb"\s*(\d{1,30})[ \t]+(\d{1,30})\s*", first)):
         start = [first, *islice(lines, 1000)]
         # Keys such as "route 66" end in a number, so go by most rows, and by the smaller size in a tie.
