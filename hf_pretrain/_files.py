@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, cast
 
@@ -48,6 +49,12 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 def detect_encoding(path: Path) -> str:
     """UTF-8, UTF-16, UTF-32, GBK or Windows-1252. Anything else is refused rather than guessed."""
+    status = path.stat() if path.is_file() else None
+    return _detect_encoding(path, status and (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=1)  # Finding out takes a pass over the file, and readers often look at its start first.
+def _detect_encoding(path: Path, version: object) -> str:
     with open_bytes(path) as file:
         block = file.read(_BLOCK)
         if marked := next((name for mark, name in _MARKS.items() if block.startswith(mark)), None):

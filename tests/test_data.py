@@ -107,6 +107,11 @@ def test_columns_by_name_or_number_and_unquoted_tsv(file):
     assert load(file("bare.tsv", body), text="2", label="1") == expected
 
 
+def test_a_chosen_column_does_not_bar_plain_text(file):
+    sources = [file("a.csv", "x,y\none,1\n"), file("b.txt", "two\n")]
+    assert list(read_texts(sources, Columns(text="x"))) == ["one", "two"]
+
+
 def test_numbers_are_one_label_and_incomplete_rows_are_counted(file, caplog):
     labels = ["1", "1.0", '"1"', '"1 "', "null", "1.00E+00", '"１"']
     lines = [f'{{"text": 1.50, "label": {label}}}' for label in labels] + ['{"text": " ", "label": 1}', '{"text": "a"}']

@@ -114,6 +114,7 @@ def test_pretrains_on_the_stock_trainer_and_accumulation_keeps_the_loss(method, 
         collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
         trainer = Trainer(model, arguments, collator, [tokenizer(row["text"]) for row in reviews(128)])
         losses.append(trainer.train().training_loss)
+    assert 0 < trainer.evaluate(trainer.train_dataset)["eval_loss"] < 5
     assert losses[1] == pytest.approx(losses[0], rel=0.35)
 
 
@@ -174,6 +175,17 @@ def test_continues_with_new_words(method, saved, tmp_path):
     )
     assert tokenizer.words == [*old_tokenizer.words, "zebra"]
     assert torch.equal(grown.get_input_embeddings().weight[:-1], old.get_input_embeddings().weight)
+
+
+def test_resize_token_embeddings(method, saved, tmp_path):
+    model, tokenizer = cpu_model(saved(method.name))
+    tokenizer.add_tokens(["zebra"])
+    model.resize_token_embeddings(len(tokenizer))
+    batch = tokenizer("the zebra was great", return_tensors="pt")
+    model.train()(**batch, labels=batch["input_ids"]).loss.backward()
+    assert model.get_input_embeddings().weight.grad[-1].any()
+    model.save_pretrained(tmp_path)
+    assert_same_weights(type(model).from_pretrained(tmp_path), model)
 
 
 def test_starts_from_vectors(method, saved, tmp_path):

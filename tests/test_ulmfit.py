@@ -53,6 +53,14 @@ def test_markers_survive_saving(text, tokens, tmp_path):
     assert tokenizer.decode(tokenizer(text)["input_ids"]) == f" xxbos {tokens}"
 
 
+def test_markers_are_undone_for_readers_and_sit_at_their_word():
+    text = "we met Anna in NY so so so !!!!"
+    tokenizer = UlmfitTokenizer.from_words(["we", "met", "anna", "in", "ny", "so", "3", "4", "!"])
+    encoded = tokenizer(text, return_offsets_mapping=True)
+    assert tokenizer.decode(encoded["input_ids"], skip_special_tokens=True) == f" {text}"
+    assert encoded["offset_mapping"][3:5] == [(7, 7), (7, 11)]
+
+
 @pytest.mark.parametrize("kind", [*DROPOUTS, None])
 def test_each_dropout_acts_in_training_only(kind):
     model = build(UlmfitForCausalLM, **only(kind))

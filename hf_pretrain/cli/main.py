@@ -36,10 +36,13 @@ def _call(name: str, **arguments: Any) -> Any:
 
 
 def _quieten_transformers() -> None:
-    from transformers.utils import logging as transformers_logging
+    """Its bars for reading and writing one small file are noise; downloads keep theirs."""
+    from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
+    from transformers.utils.logging import disable_progress_bar
 
-    # Its bars for reading and writing one small file are noise; downloads keep theirs.
-    transformers_logging._tqdm_active = False
+    if not are_progress_bars_disabled():
+        disable_progress_bar()
+        enable_progress_bars()
 
 
 def _saved(path: Path) -> None:

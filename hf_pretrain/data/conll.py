@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from .._files import detect_encoding, read_lines
@@ -27,7 +27,7 @@ def _width(lines: list[str]) -> int:
 
 def looks_like_conll(path: Path) -> bool:
     """Whether a text file has columns: the same number on every line, one of them tags."""
-    lines = list(islice(read_lines(path), _SAMPLE))
+    lines = list(islice(takewhile(lambda line: len(line) < 10_000, read_lines(path)), _SAMPLE))
     rows = [_cells(line) for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
     if not rows or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
         return False

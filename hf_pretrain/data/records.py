@@ -45,6 +45,8 @@ class Columns:
 
     def find(self, role: str, names: Collection[str]) -> str | None:
         chosen = self.chosen(role)
+        if role == "text" and list(names) == ["text"]:
+            return "text"  # Plain text has no columns to choose from.
         if chosen and chosen not in names and chosen.isdecimal() and 0 < int(chosen) <= len(names):
             return list(names)[int(chosen) - 1]
         return next((name for name in self.candidates(role) if name in names), None)

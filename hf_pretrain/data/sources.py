@@ -74,7 +74,8 @@ def read_records(source: Source, columns: Columns, expect: Expect, split: str = 
             files = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
             if not files:
                 raise InputError(
-                    f"{one}: no such file or folder. Check the path; a Hub data set is written owner/name."
+                    f"{one}: no such file or folder. Check the path. A Hub data set is written owner/name, "
+                    "and in Python texts go in a list."
                 )
             for file in files:
                 if not file.is_dir():

@@ -27,7 +27,7 @@ class WordSoftmax(nn.Linear):
         return self.training and 0 < self.samples < len(self.weight)
 
     def inclusion_probabilities(self) -> Tensor:
-        if len(self.counts) == len(self.weight) and bool(self.counts.any()):
+        if bool(self.counts.any()):
             shares = (self.counts + 1.0) ** 0.75
             shares = shares / shares.sum()
         else:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import GenerationMixin
 from transformers.modeling_outputs import CausalLMOutputWithPast
@@ -40,6 +40,14 @@ class WordPrediction(EncoderPreTrainedModel):
         self.lm_head = build_softmax(config)
         self.post_init()
 
+    def set_output_embeddings(self, layer: nn.Linear) -> None:
+        """`resize_token_embeddings` hands over a plain linear layer."""
+        softmax = WordSoftmax(layer.in_features, len(layer.weight), self.lm_head.samples).to(layer.weight.device)
+        softmax.weight, softmax.bias = layer.weight, layer.bias
+        kept = min(len(softmax.counts), len(self.lm_head.counts))
+        softmax.counts[:kept] = self.lm_head.counts[:kept]
+        self.lm_head = softmax
+
     def observe_counts(self, counts: Tensor) -> None:
         """Candidates for the sampled softmax follow `counts`; an untrained bias starts at the unigram model."""
         self.lm_head.counts.copy_(counts)
@@ -50,6 +58,12 @@ class WordPrediction(EncoderPreTrainedModel):
 
 class RecurrentLanguageModel(WordPrediction, GenerationMixin):
     """Predicts each next word, or each previous one if the encoder reads backward."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        # The unknown token is among the likeliest, and decodes to nothing.
+        unwanted = {config.unk_token_id, config.pad_token_id} - {None, config.eos_token_id, config.bos_token_id}
+        self.generation_config.suppress_tokens = list(unwanted) or None
 
     @classmethod
     def _supports_default_dynamic_cache(cls) -> bool:

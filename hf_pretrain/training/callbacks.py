@@ -44,6 +44,7 @@ class DiscriminativeLRCallback(TrainerCallback):
         self.factor, self.groups = factor, groups
         self._owners: dict[int, tuple[str, float]] = {}
         self._whole_groups: list[dict[str, Any]] = []
+        self._parts: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._rates: dict[str, float] = {}
 
     def scales(self, model: nn.Module) -> dict[str, float]:
@@ -62,17 +63,20 @@ class DiscriminativeLRCallback(TrainerCallback):
     def on_pre_optimizer_step(self, *args: Any, optimizer: Any, **kwargs: Any) -> None:
         # The split lasts for this step only: a checkpoint with more groups than a fresh optimizer would not resume.
         self._whole_groups = list(optimizer.param_groups)
-        split, self._rates = [], {}
+        self._parts, self._rates = [], {}
         for whole in self._whole_groups:
             members = defaultdict(list)
             for parameter in whole["params"]:
                 members[self._owners.get(id(parameter), ("other", 1.0))].append(parameter)
             for (name, scale), parameters in members.items():
-                split.append(whole | {"params": parameters, "lr": whole["lr"] * scale})
+                self._parts.append((whole, whole | {"params": parameters, "lr": whole["lr"] * scale}))
                 self._rates.setdefault(f"learning_rate/{name}", float(whole["lr"] * scale))
-        optimizer.param_groups[:] = split
+        optimizer.param_groups[:] = [part for _, part in self._parts]
 
     def on_optimizer_step(self, *args: Any, optimizer: Any, **kwargs: Any) -> None:
+        # Some optimizers count their steps in the group.
+        for whole, part in self._parts:
+            whole.update({key: value for key, value in part.items() if key not in ("params", "lr")})
         optimizer.param_groups[:] = self._whole_groups
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
@@ -161,14 +165,17 @@ class GradualUnfreezingCallback(TrainerCallback):
                 "Unfreezing in several processes needs TrainingArguments(ddp_find_unused_parameters=True)."
             )
         optimized = {id(parameter) for group in kwargs["optimizer"].param_groups for parameter in group["params"]}
-        left_out = [
-            group.name
-            for group in layer_groups(model, self.groups)
-            if not any(value.requires_grad and id(value) in optimized for value in group.parameters.values())
-        ]
+        left_out = []
+        for group in layer_groups(model, self.groups):
+            idle = [
+                name
+                for name, value in group.parameters.items()
+                if not value.requires_grad or id(value) not in optimized
+            ]
+            left_out += [group.name] if len(idle) == len(group.parameters) else idle
         if left_out and not hasattr(model, "peft_config"):
             warnings.warn(
-                f"These groups were frozen before training began and will never train: {', '.join(left_out)}. "
+                f"These were frozen before training began and will never train: {', '.join(left_out)}. "
                 "To unfreeze them on schedule, call model.requires_grad_(True) before building the Trainer.",
                 stacklevel=2,
             )

@@ -67,8 +67,11 @@ class Corpus:
                 array("i", [LINE_END]).tobytes(),
             )
             for text in texts:
-                if encoded := encoder.encode(text):
-                    pending += encoded + line_end
+                before = len(pending)
+                for piece in _pieces(text):
+                    pending += encoder.encode(piece)
+                if len(pending) > before:
+                    pending += line_end
                 if len(pending) >= 4 * _SPAN:
                     yield np.frombuffer(pending, np.int32)
                     pending = bytearray()
@@ -124,6 +127,15 @@ class Corpus:
         # The extra last entry is where LINE_END indexes.
         new_ids = np.array([*(vocabulary.get(word, unknown) for word in self.words), LINE_END], np.int32)
         return type(self)((new_ids[span] for span in self.spans()), tokenizer.words)
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """A huge line, cut at spaces so that its words are never all in memory as strings."""
+    start = 0
+    while (end := text.find(" ", start + _SPAN)) >= 0:
+        yield text[start:end]
+        start = end
+    yield text[start:]
 
 
 def _remove(path: Path, owner: int) -> None:

@@ -70,6 +70,8 @@ def train(
     options = {
         "model": model,
         "train": describe(train),
+        "unlabeled": None if unlabeled is None else describe(unlabeled),
+        "vectors": vectors,
         "task": task,
         "labels": labels,
         "size": size,

@@ -62,6 +62,7 @@ def pretrain(
     options = {
         "model": model,
         "text": describe(text),
+        "vectors": vectors,
         "size": size,
         "seed": seed,
         "minutes": minutes,

@@ -99,11 +99,12 @@ class Run:
         logging_steps = settings.arguments.get("logging_steps", max(steps // _LOGS_PER_STAGE, 1))
         trainer = self._trainer(make_trainer, settings, folder, max_steps=steps, logging_steps=logging_steps)
         self._train(trainer, [*callbacks, ProgressBar(stage.capitalize())], checkpoint)
+        basics = {name: getattr(trainer.args, name) for name in ("learning_rate", "per_device_train_batch_size")}
         self.history[stage] = trainer.state.log_history
         self.facts.settings[f"{stage}: steps"] = f"{steps:,} ({steps / steps_per_epoch:.2f} epochs)"
         self.facts.settings |= {
             f"{stage}: {name}": value
-            for name, value in settings.summary().items()
+            for name, value in (basics | settings.summary()).items()
             if name not in ("num_train_epochs", "max_steps", "min_steps")
         }
 

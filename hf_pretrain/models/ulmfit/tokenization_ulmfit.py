@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 from tokenizers import Regex, normalizers
 
@@ -58,6 +58,27 @@ class UlmfitTokenizer(WordTokenizer):
         """A tokenizer whose ids are the positions in `keys`, which must hold `xxunk` and `xxpad`."""
         rules = _rules(shortest_run, split_chinese=False, marks_capitals="xxmaj" in keys)
         return cls._build(keys, rules, bos_token="xxbos" if "xxbos" in keys else "xxunk")
+
+    def convert_tokens_to_string(self, tokens: list[str]) -> str:
+        """The text with its markers applied."""
+        text = re.sub(r"xxrep (\d\d?) (\S)", lambda match: match[2] * int(match[1]), " ".join(tokens))
+        text = re.sub(r"xxmaj (?!xx)(\S+)", lambda match: match[1].capitalize(), text)
+        text = re.sub(r"xxup (?!xx)(\S+)", lambda match: match[1].upper(), text)
+        text = re.sub(r"xxwrep (\d\d?) (\S+)", lambda match: " ".join([match[2]] * int(match[1])), text)
+        return " ".join(word for word in text.split(" ") if word not in self._MARKERS)
+
+    def _decode(self, token_ids: Any, skip_special_tokens: bool = False, **kwargs: Any) -> str:
+        text = super()._decode(token_ids, skip_special_tokens, **kwargs)
+        return self.convert_tokens_to_string(text.split(" ")) if skip_special_tokens else text
+
+    def _convert_encoding(self, *args: Any, **kwargs: Any) -> Any:
+        # A case marker inherits the span of the character before its word, where an entity would then start.
+        fields, encodings = super()._convert_encoding(*args, **kwargs)
+        for offsets, encoding in zip(fields.get("offset_mapping", []), encodings, strict=False):
+            for index, token in enumerate(encoding.tokens[:-1]):
+                if token in ("xxmaj", "xxup") and offsets[index + 1][1] >= offsets[index][1]:
+                    offsets[index] = (offsets[index + 1][0],) * 2
+        return fields, encodings
 
     def split_chunks(self, text: str) -> list[str]:
         text = _PYTHON_LINE_BREAK.sub(" ", text).replace("<unk>", " xxunk ")

@@ -109,6 +109,13 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
             # New counts make a new tree, in which the old nodes mean nothing.
             self.output.weight.data.zero_()
 
+    def set_input_embeddings(self, value: nn.Embedding) -> None:
+        """Keeps the output matrix as long as the table when `resize_token_embeddings` changes that."""
+        super().set_input_embeddings(value)
+        if extra := len(value.weight) - len(self.output.weight):
+            self.output.weight = nn.Parameter(F.pad(self.output.weight.detach(), (0, 0, 0, extra)))
+            self.output.counts = F.pad(self.output.counts, (0, extra))
+
     def huffman_paths(self) -> HuffmanPaths:
         counts = self.output.counts
         if self._tree is None or self._tree[0].device != counts.device or not torch.equal(self._tree[0], counts):

@@ -44,8 +44,11 @@ class KernelEngine:
             weight.detach().numpy() for weight in (self._model.get_input_embeddings().weight, self._model.output.weight)
         ]
         # The kernel works on raw addresses.
-        if any(matrix.dtype != np.float32 or not matrix.flags.c_contiguous for matrix in matrices):
-            raise ValueError("The word2vec kernel needs contiguous float32 weights. Call `model.float()` first.")
+        shape = (config.vocab_size, config.hidden_size)
+        if any(
+            matrix.dtype != np.float32 or not matrix.flags.c_contiguous or matrix.shape != shape for matrix in matrices
+        ):
+            raise ValueError(f"The word2vec kernel needs contiguous float32 weights of the config's shape, {shape}.")
         if (highest := max(block.max(initial=0) for block in blocks)) >= config.vocab_size:
             raise ValueError(
                 f"The corpus holds id {highest}, but vocab_size is {config.vocab_size}. Use one tokenizer."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -18,6 +19,14 @@ _MARGINS = np.arange(-_MIDDLE, _MIDDLE + 1) / _STEPS_PER_UNIT
 _LOGISTIC = np.stack([1 / (1 + np.exp(_MARGINS)), np.logaddexp(0, -_MARGINS)], 1).astype(np.float32)
 # Output rows scored in one pass over the input vector; more would not fit in the registers.
 _MAX_GROUP = 6
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    options = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:  # Nowhere to write the cache, as in a read-only container.
+        return njit(**options)(function)
 
 
 @njit(inline="always")
@@ -39,7 +48,7 @@ def _draw(state: np.uint64, table: NDArray[np.int32]) -> tuple[np.uint64, np.int
     return state, column if _below(state, 1 << 24) < table[column, 0] else np.int64(table[column, 1])
 
 
-@njit(cache=True)
+@_compiled
 def alias_table(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
     """Walker's table for draws in constant time: row i is (chance in 2^24 of i itself, the id drawn otherwise)."""
     size = len(probabilities)
@@ -59,7 +68,7 @@ def alias_table(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
     return table
 
 
-@njit(fastmath=True, cache=True)
+@_compiled
 def _softmax_step(
     vector: NDArray, change: NDArray, outputs: NDArray, target: int, rate: float, scores: NDArray
 ) -> float:
@@ -231,4 +240,4 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
 
     # Numba names machine code and cache files after the function, so each variant needs its own name.
     train_block.__qualname__ = f"train_block_{size}_{cbow}_{objective}_{negatives}_{per_pair}"
-    return njit(nogil=True, fastmath=True, cache=True, error_model="numpy")(train_block)
+    return _compiled(train_block)
