@@ -99,8 +99,10 @@ def test_every_parameter_gets_a_gradient(method, task, saved):
         "tagging": batch["attention_mask"],
     }
     model.train()(**batch, labels=labels[task]).loss.backward()
-    assert [name for name, value in model.named_parameters() if value.grad is None or not value.grad.any()] == []
-    assert all(value.grad.isfinite().all() for value in model.parameters())
+    frozen = "model." if task and getattr(model.config, "freeze_bilm", False) else " "
+    gradients = {name: value.grad for name, value in model.named_parameters() if not name.startswith(frozen)}
+    assert [name for name, gradient in gradients.items() if gradient is None or not gradient.any()] == []
+    assert all(gradient.isfinite().all() for gradient in gradients.values())
     assert_same_weights(copy.deepcopy(model), model)
 
 
@@ -169,15 +171,18 @@ def test_tokenizer_loses_no_text_and_its_shortcuts_are_exact(method, saved):
 
 def test_continues_with_new_words(method, saved, tmp_path):
     old, old_tokenizer = cpu_model(saved(method.name))
-    text = ["the zebra was great"] * 50
+    text = ["zebra was great"] * 50
     grown, tokenizer = cpu_model(
         hf_pretrain.pretrain(saved(method.name), text, tmp_path, size="tiny", set={"max_steps": 0})
     )
     assert tokenizer.words == [*old_tokenizer.words, "zebra"]
-    assert torch.equal(grown.get_input_embeddings().weight[:-1], old.get_input_embeddings().weight)
+    tables = [(model.get_input_embeddings() or model.get_output_embeddings()).weight for model in (grown, old)]
+    assert torch.equal(tables[0][:-1], tables[1])
 
 
 def test_resize_token_embeddings(method, saved, tmp_path):
+    if method.reads_characters:
+        pytest.skip("the method has no word table")
     model, tokenizer = cpu_model(saved(method.name))
     tokenizer.add_tokens(["zebra"])
     model.resize_token_embeddings(len(tokenizer))

@@ -177,22 +177,25 @@ def embed(
 def convert(
     paths: Annotated[
         list[Path],
-        Argument(metavar="PATH...", help="Word vectors; fastai weights and vocabulary; or two ULMFiT classifiers."),
+        Argument(
+            metavar="PATH...",
+            help="Word vectors; ELMo options and weights; fastai weights and vocabulary; or two ULMFiT classifiers.",
+        ),
     ],
     out: o.OutFolder,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Make a model from word2vec, GloVe, fastText or fastai files."""
+    """Make a model from word2vec, GloVe, fastText, ELMo or fastai files."""
     _saved(_call("convert", **locals()))
 
 
 @app.command()
 def export(
     model: o.Model,
-    format: Annotated[str, Option(metavar="word2vec-text|word2vec-binary", help="Both load in gensim.")],
+    format: Annotated[str, Option(metavar="FORMAT", help="word2vec-text, word2vec-binary or elmo-hdf5.")],
     out: Annotated[Path, Option(metavar="FILE", help="Gzipped if it ends in .gz.")],
 ) -> None:
-    """Write a model's word vectors for other tools."""
+    """Write a model for other tools."""
     _saved(_call("export", **locals()))
 
 

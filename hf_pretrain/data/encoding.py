@@ -4,6 +4,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -56,9 +57,11 @@ class Encoder:
     def __init__(self, tokenizer: Any, max_length: int | None = None) -> None:
         self.tokenizer, self.max_length = tokenizer, max_length
         self.cut = self.tokens = self.unknown = 0
-        self._chunks = None
-        if isinstance(tokenizer, WordTokenizer) and set(tokenizer.get_added_vocab()) <= set(
-            tokenizer.all_special_tokens
+        self._chunks, self._spells = None, "char_ids" in tokenizer.model_input_names
+        if (
+            isinstance(tokenizer, WordTokenizer)
+            and not self._spells
+            and set(tokenizer.get_added_vocab()) <= set(tokenizer.all_special_tokens)
         ):
             vocabulary, unknown = tokenizer.get_vocab(), tokenizer.unk_token_id
             self._chunks = ChunkEncoder(tokenizer, lambda word: vocabulary.get(word, unknown))
@@ -84,8 +87,12 @@ class Encoder:
             [Encoded(self._row(batch, index), words, batch.word_ids(index)) for index, words in enumerate(sentences)]
         )
 
+    @cached_property
+    def _splits_chinese(self) -> bool:
+        return len(self.tokenizer.tokenize("中文")) > 1
+
     def _split(self, text: str) -> list[str]:
-        if not is_segmented_chinese([text]):
+        if not is_segmented_chinese([text]) and self._splits_chinese:
             text = re.sub(HAN, r" \g<0> ", text)
         splitter = (
             self.tokenizer.backend_tokenizer.pre_tokenizer if isinstance(self.tokenizer, WordTokenizer) else _WORDS
@@ -114,7 +121,7 @@ class Encoder:
         found = []
         if self.cut:
             found.append(f"{self.cut:,} text(s) were cut to {self.max_length} tokens to fit the model.")
-        if self.unknown > self.tokens / 2:
+        if self.unknown > self.tokens / 2 and not self._spells:
             found.append(
                 f"{self.unknown / self.tokens:.0%} of the tokens are not in the model's vocabulary. "
                 "Check the text's language, and that it is segmented as the training text was."

@@ -24,7 +24,9 @@ class PaddingCollator:
             if not isinstance(first, list):
                 batch[name] = torch.tensor(values)
                 continue
-            padded = np.full(mask.shape, {"input_ids": self.pad_token_id, "labels": IGNORED}.get(name, 0), np.int64)
-            padded[mask] = np.concatenate(values)
+            flat = np.concatenate([value for value in values if value] or [[]])  # (tokens,) or (tokens, characters)
+            filler = {"input_ids": self.pad_token_id, "labels": IGNORED}.get(name, 0)
+            padded = np.full((*mask.shape, *flat.shape[1:]), filler, np.int64)
+            padded[mask] = flat
             batch[name] = torch.from_numpy(padded)
         return batch

@@ -23,8 +23,8 @@ def stream_perplexity(model: Any, batches: Iterable[dict[str, Tensor]]) -> float
 
 
 @torch.no_grad()
-def reconstruction_perplexity(model: Any, batches: Iterable[dict[str, Tensor]]) -> float:
-    """Of an autoencoder's outputs: each text's tokens and its end mark."""
+def sentence_perplexity(model: Any, batches: Iterable[dict[str, Tensor]]) -> float:
+    """Of a model that predicts each separate text's tokens and one marker."""
     model.eval()
     total, count = 0.0, 0
     for batch in batches:

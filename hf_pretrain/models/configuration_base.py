@@ -60,6 +60,11 @@ class EncoderConfig(PreTrainedConfig):
         return [self.hidden_size]
 
     @property
+    def task_size(self) -> int:
+        """The width of what the task heads get for each word."""
+        return sum(self.layer_sizes) if self.pool_all_layers else self.layer_sizes[-1]
+
+    @property
     def reads_backward(self) -> bool:
         return False
 

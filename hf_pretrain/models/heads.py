@@ -27,10 +27,6 @@ def mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return total / (labels != IGNORED).sum().clamp(min=1)
 
 
-def _task_size(config: EncoderConfig) -> int:
-    return sum(config.layer_sizes) if config.pool_all_layers else config.layer_sizes[-1]
-
-
 def task_layers(config: EncoderConfig, hidden_states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return hidden_states if config.pool_all_layers else hidden_states[-1:]
 
@@ -54,7 +50,7 @@ class Classifier(nn.Module):
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        size = _task_size(config) * len(config.classifier_pooling.split("+"))
+        size = config.task_size * len(config.classifier_pooling.split("+"))
         self.norm = {"none": nn.Identity, "batch": AnyBatchNorm, "standardize": Standardize}[config.classifier_norm](
             size
         )
@@ -75,12 +71,12 @@ class SequenceClassification(EncoderPreTrainedModel):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
         self.model = self.build_encoder()
+        self.build_task_layers()
         self.classifier = Classifier(config)
         self.post_init()
 
-    def read(self, input_ids: Tensor, mask: Tensor) -> Reading:
-        encoded = self.model(input_ids, mask, output_hidden_states=True, return_dict=True)
-        return Reading(encoded.hidden_states, input_ids, mask)
+    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> Reading:
+        return Reading(self.encode(input_ids, mask, **inputs), input_ids, mask)
 
     def pool(self, reading: Reading) -> Tensor:
         pools = []
@@ -92,9 +88,9 @@ class SequenceClassification(EncoderPreTrainedModel):
                 pools.append(pool(layer, mask, kind))
         return torch.cat(pools, -1)
 
-    def features(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+    def features(self, input_ids: Tensor, attention_mask: Tensor | None = None, **inputs: Tensor) -> Tensor:
         """What the classifier sees: (batch, features)."""
-        return self.pool(self.read(input_ids.long(), real_tokens(input_ids, attention_mask)))
+        return self.pool(self.read(input_ids.long(), real_tokens(input_ids, attention_mask), **inputs))
 
     def example_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.config.num_labels == 1:
@@ -105,7 +101,7 @@ class SequenceClassification(EncoderPreTrainedModel):
         self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor
     ) -> Tensor:
         """The task's loss with whatever the method adds to it in training."""
-        return loss + self.config.classifier_l2 / 2 * self.classifier.output.weight.square().sum()
+        return loss + self.task_penalty() + self.config.classifier_l2 / 2 * self.classifier.output.weight.square().sum()
 
     @can_return_tuple
     def forward(
@@ -118,7 +114,7 @@ class SequenceClassification(EncoderPreTrainedModel):
     ) -> SequenceClassifierOutput:
         """`input_ids` (batch, words) and `labels` (batch,) -> `logits` (batch, num_labels)."""
         input_ids, mask = input_ids.long(), real_tokens(input_ids, attention_mask)
-        reading = self.read(input_ids, mask)
+        reading = self.read(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
         hidden_states, logits = reading.hidden_states, self.classifier(self.pool(reading))
         loss = None
         if labels is not None:
@@ -136,10 +132,11 @@ class TokenClassification(EncoderPreTrainedModel):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
         self.model = self.build_encoder()
+        self.build_task_layers()
         width = config.tagger_hidden_size
-        self.context = BiLstm(_task_size(config), width) if width else None
+        self.context = BiLstm(config.task_size, width) if width else None
         self.dropout = nn.Dropout(config.tagger_dropout)
-        self.tagger = nn.Linear(2 * width or _task_size(config), config.num_labels)
+        self.tagger = nn.Linear(2 * width or config.task_size, config.num_labels)
         self.post_init()
 
     @can_return_tuple
@@ -153,13 +150,14 @@ class TokenClassification(EncoderPreTrainedModel):
     ) -> TokenClassifierOutput:
         """`input_ids` and `labels` (batch, words) -> `logits` (batch, words, num_labels)."""
         mask = real_tokens(input_ids, attention_mask)
-        hidden_states = self.model(input_ids, mask, output_hidden_states=True, return_dict=True).hidden_states
+        hidden_states = self.encode(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
         states = self.dropout(torch.cat(task_layers(self.config, hidden_states), -1))
         if self.context is not None:
             states = self.dropout(self.context(states, mask))
         logits = self.tagger(states)
+        loss = None if labels is None else mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED))
         return TokenClassifierOutput(
-            loss=None if labels is None else mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED)),
+            loss=loss + self.task_penalty() if loss is not None and self.training else loss,
             logits=logits,
             hidden_states=hidden_states if output_hidden_states else None,
         )

@@ -16,10 +16,6 @@ from .modeling_base import EncoderPreTrainedModel, real_tokens
 from .recurrent_base import RecurrentCache
 
 
-def build_softmax(config: EncoderConfig) -> WordSoftmax:
-    return WordSoftmax(config.hidden_size, config.vocab_size, config.softmax_samples)
-
-
 def predict_words(softmax: WordSoftmax, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
     """The mean loss for (batch, words) `targets`, and the logits unless the softmax was sampled."""
     if softmax.is_sampling:
@@ -37,8 +33,11 @@ class WordPrediction(EncoderPreTrainedModel):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
         self.model = self.build_encoder()
-        self.lm_head = build_softmax(config)
+        self.lm_head = WordSoftmax(self.softmax_size(), config.vocab_size, config.softmax_samples)
         self.post_init()
+
+    def softmax_size(self) -> int:
+        return self.config.hidden_size
 
     def set_output_embeddings(self, layer: nn.Linear) -> None:
         """`resize_token_embeddings` hands over a plain linear layer."""

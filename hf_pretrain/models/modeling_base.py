@@ -32,12 +32,25 @@ class EncoderPreTrainedModel(PreTrainedModel):
     # Losses are batch means, which Trainer must divide by the accumulation steps itself.
     accepts_loss_kwargs = False
     new_words_start_at_mean = True
+    # What the encoder reads beside `input_ids`.
+    extra_inputs: tuple[str, ...] = ()
     # Installed by `import hf_pretrain`: cards need libraries that a checkpoint's own code may not import.
     card_writer: ClassVar[Callable[..., None] | None] = None
 
     def build_encoder(self) -> "EncoderPreTrainedModel":
         """A new `<Prefix>Model` for this config; each method's base class says which."""
         raise NotImplementedError
+
+    def build_task_layers(self) -> None:
+        """Build whatever a method puts between its encoder and a task head."""
+
+    def encode(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> tuple[Tensor, ...]:
+        """The layers that a task head chooses from, each (batch, words, size)."""
+        return self.model(input_ids, mask, output_hidden_states=True, return_dict=True, **inputs).hidden_states
+
+    def task_penalty(self) -> Tensor | float:
+        """What those layers add to the training loss."""
+        return 0.0
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.base_model.embeddings

@@ -22,6 +22,7 @@ class Method:
         pretraining_head: The suffix of the class that `pretrain` trains.
         objective: How raw text reaches that class; a key of `workflows.objectives.OBJECTIVES`.
         converts: Whether the folder has a `convert_` file too, for other tools' files.
+        reads_characters: The encoder has no word table, so a task model makes its own from the task's words.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Method:
     paper: str
     tasks: tuple[str, ...] = ("classification", "tagging")
     converts: bool = False
+    reads_characters: bool = False
 
     def _module_name(self, kind: str) -> str:
         return f"{self.package}.{kind}_{self.package.rpartition('.')[2]}"
@@ -74,6 +76,16 @@ METHODS = {
         ),
         Method("lm-lstm", f"{_MODELS}.sequence_lstm", "SequenceLstm", "ForCausalLM", "stream", _DAI_LE),
         Method("sa-lstm", f"{_MODELS}.sequence_lstm", "SequenceLstm", "ForPreTraining", "segments", _DAI_LE),
+        Method(
+            "elmo",
+            f"{_MODELS}.elmo",
+            "Elmo",
+            "ForPreTraining",
+            "sentences",
+            "Peters et al. 2018, https://arxiv.org/abs/1802.05365",
+            converts=True,
+            reads_characters=True,
+        ),
         Method(
             "ulmfit",
             f"{_MODELS}.ulmfit",

@@ -44,6 +44,8 @@ class WordTokenizer(TokenizersBackend):
     model_input_names = ["input_ids", "attention_mask"]
     # Keyword of `PreTrainedTokenizerBase` -> token, in the order of their ids.
     named_tokens: ClassVar[dict[str, str]] = {"pad_token": "<pad>", "unk_token": "<unk>"}
+    # Whether `bos_token`, if there is one, is put before each text.
+    opens_texts: ClassVar[bool] = True
     token_pattern: ClassVar[str] = f"<unk>|{WORD}|{VISIBLE}"
 
     @classmethod
@@ -69,7 +71,7 @@ class WordTokenizer(TokenizersBackend):
         backend.pre_tokenizer = pre_tokenizers.Split(Regex(pattern or cls.token_pattern), "removed", invert=True)
         # Without a leading space the text-generation pipeline glues the continuation to the prompt.
         backend.decoder = decoders.Replace(Regex(r"\A"), " ")
-        opening = [settings["bos_token"]] if "bos_token" in settings else []
+        opening = [settings["bos_token"]] if cls.opens_texts and "bos_token" in settings else []
         backend.post_processor = processors.TemplateProcessing(
             single=[*opening, "$A"],
             pair=[*opening, "$A", *opening, "$B"],
@@ -78,7 +80,11 @@ class WordTokenizer(TokenizersBackend):
         return cls(tokenizer_object=backend, split_special_tokens=True, **settings)
 
     def _rebuilt(self, backend: Tokenizer, **changes: Any) -> Self:
-        kept = {key: self.init_kwargs[key] for key in ("spans_whitespace", "phrase_rules") if key in self.init_kwargs}
+        kept = {
+            key: self.init_kwargs[key]
+            for key in ("spans_whitespace", "phrase_rules", "max_characters")
+            if key in self.init_kwargs
+        }
         return type(self)(
             tokenizer_object=backend, split_special_tokens=True, **self.special_tokens_map | kept | changes
         )
@@ -89,10 +95,11 @@ class WordTokenizer(TokenizersBackend):
         vocabulary = self.get_vocab()
         return sorted(vocabulary, key=vocabulary.__getitem__)
 
-    def with_words(self, words: Iterable[str]) -> Self:
-        """A copy that also knows `words`. Old ids keep their meaning."""
+    def with_words(self, words: Iterable[str], keep: bool = True) -> Self:
+        """A copy that also knows `words`. Old ids keep their meaning; without `keep`, only the special tokens' do."""
+        old = self.words if keep else self.words[: max(self.all_special_ids) + 1]
         description = json.loads(self.backend_tokenizer.to_str())
-        description["model"]["vocab"] = {word: index for index, word in enumerate(dict.fromkeys([*self.words, *words]))}
+        description["model"]["vocab"] = {word: index for index, word in enumerate(dict.fromkeys([*old, *words]))}
         return self._rebuilt(Tokenizer.from_str(json.dumps(description)))
 
     def word_splitter(self) -> Callable[[str], list[str]]:
@@ -114,6 +121,9 @@ class WordTokenizer(TokenizersBackend):
     def split_chunks(self, text: str) -> list[str]:
         """Pieces of `text` that give the same tokens apart as together, so that each need be tokenized only once."""
         return [text] if self.init_kwargs.get("spans_whitespace") else text.split()
+
+    def match(self, config: Any) -> None:
+        """Take from a new model's config whatever the two must agree on."""
 
     def for_tagging(self) -> Self:
         """The tokenizer to train and save a tagger with."""

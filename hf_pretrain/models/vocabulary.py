@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..errors import InputError
+
 _SPECIAL_IDS = ("pad_token_id", "unk_token_id", "bos_token_id", "eos_token_id")
 
 
@@ -15,9 +17,17 @@ def vocabulary_settings(tokenizer: Any) -> dict[str, int | None]:
     return {"vocab_size": len(tokenizer)} | {name: getattr(tokenizer, name) for name in _SPECIAL_IDS}
 
 
+def word_embeddings(model: Any) -> Any:
+    if (embeddings := model.get_input_embeddings()) is None:
+        raise InputError(
+            f"This {model.config.model_type} model reads characters and has no word table. Only its task models do."
+        )
+    return embeddings
+
+
 def word_table(model: Any, tokenizer: Any) -> tuple[list[str], Tensor]:
     """The words and their (words, size) vectors, without the special tokens whose rows are zero."""
-    table = model.get_input_embeddings().weight.detach().float().cpu()
+    table = word_embeddings(model).weight.detach().float().cpu()
     unused = {index for index in tokenizer.all_special_ids if not table[index].any()}
     rows = sorted((row, word) for word, row in tokenizer.get_vocab().items() if row not in unused)
     return [word for _, word in rows], table[[row for row, _ in rows]]

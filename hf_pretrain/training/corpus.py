@@ -35,6 +35,7 @@ class Corpus:
         words: The string of each id.
         counts: How often each id occurs.
         lines: The number of texts that held a token.
+        spelt: For a model that reads characters, the same positions with no word replaced by the unknown token.
     """
 
     def __init__(self, spans: Iterable[NDArray[np.int32]], words: list[str]) -> None:
@@ -49,6 +50,7 @@ class Corpus:
                 previous, totals = totals, np.bincount(span + 1, minlength=len(words) + 1)
                 totals[: len(previous)] += previous
         self.words = words
+        self.spelt: Corpus | None = None
         self.counts = np.pad(totals[1:], (0, len(words) + 1 - len(totals)))
         self.lines = int(totals[0])
         self._length = int(totals.sum())
@@ -126,7 +128,9 @@ class Corpus:
         vocabulary, unknown = tokenizer.get_vocab(), tokenizer.unk_token_id
         # The extra last entry is where LINE_END indexes.
         new_ids = np.array([*(vocabulary.get(word, unknown) for word in self.words), LINE_END], np.int32)
-        return type(self)((new_ids[span] for span in self.spans()), tokenizer.words)
+        corpus = type(self)((new_ids[span] for span in self.spans()), tokenizer.words)
+        corpus.spelt = self if "char_ids" in tokenizer.model_input_names else None
+        return corpus
 
 
 def _pieces(text: str) -> Iterator[str]:

@@ -71,9 +71,21 @@ class TextSegments(Dataset):
     def __len__(self) -> int:
         return len(self._starts)
 
-    def __getitem__(self, index: int) -> dict[str, list[int]]:
+    def __getitem__(self, index: int) -> dict[str, list[Any]]:
         start = self._starts[index]
         return {"input_ids": self._corpus.read(start, start + self._sizes[index]).tolist()}
+
+
+class SpeltSegments(TextSegments):
+    """The same pieces with each word's `char_ids` too."""
+
+    def __init__(self, corpus: Corpus, length: int, tokenizer: Any) -> None:
+        super().__init__(corpus, length)
+        self._spelt, self._spell = corpus.spelt or corpus, tokenizer.spell
+
+    def __getitem__(self, index: int) -> dict[str, list[Any]]:
+        ids = self._spelt.read(self._starts[index], self._starts[index] + self._sizes[index])
+        return super().__getitem__(index) | {"char_ids": self._spell([self._spelt.words[word] for word in ids])}
 
 
 class CarryStateCallback(TrainerCallback):

@@ -24,8 +24,9 @@ def convert(
     *,
     overwrite: bool = False,
 ) -> Path:
-    """Make a model folder from word vectors, from fastai's weights and vocabulary, or from a forward and a backward
-    ULMFiT classifier. The files are told apart by their content. Returns `out`.
+    """Make a model folder from word vectors, ELMo's options and weights, fastai's weights and vocabulary, or a
+    forward and a backward ULMFiT classifier.
+    The files are told apart by their content. Returns `out`.
     """
     files = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     folder = OutputFolder(out, overwrite)
@@ -34,7 +35,7 @@ def convert(
     converter = next((module for module in _converters() if module.recognizes(files)), None)
     if converter is None:
         raise InputError(
-            f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, fastai's weights and "
+            f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, ELMo's options and weights, fastai's weights and "
             "vocabulary, or the folders of a forward and a backward classifier."
         )
     model, tokenizer = converter.convert(files)
@@ -43,11 +44,15 @@ def convert(
 
 
 def export(model: ModelName, format: str, out: str | os.PathLike[str]) -> Path:
-    """Write a model's word vectors as `word2vec-text` or `word2vec-binary`, gzipped if `out` ends in .gz."""
+    """Write a model's word vectors as `word2vec-text` or `word2vec-binary`, gzipped if `out` ends in .gz;
+    or ELMo's weights as `elmo-hdf5`, with `<name>.options.json` beside them.
+    """
     formats = {name: write for module in _converters() for name, write in getattr(module, "EXPORTS", {}).items()}
     if format not in formats:
         raise InputError(f"There is no format {format!r}.{suggestion(format, formats)}")
     loaded, tokenizer = load_model(model)
     with replacing(Path(out)) as partial:
-        formats[format](loaded, tokenizer, partial)
+        companions = formats[format](loaded, tokenizer, partial) or {}
+        for suffix, text in companions.items():
+            Path(out).with_suffix(suffix).write_text(text)
     return Path(out)

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from transformers import set_seed
 
+from .._progress import progress
+from ..data.encoding import Encoded, batched
 from ..data.examples import Example, label_names, load_labelled, read_texts, split_sample, texts_of
 from ..data.padding import PaddingCollator
 from ..data.records import Columns
@@ -180,20 +182,23 @@ def _choose_examples(
     return pool, examples, held_out or unused[:_MOST_SCORED]
 
 
+def _task_words(tokenizer: Any, examples: list[Example], settings: Settings, vectors: WordVectors | None) -> list[str]:
+    corpus = Corpus.scan((text for example in examples for text in texts_of(example)), tokenizer)
+    # With few texts, a word seen once is still worth having.
+    words = corpus.frequent_words(1 if len(examples) < 1000 else settings.options.min_count)
+    return list(dict.fromkeys(words + (vectors.words if vectors else [])))[: settings.options.max_vocab_size]
+
+
 def _build(
     start: Start, task: str, names: list[str], examples: list[Example], settings: Settings, vectors: WordVectors | None
 ) -> tuple[Any, Any]:
     """The model with a head for the labels `names`, and its tokenizer."""
     labels = {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
     if start.is_new and start.method is not None:
-        tokenizer, texts = empty_tokenizer(
+        tokenizer, _ = empty_tokenizer(
             start.method, (text for example in examples for text in texts_of(example)), settings
         )
-        # With few texts, a word seen once is still worth having.
-        words = Corpus.scan(texts, tokenizer).frequent_words(1 if len(examples) < 1000 else settings.options.min_count)
-        tokenizer = tokenizer.with_words(
-            list(dict.fromkeys(words + (vectors.words if vectors else [])))[: settings.options.max_vocab_size]
-        )
+        tokenizer = tokenizer.with_words(_task_words(tokenizer, examples, settings, vectors))
         config = new_config(start.method, tokenizer, settings, vectors)
         config.update(labels)
         model = start.method.model_class(TASK_HEADS[task])(config)
@@ -204,6 +209,11 @@ def _build(
         )
         if task_of(config) is None or has_other_labels:
             config.update(labels | {"problem_type": None})
+        if start.method and start.method.reads_characters and task_of(config) is None:
+            tokenizer = tokenizer.with_words(_task_words(tokenizer, examples, settings, vectors), keep=False)
+            config.vocab_size = len(tokenizer)
+            if vectors is not None:
+                setattr(config, config.embedding_size_field, vectors.vectors.shape[1])
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
         config.pad_token_id = tokenizer.pad_token_id
@@ -252,6 +262,10 @@ def _fit(
         # Fine-tuning keeps the same penalty, so it starts from an optimum.
         model.config.classifier_l2 = settings.config.get("classifier_l2", 1 / (strength * len(examples)))
     rows = encode(examples)
+    if getattr(model, "remembers", False):
+        # In a fixed order, so that a resumed run gets the same features to the last bit.
+        for batch in batched(progress(rows, "Running the frozen encoder", "texts"), 256):
+            run_model(model, [Encoded(row) for row in batch], lambda **inputs: model.remember(**inputs)[:, :0])
     evaluation_rows = None
     if held_out and settings.arguments.get("eval_strategy", "no") != "no":
         evaluation_rows = encode([example for example in held_out if is_tagging or example["label"] in ids])

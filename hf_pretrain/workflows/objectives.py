@@ -10,9 +10,9 @@ from transformers import Trainer, TrainingArguments
 from .._progress import progress
 from ..data.padding import PaddingCollator
 from ..errors import InputError
-from ..evaluation.perplexity import reconstruction_perplexity, stream_perplexity
+from ..evaluation.perplexity import sentence_perplexity, stream_perplexity
 from ..training.corpus import Corpus
-from ..training.streams import CarryStateCallback, TextSegments, TextStream
+from ..training.streams import CarryStateCallback, SpeltSegments, TextSegments, TextStream
 from .settings import Options
 
 
@@ -21,12 +21,12 @@ class Objective:
     """
     Args:
         trainer: (model, tokenizer, corpus, options, arguments) -> Trainer.
-        perplexity: (model, corpus) -> the exact perplexity, if the objective has one.
+        perplexity: (model, tokenizer, corpus) -> the exact perplexity, if the objective has one.
         defaults: config -> `TrainingArguments` fields that depend on it.
     """
 
     trainer: Callable[[Any, Any, Corpus, Options, TrainingArguments], Trainer]
-    perplexity: Callable[[Any, Corpus], float] | None = None
+    perplexity: Callable[[Any, Any, Corpus], float] | None = None
     defaults: Callable[[Any], dict[str, Any]] = lambda config: {}
 
 
@@ -65,7 +65,7 @@ def _stream_trainer(
     )
 
 
-def _stream_perplexity(model: Any, corpus: Corpus) -> float:
+def _stream_perplexity(model: Any, tokenizer: Any, corpus: Corpus) -> float:
     # Each row starts without context, so rows are few and long.
     rows = min(max(len(corpus) // 5000, 1), 16)
     return stream_perplexity(model, progress(DataLoader(_stream(model, corpus, rows, 32), rows), "Scoring", "batches"))
@@ -81,12 +81,29 @@ def _segment_trainer(
     )
 
 
-def _segment_perplexity(model: Any, corpus: Corpus) -> float:
+def _segment_perplexity(model: Any, tokenizer: Any, corpus: Corpus) -> float:
     length = model.config.segment_length
     batches: Any = DataLoader(
         TextSegments(corpus, length), max(512 // length, 1), collate_fn=PaddingCollator(model.config.pad_token_id)
     )
-    return reconstruction_perplexity(model, progress(batches, "Scoring", "batches"))
+    return sentence_perplexity(model, progress(batches, "Scoring", "batches"))
+
+
+def _sentence_trainer(
+    model: Any, tokenizer: Any, corpus: Corpus, options: Options, arguments: TrainingArguments
+) -> Trainer:
+    sentences, collator = (
+        SpeltSegments(corpus, options.sequence_length, tokenizer),
+        PaddingCollator(tokenizer.pad_token_id),
+    )
+    return Trainer(model, arguments, collator, sentences, processing_class=tokenizer)
+
+
+def _sentence_perplexity(model: Any, tokenizer: Any, corpus: Corpus) -> float:
+    batches: Any = DataLoader(
+        SpeltSegments(corpus, 256, tokenizer), 4, collate_fn=PaddingCollator(tokenizer.pad_token_id)
+    )
+    return sentence_perplexity(model, progress(batches, "Scoring", "batches"))
 
 
 OBJECTIVES = {
@@ -94,5 +111,6 @@ OBJECTIVES = {
         _window_trainer, defaults=lambda config: {"learning_rate": 0.05 if config.architecture == "cbow" else 0.025}
     ),
     "stream": Objective(_stream_trainer, _stream_perplexity),
+    "sentences": Objective(_sentence_trainer, _sentence_perplexity),
     "segments": Objective(_segment_trainer, _segment_perplexity),
 }

@@ -20,7 +20,7 @@ from ..models.table import METHODS, Method
 from ..models.vocabulary import transfer_vocabulary, vocabulary_settings
 from ..training.corpus import Corpus
 from ..training.word2vec.phrases import learn_phrases
-from .objectives import OBJECTIVES, separator_id
+from .objectives import OBJECTIVES
 from .output import OutputFolder
 from .publishing import check_push, push
 from .settings import Options, Settings, resolve_settings
@@ -85,7 +85,7 @@ def pretrain(
         run, start, read_texts(text, columns), describe(text), settings, word_vectors, 1.0
     )
     if held_out and perplexity and validation is not None:
-        score = perplexity(trained, Corpus.from_texts(held_out, tokenizer))
+        score = perplexity(trained, tokenizer, Corpus.from_texts(held_out, tokenizer))
         run.facts.scores[describe(validation)] = {"perplexity": score}
         logger.info(f"Validation perplexity: {score:.1f}")
     elif losses := [entry["loss"] for entry in run.history.get(STAGE, []) if "loss" in entry]:
@@ -208,7 +208,7 @@ def _fit(
 ) -> None:
     objective, counts = OBJECTIVES[method.objective], torch.from_numpy(corpus.counts.copy())
     if objective.perplexity is not None:
-        counts[separator_id(model.config)] += corpus.lines
+        counts[list({model.config.bos_token_id, model.config.eos_token_id} - {None})] += corpus.lines
     model.observe_counts(counts)
     settings.arguments = objective.defaults(model.config) | settings.arguments
     run.fit(

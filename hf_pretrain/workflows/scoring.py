@@ -41,4 +41,4 @@ def evaluate(
     if not corpus.tokens:
         raise InputError(f"{describe(data)}: there is no text to score. Check the file.")
     unknown = float(corpus.counts[tokenizer.unk_token_id] / corpus.tokens)
-    return {"perplexity": perplexity(loaded, corpus), "coverage": 1 - unknown, "tokens": len(corpus)}
+    return {"perplexity": perplexity(loaded, tokenizer, corpus), "coverage": 1 - unknown, "tokens": len(corpus)}

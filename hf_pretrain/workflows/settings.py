@@ -32,7 +32,7 @@ class Options:
 
     min_count: int = 2
     max_vocab_size: int | None = None
-    lowercase: bool = True
+    lowercase: bool | None = None
     split_chinese: bool | None = None
     phrases: list[float] = field(default_factory=list)
     threads: int | None = None

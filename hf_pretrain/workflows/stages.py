@@ -16,6 +16,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 
 from ..errors import InputError
 from ..hub.cards import CardFacts
+from ..models.vocabulary import word_embeddings
 from ..training.callbacks import GradualUnfreezingCallback
 from ..training.guards import ProgressBar, Safeguards, StepTimer, last_whole_checkpoint
 from ..training.layer_groups import layer_groups
@@ -64,7 +65,8 @@ class Run:
         folder = self.folder.stage(stage)
         checkpoint = last_whole_checkpoint(folder)
         trainer = self._trainer(make_trainer, settings, folder)
-        trainer.model.get_input_embeddings().requires_grad_(not settings.options.freeze_embeddings)
+        if settings.options.freeze_embeddings:
+            word_embeddings(trainer.model).requires_grad_(False)
         steps_per_epoch = math.ceil(len(trainer.get_train_dataloader()) / trainer.args.gradient_accumulation_steps)
         steps = trainer.args.max_steps
         if steps < 0:

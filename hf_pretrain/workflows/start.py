@@ -12,7 +12,7 @@ from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import ModelName, load_config
 from ..models.table import METHODS, Method, method_of
 from ..models.tokenization_base import is_segmented_chinese
-from ..models.vocabulary import start_from_vectors, vocabulary_settings
+from ..models.vocabulary import start_from_vectors, vocabulary_settings, word_embeddings
 from .settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -59,8 +59,9 @@ def empty_tokenizer(method: Method, texts: Iterable[str], settings: Settings) ->
     split_chinese = settings.options.split_chinese
     if split_chinese is None:
         split_chinese = not is_segmented_chinese(text[:10_000] for text in sample)
+    case = {} if settings.options.lowercase is None else {"lowercase": settings.options.lowercase}
     try:
-        tokenizer = method.tokenizer_class.from_words(lowercase=settings.options.lowercase, split_chinese=split_chinese)
+        tokenizer = method.tokenizer_class.from_words(split_chinese=split_chinese, **case)
     except ValueError as error:
         raise InputError(str(error)) from None
     return tokenizer, chain(sample, rest)
@@ -68,13 +69,14 @@ def empty_tokenizer(method: Method, texts: Iterable[str], settings: Settings) ->
 
 def new_config(method: Method, tokenizer: Any, settings: Settings, vectors: WordVectors | None) -> Any:
     config = settings.apply_to(method.config_class(method=method.name, **vocabulary_settings(tokenizer)))
+    tokenizer.match(config)
     if vectors is not None:
         setattr(config, config.embedding_size_field, vectors.vectors.shape[1])
     return config
 
 
 def use_vectors(model: Any, tokenizer: Any, vectors: WordVectors) -> None:
-    width, wanted = vectors.vectors.shape[1], model.get_input_embeddings().embedding_dim
+    width, wanted = vectors.vectors.shape[1], word_embeddings(model).embedding_dim
     if width != wanted:
         raise InputError(
             f"The vectors have {width} dimensions and the model's words {wanted}. Start from a METHOD name."

@@ -17,7 +17,7 @@ from ...layers.dropout import locked_dropout, word_dropout
 from ...layers.recurrent import Lstm, ReadingOrder
 from ...layers.softmax import WordSoftmax
 from ..heads import IGNORED, Reading, SequenceClassification, TokenClassification, task_layers
-from ..language_modeling import RecurrentLanguageModel, WordPrediction, build_softmax, predict_words
+from ..language_modeling import RecurrentLanguageModel, WordPrediction, predict_words
 from ..modeling_base import EncoderPreTrainedModel, real_tokens
 from ..recurrent_base import RecurrentEncoder
 from .configuration_sequence_lstm import SequenceLstmConfig
@@ -97,10 +97,10 @@ class SequenceLstmForSequenceClassification(SequenceLstmPreTrainedModel, Sequenc
     def __init__(self, config: SequenceLstmConfig) -> None:
         super().__init__(config)
         if config.autoencoder_weight:
-            self.lm_head = build_softmax(config)
+            self.lm_head = WordSoftmax(config.hidden_size, config.vocab_size, config.softmax_samples)
             self.post_init()
 
-    def read(self, input_ids: Tensor, mask: Tensor) -> Reading:
+    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> Reading:
         return Reading(self.model.read_truncated(input_ids, mask), input_ids, mask)
 
     def training_loss(

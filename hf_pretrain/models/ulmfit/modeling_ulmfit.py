@@ -96,7 +96,7 @@ class UlmfitForSequenceClassification(UlmfitPreTrainedModel, SequenceClassificat
         ensemble.load_state_dict(forward.state_dict() | backward.state_dict(prefix="backward_member."))
         return ensemble.eval()
 
-    def read(self, input_ids: Tensor, mask: Tensor) -> Reading:
+    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> Reading:
         bptt, order = self.config.bptt, ReadingOrder(mask, reverse=self.config.reads_backward)
         input_ids, lengths = order.arrange(input_ids), order.lengths[:, None]
         positions = torch.arange(input_ids.shape[1], device=mask.device)

@@ -33,7 +33,7 @@ _OTHER_FORMATS = {
     **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
     b"PK\x03\x04": "a zip archive or a PyTorch pickle. Unpack an archive; for fastai weights, add the vocabulary file",
     b"\x93NUMPY": "a NumPy array, which has no words. Write the vectors in word2vec's text format",
-    b"\x89HDF": "an HDF5 file. Write the vectors in word2vec's text format",
+    b"\x89HDF": "an HDF5 file. For ELMo's weights, give their options.json too",
     b"BZh9": "compressed with bzip2. Unpack it first",
     **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "UTF-16 text. Save it as UTF-8"),
 }

@@ -1,0 +1,58 @@
+"""An LSTM with a projected output and clipping (Sak et al. 2014), which `nn.LSTM` cannot do, on live rows only."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+# Inputs are multiplied ahead in blocks: large enough to be efficient, small enough to stay in the cache.
+_TOKENS_AHEAD = 512
+
+
+class ProjectedLstm(nn.Module):
+    """
+    i, j, f, o = W [x; h] + b
+    c = clip(sigmoid(f + 1) * c + sigmoid(i) * tanh(j))
+    h = clip(W_p (sigmoid(o) * tanh(c)))
+    """
+
+    def __init__(self, size: int, cells: int, cell_clip: float | None, projection_clip: float | None) -> None:
+        super().__init__()
+        self.cell_clip, self.projection_clip = cell_clip, projection_clip
+        self.input = nn.Linear(size, 4 * cells)
+        self.recurrent = nn.Linear(size, 4 * cells, bias=False)
+        self.projection = nn.Linear(cells, size, bias=False)
+
+    def forward(
+        self, inputs: Tensor, live: Sequence[int], output: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Read packed `inputs` (tokens, size): step by step, the first `live[step]` rows, which are sorted by length.
+
+        Returns the packed outputs, and each row's last output (rows, size) and cell (rows, cells).
+        """
+        outputs, finished = [], []
+        for gates in self._input_gates(inputs, live):
+            if (rows := len(gates)) < len(output):
+                finished.append((output[rows:], cell[rows:]))
+                output, cell = output[:rows], cell[:rows]
+            enter, candidate, forget, leave = torch.addmm(gates, output, self.recurrent.weight.T).chunk(4, 1)
+            cell = _clip(
+                torch.addcmul((forget + 1).sigmoid() * cell, enter.sigmoid(), candidate.tanh()), self.cell_clip
+            )
+            output = _clip(self.projection(leave.sigmoid() * cell.tanh()), self.projection_clip)
+            outputs.append(output)
+        last_outputs, last_cells = zip((output, cell), *reversed(finished), strict=True)
+        return torch.cat(outputs), torch.cat(last_outputs), torch.cat(last_cells)
+
+    def _input_gates(self, inputs: Tensor, live: Sequence[int]) -> Iterator[Tensor]:
+        blocks: list[list[int]] = [[]]
+        for rows in live:
+            if sum(blocks[-1]) >= _TOKENS_AHEAD:
+                blocks.append([])
+            blocks[-1].append(rows)
+        for block, steps in zip(inputs.split([sum(steps) for steps in blocks]), blocks, strict=True):
+            yield from self.input(block).split(steps)
+
+
+def _clip(values: Tensor, bound: float | None) -> Tensor:
+    return values.clamp(-bound, bound) if bound else values

@@ -1,0 +1,246 @@
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from toy import assert_same_weights, randomize, reviews, shared_data, tagged_sentences
+from transformers import AutoModel, AutoModelForPreTraining, AutoTokenizer, DataCollatorForTokenClassification
+
+import hf_pretrain
+from hf_pretrain import ElmoConfig, ElmoForPreTraining, ElmoForTokenClassification, ElmoModel, ElmoTokenizer, InputError
+
+TOKENIZER = ElmoTokenizer.from_words(["a", "cat", "sat"])
+SIZES = {
+    "vocab_size": 7,
+    "hidden_size": 6,
+    "lstm_size": 5,
+    "character_size": 4,
+    "filters": [[1, 2], [4, 5]],
+    "task_hidden_size": 4,
+}
+
+
+def build(cls=ElmoModel, scale=0.5, **settings):
+    return randomize(cls(ElmoConfig(**SIZES | settings)), scale)
+
+
+def encode(*sentences, tokenizer=TOKENIZER, **options):
+    return tokenizer(
+        [sentence.split() for sentence in sentences],
+        is_split_into_words=True,
+        padding=True,
+        return_tensors="pt",
+        **options,
+    )
+
+
+def layers_of(model, *sentences):
+    return torch.stack(model(**encode(*sentences), output_hidden_states=True).hidden_states, 1)
+
+
+@pytest.fixture
+def exported(tmp_path):
+    """A model with weights large enough to reach both clips, and its files in the original format."""
+    model = build(scale=2.0)
+    model.save_pretrained(tmp_path / "model")
+    TOKENIZER.save_pretrained(tmp_path / "model")
+    return (
+        model,
+        tmp_path / "weights.options.json",
+        hf_pretrain.export(tmp_path / "model", "elmo-hdf5", tmp_path / "weights.hdf5"),
+    )
+
+
+def test_spelling():
+    assert TOKENIZER("a")["char_ids"] == [[259, 98, 260, *[261] * 47]]
+    with pytest.warns(UserWarning, match="first 48 UTF-8 bytes"):
+        spelt = TOKENIZER(["今天", "U.S.", "", "好" * 17], is_split_into_words=True)["char_ids"]
+    assert [word.index(260) - 1 for word in spelt] == [6, 4, 0, 48]
+    assert TOKENIZER("a Cat", "sat!")["char_ids"] == TOKENIZER.spell(["a", "Cat", "sat", "!"])
+    assert TOKENIZER(["a", "dog"], is_split_into_words=True)["input_ids"] == [4, 1]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_stock_collator_pads_the_spellings(side):
+    tokenizer = ElmoTokenizer.from_words()
+    tokenizer.padding_side = side
+    batch = DataCollatorForTokenClassification(tokenizer)(
+        [tokenizer(text) | {"labels": [0] * len(text.split())} for text in ("a b c", "d")]
+    )
+    assert torch.equal(batch["char_ids"], tokenizer(["a b c", "d"], padding=True, return_tensors="pt")["char_ids"])
+    assert torch.equal(batch["char_ids"].any(-1), batch["attention_mask"].bool())
+
+
+@pytest.mark.parametrize("name", ["elmo_tiny_allennlp", "elmo_tiny_bilm_tf"])
+def test_matches_the_authors_outputs_with_state_carried(name, tmp_path):
+    folder = shared_data(f"reference/{name}")
+    converted = hf_pretrain.convert([folder / "options.json", folder / "lm_weights.hdf5.gz"], tmp_path)
+    model, tokenizer, cache = AutoModel.from_pretrained(converted), AutoTokenizer.from_pretrained(converted), None
+    for index, sentences in enumerate(zip(*json.loads((folder / "sentences.json").read_text()), strict=True)):
+        output = model(**tokenizer(list(sentences), padding=True, return_tensors="pt"), cache=cache, use_cache=True)
+        cache = output.cache
+        for row, states in enumerate(output.last_hidden_state):
+            with h5py.File(folder / f"lm_embeddings_{row}.hdf5") as file:
+                expected = np.concatenate(file[str(index)], -1)
+            np.testing.assert_allclose(states[: len(expected)].detach(), expected, atol=1e-5)
+    assert index == 9
+
+
+def test_matches_a_plain_loop_over_the_exported_file(exported):
+    model, _, path = exported
+    words, clipped = ["a", "zebra-like", "x" * 48, *["so"] * 8], set()
+    with h5py.File(path) as file:
+        names = []
+        file.visit(names.append)
+        saved = {name: np.asarray(file[name], float) for name in names if isinstance(file[name], h5py.Dataset)}
+
+    def sigmoid(values):
+        return (1 + np.tanh(values / 2)) / 2
+
+    def clip(kind, values):
+        clipped.update([kind] if abs(values).max() > 3 else [])
+        return values.clip(-3, 3)
+
+    def token(ids):
+        characters, features = saved["char_embed"][([258, *ids, 259] + [260] * 50)[:50]], []
+        for index in range(2):
+            weight = saved[f"CNN/W_cnn_{index}"][0]
+            scores = [
+                np.tensordot(characters[start : start + len(weight)], weight) for start in range(51 - len(weight))
+            ]
+            features.extend((np.max(scores, 0) + saved[f"CNN/b_cnn_{index}"]).clip(0))
+        x = np.array(features)
+        for index in range(2):
+            gate, new = (
+                x @ saved[f"CNN_high_{index}/W_{part}"] + saved[f"CNN_high_{index}/b_{part}"]
+                for part in ("carry", "transform")
+            )
+            x = sigmoid(gate) * new.clip(0) + (1 - sigmoid(gate)) * x
+        return x @ saved["CNN_proj/W_proj"] + saved["CNN_proj/b_proj"]
+
+    sides = []
+    for side, step in enumerate((1, -1)):
+        layers = [[token(ids) for ids in [[256], *(word.encode() for word in words), [257]]][::step]]
+        for layer in range(2):
+            prefix, h, c, outputs = f"RNN_{side}/RNN/MultiRNNCell/Cell{layer}/LSTMCell/", np.zeros(3), np.zeros(5), []
+            for x in layers[-1]:
+                i, j, f, o = np.split(np.concatenate([x, h]) @ saved[prefix + "W_0"] + saved[prefix + "B"], 4)
+                c = clip("cell", sigmoid(f + 1) * c + sigmoid(i) * np.tanh(j))
+                h = clip("projection", (sigmoid(o) * np.tanh(c)) @ saved[prefix + "W_P_0"])
+                outputs.append(h + x * layer)
+            layers.append(outputs)
+        sides.append(np.array(layers)[:, ::step][:, 1:-1])
+    assert clipped == {"cell", "projection"}
+    np.testing.assert_allclose(
+        layers_of(model.double(), " ".join(words))[0].detach(), np.concatenate(sides, -1), atol=1e-6
+    )
+
+
+def test_each_direction_sees_only_its_own_side():
+    before, after = layers_of(build(), "a cat sat on it", "a cat ran on it")
+    changed = (before - after).abs() > 1e-6  # (layers, words, both directions)
+    assert changed[1:, :, :3].any(-1).tolist() == [[False, False, True, True, True]] * 2
+    assert changed[1:, :, 3:].any(-1).tolist() == [[True, True, True, False, False]] * 2
+    assert changed[0].any(-1).tolist() == [False, False, True, False, False]
+    assert torch.equal(*before[0].chunk(2, -1))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_sentence_depends_on_nothing_else(warm, tmp_path):
+    model = build()
+    cold = layers_of(model, "a cat")[0]
+    if warm:
+        cache = model(**encode("it sat down"), use_cache=True).cache
+        carried = model(**encode("a cat"), cache=cache).last_hidden_state[0]
+        model.set_warm_start(cache)
+        model.save_pretrained(tmp_path)
+        model = ElmoModel.from_pretrained(tmp_path)
+        torch.testing.assert_close(layers_of(model, "a cat")[0, -1], carried)
+    first, _, again = layers_of(model, "a cat", "something else again", "a cat")
+    torch.testing.assert_close((first[:, :2], again[:, :2]), (layers_of(model, "a cat")[0],) * 2)
+    assert torch.allclose(first[:, :2], cold, atol=1e-5) != warm
+
+
+def test_scores_equal_the_softmax_on_each_directions_states():
+    model, batch = build(ElmoForPreTraining), encode("a cat sat", "dog")
+    scores = model.score(**batch)
+    top = model.model.read(batch["char_ids"][:1], torch.ones(1, 3, dtype=torch.bool))[0][-1]
+    forward, backward = (model.lm_head(states).log_softmax(1) for states in top.chunk(2, 1))
+    expected = [forward[range(4), [4, 5, 6, 3]].sum(), backward[range(1, 5), [2, 4, 5, 6]].sum()]
+    torch.testing.assert_close(scores[0], torch.stack(expected).detach())
+    torch.testing.assert_close(model(**batch).loss, -scores.sum() / (2 * (4 + 2)))
+
+
+def test_imported_weights_score_only_after_training(exported, tmp_path):
+    model, options, weights = exported
+    imported = hf_pretrain.convert([weights, options], tmp_path / "imported")
+    moved = shutil.move(imported, tmp_path / "moved")
+    torch.testing.assert_close(layers_of(AutoModel.from_pretrained(moved), "a cat"), layers_of(model, "a cat"))
+    with pytest.raises(ValueError, match="without a softmax"):
+        AutoModelForPreTraining.from_pretrained(moved).score(**encode("a"))
+    tuned = hf_pretrain.pretrain(moved, reviews(40), tmp_path / "tuned", size="tiny")
+    assert 1 < hf_pretrain.evaluate(tuned, reviews(5))["perplexity"] < float("inf")
+    tagger = hf_pretrain.train(moved, tagged_sentences(40), tmp_path / "tagger", task="tagging", size="tiny")
+    assert_same_weights(AutoModel.from_pretrained(tagger), AutoModel.from_pretrained(moved))
+
+
+@pytest.mark.parametrize(
+    ("section", "change", "message"),
+    [
+        ("char_cnn", {"n_characters": 261, "max_characters_per_token": 10}, None),
+        ("char_cnn", {"n_characters": 5000}, "only UTF-8 bytes"),
+        ("char_cnn", {"activation": "gelu"}, "relu, tanh"),
+        ("char_cnn", {"n_highway": 1}, "unexpected tensor CNN_high_1"),
+        ("lstm", {"n_layers": 3}, "lacks the tensor"),
+        ("lstm", {"dim": 9}, "the options need"),
+        ("lstm", {"dim": 10**12}, "absurd size"),
+        ("lstm", {"n_layers": 10**9}, "absurd size"),
+    ],
+)
+def test_options_need_no_edits_and_variants_are_named(section, change, message, exported, tmp_path):
+    _, path, weights = exported
+    options = json.loads(path.read_text())
+    options[section] |= change
+    path.write_text(json.dumps(options))
+    if message:
+        with pytest.raises(InputError, match=message):
+            hf_pretrain.convert([path, weights], tmp_path / "out")
+        return
+    out = hf_pretrain.embed(
+        hf_pretrain.convert([path, weights], tmp_path / "out"),
+        [[], ["今天", "天气", "很好"], ["\ud800"]],
+        tmp_path / "v.hdf5",
+        layers="all",
+    )
+    with h5py.File(out) as file:
+        assert [file[name].shape for name in "012"] == [(3, 0, 6), (3, 3, 6), (3, 1, 6)]
+        assert np.isfinite(file["2"]).all()
+
+
+def test_mix_starts_as_the_mean_and_is_penalised():
+    model, batch = ElmoForTokenClassification(ElmoConfig(**SIZES, mix_outputs=True)), encode("a cat")
+    layers = layers_of(model.model.eval(), "a cat").unbind(1)
+    torch.testing.assert_close(model.task.input_mix(layers, batch["attention_mask"].bool()), sum(layers) / 3)
+    model.task.output_mix.scalars.data += 2
+    assert model.task_penalty().item() == pytest.approx(0.001 * 12)
+
+
+def test_normalised_mix_ignores_batch_mates():
+    model = build(ElmoForTokenClassification, mix_normalize=True, mix_outputs=True)
+    torch.testing.assert_close(
+        model(**encode("a cat", "it sat down here")).logits[0, :2], model(**encode("a cat")).logits[0]
+    )
+
+
+def test_a_frozen_bilm_reads_each_training_sentence_once():
+    model, read = build(ElmoForTokenClassification, task_dropout=0.0, word_dropout=0.0, tagger_dropout=0.0), []
+    expected = model(**encode("new one", "a cat")).logits
+    model.model.register_forward_pre_hook(lambda module, args: read.append(len(args[1])))
+    model.train()(**encode("a cat", "it sat down"))
+    torch.testing.assert_close(model(**encode("new one", "a cat")).logits, expected)
+    model(**encode("it sat down", "a cat", "new one"))
+    assert read == [2, 1]
+    randomize(model, seed=1).train()(**encode("a cat"))
+    assert read == [2, 1, 1]
