@@ -35,8 +35,8 @@ def convert(
     converter = next((module for module in _converters() if module.recognizes(files)), None)
     if converter is None:
         raise InputError(
-            f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, ELMo's options and weights, fastai's weights and "
-            "vocabulary, or the folders of a forward and a backward classifier."
+            f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, ELMo's options and weights, "
+            "fastai's weights and vocabulary, or the folders of a forward and a backward classifier."
         )
     model, tokenizer = converter.convert(files)
     facts = CardFacts(data=[("conversion", ", ".join(file.name for file in files), f"{len(tokenizer):,} words")])
