@@ -22,3 +22,11 @@ steps:
     text: [unlabeled, train]
     vectors: vectors
     set: {max_steps: 1800, freeze_embeddings: true}
+  lm-lstm: &classifier {command: train, model: language-model, train: train, validation: validation, test: test}
+  sa-lstm: {<<: *classifier, model: autoencoder}
+  scratch: {<<: *classifier, model: lm-lstm}
+  # From scratch, the paper's ReLU layer gets in the way; this variant did best on the validation set.
+  scratch-linear:
+    <<: *classifier
+    model: lm-lstm
+    set: {classifier_hidden_size: 0, learning_rate: 0.003, num_train_epochs: 3}
