@@ -167,13 +167,21 @@ def _export(model: Any, tokenizer: Any, path: Path) -> dict[str, str]:
     with h5py.File(path, "w") as file:
         for name, ours, make in _layout(config):
             file.create_dataset(name, data=make(*map(state.__getitem__, ours)).cpu().numpy())
-    lstm: dict[str, Any] = {"dim": config.lstm_size, "projection_dim": config.hidden_size // 2, "n_layers": config.num_hidden_layers}
+    lstm: dict[str, Any] = {
+        "dim": config.lstm_size,
+        "projection_dim": config.hidden_size // 2,
+        "n_layers": config.num_hidden_layers,
+    }
     lstm |= {
         "cell_clip": config.cell_clip,
         "proj_clip": config.projection_clip,
         "use_skip_connections": config.skip_connections,
     }
-    cnn: dict[str, Any] = {"activation": config.activation, "embedding": {"dim": config.character_size}, "filters": config.filters}
+    cnn: dict[str, Any] = {
+        "activation": config.activation,
+        "embedding": {"dim": config.character_size},
+        "filters": config.filters,
+    }
     cnn |= {"n_highway": config.highways, "max_characters_per_token": config.max_characters, "n_characters": 262}
     return {".options.json": json.dumps({"lstm": lstm, "char_cnn": cnn}, indent=1)}
 
