@@ -22,8 +22,8 @@ steps:
     text: [unlabeled, train]
     vectors: vectors
     set: {max_steps: 1800, freeze_embeddings: true}
-  lm-lstm: &classifier {command: train, model: language-model, train: train, validation: validation, test: test}
-  sa-lstm: {<<: *classifier, model: autoencoder}
+  from-lm: &classifier {command: train, model: language-model, train: train, validation: validation, test: test}
+  from-sa: {<<: *classifier, model: autoencoder}
   scratch: {<<: *classifier, model: lm-lstm}
   # From scratch, the paper's ReLU layer gets in the way; this variant did best on the validation set.
   scratch-linear:

@@ -53,6 +53,7 @@ def test_seeds_step_settings_and_resuming(rows, tmp_path):
     ("wrong", "right", "message"),
     [
         ("sedes", "seeds", "Did you mean 'seeds'"),
+        ("ulmfit:", "base:", "Rename the step"),
         ("", "train: rows,", "'train' is missing"),
         ("[", "{rows", "not valid YAML"),
     ],

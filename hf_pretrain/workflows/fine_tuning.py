@@ -148,10 +148,10 @@ def _task_settings(
     start: Start, task: str, size: str, overrides: Mapping[str, Any], from_scratch: bool, examples: int
 ) -> Settings:
     layers = ["model", task] if start.is_new else [task]
+    if examples < _FEW_LABELS:
+        layers.append(f"{task} with few labels")
     if from_scratch:
         layers.append(f"{task} from scratch")
-    elif examples < _FEW_LABELS:
-        layers.append(f"{task} with few labels")
     settings = resolve_settings(start.method, start.config_class, size, layers, overrides)
     settings.options.linear_probe &= not from_scratch
     if not start.is_new and task_of(start.config) == task:

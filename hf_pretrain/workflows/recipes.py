@@ -14,6 +14,7 @@ import yaml
 
 from .._files import read_lines, replacing
 from ..errors import InputError, suggestion
+from ..models.table import METHODS
 from .fine_tuning import train
 from .pretraining import pretrain
 from .scoring import evaluate
@@ -49,6 +50,8 @@ def _read_recipe(path: Path) -> dict[str, Any]:
         ]
         if not commands or not str(name).replace("-", "").replace("_", "").isalnum():
             raise InputError(f"{where}: a step needs a plain name and `command: pretrain` or `command: train`.")
+        if name in METHODS:
+            raise InputError(f"{where}: a later `model: {name}` could mean this step or the method. Rename the step.")
         parameters = inspect.signature(_COMMANDS[commands[0]]).parameters
         _check_keys(
             step, {*parameters, "command", "test", "seeds"} - {"out", "resume", "overwrite", "push_to_hub"}, where

@@ -2,8 +2,8 @@
 
 A preset is a dict of layers, each a flat dict of config fields, `TrainingArguments` fields and `Options`. `model`
 applies to new models only. Pre-training then adds `pretrain`, the objective's name, and `adapt` if it continues a
-model; fine-tuning adds the task's name, then `<task> from scratch` if there is no pre-trained start, or else
-`<task> with few labels` if there are fewer than 2,000.
+model; fine-tuning adds the task's name, `<task> with few labels` if there are fewer than 2,000, and
+`<task> from scratch` if there is no pre-trained start.
 """
 
 import dataclasses

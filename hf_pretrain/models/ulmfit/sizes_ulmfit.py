@@ -55,7 +55,7 @@ _SMALL: dict[str, dict[str, Any]] = {
         "num_train_epochs": 2,
         "discriminative_factor": 2.6,
     },
-    "classification from scratch": _NO_TECHNIQUES | {"min_steps": 100},
+    "classification from scratch": _NO_TECHNIQUES | {"learning_rate": 1e-2, "min_steps": 100},
     "tagging": {
         "pool_all_layers": True,
         "dropout_multiplier": 0.4,
