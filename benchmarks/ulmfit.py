@@ -93,8 +93,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--train", required=True)
     parser.add_argument("--validation", required=True)
-    parser.add_argument("--steps", type=int, default=250)
-    parser.add_argument("--fastai-rate", type=float, default=2e-2)
+    parser.add_argument("--steps", type=int, default=160)
+    parser.add_argument(
+        "--fastai-rate", type=float, default=2e-2, help="the best of 1e-2, 2e-2 and 4e-2 in a short trial"
+    )
     parser.add_argument("--vocabulary", type=int, default=20000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -111,7 +113,7 @@ def main() -> None:
         )
         model, their_seconds = train_fastai(corpus, tokenizer, args.steps, args.fastai_rate, folder)
         theirs = args.steps * ROWS * LENGTH / their_seconds
-        ours = 40 * ROWS * LENGTH / train_ours_with_the_same_loss(corpus, tokenizer, 40, folder)
+        ours = 30 * ROWS * LENGTH / train_ours_with_the_same_loss(corpus, tokenizer, 30, folder)
         print(f"same loss, tokens/s: ours {ours:,.0f}, fastai {theirs:,.0f}: {ours / theirs:.2f}x")
 
         target = fastai_perplexity(model, held_out, tokenizer)

@@ -24,7 +24,9 @@ def test_the_readmes_examples_run(tiny_bert, tmp_path, monkeypatch, capsys):
     assert float(re.search(r"accuracy +(\S+)", result.stdout)[1]) > 0.9
     for code in re.findall(r"```python\n(.*?)```", README, re.DOTALL):
         exec(code.replace("distilbert/distilbert-base-uncased", str(tiny_bert)), {})
-    assert re.search(r"'label': 'pos'.*trains from.*'unfrozen_groups': '?3", capsys.readouterr().out, re.DOTALL)
+    assert re.search(
+        r"'label': 'pos'.*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL
+    )
 
 
 def test_the_support_matrix_follows_the_method_table(method):
