@@ -183,6 +183,9 @@ def convert(
         ),
     ],
     out: o.OutFolder,
+    warm_start: Annotated[
+        str | None, Option(metavar="SOURCE", help="ELMo: start each sentence from the state after this text.")
+    ] = None,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Make a model from word2vec, GloVe, fastText, ELMo or fastai files."""
@@ -230,7 +233,7 @@ def push(
     print(_call("push", **locals()))
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands large freed blocks back to the system, and every training step then faults them in again."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         trim_threshold, mmap_threshold = -1, -3
@@ -242,7 +245,7 @@ def main() -> None:
     logger = logging.getLogger("hf_pretrain")
     logger.handlers, logger.propagate = [MessageHandler()], False
     logger.setLevel(logging.INFO)
-    _keep_freed_memory()
+    keep_freed_memory()
     try:
         app(o.repeat_options(sys.argv[1:]), prog_name="hf-pretrain")
     except InputError as error:

@@ -2,13 +2,24 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from .linear import Linear
 
 _WORDS_AT_ONCE = 256
 
 
-class HighwayGate(nn.Linear):
+def distinct_rows(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct spellings among `ids` (words, characters), and which of them each word has."""
+    # As strings of bytes they sort many times faster than by `torch.unique`.
+    strings = ids.to("cpu", torch.int16).contiguous().numpy().view(f"V{2 * ids.shape[1]}").ravel()
+    _, firsts, kinds = np.unique(strings, return_index=True, return_inverse=True)
+    return ids[torch.from_numpy(firsts)], torch.from_numpy(kinds).to(ids.device)
+
+
+class HighwayGate(Linear):
     """A class of its own so that its bias can start at -2, which makes a new layer nearly the identity."""
 
 
@@ -18,7 +29,7 @@ class Highway(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.gate = HighwayGate(size, size)
-        self.transform = nn.Linear(size, size)
+        self.transform = Linear(size, size)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs + self.gate(inputs).sigmoid() * (self.transform(inputs).relu() - inputs)
@@ -42,11 +53,11 @@ class CharacterCnn(nn.Module):
         self.characters = nn.Embedding(characters, size)
         # Each is a linear layer over a window's characters, laid side by side.
         self.convolutions = nn.ModuleDict(
-            {str(index): nn.Linear(width * size, count) for index, (width, count) in enumerate(filters)}
+            {str(index): Linear(width * size, count) for index, (width, count) in enumerate(filters)}
         )
         self.activation = nn.ReLU() if activation == "relu" else nn.Tanh()
         self.highways = nn.Sequential(*(Highway(total) for _ in range(highways)))
-        self.projection = nn.Linear(total, output_size) if total != output_size else nn.Identity()
+        self.projection = Linear(total, output_size) if total != output_size else nn.Identity()
 
     def forward(self, ids: Tensor) -> Tensor:
         # A word ends in a run of filler. All windows inside that run are alike, so one of them is enough.
@@ -61,9 +72,7 @@ class CharacterCnn(nn.Module):
         size, maxima = embedded.shape[2], []
         for convolution in self.convolutions.values():
             width = convolution.get_parameter("weight").shape[1] // size
-            windows = (
-                embedded[:, : longest + width].flatten(1).unfold(1, width * size, size)
-            )  # (words, windows, width * size)
-            scores = convolution(windows)
+            windows = embedded[:, : longest + width].flatten(1).unfold(1, width * size, size)
+            scores = convolution(windows)  # (words, windows, count)
             maxima.append(scores.max(1).values if scores.requires_grad else scores.amax(1))
         return torch.cat(maxima, 1)

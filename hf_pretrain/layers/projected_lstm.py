@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from .linear import Linear
+
 # Inputs are multiplied ahead in blocks: large enough to be efficient, small enough to stay in the cache.
 _TOKENS_AHEAD = 512
 
@@ -19,9 +21,9 @@ class ProjectedLstm(nn.Module):
     def __init__(self, size: int, cells: int, cell_clip: float | None, projection_clip: float | None) -> None:
         super().__init__()
         self.cell_clip, self.projection_clip = cell_clip, projection_clip
-        self.input = nn.Linear(size, 4 * cells)
-        self.recurrent = nn.Linear(size, 4 * cells, bias=False)
-        self.projection = nn.Linear(cells, size, bias=False)
+        self.input = Linear(size, 4 * cells)
+        self.recurrent = Linear(size, 4 * cells, bias=False)
+        self.projection = Linear(cells, size, bias=False)
 
     def forward(
         self, inputs: Tensor, live: Sequence[int], output: Tensor, cell: Tensor
@@ -31,15 +33,16 @@ class ProjectedLstm(nn.Module):
         Returns the packed outputs, and each row's last output (rows, size) and cell (rows, cells).
         """
         outputs, finished = [], []
+        recurrent, projection = self.recurrent.for_many_calls(), self.projection.for_many_calls()
         for gates in self._input_gates(inputs, live):
             if (rows := len(gates)) < len(output):
                 finished.append((output[rows:], cell[rows:]))
                 output, cell = output[:rows], cell[:rows]
-            enter, candidate, forget, leave = torch.addmm(gates, output, self.recurrent.weight.T).chunk(4, 1)
+            enter, candidate, forget, leave = (gates + recurrent(output)).chunk(4, 1)
             cell = _clip(
                 torch.addcmul((forget + 1).sigmoid() * cell, enter.sigmoid(), candidate.tanh()), self.cell_clip
             )
-            output = _clip(self.projection(leave.sigmoid() * cell.tanh()), self.projection_clip)
+            output = _clip(projection(leave.sigmoid() * cell.tanh()), self.projection_clip)
             outputs.append(output)
         last_outputs, last_cells = zip((output, cell), *reversed(finished), strict=True)
         return torch.cat(outputs), torch.cat(last_outputs), torch.cat(last_cells)
@@ -50,8 +53,9 @@ class ProjectedLstm(nn.Module):
             if sum(blocks[-1]) >= _TOKENS_AHEAD:
                 blocks.append([])
             blocks[-1].append(rows)
+        multiply = self.input.for_many_calls()
         for block, steps in zip(inputs.split([sum(steps) for steps in blocks]), blocks, strict=True):
-            yield from self.input(block).split(steps)
+            yield from multiply(block).split(steps)
 
 
 def _clip(values: Tensor, bound: float | None) -> Tensor:

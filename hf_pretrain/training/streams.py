@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from ..data.padding import PaddingCollator
 from ..models.heads import IGNORED
 from ..models.recurrent_base import RecurrentCache
 from .corpus import LINE_END, Corpus
@@ -86,6 +87,17 @@ class SpeltSegments(TextSegments):
     def __getitem__(self, index: int) -> dict[str, list[Any]]:
         ids = self._spelt.read(self._starts[index], self._starts[index] + self._sizes[index])
         return super().__getitem__(index) | {"char_ids": self._spell([self._spelt.words[word] for word in ids])}
+
+
+@torch.no_grad()
+def warm_up(model: Any, tokenizer: Any, corpus: Corpus) -> None:
+    """Give `model` a fixed start: its mean state after reading a few sentences in a row."""
+    sentences, collate, cache = SpeltSegments(corpus, 32, tokenizer), PaddingCollator(tokenizer.pad_token_id), None
+    encoder = model.eval().base_model
+    for indices in np.random.default_rng(0).integers(len(sentences), size=(4, 32)):
+        batch = {name: value.to(model.device) for name, value in collate([sentences[i] for i in indices]).items()}
+        cache = encoder(**batch, cache=cache, use_cache=True).cache
+    encoder.set_warm_start(cache)
 
 
 class CarryStateCallback(TrainerCallback):

@@ -1,7 +1,7 @@
 """`embed`: any model and text in, vectors out."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.encoding import Encoded
-from ..data.examples import read_inputs
+from ..data.examples import Example, read_inputs
 from ..data.records import Columns
 from ..data.sources import Source
 from ..data.writing import VECTOR_WRITERS, WORD_VECTOR_FILES, check_result_file, write_vectors
@@ -38,8 +38,14 @@ def embed(
         raise InputError(f"layers is {layers!r}.{suggestion(layers, _LAYERS)}")
     check_result_file(path, data, VECTOR_WRITERS)
     loaded, tokenizer = load_model(model)
-    encoder = loaded.get_encoder() if loaded.config.is_encoder_decoder else loaded.base_model
     by_word = path.suffix.lower() in WORD_VECTOR_FILES
+    examples = read_inputs(data, Columns(text_column), prefer_tokens=by_word)
+    write_vectors(stream_vectors(loaded, tokenizer, examples, layers, by_word), path)
+    return path
+
+
+def stream_vectors(model: Any, tokenizer: Any, examples: Iterable[Example], layers: str, by_word: bool) -> Iterator[Any]:
+    encoder = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
 
     def states(**batch: Tensor) -> Tensor:
         """(batch, layers, positions, size)."""
@@ -48,16 +54,11 @@ def embed(
             raise InputError(f"This model's layers have the widths {sorted(sizes)}, so use --layers top.")
         return torch.stack(hidden, 1)
 
-    def vectors() -> Iterator[Any]:
-        examples = read_inputs(data, Columns(text_column), prefer_tokens=by_word)
-        for _, encoded in encoded_batches(encoder_for(loaded, tokenizer), examples, by_word, "Embedding"):
-            for part in _limited(encoded):
-                for one, row in zip(part, run_model(loaded, part, states), strict=True):
-                    result = _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)
-                    yield (result if layers == "all" else result.mean(0)).numpy()
-
-    write_vectors(vectors(), path)
-    return path
+    for _, encoded in encoded_batches(encoder_for(model, tokenizer), examples, by_word, "Embedding"):
+        for part in _limited(encoded):
+            for one, row in zip(part, run_model(model, part, states), strict=True):
+                result = _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)
+                yield (result if layers == "all" else result.mean(0)).numpy()
 
 
 def _limited(encoded: list[Encoded]) -> Iterator[list[Encoded]]:

@@ -2,15 +2,24 @@
 
 import os
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .._files import replacing
+from ..data.examples import read_texts
+from ..data.records import Columns
+from ..data.sources import Source, describe
 from ..errors import InputError, suggestion
 from ..hub.cards import CardFacts
 from ..hub.loading import ModelName, load_model
 from ..models.table import METHODS
+from ..training.corpus import Corpus
+from ..training.streams import warm_up
 from .output import OutputFolder
+
+_WARM_UP_TEXTS = 10_000
 
 
 def _converters() -> list[ModuleType]:
@@ -22,11 +31,14 @@ def convert(
     paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     out: str | os.PathLike[str],
     *,
+    warm_start: Source | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Make a model folder from word vectors, ELMo's options and weights, fastai's weights and vocabulary, or a
-    forward and a backward ULMFiT classifier.
-    The files are told apart by their content. Returns `out`.
+    forward and a backward ULMFiT classifier. The files are told apart by their content. Returns `out`.
+
+    Args:
+        warm_start: For ELMo, some text. Every sentence will start from the mean state after reading it.
     """
     files = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     folder = OutputFolder(out, overwrite)
@@ -39,8 +51,19 @@ def convert(
             "fastai's weights and vocabulary, or the folders of a forward and a backward classifier."
         )
     model, tokenizer = converter.convert(files)
+    if warm_start is not None:
+        _warm_up(model, tokenizer, warm_start)
     facts = CardFacts(data=[("conversion", ", ".join(file.name for file in files), f"{len(tokenizer):,} words")])
     return folder.save(model, tokenizer, facts)
+
+
+def _warm_up(model: Any, tokenizer: Any, text: Source) -> None:
+    if not hasattr(model, "set_warm_start"):
+        raise InputError(f"A {model.config.model_type} model has no warm start. Leave out --warm-start.")
+    corpus = Corpus.from_texts(islice(read_texts(text, Columns()), _WARM_UP_TEXTS), tokenizer)
+    if not corpus.tokens:
+        raise InputError(f"{describe(text)}: there is no text to warm up on. Give a few sentences.")
+    warm_up(model, tokenizer, corpus)
 
 
 def export(model: ModelName, format: str, out: str | os.PathLike[str]) -> Path:

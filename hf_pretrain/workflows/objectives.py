@@ -12,7 +12,7 @@ from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..evaluation.perplexity import sentence_perplexity, stream_perplexity
 from ..training.corpus import Corpus
-from ..training.streams import CarryStateCallback, SpeltSegments, TextSegments, TextStream
+from ..training.streams import CarryStateCallback, SpeltSegments, TextSegments, TextStream, warm_up
 from .settings import Options
 
 
@@ -23,11 +23,13 @@ class Objective:
         trainer: (model, tokenizer, corpus, options, arguments) -> Trainer.
         perplexity: (model, tokenizer, corpus) -> the exact perplexity, if the objective has one.
         defaults: config -> `TrainingArguments` fields that depend on it.
+        finish: (model, tokenizer, corpus) -> None, once training is over.
     """
 
     trainer: Callable[[Any, Any, Corpus, Options, TrainingArguments], Trainer]
     perplexity: Callable[[Any, Any, Corpus], float] | None = None
     defaults: Callable[[Any], dict[str, Any]] = lambda config: {}
+    finish: Callable[[Any, Any, Corpus], None] = lambda model, tokenizer, corpus: None
 
 
 def separator_id(config: Any) -> int | None:
@@ -96,7 +98,13 @@ def _sentence_trainer(
         SpeltSegments(corpus, options.sequence_length, tokenizer),
         PaddingCollator(tokenizer.pad_token_id),
     )
-    return Trainer(model, arguments, collator, sentences, processing_class=tokenizer)
+    callbacks = [CarryStateCallback()] if model.config.warm_start else []
+    return Trainer(model, arguments, collator, sentences, processing_class=tokenizer, callbacks=callbacks)
+
+
+def _finish_sentences(model: Any, tokenizer: Any, corpus: Corpus) -> None:
+    if model.config.warm_start:
+        warm_up(model, tokenizer, corpus)
 
 
 def _sentence_perplexity(model: Any, tokenizer: Any, corpus: Corpus) -> float:
@@ -111,6 +119,6 @@ OBJECTIVES = {
         _window_trainer, defaults=lambda config: {"learning_rate": 0.05 if config.architecture == "cbow" else 0.025}
     ),
     "stream": Objective(_stream_trainer, _stream_perplexity),
-    "sentences": Objective(_sentence_trainer, _sentence_perplexity),
+    "sentences": Objective(_sentence_trainer, _sentence_perplexity, finish=_finish_sentences),
     "segments": Objective(_segment_trainer, _segment_perplexity),
 }

@@ -218,3 +218,4 @@ def _fit(
         time_share,
         fill_time,
     )
+    objective.finish(model, tokenizer, corpus)

@@ -20,7 +20,8 @@ class ElmoConfig(EncoderConfig):
         lm_dropout: On each LSTM's input and before the softmax.
         softmax_samples: Draws for the sampled training softmax; 0 trains with the full one.
         has_softmax: False for imported weights, which come without one, until they are trained further.
-        warm_start: Begin each sentence from the fixed state saved in the model, instead of from zeros.
+        warm_start: Begin each sentence from the fixed state saved in the model, instead of from zeros. Pre-training
+            then carries state from batch to batch, as the authors did, and saves the mean state at its end.
         word_embedding_size: Task models: width of their own word table.
         word_dropout: Task models: the chance that the table sees a word as unknown, which trains that row.
         task_hidden_size: Task models: cells per direction in their BiLSTM.

@@ -10,7 +10,6 @@ batches hold whole sentences; and `mix_normalize` works within a sentence.
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,16 +17,16 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutputWithPast, SequenceClassifierOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
-from ...layers.character_cnn import CharacterCnn, HighwayGate
+from ...layers.character_cnn import CharacterCnn, HighwayGate, distinct_rows
 from ...layers.projected_lstm import ProjectedLstm
 from ...layers.recurrent import BiLstm
 from ...layers.scalar_mix import ScalarMix
 from ...layers.softmax import WordSoftmax
+from ..characters import CHARACTERS, SENTENCE_END, SENTENCE_START, framed
 from ..heads import SequenceClassification, TokenClassification
 from ..language_modeling import WordPrediction, predict_words
 from ..modeling_base import EncoderPreTrainedModel, real_tokens
 from ..recurrent_base import RecurrentCache
-from .characters_elmo import CHARACTERS, SENTENCE_END, SENTENCE_START, framed
 from .configuration_elmo import ElmoConfig
 
 
@@ -120,15 +119,13 @@ class ElmoModel(ElmoPreTrainedModel):
         width = self.config.max_characters
         if mask.any() and char_ids.shape[-1] != width:
             raise ValueError(f"char_ids has {char_ids.shape[-1]} ids per word, not {width}. Use the model's tokenizer.")
-        words = char_ids[mask].reshape(-1, width).cpu().numpy() if mask.any() else np.zeros((0, width))
-        markers = [framed([marker], width) for marker in (SENTENCE_START, SENTENCE_END)]
-        rows = np.concatenate([markers, words]).astype(np.int16)
-        _, firsts, inverse = np.unique(rows.view(f"V{2 * width}").ravel(), return_index=True, return_inverse=True)
-        vectors = self.token_encoder(torch.from_numpy(rows[firsts]).to(mask.device).long())
-        kinds, (starts, ends) = torch.from_numpy(inverse).to(mask.device), _spans(mask.sum(1))
-        tokens = kinds.new_empty(len(words) + 2 * len(mask))
+        markers = torch.tensor([framed([marker], width) for marker in (SENTENCE_START, SENTENCE_END)])
+        words = torch.cat([markers.to(mask.device), char_ids[mask].reshape(-1, width).long()])
+        distinct, kinds = distinct_rows(words)
+        starts, ends = _spans(mask.sum(1))
+        tokens = kinds.new_empty(len(words) - 2 + 2 * len(mask))
         tokens[starts], tokens[ends], tokens[_without(len(tokens), starts, ends)] = kinds[0], kinds[1], kinds[2:]
-        return vectors.index_select(0, tokens)
+        return self.token_encoder(distinct).index_select(0, tokens)
 
     def read(
         self, char_ids: Tensor, mask: Tensor, cache: RecurrentCache | None = None

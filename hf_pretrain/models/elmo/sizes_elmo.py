@@ -22,6 +22,7 @@ SIZES = {
             "filters": [[1, 4], [3, 9]],
             "highways": 1,
             "softmax_samples": 16,
+            "warm_start": True,
             "word_embedding_size": 8,
             "min_count": 1,
         },
@@ -37,6 +38,7 @@ SIZES = {
             "filters": [[1, 16], [2, 32], [3, 48], [4, 64], [5, 96]],
             "highways": 1,
             "softmax_samples": 512,
+            "warm_start": True,
             "max_vocab_size": 20000,
         },
         "pretrain": {
@@ -53,7 +55,7 @@ SIZES = {
     # The authors multiply the loss by 20 and clip at 10, which is clipping at 0.5. Adam replaces their AdaGrad.
     "paper": _TASKS
     | {
-        "model": {"max_vocab_size": 793471},
+        "model": {"max_vocab_size": 793471, "warm_start": True},
         "pretrain": {
             "sequence_length": 100,
             "per_device_train_batch_size": 384,

@@ -2,30 +2,19 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
-from transformers import BatchEncoding
-
-from ..tokenization_base import VISIBLE, WordTokenizer, encodable
-from .characters_elmo import spell
+from ..spelling import SpellingTokenizer
+from ..tokenization_base import VISIBLE
 
 
-def _stand_ins(words: Any) -> Any:
-    """Words that the backend will neither split nor drop, of the same lengths so that offsets hold."""
-    if isinstance(words, str):
-        return "x" * max(len(words), 1)
-    return words if words is None else type(words)(map(_stand_ins, words))
+class ElmoTokenizer(SpellingTokenizer):
+    """Gives `char_ids` for the biLM, and `input_ids` for its softmax or a task's word table.
 
-
-class ElmoTokenizer(WordTokenizer):
-    """Gives `char_ids` (words, max_characters) for the biLM, and `input_ids` for its softmax or a task's word table.
-
-    With `is_split_into_words=True`, each word given is exactly one token. The model adds the sentence markers.
+    The model adds the sentence markers.
     """
 
-    model_input_names = ["input_ids", "char_ids", "attention_mask"]
-    named_tokens = WordTokenizer.named_tokens | {"bos_token": "<S>", "eos_token": "</S>"}
-    opens_texts = False
+    named_tokens = SpellingTokenizer.named_tokens | {"bos_token": "<S>", "eos_token": "</S>"}
 
     @classmethod
     def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = False, split_chinese: bool = True) -> Self:
@@ -37,72 +26,13 @@ class ElmoTokenizer(WordTokenizer):
         rules = [cls._basic_normalizer(lowercase=False, split_chinese=False)]
         return cls._build(list(cls.named_tokens.values()), rules, f"{VISIBLE}+", spans_whitespace=True)
 
-    @property
-    def max_characters(self) -> int:
-        return self.init_kwargs.get("max_characters", 50)
-
-    @max_characters.setter
-    def max_characters(self, value: int) -> None:
-        self.init_kwargs["max_characters"] = value
-
-    def match(self, config: Any) -> None:
-        self.max_characters = config.max_characters
-
     def spell(self, words: list[str]) -> list[list[int]]:
-        width = self.max_characters
-        if any(len(word) * 4 > width - 2 and len(word.encode()) > width - 2 for word in words):
+        room = self.max_characters - 2
+        if any(len(word) * 4 > room and len(word.encode()) > room for word in words):
             # Python shows this once, since the message does not vary.
             warnings.warn(
-                f"ELMo reads only the first {width - 2} UTF-8 bytes of a word, and some words are longer. "
+                f"ELMo reads only the first {room} UTF-8 bytes of a word, and some words are longer. "
                 "If this is text without spaces, such as Chinese, segment it first.",
                 stacklevel=1,
             )
-        return [list(spell(word, width)) for word in words]
-
-    def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
-        text, text_pair, tensors = encodable(text), encodable(text_pair), kwargs.pop("return_tensors", None)
-        is_split = kwargs.get("is_split_into_words", False)
-        is_batch = bool(text) and not isinstance(text[0], str) if is_split else not isinstance(text, str)
-        texts, pairs = (text, text_pair) if is_batch else ([text], text_pair and [text_pair])
-        batch = super()._encode_plus(
-            *((_stand_ins(texts), _stand_ins(pairs)) if is_split else (texts, pairs)), **kwargs
-        )
-        # A row's first and second text. Without `text_pair`, a row may itself be a pair.
-        rows = (
-            list(zip(texts, pairs, strict=True))
-            if pairs
-            else [row if row and not isinstance(row[0] if is_split else row, str) else (row,) for row in texts]
-        )
-        normalize = self.backend_tokenizer.normalizer.normalize_str
-        batch["char_ids"] = []
-        for index, encoding in enumerate(batch.encodings):
-            parts = rows[batch["overflow_to_sample_mapping"][index] if "overflow_to_sample_mapping" in batch else index]
-            spans = zip(
-                encoding.sequence_ids, encoding.word_ids, encoding.offsets, encoding.attention_mask, strict=True
-            )
-            words = {
-                position: "".join(
-                    normalize(parts[part or 0][word] if is_split else parts[part or 0][start:end]).split(" ")
-                )
-                for position, (part, word, (start, end), real) in enumerate(spans)
-                if real
-            }
-            spelt = dict(zip(words, self.spell(list(words.values())), strict=True))
-            batch["char_ids"].append(
-                [spelt.get(position) or [0] * self.max_characters for position in range(len(encoding))]
-            )
-            for position, word in words.items() if is_split else ():
-                batch["input_ids"][index][position] = self.convert_tokens_to_ids(word)
-        if not is_batch and tensors is None and not kwargs.get("return_overflowing_tokens"):
-            return BatchEncoding({name: values[0] for name, values in batch.items()}, batch.encodings)
-        return BatchEncoding(batch.data, batch.encodings, tensor_type=tensors)
-
-    def _pad(self, encoded_inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        padded = super()._pad(encoded_inputs, *args, **kwargs)
-        if "char_ids" in padded:
-            spelt = list(padded["char_ids"])
-            filler = [[0] * self.max_characters] * (len(padded["input_ids"]) - len(spelt))
-            padded["char_ids"] = (
-                filler + spelt if (kwargs.get("padding_side") or self.padding_side) == "left" else spelt + filler
-            )
-        return padded
+        return super().spell(words)

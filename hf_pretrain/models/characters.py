@@ -1,4 +1,4 @@
-"""How ELMo spells a word. Ids are the authors' plus one, so that 0 can be padding."""
+"""How a word is spelt in UTF-8 bytes. Ids are those of ELMo's authors plus one, so that 0 can be padding."""
 
 from functools import lru_cache
 

@@ -1,0 +1,91 @@
+"""The base of the tokenizers that spell out every word, known or not."""
+
+from typing import Any, ClassVar
+
+from transformers import BatchEncoding
+
+from .characters import spell
+from .tokenization_base import WordTokenizer, encodable
+
+
+def _stand_ins(words: Any) -> Any:
+    """Words that the backend will neither split nor drop, of the same lengths so that offsets hold."""
+    if isinstance(words, str):
+        return "x" * max(len(words), 1)
+    return words if words is None else type(words)(map(_stand_ins, words))
+
+
+class SpellingTokenizer(WordTokenizer):
+    """Gives `char_ids` (words, max_characters) beside `input_ids`.
+
+    With `is_split_into_words=True`, each word given is exactly one token.
+    """
+
+    model_input_names = ["input_ids", "char_ids", "attention_mask"]
+    opens_texts = False
+    # Whether the characters are those of the text itself, whatever the normalizer does for the word table.
+    spells_original: ClassVar[bool] = False
+
+    @property
+    def max_characters(self) -> int:
+        return self.init_kwargs.get("max_characters", 50)
+
+    @max_characters.setter
+    def max_characters(self, value: int) -> None:
+        self.init_kwargs["max_characters"] = value
+
+    def match(self, config: Any) -> None:
+        self.max_characters = config.max_characters
+
+    def table_key(self, word: str) -> str:
+        return "".join(self.backend_tokenizer.normalizer.normalize_str(word).split(" "))
+
+    def spell(self, words: list[str]) -> list[list[int]]:
+        width = self.max_characters
+        return [list(spell(word, width)) for word in words]
+
+    def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
+        text, text_pair, tensors = encodable(text), encodable(text_pair), kwargs.pop("return_tensors", None)
+        is_split = kwargs.get("is_split_into_words", False)
+        is_batch = bool(text) and not isinstance(text[0], str) if is_split else not isinstance(text, str)
+        texts, pairs = (text, text_pair) if is_batch else ([text], text_pair and [text_pair])
+        batch = super()._encode_plus(
+            *((_stand_ins(texts), _stand_ins(pairs)) if is_split else (texts, pairs)), **kwargs
+        )
+        # A row's first and second text. Without `text_pair`, a row may itself be a pair.
+        rows = (
+            list(zip(texts, pairs, strict=True))
+            if pairs
+            else [row if row and not isinstance(row[0] if is_split else row, str) else (row,) for row in texts]
+        )
+        batch["char_ids"] = []
+        for index, encoding in enumerate(batch.encodings):
+            parts = rows[batch["overflow_to_sample_mapping"][index] if "overflow_to_sample_mapping" in batch else index]
+            spans = zip(
+                encoding.sequence_ids, encoding.word_ids, encoding.offsets, encoding.attention_mask, strict=True
+            )
+            words = {
+                position: parts[part or 0][word] if is_split else parts[part or 0][start:end]
+                for position, (part, word, (start, end), real) in enumerate(spans)
+                if real
+            }
+            keys = [self.table_key(word) for word in words.values()]
+            spelt = dict(zip(words, self.spell(list(words.values()) if self.spells_original else keys), strict=True))
+            batch["char_ids"].append(
+                [spelt.get(position) or [0] * self.max_characters for position in range(len(encoding))]
+            )
+            for position, key in zip(words, keys, strict=True) if is_split else ():
+                batch["input_ids"][index][position] = self.convert_tokens_to_ids(key)
+        if not is_batch and tensors is None and not kwargs.get("return_overflowing_tokens"):
+            return BatchEncoding({name: values[0] for name, values in batch.items()}, batch.encodings)
+        return BatchEncoding(batch.data, batch.encodings, tensor_type=tensors)
+
+    def _pad(self, encoded_inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        padded = super()._pad(encoded_inputs, *args, **kwargs)
+        if "char_ids" in padded:
+            spelt = list(padded["char_ids"])
+            filler = [[0] * self.max_characters] * (len(padded["input_ids"]) - len(spelt))
+            padded["char_ids"] = (
+                filler + spelt if (kwargs.get("padding_side") or self.padding_side) == "left" else spelt + filler
+            )
+        return padded

@@ -1,0 +1,24 @@
+description: A small biLM from WikiText-2 under chunking, entity, part-of-speech and sentiment models, beside the same without it.
+data:
+  general: Salesforce/wikitext:wikitext-2-v1@train
+  general-test: Salesforce/wikitext:wikitext-2-v1@test
+  chunks: conll2000/train.txt
+  chunks-test: conll2000/test.txt
+  entities: wnut17/train.conll
+  entities-validation: wnut17/validation.conll
+  entities-test: wnut17/test.conll
+  reviews: cornell-movie-review-data/rotten_tomatoes@train
+  reviews-validation: cornell-movie-review-data/rotten_tomatoes@validation
+  reviews-test: cornell-movie-review-data/rotten_tomatoes@test
+steps:
+  bilm: {command: pretrain, model: elmo, text: general, test: general-test, set: {num_train_epochs: 4}}
+  chunking: &chunking
+    {command: train, model: bilm, task: tagging, train: chunks, labels: 894, test: chunks-test, set: {take_first: true}}
+  chunking-without: {<<: *chunking, set: {take_first: true, mix_inputs: false}}
+  chunking-zero-start: {<<: *chunking, set: {take_first: true, warm_start: false}}
+  entities: &entities
+    {command: train, model: bilm, task: tagging, train: entities, validation: entities-validation, test: entities-test}
+  entities-without: {<<: *entities, set: {mix_inputs: false}}
+  # These two are for the layer weights, which each model's card lists.
+  parts-of-speech: {<<: *chunking, label_column: "2"}
+  sentiment: {command: train, model: bilm, train: reviews, validation: reviews-validation, test: reviews-test}
