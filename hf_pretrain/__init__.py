@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "pretrain": ".workflows.pretraining",
     "train": ".workflows.fine_tuning",
+    "self_train": ".workflows.fine_tuning",
     "evaluate": ".workflows.scoring",
     "predict": ".workflows.prediction",
     "embed": ".workflows.embedding",
@@ -24,6 +25,9 @@ _HOMES = {
     "DiscriminativeLRCallback": ".training.callbacks",
     "GradualUnfreezingCallback": ".training.callbacks",
     "SlantedTriangularLRCallback": ".training.callbacks",
+    "CrossViewCallback": ".training.cross_view",
+    "WeightAveragingCallback": ".training.averaging",
+    "LossTermsCallback": ".training.loss_terms",
     "layer_groups": ".training.layer_groups",
     "fine_tuning_plan": ".training.plan",
     "Corpus": ".training.corpus",
@@ -31,6 +35,9 @@ _HOMES = {
     "WordVectors": ".evaluation.word_vectors",
     "ClassificationMetric": ".evaluation.metrics",
     "TaggingMetric": ".evaluation.metrics",
+    "SimilarityMetric": ".evaluation.metrics",
+    "ParsingMetric": ".evaluation.metrics",
+    "TranslationMetric": ".evaluation.metrics",
 } | {name: module for method in _METHODS.values() for name, module in method.public_classes().items()}
 
 __all__ = ["InputError", *_HOMES]
@@ -53,4 +60,6 @@ def _is_command_line() -> bool:
 
 # Registering imports torch, which takes seconds that `--help` should not. Commands register when they load a model.
 if not _is_command_line():
-    import_module(".hub.registration", __name__).register()
+    _registration = import_module(".hub.registration", __name__)
+    _registration.register()
+    _registration.register_pipelines()

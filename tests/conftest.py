@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from hypothesis import settings
-from toy import reviews, tagged_sentences
+from toy import TOY_TASKS, reviews
 
 import hf_pretrain
 from hf_pretrain.models.table import METHODS
@@ -23,18 +23,32 @@ def method(request):
     return request.param
 
 
+@pytest.fixture
+def pretrainable(method):
+    if method.objective is None:
+        pytest.skip("the method has no pre-training stage")
+
+
 @pytest.fixture(scope="session")
 def saved(tmp_path_factory):
-    """saved(method) is a tiny pre-trained model's folder, and saved(method, task) one trained from it."""
+    """saved(method) is a tiny pre-trained model's folder, and saved(method, task) one trained from it.
+
+    For a method with no pre-training, the first is a tagger that also learnt from raw text.
+    """
     root = tmp_path_factory.mktemp("models")
 
     @cache
     def folder(name, task):
+        raw = [row["text"] for row in reviews(400)]
+        if task is None and METHODS[name].objective:
+            return hf_pretrain.pretrain(name, raw, root / name, size="tiny")
         if task is None:
-            return hf_pretrain.pretrain(name, [row["text"] for row in reviews(400)], root / name, size="tiny")
-        data = tagged_sentences(200) if task == "tagging" else reviews(200)
+            return folder(name, "tagging")
+        argument, data, _ = TOY_TASKS[task]
+        start, unlabeled = (folder(name, None), None) if METHODS[name].objective else (name, raw)
+        settings = {"num_train_epochs": 20 if task == "translation" else 10}
         out = root / f"{name}-{task}"
-        return hf_pretrain.train(folder(name, None), data, out, task=task, size="tiny", set={"num_train_epochs": 10})
+        return hf_pretrain.train(start, data(200), out, task=argument, unlabeled=unlabeled, size="tiny", set=settings)
 
     return lambda name, task=None: folder(name, task)
 

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from toy import shared_data
 
 from hf_pretrain import InputError, _files
-from hf_pretrain.data.examples import load_labelled, read_inputs, read_texts, split_sample
+from hf_pretrain.data.examples import read_inputs, read_texts
+from hf_pretrain.data.labelled import load_labelled, split_sample
 from hf_pretrain.data.records import Columns
 
 ROWS = [

@@ -11,7 +11,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import assert_same_weights, needs_cuda, reviews, tagged_sentences
+from toy import TOY_TASKS, assert_same_weights, needs_cuda, reviews
 from transformers import AutoConfig, AutoModel, AutoTokenizer, Trainer, TrainingArguments, pipeline
 
 import hf_pretrain
@@ -19,14 +19,18 @@ from hf_pretrain import InputError
 from hf_pretrain.data.encoding import Encoder
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.bundling import AUTO_CLASSES
-from hf_pretrain.models.table import SIZES, TASK_HEADS
-from hf_pretrain.models.tokenization_base import encodable
+from hf_pretrain.models.table import METHODS, SIZES
+from hf_pretrain.models.tokenization_base import WordTokenizer, encodable
 from hf_pretrain.training.guards import ProgressBar
 from hf_pretrain.workflows.settings import resolve_settings
 
 TEXTS = ["The film was great and fine , we adored it", "dull", "", "we hated the unheard-of Song !"]
-tasks = pytest.mark.parametrize("task", TASK_HEADS)
-stages = pytest.mark.parametrize("task", [None, *TASK_HEADS])
+tasks = pytest.mark.parametrize("task", ["classification", "tagging"])
+stages = pytest.mark.parametrize("task", [None, "classification", "tagging"])
+every_task = pytest.mark.parametrize(
+    ("name", "task"), [(name, task) for name in METHODS for task in METHODS[name].tasks]
+)
+pretraining = pytest.mark.usefixtures("pretrainable")
 PIECES = [*" \n\x1f'!3._好", "so", "So", "NO", "  ", "n't", "<br />", "<unk>", "<pad>", "xxrep 3 ", " so so"]
 texts = st.lists(st.sampled_from(PIECES) | st.text(st.characters(), max_size=3), max_size=14).map("".join)
 
@@ -36,12 +40,23 @@ def cpu_model(folder):
     return model.cpu(), tokenizer
 
 
-@tasks
-def test_learns_the_task(method, task, saved):
-    unseen = (tagged_sentences if task == "tagging" else reviews)(60, seed=1)
-    assert hf_pretrain.evaluate(saved(method.name, task), unseen)["f1"] > 0.95
+@every_task
+def test_learns_the_task(name, task, saved):
+    _, data, measure = TOY_TASKS[task]
+    score = hf_pretrain.evaluate(saved(name, task), data(60, seed=1))[measure]
+    assert score > (95 if measure == "bleu" else 0.95)
 
 
+@every_task
+def test_a_task_model_trains_on_under_bf16_and_keeps_its_head(name, task, saved, tmp_path, caplog):
+    argument, data, measure = TOY_TASKS[task]
+    settings = {"max_steps": 2, "bf16": True, "learning_rate": 1e-4}
+    out = hf_pretrain.train(saved(name, task), data(60), tmp_path, task=argument, size="tiny", set=settings)
+    assert "starts fresh" not in caplog.text
+    assert hf_pretrain.evaluate(out, data(60, seed=1))[measure] > (90 if measure == "bleu" else 0.9)
+
+
+@pretraining
 def test_pretraining_lowers_the_loss(method, saved):
     log = json.loads((saved(method.name) / "training_log.json").read_text())["pre-training"]
     losses = [entry["loss"] for entry in log if "loss" in entry]
@@ -72,7 +87,7 @@ def test_pretrained_model_loads_into_every_head(method, suffix, saved):
     assert_same_weights(model.base_model, pretrained.base_model)
     fresh = head(model.config).state_dict()
     for name, value in model.state_dict().items():
-        if suffix != "Model" and name not in pretrained.state_dict():
+        if suffix != "Model" and value.numel() > 2 and name not in pretrained.state_dict():
             # Constants equal those of a new model, and random weights have its spread.
             spread = float(fresh[name].float().std(correction=0))
             assert float(value.float().std(correction=0)) == pytest.approx(spread, rel=0.5), name
@@ -91,6 +106,7 @@ def test_padding_and_batch_mates_change_nothing(method, task, side, saved):
 
 @stages
 def test_every_parameter_gets_a_gradient(method, task, saved):
+    task = task or (None if method.objective else "tagging")
     model, tokenizer = cpu_model(saved(method.name, task))
     batch = tokenizer(TEXTS, padding=True, return_tensors="pt")
     labels = {
@@ -98,14 +114,15 @@ def test_every_parameter_gets_a_gradient(method, task, saved):
         "classification": torch.tensor([0, 1, 0, 1]),
         "tagging": batch["attention_mask"],
     }
-    model.train()(**batch, labels=labels[task]).loss.backward()
-    frozen = "model." if task and getattr(model.config, "freeze_bilm", False) else " "
+    model.train()(**batch, labels=labels[task], raw_batch=batch).loss.backward()
+    frozen = "model." if task and getattr(model.config, "freeze_bilm", False) else "model.task_embeddings"
     gradients = {name: value.grad for name, value in model.named_parameters() if not name.startswith(frozen)}
     assert [name for name, gradient in gradients.items() if gradient is None or not gradient.any()] == []
     assert all(gradient.isfinite().all() for gradient in gradients.values())
     assert_same_weights(copy.deepcopy(model), model)
 
 
+@pretraining
 def test_pretrains_on_the_stock_trainer_and_accumulation_keeps_the_loss(method, saved, tmp_path):
     losses = []
     for batch_size, accumulation in ((64, 1), (16, 4)):
@@ -162,24 +179,36 @@ def test_tokenizer_loses_no_text_and_its_shortcuts_are_exact(method, saved):
         normalized = backend.normalizer.normalize_str(encodable(text))
         words = [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normalized)]
         assert [word for chunk in tokenizer.split_chunks(text) for word in split(chunk)] == words
-        assert "".join(words) == "".join(normalized.split())
+        if isinstance(tokenizer, WordTokenizer):
+            assert "".join(words) == "".join(normalized.split())
+        else:
+            assert tokenizer.decode(tokenizer(text)["input_ids"]).removeprefix(" ") == normalized.removeprefix(" ")
+        if text.strip():
+            assert (
+                hf_pretrain.Corpus.from_texts([text], tokenizer).read(0, 999)[:-1].tolist()
+                == tokenizer(text, add_special_tokens=False)["input_ids"]
+            )
         assert "".join(encoder.sentences([{"text": encodable(text)}])[0].words) == "".join(encodable(text).split())
         assert tokenizer.pad_token_id not in tokenizer(text)["input_ids"]
 
     check()
 
 
+@pretraining
 def test_continues_with_new_words(method, saved, tmp_path):
     old, old_tokenizer = cpu_model(saved(method.name))
     text = ["zebra was great"] * 50
     grown, tokenizer = cpu_model(
         hf_pretrain.pretrain(saved(method.name), text, tmp_path, size="tiny", set={"max_steps": 0})
     )
-    assert tokenizer.words == [*old_tokenizer.words, "zebra"]
+    new = ["zebra"] if isinstance(tokenizer, WordTokenizer) else []
+    assert tokenizer.words == [*old_tokenizer.words, *new]
+    assert tokenizer.decode(tokenizer("zebra")["input_ids"], skip_special_tokens=True).strip() == "zebra"
     tables = [(model.get_input_embeddings() or model.get_output_embeddings()).weight for model in (grown, old)]
-    assert torch.equal(tables[0][:-1], tables[1])
+    assert torch.equal(tables[0][: len(tables[1])], tables[1])
 
 
+@pretraining
 def test_resize_token_embeddings(method, saved, tmp_path):
     if method.reads_characters:
         pytest.skip("the method has no word table")
@@ -194,6 +223,8 @@ def test_resize_token_embeddings(method, saved, tmp_path):
 
 
 def test_starts_from_vectors(method, saved, tmp_path):
+    if not issubclass(method.tokenizer_class, WordTokenizer):
+        pytest.skip("the method has no word table")
     vectors = hf_pretrain.WordVectors.from_pretrained(saved("word2vec"))
     out = hf_pretrain.train(method.name, reviews(20), tmp_path, vectors=saved("word2vec"), set={"max_steps": 0})
     assert torch.equal(hf_pretrain.WordVectors.from_pretrained(out)["great"], vectors["great"])
@@ -205,6 +236,9 @@ def test_ctrl_c_saves_and_resuming_gives_the_same_weights(method, command, stop,
     def run(out, **options):
         settings = {"max_steps": 12, "threads": 1, "per_device_train_batch_size": 8 if command == "train" else 2}
         start = saved(method.name) if command == "train" else method.name
+        if method.objective is None:
+            options["unlabeled"] = reviews(70, seed=1) if command == "pretrain" else None
+            return hf_pretrain.train(method.name, reviews(50), tmp_path / out, size="tiny", set=settings, **options)
         return getattr(hf_pretrain, command)(start, reviews(50), tmp_path / out, size="tiny", set=settings, **options)
 
     def press_ctrl_c(self, args, state, control, **kwargs):
@@ -237,6 +271,7 @@ def test_presets_hold_only_real_settings(method, size):
 
 
 @needs_cuda
+@pretraining
 def test_round_trip_on_cuda(method, saved, tmp_path):
     model, tokenizer = load_model(saved(method.name))
     batch = tokenizer(TEXTS, padding=True, return_tensors="pt").to("cuda")

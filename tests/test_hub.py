@@ -11,7 +11,7 @@ from local_hub import local_hub
 from toy import python, reviews
 from transformers import AutoModel, AutoTokenizer
 
-from hf_pretrain.models.table import METHODS, TASK_HEADS
+from hf_pretrain.models.table import METHODS
 
 pytestmark = pytest.mark.xdist_group("hub")
 TEXT = "The Film was GREAT , we adored it"
@@ -70,7 +70,9 @@ print(json.dumps(results))
 def pushed(saved, tmp_path_factory):
     work = tmp_path_factory.mktemp("hub")
     folders = {
-        f"{name}-{task}" if task else name: saved(name, task) for name in METHODS for task in (None, *TASK_HEADS)
+        f"{name}-{task}" if task else name: saved(name, task)
+        for name in METHODS
+        for task in (None, *METHODS[name].tasks)
     }
     folders["word2vec"] = shutil.copytree(folders["word2vec"], work / "with-private-files")
     for name in ("secrets.csv", "my_script.py"):

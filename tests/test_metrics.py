@@ -6,7 +6,7 @@ from seqeval.metrics.sequence_labeling import get_entities
 from sklearn.metrics import accuracy_score, f1_score
 
 from hf_pretrain import ClassificationMetric, TaggingMetric
-from hf_pretrain.evaluation.metrics import spans
+from hf_pretrain.data.tag_schemes import spans
 
 
 @given(st.lists(st.sampled_from(["O", *(f"{prefix}-{kind}" for prefix in "BIES" for kind in "XY")]), max_size=10))

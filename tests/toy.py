@@ -33,6 +33,57 @@ def tagged_sentences(count, seed=0):
     return [{"tokens": words, "tags": ["B-THING", "I-THING", *["O"] * (len(words) - 2)]} for words in sentences]
 
 
+def pairs(count, seed=0):
+    """Two opinions, alike or not."""
+    first, second = (random.Random(seed + side).sample(reviews(count, seed), count) for side in (1, 2))
+    return [
+        {
+            "text": one["text"].split()[-2],
+            "text_pair": other["text"].split()[-2],
+            "score": (one["label"] + other["label"]).count("pos"),
+        }
+        for one, other in zip(first, second, strict=True)
+    ]
+
+
+def questions(count, seed=0):
+    rng = random.Random(seed)
+    answers = [rng.randrange(2) for _ in range(count)]
+    choices = ([rng.choice(OPINIONS[side][0]) for side in ("pos", "neg")] for _ in answers)
+    return [
+        {"question": "we adored it", "choices": both[:: -1 if answer else 1], "label": answer}
+        for answer, both in zip(answers, choices, strict=True)
+    ]
+
+
+def parsed_sentences(count, seed=0):
+    rows = tagged_sentences(count, seed)
+    for row in rows:
+        rest = len(row["tokens"]) - 5
+        row |= {
+            "heads": [2, 3, 0, *[3] * (rest + 1), rest + 4],
+            "relations": ["det", "nsubj", "root", *["dep"] * (rest + 1), "obj"],
+        }
+    return rows
+
+
+def translations(count, seed=0):
+    words = (row["text"].split() for row in reviews(count, seed))
+    return [{"source": " ".join(one[:4]), "target": f"{one[3].upper()} war das {one[1][::-1]}!"} for one in words]
+
+
+# For each task: the `task` argument, its data, and a measure from 0 to 1 or to 100.
+TOY_TASKS = {
+    "classification": ("classification", reviews, "f1"),
+    "similarity": ("similarity", pairs, "pearson"),
+    "multiple-choice": ("multiple-choice", questions, "accuracy"),
+    "tagging": ("tagging", tagged_sentences, "f1"),
+    "parsing": ("parsing", parsed_sentences, "las"),
+    "translation": ("translation", translations, "bleu"),
+    "multi-task": ("tagging,parsing", parsed_sentences, "las"),
+}
+
+
 def randomize(model, scale=0.5, seed=0):
     """Weights large enough for every input to matter."""
     generator = torch.Generator().manual_seed(seed)

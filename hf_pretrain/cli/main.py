@@ -13,10 +13,15 @@ from typer import Argument, Option, Typer
 
 import hf_pretrain
 
+from .._processes import is_main
 from ..errors import InputError
 from ..models.table import TASK_HEADS
 from . import options as o
 from .printing import MessageHandler, demo_text, recipe_text, scores_text, visible
+
+_TASKS = [task for task in TASK_HEADS if task != "multi-task"]
+# Under a launcher every process runs these, and only the main one the others.
+_SHARED_COMMANDS = ("pretrain", "train", "run")
 
 app = Typer(
     help="Pre-train on raw text, fine-tune on a few labels, and share the result.",
@@ -46,7 +51,8 @@ def _quieten_transformers() -> None:
 
 
 def _saved(path: Path) -> None:
-    print(f"Saved {visible(str(path))}", file=sys.stderr)
+    if is_main():
+        print(f"Saved {visible(str(path))}", file=sys.stderr)
 
 
 def _paths(sources: list[str] | None) -> Any:
@@ -99,15 +105,21 @@ def pretrain(
 @app.command()
 def train(
     model: o.Start,
-    train: o.Data,
+    train: Annotated[
+        list[str], Option(metavar="SOURCE...", help=f"{o.SOURCE} Parallel text is SOURCE_FILE,TARGET_FILE.")
+    ],
     out: o.OutFolder,
     task: Annotated[
-        str, Option(metavar="|".join(TASK_HEADS), help="What the labels are of: texts or words.")
+        str, Option("--task", metavar="TASK", help=f"{', '.join(_TASKS)}; or with cvt several, as in tagging,parsing.")
     ] = "classification",
     validation: Annotated[
-        str | None, Option(metavar="SOURCE|SHARE", help="Data to score on, or a share such as 0.1 to hold out.")
+        list[str] | None,
+        Option(metavar="SOURCE...|SHARE", help="Data to score on, or a share such as 0.1 to hold out."),
     ] = None,
-    unlabeled: Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to pre-train on first.")] = None,
+    unlabeled: Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to learn from too.")] = None,
+    self_train: Annotated[
+        bool, Option("--self-train", help="Label the raw text in rounds, and train on that.")
+    ] = False,
     text_column: o.TextColumn = None,
     label_column: o.LabelColumn = None,
     labels: Annotated[int | None, Option(metavar="N", help="Train on a seeded, stratified sample.")] = None,
@@ -120,12 +132,18 @@ def train(
     overwrite: o.Overwrite = False,
     push_to_hub: o.PushToHub = None,
 ) -> None:
-    """Train a classifier or a tagger on labelled examples."""
-    _saved(_call("train", **locals() | {"unlabeled": _paths(unlabeled), "validation": _share_or_source(validation)}))
+    """Train a model for a task on labelled examples."""
+    _saved(
+        _call(
+            "train",
+            **locals()
+            | {"train": _paths(train), "unlabeled": _paths(unlabeled), "validation": _share_or_sources(validation)},
+        )
+    )
 
 
-def _share_or_source(value: str | None) -> float | str | None:
-    return float(value) if value and re.fullmatch(r"0?\.\d+", value) else value
+def _share_or_sources(values: list[str] | None) -> Any:
+    return float(values[0]) if values and re.fullmatch(r"0?\.\d+", " ".join(values)) else _paths(values)
 
 
 @app.command()
@@ -136,7 +154,7 @@ def evaluate(
     label_column: o.LabelColumn = None,
     json: o.Json = False,
 ) -> None:
-    """Score a classifier, a tagger, a language model or word vectors."""
+    """Score a task's model, a language model or word vectors."""
     scores = _call("evaluate", model=model, data=data, text_column=text_column, label_column=label_column)
     print(json_format.dumps(scores) if json else scores_text(scores))
 
@@ -146,11 +164,11 @@ def predict(
     model: o.Model,
     data: o.Data,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help=".jsonl, .csv, .tsv or .conll; by default standard output.")
+        Path | None, Option(metavar="FILE", help=".jsonl, .csv, .tsv, .conll or .conllu; by default standard output.")
     ] = None,
     text_column: o.TextColumn = None,
 ) -> None:
-    """Label texts with a classifier or a tagger."""
+    """Label, tag, parse or translate texts."""
     if out is not None:
         _saved(_call("predict", **locals()))
         return
@@ -179,7 +197,7 @@ def convert(
         list[Path],
         Argument(
             metavar="PATH...",
-            help="Word vectors; ELMo options and weights; fastai weights and vocabulary; or two ULMFiT classifiers.",
+            help="Word vectors, ELMo's or fastai's two files, two ULMFiT classifiers, or a GPT folder or Hub id.",
         ),
     ],
     out: o.OutFolder,
@@ -188,7 +206,7 @@ def convert(
     ] = None,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Make a model from word2vec, GloVe, fastText, ELMo or fastai files."""
+    """Make a model from word2vec, GloVe, fastText, ELMo, fastai or GPT files."""
     _saved(_call("convert", **locals()))
 
 
@@ -220,7 +238,8 @@ def run(
     results = _call(
         "run", recipe=recipe, out=out, data=o.pairs("--data", data), set=set, resume=resume, overwrite=overwrite
     )
-    print(json_format.dumps(results) if json else recipe_text(results))
+    if is_main():
+        print(json_format.dumps(results) if json else recipe_text(results))
 
 
 @app.command()
@@ -244,7 +263,9 @@ def keep_freed_memory() -> None:
 def main() -> None:
     logger = logging.getLogger("hf_pretrain")
     logger.handlers, logger.propagate = [MessageHandler()], False
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if is_main() else logging.ERROR)
+    if not is_main() and not set(sys.argv[1:2]) & set(_SHARED_COMMANDS):
+        return
     keep_freed_memory()
     try:
         app(o.repeat_options(sys.argv[1:]), prog_name="hf-pretrain")

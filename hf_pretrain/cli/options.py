@@ -10,7 +10,7 @@ from ..models.table import METHODS, SIZES
 
 SOURCE = "A file, folder, glob or Hub data set (owner/name[:config][@split])."
 # These take every value up to the next option, as a shell's glob gives them.
-MANY_VALUES = ("--text", "--unlabeled")
+MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation")
 
 Start = Annotated[str, Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join(METHODS)}.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]

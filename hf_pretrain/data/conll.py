@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -10,8 +10,8 @@ from .._files import detect_encoding, read_lines
 from ..errors import InputError
 from .records import Columns, Record
 
-_CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_SPAN_TAG = re.compile(r"O|[BIESLU]-.+")
+CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_SPAN_TAG = re.compile(r"O|[BIMESLU]-.+")
 _SAMPLE = 2000
 
 
@@ -54,7 +54,7 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
         cells for line in sample if not line.startswith("#") and len(cells := _cells(line)) == width and line.strip()
     ]
     numbered = width > 2 and all(re.fullmatch(r"\d+([-.]\d+)?", row[0]) for row in rows)
-    is_conllu = numbered and width == len(_CONLLU_FIELDS)
+    is_conllu = numbered and width == len(CONLLU_FIELDS)
     after_token = range(int(numbered) + 1, width)
     spans = [column for column in after_token if all(_SPAN_TAG.fullmatch(row[column]) for row in rows)]
     tag_column = 3 if is_conllu else max(spans or after_token, default=None)
@@ -63,20 +63,23 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
         values = [list(column) for column in zip(*sentence, strict=True)]
         fields = {str(number): column for number, column in enumerate(values, 1)}
         if is_conllu:
-            fields |= dict(zip(_CONLLU_FIELDS, values, strict=True))
+            fields |= dict(zip(CONLLU_FIELDS, values, strict=True))
         fields["tokens"] = values[int(numbered)]
         if tag_column is not None:
             fields["tags"] = values[tag_column]
-        return Record(f"{path}, line {line}", fields)
+        return Record(f"{path}, line {line}", fields, tuple(written) if is_conllu else ())
 
     sentence: list[list[str]] = []
+    written: list[str] = []
     first_line = 0
     for number, line in enumerate(read_lines(path, encoding), 1):
         if not line.strip() or line.startswith("-DOCSTART-"):
             if sentence:
                 yield record(sentence, first_line)
-            sentence = []
-        elif not (_is_comment(line, width, numbered) and (numbered or not sentence)):
+                sentence, written = [], []
+            continue
+        written.append(line.rstrip("\n"))
+        if not (_is_comment(line, width, numbered) and (numbered or not sentence)):
             cells = _cells(line)
             if len(cells) != width:
                 raise InputError(
@@ -89,3 +92,21 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
                 sentence.append(cells)
     if sentence:
         yield record(sentence, first_line)
+
+
+def fill_conllu(tokens: list[str], written: Sequence[str], columns: dict[str, list[str]]) -> list[str]:
+    """A sentence's lines with `columns` set and all else as `written`. Names that are not CoNLL-U's go into MISC."""
+    if any(re.search(r"[\t\r\n]", value) or not value for values in (tokens, *columns.values()) for value in values):
+        raise InputError("CoNLL-U cannot hold a word or a tag that is empty or has a tab or line break. Write .jsonl.")
+    lines = list(written) or ["\t".join([str(number), token, *"_" * 8]) for number, token in enumerate(tokens, 1)]
+    words = [index for index, line in enumerate(lines) if _cells(line)[0].isdecimal()]
+    for position, index in enumerate(words):
+        cells = dict(zip(CONLLU_FIELDS, _cells(lines[index]), strict=True))
+        for name, values in columns.items():
+            if name in cells:
+                cells[name] = values[position]
+            else:
+                kept = [item for item in cells["misc"].split("|") if item != "_" and not item.startswith(f"{name}=")]
+                cells["misc"] = "|".join([*kept, f"{name}={values[position]}"])
+        lines[index] = "\t".join(cells.values())
+    return lines

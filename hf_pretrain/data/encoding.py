@@ -12,7 +12,8 @@ from tokenizers import Regex, pre_tokenizers
 
 from ..models.heads import IGNORED
 from ..models.tokenization_base import HAN, ChunkEncoder, WordTokenizer, is_segmented_chinese
-from .examples import Example
+from .examples import Example, texts_of
+from .padding import width_of
 
 T = TypeVar("T")
 _WORDS = pre_tokenizers.Split(Regex(WordTokenizer.token_pattern), "removed", invert=True)
@@ -28,12 +29,12 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 class Encoded:
     """One example's model inputs. For a sentence of words, `word_ids` gives the word of each position."""
 
-    inputs: dict[str, list[int]]
+    inputs: dict[str, list[Any]]
     words: list[str] = field(default_factory=list)
     word_ids: list[int | None] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return len(self.inputs["input_ids"])
+        return width_of(self.inputs)
 
     def first_positions(self) -> list[int | None]:
         """Each word's first position, or None if it has no token."""
@@ -79,13 +80,16 @@ class Encoder:
 
     def sentences(self, examples: list[Example]) -> list[Encoded]:
         """For tasks on words. A text is first split into words and punctuation marks."""
-        sentences = [example["tokens"] if "tokens" in example else self._split(example["text"]) for example in examples]
+        sentences = list(map(self.words, examples))
         # A word of white space alone would get no token, and so no result.
         visible = [[word if word.strip() else "\ufffd" for word in words] for words in sentences]
         batch = self._tokenize(visible, None, is_split_into_words=True)
         return self._counted(
             [Encoded(self._row(batch, index), words, batch.word_ids(index)) for index, words in enumerate(sentences)]
         )
+
+    def words(self, example: Example) -> list[str]:
+        return example["tokens"] if "tokens" in example else self._split(" ".join(texts_of(example)))
 
     @cached_property
     def _splits_chinese(self) -> bool:

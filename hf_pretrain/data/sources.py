@@ -40,7 +40,9 @@ def _is_location(source: Any) -> bool:
     if not isinstance(source, str):
         return isinstance(source, os.PathLike)
     is_file_name = extension(Path(source)) in (*_READERS, ".txt") and "\n" not in source
-    return os.path.exists(source) or is_file_name or _HUB_ID.fullmatch(source) is not None
+    return (
+        os.path.exists(source) or is_file_name or bool(_parallel_files(source)) or _HUB_ID.fullmatch(source) is not None
+    )
 
 
 def split_sources(source: Source) -> list[Source]:
@@ -56,6 +58,8 @@ def describe(source: Source) -> str:
     def name(one: Source) -> str:
         if not isinstance(one, str | os.PathLike):
             return one.name if isinstance(one, NamedData) else "data passed in Python"
+        if pair := _parallel_files(os.fspath(one)):
+            return ",".join(path.name for path in pair)
         return str(one) if _hub_match(os.fspath(one)) else Path(one).name
 
     return ", ".join(map(name, split_sources(source)))
@@ -66,6 +70,8 @@ def read_records(source: Source, columns: Columns, expect: Expect, split: str = 
     for one in split_sources(source):
         if not isinstance(one, str | os.PathLike):
             yield from _read_object(one, split)
+        elif pair := _parallel_files(os.fspath(one)):
+            yield from _read_parallel(*pair)
         elif match := _hub_match(os.fspath(one)):
             yield from _read_hub(match, split, streaming=expect == "text")
         elif (path := Path(one).expanduser()).is_dir():
@@ -80,6 +86,25 @@ def read_records(source: Source, columns: Columns, expect: Expect, split: str = 
             for file in files:
                 if not file.is_dir():
                     yield from _read_file(file, columns, expect)
+
+
+def _parallel_files(location: str) -> list[Path]:
+    """The two files of `SOURCE_FILE,TARGET_FILE`, or none."""
+    for comma in re.finditer(",", "" if os.path.exists(location) else location):
+        pair = [Path(part).expanduser() for part in (location[: comma.start()], location[comma.end() :])]
+        if any(os.path.isfile(path) for path in pair):
+            return pair
+    return []
+
+
+def _read_parallel(source: Path, target: Path) -> Iterator[Record]:
+    counts = [sum(1 for _ in read_lines(path)) for path in (source, target)]
+    if counts[0] != counts[1]:
+        raise InputError(
+            f"{source} has {counts[0]:,} lines and {target} has {counts[1]:,}. Give each line its translation."
+        )
+    for number, lines in enumerate(zip(read_lines(source), read_lines(target), strict=True), 1):
+        yield Record(f"{source}, line {number}", {"text": lines[0].rstrip("\n"), "target": lines[1].rstrip("\n")})
 
 
 def _hub_match(location: str) -> re.Match[str] | None:

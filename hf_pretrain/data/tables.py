@@ -22,7 +22,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 def _is_header(cells: list[Any], columns: Columns) -> bool:
     names = {column_key(cell) for cell in cells}
-    return any(name in names for role in ("text", "tokens", "label") for name in columns.candidates(role))
+    return any(name in names for role in ("context", "tokens", "label") for name in columns.candidates(role))
 
 
 def _is_blank(cell: Any) -> bool:
@@ -133,7 +133,9 @@ def as_record(where: str, row: Any) -> Record:
         return Record(where, {"tokens": row})
     if not hasattr(row, "items"):
         raise InputError(f'{where}: expected a text or an object such as {{"text": ...}}, not {type(row).__name__}.')
-    return Record(where, {column_key(name): value for name, value in row.items()})
+    # Parallel data sets on the Hub keep their languages inside one column.
+    languages = row["translation"] if isinstance(row.get("translation"), dict) else {}
+    return Record(where, {column_key(name): value for name, value in (*row.items(), *languages.items())})
 
 
 def _parse_json(text: str, path: Path, first_line: int) -> Any:

@@ -31,7 +31,7 @@ def _write_json(results: Results, path: Path) -> None:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
-        value = " ".join(map(str, value))
+        value = (" | " if any(" " in str(item) for item in value) else " ").join(map(str, value))
     # A spreadsheet would run such a text as a formula.
     is_formula = (
         isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"[-+]?\d+", value)
@@ -39,11 +39,20 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if is_formula else value
 
 
+def _flat(result: dict[str, Any]) -> dict[str, Any]:
+    """Several tasks' results as columns named `task/key`."""
+    parts = (
+        {f"{name}/{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
+        for name, value in result.items()
+    )
+    return {name: value for part in parts for name, value in part.items()}
+
+
 def _write_table(results: Results, path: Path, delimiter: str) -> None:
     # The byte-order mark is what tells Excel that the file is UTF-8.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer, names = csv.writer(file, delimiter=delimiter), None
-        for result in results:
+        for result in map(_flat, results):
             if names is None:
                 writer.writerow(names := list(result))
             if list(result) != names:
@@ -64,6 +73,11 @@ def _write_conll(results: Results, path: Path) -> None:
                 f"{token}\t{tag or '_'}\n" for token, tag in zip(result["tokens"], result["tags"], strict=True)
             )
             file.write("\n")
+
+
+def _write_conllu(results: Results, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines("\n".join(result["lines"]) + "\n\n" for result in results if result["lines"])
 
 
 def _write_npy(vectors: Iterable[np.ndarray], path: Path) -> None:
@@ -96,6 +110,7 @@ RESULT_WRITERS: dict[str, Callable[[Any, Path], None]] = {
     ".csv": partial(_write_table, delimiter=","),
     ".tsv": partial(_write_table, delimiter="\t"),
     ".conll": _write_conll,
+    ".conllu": _write_conllu,
 }
 WORD_VECTOR_FILES = (".hdf5", ".h5")
 VECTOR_WRITERS: dict[str, Callable[[Any, Path], None]] = {

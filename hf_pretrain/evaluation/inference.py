@@ -23,16 +23,22 @@ def _batches(encoded: Sequence[Encoded], budget: int) -> Iterator[list[int]]:
         yield batch
 
 
+def _rows(output: Tensor | dict[str, Tensor]) -> list[Any]:
+    if isinstance(output, dict):
+        return [dict(zip(output, rows, strict=True)) for rows in zip(*map(_rows, output.values()), strict=True)]
+    return list((output.float() if output.is_floating_point() else output).cpu())
+
+
 @torch.no_grad()
 def run_model(
-    model: Any, encoded: Sequence[Encoded], compute: Callable[..., Tensor] | None = None, budget: int = TOKEN_BUDGET
-) -> list[Tensor]:
-    """Each example's row of `compute(**batch)`, by default the logits. Rows keep their batch's padding."""
+    model: Any, encoded: Sequence[Encoded], compute: Callable[..., Any] | None = None, budget: int = TOKEN_BUDGET
+) -> list[Any]:
+    """Each example's row of `compute(**batch)`, by default the logits, or a dict of rows. Rows keep their padding."""
     model.eval()
     collate = PaddingCollator(model.config.pad_token_id or 0)
-    results: dict[int, Tensor] = {}
+    results: dict[int, Any] = {}
     for indices in _batches(encoded, budget):
         batch = {name: value.to(model.device) for name, value in collate([encoded[i].inputs for i in indices]).items()}
         output = compute(**batch) if compute else model(**batch).logits
-        results.update(zip(indices, output.float().cpu(), strict=True))
+        results.update(zip(indices, _rows(output), strict=True))
     return [results[index] for index in range(len(encoded))]

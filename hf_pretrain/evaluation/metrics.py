@@ -7,28 +7,14 @@ from typing import Any
 
 import datasets
 import evaluate
+import numpy as np
 
-_SPAN_TAG = re.compile(r"([BIESLU])-(.+)")
+from ..data.tag_schemes import spans
+from ..models.tokenization_base import HAN
 
 
 def _f1(correct: int, predicted: int, expected: int) -> float:
     return 2 * correct / (predicted + expected) if correct else 0.0
-
-
-def spans(tags: Sequence[str]) -> set[tuple[str, int, int]]:
-    """(type, start, stop) of each span in BIO, IOB1, BIOES or BILOU tags, read as leniently as `conlleval` does."""
-    found, kind, start = set(), None, 0
-    for position, tag in enumerate([*tags, "O"]):
-        prefix, name = match.groups() if (match := _SPAN_TAG.fullmatch(tag)) else ("O", None)
-        if kind is not None and (prefix in "BSUO" or name != kind):
-            found.add((kind, start, position))
-            kind = None
-        if name is not None and kind is None:
-            kind, start = name, position
-        if kind is not None and prefix in "ESLU":
-            found.add((kind, start, position + 1))
-            kind = None
-    return found
 
 
 class _OfflineMetric(evaluate.Metric):
@@ -72,3 +58,51 @@ class TaggingMetric(_OfflineMetric):
             scores |= {"precision": correct / max(predicted, 1), "recall": correct / max(expected, 1)}
             scores["f1"] = _f1(correct, predicted, expected)
         return scores
+
+
+class SimilarityMetric(_OfflineMetric):
+    """`pearson` and `spearman` correlation of scores; 0 if either side never varies."""
+
+    value_types = (datasets.Value("float64"),)
+
+    def _compute(self, predictions: Sequence[float], references: Sequence[float]) -> dict[str, float]:
+        from scipy.stats import pearsonr, spearmanr
+
+        varies = np.ptp(predictions) > 0 and np.ptp(references) > 0
+        tests = {"pearson": pearsonr, "spearman": spearmanr}
+        return {name: float(test(predictions, references).statistic) if varies else 0.0 for name, test in tests.items()}
+
+
+class ParsingMetric(_OfflineMetric):
+    """`uas` and `las` as the official UD scorer has them: punctuation counts, and a relation's subtype does not.
+
+    A sentence is `{"heads": [...], "relations": [...]}`.
+    """
+
+    value_types = (
+        {"heads": datasets.List(datasets.Value("int64")), "relations": datasets.List(datasets.Value("string"))},
+    )
+
+    def _compute(self, predictions: Sequence[Any], references: Sequence[Any]) -> dict[str, float]:
+        def arcs(tree: Any) -> list[tuple[int, str]]:
+            return [(head, name.partition(":")[0]) for head, name in zip(tree["heads"], tree["relations"], strict=True)]
+
+        trees = zip(predictions, references, strict=True)
+        pairs = [pair for guess, truth in trees for pair in zip(arcs(guess), arcs(truth), strict=True)]
+        return {
+            "uas": sum(guess[0] == truth[0] for guess, truth in pairs) / max(len(pairs), 1),
+            "las": sum(guess == truth for guess, truth in pairs) / max(len(pairs), 1),
+        }
+
+
+class TranslationMetric(_OfflineMetric):
+    """sacreBLEU's `bleu`, from 0 to 100, with its default tokenizer, or its Chinese one for Chinese references."""
+
+    value_types = (datasets.Value("string"),)
+
+    def _compute(self, predictions: Sequence[str], references: Sequence[str]) -> dict[str, float]:
+        from sacrebleu import BLEU
+
+        sample = "".join(references[:1000])
+        tokenize = "zh" if len(re.findall(HAN, sample)) > len(sample) / 4 else "13a"
+        return {"bleu": BLEU(force=True, tokenize=tokenize).corpus_score(predictions, [references]).score}

@@ -11,12 +11,12 @@ from ..models.heads import IGNORED
 
 
 @torch.no_grad()
-def stream_perplexity(model: Any, batches: Iterable[dict[str, Tensor]]) -> float:
-    """Of consecutive windows of text, with the state carried from each batch to the next."""
+def stream_perplexity(model: Any, batches: Iterable[dict[str, Tensor]], carry: bool = True) -> float:
+    """Of consecutive windows of text, by default with the state carried from each batch to the next."""
     model.eval()
     total, count, cache = 0.0, 0, None
     for batch in batches:
-        output = model(**{name: value.to(model.device) for name, value in batch.items()}, cache=cache, use_cache=True)
+        output = model(**{name: value.to(model.device) for name, value in batch.items()}, cache=cache, use_cache=carry)
         scored = int((batch["targets"] != IGNORED).sum())
         total, count, cache = total + float(output.loss) * scored, count + scored, output.cache
     return math.exp(total / count)

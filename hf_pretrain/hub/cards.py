@@ -14,6 +14,10 @@ from ..models.table import method_of
 _KINDS = {
     "ForSequenceClassification": ("text-classification", "A text classifier."),
     "ForTokenClassification": ("token-classification", "A tagger of words."),
+    "ForMultipleChoice": ("multiple-choice", "A model that picks one of several choices."),
+    "ForDependencyParsing": ("dependency-parsing", "A dependency parser."),
+    "ForConditionalGeneration": ("translation", "A translator."),
+    "ForMultiTask": ("multi-task", "One encoder with a head for each of several tasks."),
     "ForCausalLM": ("text-generation", "A language model, to generate with or to fine-tune."),
 }
 _ENCODER = ("feature-extraction", "A pre-trained model, to take vectors from or to fine-tune.")
@@ -41,17 +45,40 @@ def _model_id_line(model_id: str) -> str:
     return "model_id = " + json.dumps(model_id, ensure_ascii=False).replace("`", r"\x60")
 
 
+def _usage(model: Any, task: str, model_id: str, trust: str) -> str:
+    if task == "multiple-choice":
+        return (
+            f"from transformers import AutoModelForMultipleChoice, AutoTokenizer\n\n{_model_id_line(model_id)}\n"
+            f"tokenizer = AutoTokenizer.from_pretrained(model_id{trust})\n"
+            f"model = AutoModelForMultipleChoice.from_pretrained(model_id{trust})\n"
+            'batch = tokenizer(["Your question?"] * 2, ["One.", "Another."], padding=True, return_tensors="pt")\n'
+            "print(model(**{name: values[None] for name, values in batch.items()}).logits.softmax(-1))"
+        )
+    arguments = {"text-generation": ", max_new_tokens=20", "token-classification": ', aggregation_strategy="simple"'}
+    call = f'"Your text goes here."{arguments.get(task, "")}'
+    if getattr(model.config, "symmetric", False):
+        call = '{"text": "Your text goes here.", "text_pair": "Another goes here."}'
+    # A pipeline that transformers lacks is named in the config.
+    named = "" if getattr(model, "pipeline_class", None) else f'"{task}", '
+    return (
+        f"from transformers import pipeline\n\n{_model_id_line(model_id)}\n"
+        f"run = pipeline({named}model=model_id{trust})\nprint(run({call}))"
+    )
+
+
 def render_card(model: Any, model_id: str, facts: CardFacts) -> str:
     from jinja2 import Environment
 
     config, method = model.config, method_of(model.config)
     task, summary = next((kind for suffix, kind in _KINDS.items() if type(model).__name__.endswith(suffix)), _ENCODER)
+    if method is None and task == "translation":
+        task, summary = _ENCODER
     if task == "text-generation" and getattr(config, "reads_backward", False):
         task, summary = _ENCODER
     title = Path(model_id).name
     metadata: dict[str, Any] = {
         "library_name": "transformers",
-        "pipeline_tag": task,
+        "pipeline_tag": "token-classification" if task in ("dependency-parsing", "multi-task") else task,
         "tags": ["hf-pretrain", *([method.name] if method else [])],
     }
     if re.fullmatch(r"[\w.-]+/[\w.-]+", facts.base_model or ""):
@@ -68,12 +95,6 @@ def render_card(model: Any, model_id: str, facts: CardFacts) -> str:
     ]
     if results:
         metadata["model-index"] = [{"name": title, "results": results}]
-    arguments = {"text-generation": ", max_new_tokens=20", "token-classification": ', aggregation_strategy="simple"'}
-    usage = (
-        f"from transformers import pipeline\n\n{_model_id_line(model_id)}\n"
-        f'run = pipeline("{task}", model=model_id{", trust_remote_code=True" if method else ""})\n'
-        f'print(run("Your text goes here."{arguments.get(task, "")}))'
-    )
     own_fields = {
         name
         for cls in type(config).__mro__
@@ -87,7 +108,10 @@ def render_card(model: Any, model_id: str, facts: CardFacts) -> str:
     settings = {
         name: getattr(config, name)
         for name in sorted(own_fields)
-        if not name.startswith(other_heads) and not name.endswith("_token_id")
+        if getattr(config, name) is not None
+        and not name.startswith(other_heads)
+        and not name.endswith("_token_id")
+        and name != "tasks"
     }
     environment = Environment(keep_trailing_newline=True)
     environment.filters |= {
@@ -99,7 +123,7 @@ def render_card(model: Any, model_id: str, facts: CardFacts) -> str:
         title=title,
         summary=summary,
         method=method,
-        usage=usage,
+        usage=_usage(model, task, model_id, ", trust_remote_code=True" if method else ""),
         labels=list(config.id2label.values()) if task.endswith("classification") else [],
         facts=facts,
         settings=settings | facts.settings,

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 
 from ..errors import InputError, suggestion
 from ..models.bundling import AUTO_CLASSES
-from ..models.table import METHODS, TASK_HEADS
+from ..models.table import COMMON_TASKS, METHODS, TASK_HEADS, method_of
 from .registration import register
 
 ModelName = str | os.PathLike[str]
@@ -58,11 +58,19 @@ def load_config(name: ModelName) -> Any:
 def head_of(config: Any) -> str:
     """The suffix of the class that a checkpoint was saved from."""
     saved_as = (config.architectures or ["Model"])[0].replace("LMHeadModel", "ForCausalLM")
-    return next((suffix for suffix in AUTO_CLASSES if saved_as.endswith(suffix)), "Model")
+    method = method_of(config)
+    heads = [
+        "ForPreTraining",
+        "ForCausalLM",
+        *(TASK_HEADS[task] for task in (method.tasks if method else COMMON_TASKS)),
+    ]
+    return next((suffix for suffix in heads if saved_as.endswith(suffix)), "Model")
 
 
 def task_of(config: Any) -> str | None:
-    return next((task for task, suffix in TASK_HEADS.items() if suffix == head_of(config)), None)
+    task = next((task for task, suffix in TASK_HEADS.items() if suffix == head_of(config)), None)
+    is_similarity = getattr(config, "symmetric", False) or config.problem_type == "regression"
+    return "similarity" if task == "classification" and is_similarity else task
 
 
 def load_tokenizer(name: ModelName) -> Any:
@@ -76,7 +84,9 @@ def load_tokenizer(name: ModelName) -> Any:
 def load_weights(name: ModelName, config: Any, head: str, new_head: bool = False) -> Any:
     """With `new_head`, weights outside the base model may be missing or of another shape, and then start fresh."""
     with _opening(name):
-        model, report = getattr(transformers, AUTO_CLASSES[head]).from_pretrained(
+        method = method_of(config)
+        model_class = method.model_class(head) if method else getattr(transformers, AUTO_CLASSES[head])
+        model, report = model_class.from_pretrained(
             name,
             config=config,
             dtype=torch.float32,

@@ -1,4 +1,4 @@
-"""Dropouts whose masks are shared across time or across a word's occurrences."""
+"""Dropouts, most with masks that are shared across time or across a word's occurrences."""
 
 import torch
 from torch import Tensor
@@ -23,6 +23,6 @@ def word_dropout(embedded: Tensor, p: float, training: bool) -> Tensor:
     return embedded * _mask(embedded, (*embedded.shape[:2], 1), p) if training and p else embedded
 
 
-def weight_dropout(weight: Tensor, p: float, training: bool) -> Tensor:
-    """DropConnect: drop single entries of a matrix."""
-    return weight * _mask(weight, tuple(weight.shape), p) if training and p else weight
+def dropout(values: Tensor, p: float) -> Tensor:
+    """Drop single entries, in any mode. On a CPU this is faster than `F.dropout`."""
+    return values * _mask(values, tuple(values.shape), p) if p else values

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from .dropout import weight_dropout
+from .dropout import dropout
 
 State = tuple[Tensor, Tensor]  # output and cell, each (1, batch, size)
 
@@ -35,21 +35,23 @@ def _reorder(values: Tensor, order: Tensor) -> Tensor:
 
 
 class Lstm(nn.LSTM):
-    """One batch-first layer, with optional DropConnect on its recurrent matrix and optional cell clipping."""
+    """One batch-first layer, with optional DropConnect on its recurrent matrix, and cell clipping or a projection."""
 
-    def __init__(self, input_size: int, size: int, weight_drop: float = 0.0, cell_clip: float | None = None) -> None:
-        super().__init__(input_size, size, batch_first=True)
+    def __init__(
+        self, input_size: int, size: int, weight_drop: float = 0.0, cell_clip: float | None = None, projection: int = 0
+    ) -> None:
+        super().__init__(input_size, size, batch_first=True, proj_size=projection)
         self.weight_drop = weight_drop
         self.cell_clip = cell_clip
 
     def read(self, inputs: Tensor, state: State | None = None, lengths: Tensor | None = None) -> tuple[Tensor, State]:
         """Read (batch, words, size). Given `lengths`, the state returned is each row's after its last real token."""
         if state is None:
-            zeros = inputs.new_zeros(1, len(inputs), self.hidden_size)
-            state = (zeros, zeros)
+            sizes = (self.proj_size or self.hidden_size, self.hidden_size)
+            state = (inputs.new_zeros(1, len(inputs), sizes[0]), inputs.new_zeros(1, len(inputs), sizes[1]))
         if inputs.shape[1] == 0:
-            return inputs.new_zeros(len(inputs), 0, self.hidden_size), state
-        recurrent = weight_dropout(self.get_parameter("weight_hh_l0"), self.weight_drop, self.training)
+            return inputs.new_zeros(len(inputs), 0, state[0].shape[2]), state
+        recurrent = dropout(self.get_parameter("weight_hh_l0"), self.weight_drop * self.training)
         if self.cell_clip is not None:
             return self._read_clipped(inputs, state, lengths, recurrent, self.cell_clip)
         if lengths is None or bool((lengths == inputs.shape[1]).all()):
@@ -89,10 +91,10 @@ class Lstm(nn.LSTM):
 class BiLstm(nn.Module):
     """(batch, words, input_size) -> (batch, words, 2 * size), each direction starting at a real token."""
 
-    def __init__(self, input_size: int, size: int) -> None:
+    def __init__(self, input_size: int, size: int, projection: int = 0) -> None:
         super().__init__()
-        self.left_to_right = Lstm(input_size, size)
-        self.right_to_left = Lstm(input_size, size)
+        self.left_to_right = Lstm(input_size, size, projection=projection)
+        self.right_to_left = Lstm(input_size, size, projection=projection)
 
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
         directions = ((self.left_to_right, ReadingOrder(mask)), (self.right_to_left, ReadingOrder(mask, reverse=True)))

@@ -12,6 +12,8 @@ AUTO_CLASSES = {
     "ForCausalLM": "AutoModelForCausalLM",
     "ForSequenceClassification": "AutoModelForSequenceClassification",
     "ForTokenClassification": "AutoModelForTokenClassification",
+    "ForMultipleChoice": "AutoModelForMultipleChoice",
+    "ForConditionalGeneration": "AutoModelForSeq2SeqLM",
 }
 
 _RELATIVE_IMPORT = re.compile(r"(?m)^([ \t]*)from (\.+[\w.]+) import")

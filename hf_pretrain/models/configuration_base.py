@@ -24,6 +24,8 @@ class EncoderConfig(PreTrainedConfig):
         classifier_l2: The training loss gains half this times the squared norm of the last linear layer.
         tagger_hidden_size: Cells per direction in the tagger's BiLSTM; 0 makes the tagger linear.
         tagger_dropout: Dropout on the inputs and outputs of that BiLSTM.
+        tag_scheme: The scheme of the training data's spans, which `predict` writes. The labels are always BIO.
+        tag_column: The CoNLL-U column that the tags came from, and that `predict` fills.
     """
 
     format_version: int = FORMAT_VERSION
@@ -46,6 +48,8 @@ class EncoderConfig(PreTrainedConfig):
     classifier_l2: float = 0.0
     tagger_hidden_size: int = 128
     tagger_dropout: float = 0.3
+    tag_scheme: str | None = None
+    tag_column: str | None = None
 
     # Which field sets the width of the word table.
     embedding_size_field = "hidden_size"
@@ -87,6 +91,11 @@ class EncoderConfig(PreTrainedConfig):
     def _check_choice(self, name: str, *choices: str) -> None:
         if getattr(self, name) not in choices:
             raise ValueError(f"{name} is {getattr(self, name)!r}; choose from: {', '.join(choices)}.")
+
+    def _check_filters(self) -> None:
+        if not self.filters or any(len(pair) != 2 or min(pair) < 1 for pair in self.filters):
+            raise ValueError(f"filters is {self.filters}; give positive [width, count] pairs.")
+        self._check_at_least(max(3, *(width for width, _ in self.filters)), "max_characters")
 
     def _check_at_least(self, least: int, *names: str) -> None:
         for name in names:

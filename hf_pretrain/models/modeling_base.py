@@ -34,6 +34,8 @@ class EncoderPreTrainedModel(PreTrainedModel):
     new_words_start_at_mean = True
     # What the encoder reads beside `input_ids`.
     extra_inputs: tuple[str, ...] = ()
+    # For a task that transformers has no pipeline for: its class in the method's `pipelines_` file.
+    pipeline_class: ClassVar[str | None] = None
     # Installed by `import hf_pretrain`: cards need libraries that a checkpoint's own code may not import.
     card_writer: ClassVar[Callable[..., None] | None] = None
 
@@ -100,8 +102,23 @@ class EncoderPreTrainedModel(PreTrainedModel):
         if is_main_process:
             Path(save_directory).mkdir(parents=True, exist_ok=True)
             bundle(module, save_directory)
+            self._save_pipeline(module, Path(save_directory))
             self._write_card(Path(save_directory), kwargs.get("repo_id"))
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
+
+    def _save_pipeline(self, module: str, folder: Path) -> None:
+        vars(self.config).pop("custom_pipelines", None)
+        if self.pipeline_class is None:
+            return
+        # transformers has no Auto class for a parser or for several tasks, so remote code borrows this one.
+        name = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == module)
+        self.config.auto_map["AutoModelForPreTraining"] = f"{base_name(module)}.{name}"
+        pipelines = module.replace(".modeling_", ".pipelines_")
+        bundle(pipelines, folder)
+        if (folder / f"{base_name(pipelines)}.py").exists():
+            # Under a task's registered name, this entry would demand `trust_remote_code` even with the package.
+            entry = {"impl": f"{base_name(pipelines)}.{self.pipeline_class}", "pt": ["AutoModelForPreTraining"]}
+            self.config.custom_pipelines = {"saved-task": entry}
 
     def _upload_modified_files(self, working_dir: str, repo_id: str, *args: Any, **kwargs: Any) -> Any:
         # `push_to_hub` has just replaced our card with the repository's, or with an empty form.

@@ -1,5 +1,6 @@
 """The base of the tokenizers that spell out every word, known or not."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from transformers import BatchEncoding
@@ -39,6 +40,9 @@ class SpellingTokenizer(WordTokenizer):
 
     def table_key(self, word: str) -> str:
         return "".join(self.backend_tokenizer.normalizer.normalize_str(word).split(" "))
+
+    def look_up(self, words: Sequence[str]) -> list[Sequence[int]]:
+        return super().look_up(list(map(self.table_key, words)))
 
     def spell(self, words: list[str]) -> list[list[int]]:
         width = self.max_characters

@@ -8,7 +8,19 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-TASK_HEADS = {"classification": "ForSequenceClassification", "tagging": "ForTokenClassification"}
+TASK_HEADS = {
+    "classification": "ForSequenceClassification",
+    "similarity": "ForSequenceClassification",
+    "multiple-choice": "ForMultipleChoice",
+    "tagging": "ForTokenClassification",
+    "parsing": "ForDependencyParsing",
+    "translation": "ForConditionalGeneration",
+    "multi-task": "ForMultiTask",
+}
+# What `train` offers for a model from elsewhere, such as BERT.
+COMMON_TASKS = ("classification", "similarity", "multiple-choice", "tagging")
+# For the tasks that transformers has no pipeline for. It refuses to register the name "translation".
+PIPELINE_NAMES = {"parsing": "dependency-parsing", "translation": "text-translation", "multi-task": "multi-task"}
 SIZES = ("tiny", "small", "paper")
 
 
@@ -19,7 +31,8 @@ class Method:
         name: What users type.
         package: The folder with `configuration_`, `modeling_`, `tokenization_` and `sizes_` files.
         prefix: Of its class names.
-        pretraining_head: The suffix of the class that `pretrain` trains.
+        pretraining_head: The suffix of the class that `pretrain` trains. A method with none learns from raw text
+            and labels together, through `CrossViewCallback`.
         objective: How raw text reaches that class; a key of `workflows.objectives.OBJECTIVES`.
         converts: Whether the folder has a `convert_` file too, for other tools' files.
         reads_characters: The encoder has no word table, so a task model makes its own from the task's words.
@@ -28,8 +41,8 @@ class Method:
     name: str
     package: str
     prefix: str
-    pretraining_head: str
-    objective: str
+    pretraining_head: str | None
+    objective: str | None
     paper: str
     tasks: tuple[str, ...] = ("classification", "tagging")
     converts: bool = False
@@ -44,7 +57,9 @@ class Method:
     def public_classes(self) -> dict[str, str]:
         """Each class's name and module."""
         heads = ["Model", self.pretraining_head, *(TASK_HEADS[task] for task in self.tasks)]
-        kinds = {"Config": "configuration", "Tokenizer": "tokenization"} | dict.fromkeys(heads, "modeling")
+        kinds = {"Config": "configuration", "Tokenizer": "tokenization"} | dict.fromkeys(
+            filter(None, heads), "modeling"
+        )
         return {self.prefix + suffix: self._module_name(kind) for suffix, kind in kinds.items()}
 
     @property
@@ -55,9 +70,9 @@ class Method:
     def tokenizer_class(self) -> Any:
         return getattr(self.module("tokenization"), f"{self.prefix}Tokenizer")
 
-    def model_class(self, suffix: str) -> Any:
+    def model_class(self, suffix: str | None) -> Any:
         """The class with this suffix, or None."""
-        return getattr(self.module("modeling"), self.prefix + suffix, None)
+        return getattr(self.module("modeling"), f"{self.prefix}{suffix}", None)
 
 
 _MODELS = "hf_pretrain.models"
@@ -95,6 +110,25 @@ METHODS = {
             "Howard & Ruder 2018, https://arxiv.org/abs/1801.06146",
             converts=True,
         ),
+        Method(
+            "gpt",
+            f"{_MODELS}.gpt1",
+            "Gpt1",
+            "ForCausalLM",
+            "packed",
+            "Radford et al. 2018, Improving Language Understanding by Generative Pre-Training",
+            tasks=COMMON_TASKS,
+            converts=True,
+        ),
+        Method(
+            "cvt",
+            f"{_MODELS}.cross_view",
+            "CrossView",
+            None,
+            None,
+            "Clark et al. 2018, https://arxiv.org/abs/1809.08370",
+            tasks=("classification", "tagging", "parsing", "translation", "multi-task"),
+        ),
     )
 }
 
@@ -103,6 +137,8 @@ def method_of(config: Any) -> Method | None:
     """The method behind a config; None for a model from elsewhere."""
     family = [method for method in METHODS.values() if method.config_class.model_type == config.model_type]
     # Methods that share a model type are told apart by the head that they pre-train.
-    same_head = [method for method in family if method.prefix + method.pretraining_head in (config.architectures or [])]
+    same_head = [
+        method for method in family if f"{method.prefix}{method.pretraining_head}" in (config.architectures or [])
+    ]
     recorded = [method for method in family if method.name == getattr(config, "method", None)]
     return next(iter(same_head + recorded + family), None)

@@ -1,10 +1,11 @@
-"""The base of every word-level tokenizer."""
+"""The base of every tokenizer, and of the word-level ones."""
 
 import json
 import os
 import re
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -35,13 +36,71 @@ def encodable(text: Any) -> Any:
     return type(text)(map(encodable, text)) if isinstance(text, list | tuple) else text
 
 
-class WordTokenizer(TokenizersBackend):
-    """Splits text into words and punctuation marks, and looks each up in a table.
+class TextTokenizer(TokenizersBackend):
+    """What the commands ask of every tokenizer here. Each is saved with its code.
 
-    A special token's name in a user's text stays text, except `<unk>`, which corpora use for a removed word.
+    A special token's name in a user's text stays text.
     """
 
     model_input_names = ["input_ids", "attention_mask"]
+
+    @property
+    def words(self) -> list[str]:
+        """Every token, in the order of the ids."""
+        vocabulary = self.get_vocab()
+        return sorted(vocabulary, key=vocabulary.__getitem__)
+
+    def with_counts(self, counts: Mapping[str, int], limit: int | None) -> Self:
+        """A copy fit for a text with these words, most frequent first. It gains at most `limit` tokens."""
+        raise NotImplementedError
+
+    def word_splitter(self) -> Callable[[str], list[str]]:
+        """A function from text to its words as the vocabulary would spell them, whether or not they are in it."""
+        raise NotImplementedError
+
+    def split_chunks(self, text: str) -> list[str]:
+        """Pieces of `text` that give the same tokens apart as together, so that each need be tokenized only once."""
+        raise NotImplementedError
+
+    def look_up(self, words: Sequence[str]) -> list[Sequence[int]]:
+        """The ids of each such word."""
+        raise NotImplementedError
+
+    def match(self, config: Any) -> None:
+        """Make this and a new model's config agree."""
+
+    def for_task(self, task: str) -> Self:
+        """The tokenizer to train and save a task's model with."""
+        return self
+
+    def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
+        return super()._encode_plus(encodable(text), encodable(text_pair), **kwargs)
+
+    @classmethod
+    def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> dict[str, Any]:
+        """Load `tokenizer.json` as it is; the default rebuilds a subclass as a BPE without its normalizer."""
+        return kwargs
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str = "AutoTokenizer") -> None:
+        """Does nothing: `save_pretrained` always bundles the code."""
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> tuple[str, ...]:
+        own = next(cls for cls in type(self).__mro__ if ".tokenization_" in cls.__module__)
+        self._auto_map = {"AutoTokenizer": [f"{base_name(own.__module__)}.{own.__name__}", None]}
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        bundle(own.__module__, save_directory)
+        # Trainer's pushes in mid-run copy the weights but save only the tokenizer, so it brings the model's code too.
+        bundle(own.__module__.replace(".tokenization_", ".modeling_"), save_directory)
+        return super().save_pretrained(save_directory, *args, **kwargs)
+
+
+class WordTokenizer(TextTokenizer):
+    """Splits text into words and punctuation marks, and looks each up in a table.
+
+    `<unk>` in a text is the unknown token, since corpora use it for a removed word.
+    """
+
     # Keyword of `PreTrainedTokenizerBase` -> token, in the order of their ids.
     named_tokens: ClassVar[dict[str, str]] = {"pad_token": "<pad>", "unk_token": "<unk>"}
     # Whether `bos_token`, if there is one, is put before each text.
@@ -82,18 +141,12 @@ class WordTokenizer(TokenizersBackend):
     def _rebuilt(self, backend: Tokenizer, **changes: Any) -> Self:
         kept = {
             key: self.init_kwargs[key]
-            for key in ("spans_whitespace", "phrase_rules", "max_characters")
+            for key in ("spans_whitespace", "phrase_rules", "max_characters", "target_backend")
             if key in self.init_kwargs
         }
         return type(self)(
             tokenizer_object=backend, split_special_tokens=True, **self.special_tokens_map | kept | changes
         )
-
-    @property
-    def words(self) -> list[str]:
-        """Every token, in the order of the ids."""
-        vocabulary = self.get_vocab()
-        return sorted(vocabulary, key=vocabulary.__getitem__)
 
     def with_words(self, words: Iterable[str], keep: bool = True) -> Self:
         """A copy that also knows `words`. Old ids keep their meaning; without `keep`, only the special tokens' do."""
@@ -102,8 +155,10 @@ class WordTokenizer(TokenizersBackend):
         description["model"]["vocab"] = {word: index for index, word in enumerate(dict.fromkeys([*old, *words]))}
         return self._rebuilt(Tokenizer.from_str(json.dumps(description)))
 
+    def with_counts(self, counts: Mapping[str, int], limit: int | None) -> Self:
+        return self.with_words(islice(counts, limit))
+
     def word_splitter(self) -> Callable[[str], list[str]]:
-        """A function from text to its tokens as the vocabulary would spell them, whether or not they are in it."""
         normalize = self.backend_tokenizer.normalizer.normalize_str
         split = self.backend_tokenizer.pre_tokenizer.pre_tokenize_str
         # On short ASCII text Python's engine gives the same tokens several times faster.
@@ -119,39 +174,14 @@ class WordTokenizer(TokenizersBackend):
         return split_words
 
     def split_chunks(self, text: str) -> list[str]:
-        """Pieces of `text` that give the same tokens apart as together, so that each need be tokenized only once."""
         return [text] if self.init_kwargs.get("spans_whitespace") else text.split()
 
-    def match(self, config: Any) -> None:
-        """Take from a new model's config whatever the two must agree on."""
-
-    def for_tagging(self) -> Self:
-        """The tokenizer to train and save a tagger with."""
-        return self
+    def look_up(self, words: Sequence[str]) -> list[Sequence[int]]:
+        vocabulary, unknown = self.get_vocab(), self.unk_token_id
+        return [(vocabulary.get(word, unknown),) for word in words]
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return " ".join(tokens)
-
-    def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
-        return super()._encode_plus(encodable(text), encodable(text_pair), **kwargs)
-
-    @classmethod
-    def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> dict[str, Any]:
-        """Load `tokenizer.json` as it is; the default rebuilds a subclass as a BPE without its normalizer."""
-        return kwargs
-
-    @classmethod
-    def register_for_auto_class(cls, auto_class: str = "AutoTokenizer") -> None:
-        """Does nothing: `save_pretrained` always bundles the code."""
-
-    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> tuple[str, ...]:
-        own = next(cls for cls in type(self).__mro__ if ".tokenization_" in cls.__module__)
-        self._auto_map = {"AutoTokenizer": [f"{base_name(own.__module__)}.{own.__name__}", None]}
-        Path(save_directory).mkdir(parents=True, exist_ok=True)
-        bundle(own.__module__, save_directory)
-        # Trainer's pushes in mid-run copy the weights but save only the tokenizer, so it brings the model's code too.
-        bundle(own.__module__.replace(".tokenization_", ".modeling_"), save_directory)
-        return super().save_pretrained(save_directory, *args, **kwargs)
 
 
 class ChunkEncoder(dict[str, bytes]):
@@ -159,7 +189,7 @@ class ChunkEncoder(dict[str, bytes]):
 
     _MAX_CHUNKS, _MAX_CHUNK_LENGTH = 1_000_000, 64
 
-    def __init__(self, tokenizer: WordTokenizer, to_id: Callable[[str], int]) -> None:
+    def __init__(self, tokenizer: TextTokenizer, to_id: Callable[[str], int]) -> None:
         self._split_chunks, self._split_words, self._to_id = tokenizer.split_chunks, tokenizer.word_splitter(), to_id
 
     def __missing__(self, chunk: str) -> bytes:

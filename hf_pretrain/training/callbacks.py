@@ -25,7 +25,7 @@ def _trainable_groups(model: nn.Module, patterns: GroupPatterns | None) -> list[
     return [group for group in groups if group.parameters]
 
 
-def _log(state: TrainerState, logs: dict[str, float], entries: dict[str, float]) -> None:
+def add_to_log(state: TrainerState, logs: dict[str, float], entries: dict[str, float]) -> None:
     if "loss" in logs:
         logs.update(entries)
         # Trainer copied `logs` into the history before calling the callbacks.
@@ -80,7 +80,7 @@ class DiscriminativeLRCallback(TrainerCallback):
         optimizer.param_groups[:] = self._whole_groups
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        _log(state, kwargs["logs"], self._rates)
+        add_to_log(state, kwargs["logs"], self._rates)
 
 
 class SlantedTriangularLRCallback(TrainerCallback):
@@ -194,7 +194,7 @@ class GradualUnfreezingCallback(TrainerCallback):
             self._freeze(kwargs["model"], [group for group in self._managed if starts[group.name] > stage])
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        _log(state, kwargs["logs"], {"unfrozen_groups": len(self._managed) - len(self._frozen_names())})
+        add_to_log(state, kwargs["logs"], {"unfrozen_groups": len(self._managed) - len(self._frozen_names())})
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

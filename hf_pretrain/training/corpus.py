@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..models.tokenization_base import ChunkEncoder, WordTokenizer
+from ..models.tokenization_base import ChunkEncoder, TextTokenizer
 
 LINE_END = -1
 _SPAN = 1 << 20
@@ -56,8 +57,11 @@ class Corpus:
         self._length = int(totals.sum())
 
     @classmethod
-    def scan(cls, texts: Iterable[str], tokenizer: WordTokenizer) -> Self:
-        """Read `texts` once by the tokenizer's rules, giving every distinct word an id, known to it or not."""
+    def scan(cls, texts: Iterable[str | list[str]], tokenizer: TextTokenizer) -> Self:
+        """Read `texts` once by the tokenizer's rules, giving every distinct word an id, known to it or not.
+
+        A list holds words that are already split, and is taken as it is.
+        """
         if isinstance(texts, str):
             raise InputError("Expected many texts but got one string. Pass a list such as [text].")
         ids = _GrowingVocabulary()
@@ -70,8 +74,11 @@ class Corpus:
             )
             for text in texts:
                 before = len(pending)
-                for piece in _pieces(text):
-                    pending += encoder.encode(piece)
+                if isinstance(text, list):
+                    pending += array("i", map(ids.__getitem__, text)).tobytes()
+                elif not text.isspace():
+                    for piece in _pieces(text):
+                        pending += encoder.encode(piece)
                 if len(pending) > before:
                     pending += line_end
                 if len(pending) >= 4 * _SPAN:
@@ -82,7 +89,7 @@ class Corpus:
         return cls(spans(), ids.words)
 
     @classmethod
-    def from_texts(cls, texts: Iterable[str], tokenizer: WordTokenizer) -> Self:
+    def from_texts(cls, texts: Iterable[str | list[str]], tokenizer: TextTokenizer) -> Self:
         """`texts` in the tokenizer's own ids. They are read once, so a generator will do."""
         return cls.scan(texts, tokenizer).in_vocabulary(tokenizer)
 
@@ -93,6 +100,9 @@ class Corpus:
     @property
     def tokens(self) -> int:
         return self._length - self.lines
+
+    def share_of(self, token_id: int | None) -> float:
+        return 0.0 if token_id is None else float(self.counts[token_id] / self.tokens)
 
     def read(self, start: int, stop: int) -> NDArray[np.int32]:
         # Mapped anew each time, so that pages already read do not count against the process.
@@ -118,17 +128,25 @@ class Corpus:
             bounds.append(start + int(ends[0]) if len(ends) else start + 10_000)
         return bounds if bounds[-1] == self._length else [*bounds, self._length]
 
-    def frequent_words(self, min_count: int) -> list[str]:
-        """Most frequent first; ties in the order in which they were first met."""
-        order = np.argsort(-self.counts, kind="stable")
-        return [self.words[index] for index in order[: np.count_nonzero(self.counts >= min_count)]]
+    def frequent_words(self, min_count: int) -> dict[str, int]:
+        """Their counts, most frequent first; ties in the order in which they were first met."""
+        order = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts >= min_count)]
+        return {self.words[index]: int(self.counts[index]) for index in order}
 
-    def in_vocabulary(self, tokenizer: WordTokenizer) -> Self:
-        """The same text in the tokenizer's ids, with its unknown token for the words that it lacks."""
-        vocabulary, unknown = tokenizer.get_vocab(), tokenizer.unk_token_id
+    def in_vocabulary(self, tokenizer: TextTokenizer) -> Self:
+        """The same text in the tokenizer's ids, with its unknown token, or pieces, for the words that it lacks."""
         # The extra last entry is where LINE_END indexes.
-        new_ids = np.array([*(vocabulary.get(word, unknown) for word in self.words), LINE_END], np.int32)
-        corpus = type(self)((new_ids[span] for span in self.spans()), tokenizer.words)
+        pieces = [*tokenizer.look_up(self.words), [LINE_END]]
+        new_ids, sizes = np.fromiter(chain.from_iterable(pieces), np.int32), np.fromiter(map(len, pieces), np.int64)
+        ends, is_word_level = sizes.cumsum(), (sizes == 1).all()
+
+        def convert(span: NDArray[np.int32]) -> NDArray[np.int32]:
+            if is_word_level:
+                return new_ids[span]
+            shifts = np.repeat(ends[span] - sizes[span].cumsum(), sizes[span])
+            return new_ids[np.arange(len(shifts)) + shifts]
+
+        corpus = type(self)(map(convert, self.spans()), tokenizer.words)
         corpus.spelt = self if "char_ids" in tokenizer.model_input_names else None
         return corpus
 

@@ -1,42 +1,91 @@
-"""Batches of similar length, in an order that depends on the seed and the epoch alone."""
+"""Batches in an order that depends on the seed and the epoch alone, dealt to processes with none counted twice."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Sampler
-from transformers import Trainer
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader, Sampler
+from transformers import Trainer, TrainingArguments
+
+from ..data.padding import width_of
+from ..errors import InputError
 
 _BATCHES_PER_SORT = 50
+Indices = NDArray[np.int64]
 
 
-class SimilarLengthSampler(Sampler[int]):
-    def __init__(self, lengths: list[int], batch_size: int, seed: int) -> None:
-        self._lengths, self._batch_size, self._seed, self.epoch = np.array(lengths), batch_size, seed, 0
+class Batches(Sampler[list[int]]):
+    """This process's batches.
+
+    Args:
+        lengths: Of the examples, to batch similar ones together.
+        tasks: Of the examples. Each step then draws one task, by the square root of its size.
+    """
+
+    def __init__(
+        self, count: int, arguments: TrainingArguments, lengths: Sequence[int] = (), tasks: Sequence[int] = ()
+    ) -> None:
+        self._lengths, self._seed, self.epoch = np.array(lengths), arguments.seed, 0
+        self._size, self._rank, self._ranks = arguments.train_batch_size, arguments.process_index, arguments.world_size
+        self._groups = [np.flatnonzero(np.equal(tasks, task)) for task in sorted(set(tasks))] or [np.arange(count)]
+        if min(map(len, self._groups)) < self._ranks:
+            raise InputError(f"There are fewer examples than the {self._ranks} processes. Start fewer.")
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
+    def _step_count(self, examples: int) -> int:
+        # Too few for every process to get one join the step before.
+        return (examples - self._ranks) // (self._size * self._ranks) + 1
+
     def __len__(self) -> int:
-        return len(self._lengths)
+        return sum(self._step_count(len(group)) for group in self._groups)
 
-    def __iter__(self) -> Iterator[int]:
-        rng = np.random.default_rng([self._seed, self.epoch])
-        order = rng.permutation(len(self))
-        whole, rest = np.split(order, [len(order) - len(order) % self._batch_size])
+    def _steps(self, group: Indices, rng: np.random.Generator) -> list[Indices]:
+        """One pass, as what all the processes read in each step."""
+        size, order = self._size * self._ranks, rng.permutation(group)
+        whole = self._step_count(len(order)) - (len(order) % size > 0)
         # Sorting a small set whole would give the same batches in every epoch.
-        span = self._batch_size * min(max(len(whole) // self._batch_size // 4, 1), _BATCHES_PER_SORT)
-        for start in range(0, len(whole), span):
-            part = whole[start : start + span]
+        span = size * min(max(whole // 4, 1), _BATCHES_PER_SORT)
+        for start in range(0, whole * size, span) if len(self._lengths) else ():
+            part = order[start : min(start + span, whole * size)]
             part[:] = part[np.argsort(self._lengths[part], kind="stable")]
-        return iter([*rng.permutation(whole.reshape(-1, self._batch_size)).ravel().tolist(), *rest.tolist()])
+        steps, rest = rng.permutation(order[: whole * size].reshape(whole, size)), order[whole * size :]
+        return [*steps, rest] if len(rest) else list(steps)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        rng = np.random.default_rng([self._seed, self.epoch])
+        queues = [self._steps(group, rng)[::-1] for group in self._groups]
+        weights = np.sqrt([len(group) for group in self._groups])
+        for task in rng.choice(len(queues), len(self), p=weights / weights.sum()):
+            queues[task] = queues[task] or self._steps(self._groups[task], rng)
+            yield queues[task].pop()[self._rank :: self._ranks].tolist()
 
 
-class LengthGroupingTrainer(Trainer):
-    """Trainer's own `group_by_length` draws on the global generator, so a resumed epoch would get other batches."""
+class _Loader(DataLoader):
+    def set_epoch(self, epoch: int) -> None:
+        self.batch_sampler.set_epoch(epoch)  # type: ignore[union-attr]
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        if self.args.train_sampling_strategy != "group_by_length":
-            return super()._get_train_sampler(train_dataset)
-        lengths = [len(example["input_ids"]) for example in train_dataset or self.train_dataset]
-        return SimilarLengthSampler(lengths, self.args.train_batch_size, self.args.seed)
+
+class BatchingTrainer(Trainer):
+    """Trainer's `group_by_length` draws on the global generator, so a resumed epoch would get other batches, and with
+    several processes its last batch repeats examples.
+    """
+
+    def get_train_dataloader(self) -> DataLoader:
+        rows: Any = self.train_dataset
+        strategy = self.args.train_sampling_strategy
+        if strategy not in ("random", "group_by_length"):
+            return super().get_train_dataloader()
+        lengths = [width_of(row) for row in rows] if strategy == "group_by_length" else []
+        tasks = [row["task"] for row in rows if "task" in row] if isinstance(rows, list) else []
+        return _Loader(
+            rows,
+            batch_sampler=Batches(len(rows), self.args, lengths, tasks),
+            collate_fn=self._get_collator_with_removed_columns(self.data_collator),
+            num_workers=self.args.dataloader_num_workers,
+            pin_memory=self.args.dataloader_pin_memory,
+            generator=torch.Generator(),
+        )

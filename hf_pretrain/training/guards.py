@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from .._processes import gathered, writing
 from .._progress import progress
 from ..errors import InputError
 
@@ -43,9 +44,9 @@ class ProgressBar(TrainerCallback):
 
 
 class Safeguards(TrainerCallback):
-    """Saves every few minutes and on Ctrl-C, marks each checkpoint once it is whole, and stops if training diverges.
+    """Saves every few minutes and on Ctrl-C, and stops if training diverges.
 
-    It must be the last callback, so that the mark follows whatever the others add to a checkpoint.
+    It must come before the callbacks that prepare for a save.
     """
 
     _SECONDS_BETWEEN_SAVES = 120
@@ -70,9 +71,11 @@ class Safeguards(TrainerCallback):
         self.interrupted = True
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if self.interrupted or time.monotonic() - self._last_save > self._SECONDS_BETWEEN_SAVES:
-            control.should_save = True
-        control.should_training_stop |= self.interrupted
+        is_due = time.monotonic() - self._last_save > self._SECONDS_BETWEEN_SAVES
+        stops, saves = map(any, zip(*gathered((self.interrupted, is_due)), strict=True))
+        self.interrupted |= stops
+        control.should_save |= stops or saves
+        control.should_training_stop |= stops
         if control.should_log or control.should_save:
             self._check(sum(float(parameter.detach().sum()) for parameter in kwargs["model"].parameters()), state)
 
@@ -80,7 +83,6 @@ class Safeguards(TrainerCallback):
         self._check(kwargs["logs"].get("loss", 0.0), state)
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE_MARK).touch()
         self._last_save = time.monotonic()
 
     @staticmethod
@@ -90,6 +92,15 @@ class Safeguards(TrainerCallback):
                 f"Training diverged by step {state.global_step}: the loss or the weights are NaN or infinite. "
                 "Start again with --overwrite and a lower --set learning_rate."
             )
+
+
+class CheckpointMark(TrainerCallback):
+    """Marks a checkpoint as whole. It must be the last callback, so that it follows whatever the others add."""
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        with writing() as writes:
+            if writes:
+                Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE_MARK).touch()
 
 
 class StepTimer(TrainerCallback):
@@ -105,4 +116,6 @@ class StepTimer(TrainerCallback):
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self._times.append(time.monotonic())
-        control.should_training_stop = len(self._times) > 3 and self._times[-1] - self._times[0] > self._seconds
+        control.should_training_stop = gathered(
+            len(self._times) > 3 and self._times[-1] - self._times[0] > self._seconds
+        )[0]

@@ -7,7 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..data.examples import Example, split_sample
+from ..data.examples import Example
+from ..data.labelled import split_sample
 from ..data.records import Columns
 from ..data.sources import NamedData, read_records
 from ..errors import InputError

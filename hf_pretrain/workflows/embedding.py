@@ -16,7 +16,8 @@ from ..data.writing import VECTOR_WRITERS, WORD_VECTOR_FILES, check_result_file,
 from ..errors import InputError, suggestion
 from ..evaluation.inference import run_model
 from ..hub.loading import ModelName, load_model
-from .tasks import encoded_batches, encoder_for
+from .tasks.base import Task
+from .tasks.words import Tagging
 
 _LAYERS = ("top", "average", "all")
 # Results wait in memory until their turn, so only this many tokens are run ahead.
@@ -44,7 +45,9 @@ def embed(
     return path
 
 
-def stream_vectors(model: Any, tokenizer: Any, examples: Iterable[Example], layers: str, by_word: bool) -> Iterator[Any]:
+def stream_vectors(
+    model: Any, tokenizer: Any, examples: Iterable[Example], layers: str, by_word: bool
+) -> Iterator[Any]:
     encoder = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
 
     def states(**batch: Tensor) -> Tensor:
@@ -54,7 +57,7 @@ def stream_vectors(model: Any, tokenizer: Any, examples: Iterable[Example], laye
             raise InputError(f"This model's layers have the widths {sorted(sizes)}, so use --layers top.")
         return torch.stack(hidden, 1)
 
-    for _, encoded in encoded_batches(encoder_for(model, tokenizer), examples, by_word, "Embedding"):
+    for _, encoded in (Tagging() if by_word else Task()).encoded_batches(model, tokenizer, examples, "Embedding"):
         for part in _limited(encoded):
             for one, row in zip(part, run_model(model, part, states), strict=True):
                 result = _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)

@@ -1,6 +1,7 @@
 """`convert` and `export`: other tools' files in and out."""
 
 import os
+import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -34,26 +35,29 @@ def convert(
     warm_start: Source | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Make a model folder from word vectors, ELMo's options and weights, fastai's weights and vocabulary, or a
-    forward and a backward ULMFiT classifier. The files are told apart by their content. Returns `out`.
+    """Make a model folder from word vectors, ELMo's options and weights, fastai's weights and vocabulary, a
+    forward and a backward ULMFiT classifier, or the folder or Hub id of an `openai-gpt` or `gpt2` model. The files are
+    told apart by their content. Returns `out`.
 
     Args:
         warm_start: For ELMo, some text. Every sentence will start from the mean state after reading it.
     """
     files = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     folder = OutputFolder(out, overwrite)
-    if missing := [file for file in files if not file.exists()]:
+    is_hub_id = len(files) == 1 and re.fullmatch(r"\w[\w.-]*/\w[\w-]*", files[0].as_posix())
+    if not is_hub_id and (missing := [file for file in files if not file.exists()]):
         raise InputError(f"{missing[0]}: no such file. Check the path.")
     converter = next((module for module in _converters() if module.recognizes(files)), None)
     if converter is None:
         raise InputError(
             f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, ELMo's options and weights, "
-            "fastai's weights and vocabulary, or the folders of a forward and a backward classifier."
+            "fastai's weights and vocabulary, the folders of a forward and a backward classifier, or one GPT model."
         )
     model, tokenizer = converter.convert(files)
     if warm_start is not None:
         _warm_up(model, tokenizer, warm_start)
     facts = CardFacts(data=[("conversion", ", ".join(file.name for file in files), f"{len(tokenizer):,} words")])
+    facts.base_model = None if files[0].exists() else files[0].as_posix()
     return folder.save(model, tokenizer, facts)
 
 

@@ -1,41 +1,38 @@
-"""`train`: labelled examples in, a classifier or a tagger out."""
+"""`train`: labelled examples in, a model for their task out."""
 
 import logging
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import torch
-from transformers import set_seed
-
-from .._progress import progress
-from ..data.encoding import Encoded, batched
-from ..data.examples import Example, label_names, load_labelled, read_texts, split_sample, texts_of
-from ..data.padding import PaddingCollator
+from .._processes import writing
+from ..data.examples import Example, texts_of
+from ..data.labelled import split_sample
 from ..data.records import Columns
 from ..data.sources import Source, describe
-from ..errors import InputError, suggestion
-from ..evaluation.inference import run_model
+from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
-from ..hub.loading import ModelName, load_tokenizer, load_weights, task_of
-from ..models.table import TASK_HEADS
+from ..hub.loading import ModelName, task_of
+from ..models.table import COMMON_TASKS
 from ..training.corpus import Corpus
-from ..training.grouping import LengthGroupingTrainer
-from ..training.probe import can_probe, fit_linear_head
+from . import self_training
+from .building import first_tokenizer
+from .fitting import STAGE, Fitting, raw_sentences
 from .output import OutputFolder
 from .pretraining import pretrain_stage, pretraining_settings
 from .publishing import check_push, push
 from .settings import Settings, resolve_settings, split_stages
 from .stages import Run
-from .start import Start, empty_tokenizer, new_config, use_vectors
-from .tasks import encoded_batches, encoder_for, score_examples
+from .start import Start
+from .tasks.base import Task
+from .tasks.several import named_task
 
 logger = logging.getLogger(__name__)
 
-STAGE = "fine-tuning"
-_FEW_LABELS, _MOST_PROBED, _MOST_SCORED = 2000, 5000, 1000
+_FEW_LABELS, _MOST_SCORED = 2000, 1000
 _VOCABULARY_OPTIONS = ("min_count", "max_vocab_size", "lowercase", "split_chinese", "threads")
 
 
@@ -47,6 +44,7 @@ def train(
     task: str = "classification",
     validation: Source | float | None = None,
     unlabeled: Source | None = None,
+    self_train: bool = False,
     text_column: str | None = None,
     label_column: str | None = None,
     labels: int | None = None,
@@ -59,11 +57,14 @@ def train(
     overwrite: bool = False,
     push_to_hub: str | None = None,
 ) -> Path:
-    """Train a classifier or a tagger from a saved MODEL, a Hub model, or a METHOD with random weights. Returns `out`.
+    """Train for a task from a saved MODEL, a Hub model, or a METHOD with random weights. Returns `out`.
 
     Args:
+        task: Its name. For several at once, `[NAME=]TASK[:LABEL_COLUMN]` with commas between; `train` and
+            `validation` are then one source for all, or a list with one for each.
         validation: Labelled data to score the result on, or a share of `train` to hold out for that.
-        unlabeled: Raw text. Pre-training first runs on it and on the texts of `train`.
+        unlabeled: Raw text. Pre-training first runs on it and on the texts of `train`; CVT learns from it alongside.
+        self_train: Use `unlabeled` for self-training instead.
         labels: Train on a seeded, stratified sample of this many examples.
         vectors: A model whose word table starts this one's.
         minutes: Shorten the schedule to fit this time; pre-training gets two thirds of it.
@@ -75,6 +76,7 @@ def train(
         "unlabeled": None if unlabeled is None else describe(unlabeled),
         "vectors": vectors,
         "task": task,
+        "self_train": self_train,
         "labels": labels,
         "size": size,
         "seed": seed,
@@ -83,60 +85,62 @@ def train(
     }
     run = Run(OutputFolder(out, overwrite, resume, options), size, seed, minutes)
     start, columns = Start.find(model), Columns(text_column, label_column)
-    tasks = start.method.tasks if start.method else tuple(TASK_HEADS)
-    if task not in tasks:
-        raise InputError(f"{start.name} has no task {task!r}.{suggestion(task, tasks)}")
+    kind = named_task(task, start.method.tasks if start.method else COMMON_TASKS, start.name)
     early, late = split_stages(set or {})
-    if early and unlabeled is None:
-        raise InputError("Settings that start with `pretrain.` need --unlabeled, which adds that stage.")
-    from_scratch = start.is_new and unlabeled is None and vectors is None
-    _task_settings(start, task, size, late, from_scratch, 0)  # Finds mistakes before any data is read.
+    is_joint = start.method is not None and start.method.objective is None
+    pretrains = unlabeled is not None and not self_train and not is_joint
+    if early and not pretrains:
+        raise InputError("Settings that start with `pretrain.` need a pre-training stage, which --unlabeled adds.")
+    if self_train and (unlabeled is None or kind.name not in self_training.TASKS):
+        raise InputError("--self-train needs --unlabeled text, and the task classification or tagging.")
+    from_scratch = start.is_new and not pretrains and vectors is None
+    # Finds mistakes before any data is read.
+    take_first = _task_settings(start, kind.name, size, late, from_scratch, 0).options.take_first
     check_push(push_to_hub)
 
-    pool = load_labelled(train, task, columns).to_list()
-    pool, examples, held_out = _choose_examples(pool, validation, labels, task, columns, seed)
-    names = label_names(examples)
-    if len(names) < 2:
-        raise InputError(
-            f"{describe(train)}: every label is {names[0]!r}. Training needs at least two; check --label-column."
-        )
-    settings = _task_settings(start, task, size, late, from_scratch, len(examples))
+    pool = kind.load(train, columns, "train")
+    held_out = (
+        [] if validation is None or isinstance(validation, float) else kind.load(validation, columns, "validation")
+    )
+    pool, examples, held_out = _choose_examples(pool, held_out, validation, labels, seed, take_first)
+    settings = _task_settings(start, kind.name, size, late, from_scratch, len(examples))
+    kind = kind.fitted(examples, settings.config)
     word_vectors = None if vectors is None else WordVectors.from_pretrained(vectors)
     run.facts.base_model = start.public_name
-    if unlabeled is not None:
+    raw = () if unlabeled is None else _raw_examples(kind, unlabeled, text_column)
+    if pretrains:
         # The model's own settings hold for both stages.
         shared = {name: value for name, value in late.items() if name in settings.config or name in _VOCABULARY_OPTIONS}
-        texts = chain(
-            read_texts(unlabeled, Columns(text_column)), (text for example in pool for text in texts_of(example))
-        )
-        source = f"{describe(unlabeled)}, and the texts of {describe(train)}"
-        tuned = pretrain_stage(
-            run, start, texts, source, pretraining_settings(start, size, shared | early), word_vectors, 2 / 3
-        )
+        texts = (text for example in chain(raw, pool) for text in texts_of(example))
+        source = f"{options['unlabeled']}, and the texts of {describe(train)}"
+        stage_settings = pretraining_settings(start, size, shared | early)
+        tuned = pretrain_stage(run, start, texts, source, stage_settings, word_vectors, 2 / 3)
         folder = run.folder.stage("pre-trained")
-        for part in tuned:
-            part.save_pretrained(folder)
+        with writing() as writes:
+            for part in tuned if writes else ():
+                part.save_pretrained(folder)
         start, word_vectors = Start.find(folder), None
-        settings = _task_settings(start, task, size, late, from_scratch, len(examples))
+        settings = _task_settings(start, kind.name, size, late, from_scratch, len(examples))
 
-    set_seed(seed)
-    trained, tokenizer = _build(start, task, names, examples, settings, word_vectors)
-    _fit(run, trained, tokenizer, task, examples, held_out, settings)
+    fitting = Fitting(run, start, kind, settings, word_vectors, held_out)
     run.facts.data.append((STAGE, describe(train), f"{len(examples):,} labelled examples"))
-    run.facts.settings |= {"size": size, "seed": seed}
-    if held_out:
-        where = (
-            f"{len(held_out):,} held-out examples of {describe(train)}"
-            if validation is None or isinstance(validation, float)
-            else describe(validation)
-        )
+    if self_train:
+        trained, tokenizer, kind = self_training.self_train(fitting, examples, raw)
     else:
+        if is_joint and unlabeled is not None:
+            fitting.raw = _raw_corpus(fitting, examples, raw, describe(unlabeled))
+        trained, tokenizer, kind = fitting.fit(examples)
+    run.facts.settings |= {"size": size, "seed": seed}
+    if not held_out:
         where, held_out = "its own training examples (not held out)", split_sample(examples, _MOST_SCORED, seed)[0]
+    elif validation is None or isinstance(validation, float):
+        where = f"{len(held_out):,} held-out examples of {describe(train)}"
+    else:
+        where = describe(validation)
     try:
-        scores = run.facts.scores[where] = score_examples(trained, tokenizer, task, held_out)
-        logger.info(
-            f"On {where}: " + ", ".join(f"{name} {value:.4f}" for name, value in scores.items() if name != "examples")
-        )
+        scores = run.facts.scores[where] = kind.evaluate(trained, tokenizer, held_out)
+        measures = (f"{name} {value:.4f}" for name, value in scores.items() if name != "examples")
+        logger.info(f"On {where}: {', '.join(measures)}")
     finally:
         folder = run.folder.save(trained, tokenizer, run.facts, run.history)
     if push_to_hub:
@@ -144,14 +148,38 @@ def train(
     return folder
 
 
+def self_train(
+    model: ModelName, labelled: Source, unlabeled: Source, out: str | os.PathLike[str], **options: Any
+) -> Path:
+    """Self-train any classifier or tagger: `train` with `self_train=True`. `training_log.json` reports each round."""
+    return train(model, labelled, out, unlabeled=unlabeled, self_train=True, **options)
+
+
+def _raw_examples(task: Task, source: Source, text_column: str | None) -> Iterable[Example]:
+    """Raw text need not have the form of the task's examples."""
+    reader = task if task.by_word or task.name == "translation" else Task()
+    return reader.inputs(source, Columns(text_column), "train")
+
+
+def _raw_corpus(fitting: Fitting, examples: list[Example], raw: Iterable[Example], source: str) -> Corpus:
+    tokenizer = first_tokenizer(fitting.start, examples, fitting.settings)
+    corpus = Corpus.scan(raw_sentences(raw, tokenizer, fitting.settings.options.sequence_length), tokenizer)
+    if not corpus.tokens:
+        raise InputError(f"{source}: there is no unlabelled text. Check the file, and its column with --text-column.")
+    fitting.run.facts.data.append(("cross-view loss", source, f"{corpus.lines:,} texts, {corpus.tokens:,} tokens"))
+    return corpus
+
+
 def _task_settings(
     start: Start, task: str, size: str, overrides: Mapping[str, Any], from_scratch: bool, examples: int
 ) -> Settings:
     layers = ["model", task] if start.is_new else [task]
-    if examples < _FEW_LABELS:
-        layers.append(f"{task} with few labels")
-    if from_scratch:
-        layers.append(f"{task} from scratch")
+    conditions = {
+        "with few labels": examples < _FEW_LABELS,
+        "from scratch": from_scratch,
+        "from a large model": start.is_large,
+    }
+    layers += [f"{task} {condition}" for condition, holds in conditions.items() if holds]
     settings = resolve_settings(start.method, start.config_class, size, layers, overrides)
     settings.options.linear_probe &= not from_scratch
     if not start.is_new and task_of(start.config) == task:
@@ -161,119 +189,27 @@ def _task_settings(
 
 
 def _choose_examples(
-    pool: list[Example], validation: Source | float | None, labels: int | None, task: str, columns: Columns, seed: int
+    everything: list[Example], held_out: list[Example], validation: Any, labels: int | None, seed: int, take_first: bool
 ) -> tuple[list[Example], list[Example], list[Example]]:
-    """The examples whose texts may be read, those to train on, and those to score on."""
-    held_out: list[Example] = []
-    if isinstance(validation, float):
-        if not 0 < round(validation * len(pool)) < len(pool):
-            raise InputError(f"A validation share of {validation} leaves nothing on one side. Try 0.1.")
-        # The same split for every seed, so that runs can be compared.
-        pool, held_out = split_sample(pool, len(pool) - round(validation * len(pool)), 0)
-    elif validation is not None:
-        held_out = load_labelled(validation, task, columns, "validation").to_list()
-    if labels is None:
-        return pool, pool, held_out
-    if not 1 <= labels <= len(pool):
-        raise InputError(
-            f"--labels is {labels}, but the training data has {len(pool):,} examples. Choose from 1 to that."
-        )
-    examples, unused = split_sample(pool, labels, seed)
-    return pool, examples, held_out or unused[:_MOST_SCORED]
-
-
-def _task_words(tokenizer: Any, examples: list[Example], settings: Settings, vectors: WordVectors | None) -> list[str]:
-    corpus = Corpus.scan((text for example in examples for text in texts_of(example)), tokenizer)
-    # With few texts, a word seen once is still worth having.
-    words = corpus.frequent_words(1 if len(examples) < 1000 else settings.options.min_count)
-    return list(dict.fromkeys(words + (vectors.words if vectors else [])))[: settings.options.max_vocab_size]
-
-
-def _build(
-    start: Start, task: str, names: list[str], examples: list[Example], settings: Settings, vectors: WordVectors | None
-) -> tuple[Any, Any]:
-    """The model with a head for the labels `names`, and its tokenizer."""
-    labels = {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
-    if start.is_new and start.method is not None:
-        tokenizer, _ = empty_tokenizer(
-            start.method, (text for example in examples for text in texts_of(example)), settings
-        )
-        tokenizer = tokenizer.with_words(_task_words(tokenizer, examples, settings, vectors))
-        config = new_config(start.method, tokenizer, settings, vectors)
-        config.update(labels)
-        model = start.method.model_class(TASK_HEADS[task])(config)
-    else:
-        tokenizer, config = load_tokenizer(start.name), settings.apply_to(start.config)
-        has_other_labels = task_of(config) is not None and (
-            task_of(config) != task or sorted(config.label2id) != sorted(names)
-        )
-        if task_of(config) is None or has_other_labels:
-            config.update(labels | {"problem_type": None})
-        if start.method and start.method.reads_characters and task_of(config) is None:
-            tokenizer = tokenizer.with_words(_task_words(tokenizer, examples, settings, vectors), keep=False)
-            config.vocab_size = len(tokenizer)
-            if vectors is not None:
-                setattr(config, config.embedding_size_field, vectors.vectors.shape[1])
-        if tokenizer.pad_token is None:
-            tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-        config.pad_token_id = tokenizer.pad_token_id
-        if task == "tagging" and getattr(tokenizer.backend_tokenizer.pre_tokenizer, "add_prefix_space", None) is False:
-            # Byte-level vocabularies spell a word with the space before it.
-            tokenizer = type(tokenizer).from_pretrained(
-                start.name, add_prefix_space=True, pad_token=tokenizer.pad_token
+    """The examples whose texts may be read, those to train on, and those to score on. Each task has its own share."""
+    by_task = defaultdict(list)
+    for example in everything:
+        by_task[example.get("task")].append(example)
+    readable, chosen, spare = [], [], []
+    for pool in by_task.values():
+        if isinstance(validation, float):
+            if not 0 < round(validation * len(pool)) < len(pool):
+                raise InputError(f"A validation share of {validation} leaves nothing on one side. Try 0.1.")
+            # The same split for every seed, so that runs can be compared.
+            pool, held = split_sample(pool, len(pool) - round(validation * len(pool)), 0)
+            held_out = held_out + held
+        if labels is not None and not 1 <= labels <= len(pool):
+            raise InputError(
+                f"--labels is {labels}, but the training data has {len(pool):,} examples. Choose from 1 to that."
             )
-        model = load_weights(start.name, config, TASK_HEADS[task], new_head=True)
-        if has_other_labels:
-            logger.warning(f"{start.name} was trained for other labels, so its head starts fresh.")
-            old, model = model, type(model)(config)
-            model.base_model.load_state_dict(old.base_model.state_dict())
-    if vectors is not None:
-        use_vectors(model, tokenizer, vectors)
-    if task == "tagging" and start.method is not None:
-        tokenizer = tokenizer.for_tagging()
-    if settings.options.max_length:
-        tokenizer.model_max_length = min(tokenizer.model_max_length, settings.options.max_length)
-    return model, tokenizer
-
-
-def _fit(
-    run: Run,
-    model: Any,
-    tokenizer: Any,
-    task: str,
-    examples: list[Example],
-    held_out: list[Example],
-    settings: Settings,
-) -> None:
-    ids, is_tagging = model.config.label2id, task == "tagging"
-
-    def encode(labelled: list[Example]) -> list[dict[str, Any]]:
-        return [
-            one.inputs | {"labels": one.aligned_tags(example["tags"], ids) if is_tagging else ids[example["label"]]}
-            for batch, encoded in encoded_batches(encoder_for(model, tokenizer), labelled, is_tagging, "Tokenizing")
-            for example, one in zip(batch, encoded, strict=True)
-        ]
-
-    if settings.options.linear_probe and can_probe(model):
-        sample = split_sample(examples, _MOST_PROBED, run.seed)[0]
-        batches = encoded_batches(encoder_for(model, tokenizer), sample, False, "Fitting the head")
-        features = torch.stack([row for _, encoded in batches for row in run_model(model, encoded, model.features)])
-        strength = fit_linear_head(model, features, [ids[example["label"]] for example in sample], run.seed)
-        # Fine-tuning keeps the same penalty, so it starts from an optimum.
-        model.config.classifier_l2 = settings.config.get("classifier_l2", 1 / (strength * len(examples)))
-    rows = encode(examples)
-    if getattr(model, "remembers", False):
-        # In a fixed order, so that a resumed run gets the same features to the last bit.
-        for batch in batched(progress(rows, "Running the frozen encoder", "texts"), 256):
-            run_model(model, [Encoded(row) for row in batch], lambda **inputs: model.remember(**inputs)[:, :0])
-    evaluation_rows = None
-    if held_out and settings.arguments.get("eval_strategy", "no") != "no":
-        evaluation_rows = encode([example for example in held_out if is_tagging or example["label"] in ids])
-    settings.arguments = {"train_sampling_strategy": "group_by_length"} | settings.arguments
-    collator = PaddingCollator(tokenizer.pad_token_id)
-    run.fit(
-        STAGE,
-        lambda arguments: LengthGroupingTrainer(model, arguments, collator, rows, evaluation_rows, tokenizer),
-        settings,
-        1.0,
-    )
+        count = labels or len(pool)
+        examples, unused = (pool[:count], pool[count:]) if take_first or not labels else split_sample(pool, count, seed)
+        readable += pool
+        chosen += examples
+        spare += unused[-_MOST_SCORED:] if take_first else unused[:_MOST_SCORED]
+    return readable, chosen, held_out or spare

@@ -12,6 +12,7 @@ from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..evaluation.perplexity import sentence_perplexity, stream_perplexity
 from ..training.corpus import Corpus
+from ..training.grouping import BatchingTrainer
 from ..training.streams import CarryStateCallback, SpeltSegments, TextSegments, TextStream, warm_up
 from .settings import Options
 
@@ -73,12 +74,24 @@ def _stream_perplexity(model: Any, tokenizer: Any, corpus: Corpus) -> float:
     return stream_perplexity(model, progress(DataLoader(_stream(model, corpus, rows, 32), rows), "Scoring", "batches"))
 
 
+def _packed_trainer(
+    model: Any, tokenizer: Any, corpus: Corpus, options: Options, arguments: TrainingArguments
+) -> Trainer:
+    windows = _stream(model, corpus, 1, min(options.sequence_length, model.config.max_position_embeddings))
+    return BatchingTrainer(model, arguments, default_collate, windows, processing_class=tokenizer)
+
+
+def _packed_perplexity(model: Any, tokenizer: Any, corpus: Corpus) -> float:
+    windows = DataLoader(_stream(model, corpus, 1, min(model.config.max_position_embeddings, len(corpus))))
+    return stream_perplexity(model, progress(windows, "Scoring", "batches"), carry=False)
+
+
 def _segment_trainer(
     model: Any, tokenizer: Any, corpus: Corpus, options: Options, arguments: TrainingArguments
 ) -> Trainer:
     model.config.segment_length = options.sequence_length
     collator = PaddingCollator(tokenizer.pad_token_id)
-    return Trainer(
+    return BatchingTrainer(
         model, arguments, collator, TextSegments(corpus, options.sequence_length), processing_class=tokenizer
     )
 
@@ -99,7 +112,7 @@ def _sentence_trainer(
         PaddingCollator(tokenizer.pad_token_id),
     )
     callbacks = [CarryStateCallback()] if model.config.warm_start else []
-    return Trainer(model, arguments, collator, sentences, processing_class=tokenizer, callbacks=callbacks)
+    return BatchingTrainer(model, arguments, collator, sentences, processing_class=tokenizer, callbacks=callbacks)
 
 
 def _finish_sentences(model: Any, tokenizer: Any, corpus: Corpus) -> None:
@@ -119,6 +132,7 @@ OBJECTIVES = {
         _window_trainer, defaults=lambda config: {"learning_rate": 0.05 if config.architecture == "cbow" else 0.025}
     ),
     "stream": Objective(_stream_trainer, _stream_perplexity),
+    "packed": Objective(_packed_trainer, _packed_perplexity),
     "sentences": Objective(_sentence_trainer, _sentence_perplexity, finish=_finish_sentences),
     "segments": Objective(_segment_trainer, _segment_perplexity),
 }

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from .._processes import writing
 from ..errors import InputError
 from ..hub.cards import CardFacts, render_card
 
@@ -52,16 +53,24 @@ class OutputFolder:
 
     def stage(self, name: str) -> Path:
         """A working folder. Nothing is created or removed before the first call, by when the input has been read."""
-        if not self._is_ready:
-            shutil.rmtree(self.work, ignore_errors=True)
-            self.work.mkdir(parents=True)
-            self._record.write_text(self._description)
-            self._is_ready = True
-        (self.work / name).mkdir(exist_ok=True)
+        with writing() as writes:
+            if writes and not self._is_ready:
+                shutil.rmtree(self.work, ignore_errors=True)
+                self.work.mkdir(parents=True)
+                self._record.write_text(self._description)
+            if writes:
+                (self.work / name).mkdir(exist_ok=True)
+        self._is_ready = True
         return self.work / name
 
     def save(self, model: Any, tokenizer: Any, facts: CardFacts, history: dict[str, Any] | None = None) -> Path:
         staged = self.stage("finished")
+        with writing() as writes:
+            if writes:
+                self._publish(staged, model, tokenizer, facts, history)
+        return self.path
+
+    def _publish(self, staged: Path, model: Any, tokenizer: Any, facts: CardFacts, history: Any) -> None:
         model.save_pretrained(staged)
         tokenizer.save_pretrained(staged)
         (staged / "README.md").write_text(render_card(model, str(self.path), facts), "utf-8")
@@ -73,4 +82,3 @@ class OutputFolder:
         for file in sorted(staged.iterdir(), key=lambda file: file.name == "config.json"):
             file.replace(self.path / file.name)
         shutil.rmtree(self.work)
-        return self.path

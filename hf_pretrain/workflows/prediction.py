@@ -1,33 +1,46 @@
-"""`predict`: a classifier or a tagger and text in, one result per input out."""
+"""`predict`: a trained model and text in, one result per input out."""
 
 import os
 from collections.abc import Iterator
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
-from ..data.examples import read_inputs
+from ..data.conll import fill_conllu
 from ..data.records import Columns
 from ..data.sources import Source
 from ..data.writing import check_result_file, write_results
+from ..errors import InputError
 from ..hub.loading import ModelName, load_model
-from .tasks import label_examples, require_task
+from .tasks.several import require_task
 
 
-def stream_predictions(model: ModelName, data: Source, text_column: str | None = None) -> Iterator[dict[str, Any]]:
+def stream_predictions(
+    model: ModelName, data: Source, text_column: str | None = None, as_conllu: bool = False
+) -> Iterator[dict[str, Any]]:
     loaded, tokenizer = load_model(model)
     task = require_task(model, loaded.config)
-    return label_examples(loaded, tokenizer, task, read_inputs(data, Columns(text_column), task == "tagging"))
+    if not as_conllu:
+        return task.predict(loaded, tokenizer, task.inputs(data, Columns(text_column)))
+    if not task.by_word:
+        raise InputError(f"CoNLL-U holds results for words, and {model} is for {task.name}. Write .jsonl instead.")
+    examples, again = tee(task.inputs(data, Columns(text_column)))
+    return (
+        {"lines": fill_conllu(result["tokens"], example.get("lines", ()), task.conllu_columns(result))}
+        for result, example in zip(task.predict(loaded, tokenizer, examples), again, strict=True)
+    )
 
 
 def predict(
     model: ModelName, data: Source, out: str | os.PathLike[str] | None = None, *, text_column: str | None = None
 ) -> list[dict[str, Any]] | Path:
-    """Label every input, in order: `text`, `label` and `score`, or `tokens`, `tags` and `scores`.
+    """Label every input, in order. docs/commands.md lists each task's fields.
 
-    Returns the results; or streams them to `out` (.jsonl, .csv, .tsv or .conll) and returns its path.
+    Returns the results; or streams them to `out` (.jsonl, .csv, .tsv, .conll or .conllu) and returns its path.
     """
     if out is None:
         return list(stream_predictions(model, data, text_column))
-    check_result_file(Path(out), data)
-    write_results(stream_predictions(model, data, text_column), Path(out))
-    return Path(out)
+    path = Path(out)
+    check_result_file(path, data)
+    write_results(stream_predictions(model, data, text_column, path.suffix.lower() == ".conllu"), path)
+    return path

@@ -1,5 +1,6 @@
 """`pretrain`: raw text in, a pre-trained model out."""
 
+import copy
 import logging
 import os
 from collections.abc import Iterable, Mapping
@@ -72,7 +73,7 @@ def pretrain(
     start, columns = Start.find(model), Columns(text_column)
     settings = pretraining_settings(start, size, set or {})
     assert start.method is not None
-    perplexity = OBJECTIVES[start.method.objective].perplexity
+    perplexity = OBJECTIVES[str(start.method.objective)].perplexity
     if validation is not None and perplexity is None:
         raise InputError(
             f"{start.method.name} has no perplexity. Leave out --validation, and use `evaluate` afterwards."
@@ -103,11 +104,12 @@ def pretraining_settings(start: Start, size: str, overrides: Mapping[str, Any]) 
         raise InputError(
             f"{start.name} is not one of this package's methods, so it can be fine-tuned but not pre-trained."
         )
+    if start.method.objective is None:
+        raise InputError(f"{start.method.name} learns from labels and raw text together. Use `train` with --unlabeled.")
     layers = ["pretrain", start.method.objective]
-    settings = resolve_settings(
-        start.method, start.config_class, size, ["model", *layers] if start.is_new else [*layers, "adapt"], overrides
-    )
-    settings.apply_to(start.config_class())
+    layers = ["model", *layers] if start.is_new else [*layers, "adapt", *["adapt from a large model"] * start.is_large]
+    settings = resolve_settings(start.method, start.config_class, size, layers, overrides)
+    settings.apply_to(copy.deepcopy(start.config) or start.config_class())
     if settings.options.phrases and not hasattr(start.method.tokenizer_class, "with_phrases"):
         raise InputError(f"{start.method.name} does not learn phrases. Leave that setting out.")
     return settings
@@ -141,7 +143,7 @@ def pretrain_stage(
     else:
         model = _continued(start, method, settings, old_tokenizer, tokenizer)
     if vectors is None and start.is_new and options.vector_epochs and not run.has_started(STAGE):
-        vectors = _own_vectors(
+        vectors = own_vectors(
             run, corpus, tokenizer, model.get_input_embeddings().embedding_dim, options, time_share / 5
         )
     if vectors is not None:
@@ -164,12 +166,12 @@ def _read_corpus(
         corpus, passes = learn_phrases(corpus, options.phrases, min_count)
         tokenizer = tokenizer.with_phrases(passes)
         logger.info(f"Learnt {sum(map(len, passes)):,} phrases.")
-    words = corpus.frequent_words(min_count)[: options.max_vocab_size]
+    words = corpus.frequent_words(min_count)
     if not words and is_new:
         raise InputError(f"{source}: no word occurs min_count={min_count} times. Add text, or pass --set min_count=1.")
-    tokenizer = tokenizer.with_words(words)
+    tokenizer = tokenizer.with_counts(words, options.max_vocab_size)
     corpus = corpus.in_vocabulary(tokenizer)
-    unknown = corpus.counts[tokenizer.unk_token_id] / corpus.tokens
+    unknown = corpus.share_of(tokenizer.unk_token_id)
     logger.info(
         f"{corpus.tokens:,} tokens, {len(tokenizer):,} words; {unknown:.1%} of the tokens are too rare to keep."
     )
@@ -180,11 +182,13 @@ def _continued(start: Start, method: Method, settings: Settings, old_tokenizer: 
     if head_of(start.config) != method.pretraining_head:
         logger.warning(f"{start.name} has no pre-training head, so the output weights start fresh.")
     model = load_weights(start.name, settings.apply_to(start.config), method.pretraining_head, new_head=True)
+    if tokenizer is old_tokenizer:
+        return model
     logger.info(f"{len(tokenizer) - len(old_tokenizer):,} new words join the vocabulary.")
     return transfer_vocabulary(model, old_tokenizer, tokenizer)
 
 
-def _own_vectors(
+def own_vectors(
     run: Run, corpus: Corpus, tokenizer: Any, size: int, options: Options, time_share: float
 ) -> WordVectors:
     overrides = {"hidden_size": size, "num_train_epochs": options.vector_epochs, "threads": options.threads}
@@ -206,7 +210,7 @@ def _fit(
     time_share: float,
     fill_time: bool,
 ) -> None:
-    objective, counts = OBJECTIVES[method.objective], torch.from_numpy(corpus.counts.copy())
+    objective, counts = OBJECTIVES[str(method.objective)], torch.from_numpy(corpus.counts.copy())
     if objective.perplexity is not None:
         counts[list({model.config.bos_token_id, model.config.eos_token_id} - {None})] += corpus.lines
     model.observe_counts(counts)

@@ -8,6 +8,7 @@ from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
 
+from .._processes import is_main
 from ..errors import InputError
 from ..hub.cards import CardFacts, render_card, with_model_id
 from ..hub.loading import ModelName, load_config, load_model
@@ -47,13 +48,16 @@ def check_push(repo_id: str | None) -> None:
 
 def push(model: ModelName, repo_id: str, *, private: bool = False) -> str:
     """Upload a model folder, with its code and a card whose example names the repository. Returns its address."""
+    if not is_main():
+        return repo_id
     folder = Path(model)
     if not folder.is_dir():
         raise InputError(f"{model}: no such folder. Give the folder that `pretrain`, `train` or `convert` wrote.")
     auto_map = getattr(load_config(folder), "auto_map", None) or {}
     check_push(repo_id)
     entry = next((name.partition(".")[0] for name in auto_map.values() if name.startswith("modeling_")), None)
-    code = _code_files(folder, [entry, entry.replace("modeling_", "tokenization_")]) if entry else []
+    kinds = ("modeling_", "tokenization_", "pipelines_") if entry else ()
+    code = _code_files(folder, [str(entry).replace("modeling_", kind) for kind in kinds])
     files = [*(file for pattern in _MODEL_FILES for file in sorted(folder.glob(pattern))), *code]
     readme = folder / "README.md"
     card = readme.read_text("utf-8") if readme.exists() else render_card(load_model(folder)[0], repo_id, CardFacts())

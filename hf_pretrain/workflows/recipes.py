@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from .._files import read_lines, replacing
+from .._processes import is_main
 from ..errors import InputError, suggestion
 from ..models.table import METHODS
 from .fine_tuning import train
@@ -131,8 +132,9 @@ def run(
             results[name] = {key: mean(one[key] for one in runs) for key in runs[0]} | (
                 {"seeds": dict(zip(map(str, seeds), runs, strict=True))} if len(runs) > 1 else {}
             )
-            with replacing(record) as partial:
-                partial.write_text(json.dumps(results, indent=1))
+            if is_main():
+                with replacing(record) as partial:
+                    partial.write_text(json.dumps(results, indent=1))
     return results
 
 

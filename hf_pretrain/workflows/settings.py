@@ -3,7 +3,8 @@
 A preset is a dict of layers, each a flat dict of config fields, `TrainingArguments` fields and `Options`. `model`
 applies to new models only. Pre-training then adds `pretrain`, the objective's name, and `adapt` if it continues a
 model; fine-tuning adds the task's name, `<task> with few labels` if there are fewer than 2,000, and
-`<task> from scratch` if there is no pre-trained start.
+`<task> from scratch` if there is no pre-trained start. `adapt from a large model` and `<task> from a large model` are
+for a start that is at least 512 wide.
 """
 
 import dataclasses
@@ -18,12 +19,13 @@ from transformers import TrainerCallback, TrainingArguments
 
 from ..errors import InputError, suggestion
 from ..models.table import SIZES, Method
+from ..training.averaging import WeightAveragingCallback
 from ..training.callbacks import DiscriminativeLRCallback, GradualUnfreezingCallback, SlantedTriangularLRCallback
 
 PRETRAINING_PREFIX = "pretrain."
 # For a model that is not one of ours, such as BERT.
 _OTHER_MODELS = {"learning_rate": 5e-5, "warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 3}
-_DERIVED = ("output_dir", "push_to_hub", "vocab_size", "format_version", "method", "id2label", "label2id")
+_DERIVED = ("output_dir", "push_to_hub", "vocab_size", "format_version", "method", "id2label", "label2id", "tasks")
 
 
 @dataclass
@@ -49,9 +51,18 @@ class Options:
     gradual_unfreezing: bool = False
     epochs_per_stage: float = 1.0
     unfreezing_stages: int | None = None
+    take_first: bool = False
+    average_decay: float = 0.0
+    unlabeled_batch_size: int | None = None
+    self_training_share: float = 0.1
+    self_training_rounds: int | None = None
+    self_training_threshold: float = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("min_count", "max_vocab_size", "threads", "sequence_length", "max_length"):
+        if not 0 < self.self_training_share <= 1:
+            raise InputError(f"self_training_share is {self.self_training_share}; it must be above 0 and at most 1.")
+        sizes = ("min_count", "max_vocab_size", "threads", "sequence_length", "max_length", "unlabeled_batch_size")
+        for name in (*sizes, "self_training_rounds"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} is {value}; it must be at least 1.")
 
@@ -63,6 +74,8 @@ class Options:
             callbacks.append(SlantedTriangularLRCallback(self.cut_fraction, self.ratio))
         if self.gradual_unfreezing:
             callbacks.append(GradualUnfreezingCallback(self.epochs_per_stage, stages=self.unfreezing_stages))
+        if self.average_decay:
+            callbacks.append(WeightAveragingCallback(self.average_decay))
         return callbacks
 
 

@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import math
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,11 +13,12 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
 
+from .._processes import gathered
 from ..errors import InputError
 from ..hub.cards import CardFacts
 from ..models.vocabulary import word_embeddings
 from ..training.callbacks import GradualUnfreezingCallback
-from ..training.guards import ProgressBar, Safeguards, StepTimer, last_whole_checkpoint
+from ..training.guards import CheckpointMark, ProgressBar, Safeguards, StepTimer, last_whole_checkpoint
 from ..training.layer_groups import layer_groups
 from ..training.plan import fine_tuning_plan
 from .output import OutputFolder
@@ -47,8 +47,6 @@ class Run:
             raise InputError(f"minutes is {self.minutes}; it must be positive.")
         if not 0 <= self.seed < 2**32:
             raise InputError(f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            raise InputError("The commands train in one process. For several, use the callbacks with your own Trainer.")
 
     def has_started(self, stage: str) -> bool:
         return self.folder.resuming and last_whole_checkpoint(self.folder.work / stage) is not None
@@ -121,6 +119,8 @@ class Run:
             "logging_nan_inf_filter": False,
             "dataloader_pin_memory": torch.cuda.is_available(),
             "report_to": "none",
+            # Without it, each CPU process of a launcher would train on its own.
+            "use_cpu": not torch.accelerator.is_available(),
         }
         try:
             arguments = TrainingArguments(str(folder), **defaults | settings.arguments | fixed)
@@ -134,6 +134,8 @@ class Run:
                     "the batch size and the accumulation steps must be positive, and the rate not negative."
                 )
             trainer = make_trainer(arguments)
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"The training settings do not work: {error}") from None
         trainer.remove_callback(PrinterCallback)
@@ -150,6 +152,7 @@ class Run:
         trainer.model.load_state_dict(weights)
         # A twentieth is left for checkpoints, scoring and saving.
         steps = int(0.95 * time_share * (deadline - time.monotonic()) / timer.seconds_per_step)
+        steps = min(gathered(steps))
         if steps < 10:
             logger.warning(f"{self.minutes:g} minutes leave next to no time for training. Taking 10 steps.")
         return max(steps, 10)
@@ -165,7 +168,7 @@ class Run:
             logger.info(f"Resuming from step {state.global_step:,} of {state.max_steps:,}.")
         set_seed(self.seed)
         with Safeguards() as safeguards:
-            for callback in [*callbacks, safeguards]:
+            for callback in [safeguards, *callbacks, CheckpointMark()]:
                 trainer.add_callback(callback)
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         if safeguards.interrupted:

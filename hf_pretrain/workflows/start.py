@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import ModelName, load_config
 from ..models.table import METHODS, Method, method_of
-from ..models.tokenization_base import is_segmented_chinese
+from ..models.tokenization_base import WordTokenizer, is_segmented_chinese
 from ..models.vocabulary import start_from_vectors, vocabulary_settings, word_embeddings
 from .settings import Settings
 
@@ -39,6 +39,11 @@ class Start:
     @property
     def is_new(self) -> bool:
         return self.config is None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether these are weights far wider than a `small` preset's, such as converted ones."""
+        return getattr(self.config, "hidden_size", 0) >= 512
 
     @property
     def config_class(self) -> Any:
@@ -76,6 +81,8 @@ def new_config(method: Method, tokenizer: Any, settings: Settings, vectors: Word
 
 
 def use_vectors(model: Any, tokenizer: Any, vectors: WordVectors) -> None:
+    if not isinstance(tokenizer, WordTokenizer):
+        raise InputError("This model reads pieces of words, so word vectors cannot start it. Leave out --vectors.")
     width, wanted = vectors.vectors.shape[1], word_embeddings(model).embedding_dim
     if width != wanted:
         raise InputError(

@@ -85,6 +85,4 @@ class ElmoConfig(EncoderConfig):
         self._check_at_least(0, "highways", "softmax_samples", "mix_penalty")
         if self.hidden_size % 2:
             raise ValueError(f"hidden_size is {self.hidden_size}; it holds two directions, so it must be even.")
-        if not self.filters or any(len(pair) != 2 or min(pair) < 1 for pair in self.filters):
-            raise ValueError(f"filters is {self.filters}; give positive [width, count] pairs.")
-        self._check_at_least(max(3, *(width for width, _ in self.filters)), "max_characters")
+        self._check_filters()

@@ -42,7 +42,7 @@ Rows = Iterator[tuple[bytes, bytes]]  # a key and its little-endian float32 valu
 
 
 def recognizes(paths: Sequence[Path]) -> bool:
-    return len(paths) == 1 and not paths[0].is_dir()
+    return len(paths) == 1 and paths[0].is_file()
 
 
 def convert(paths: Sequence[Path]) -> tuple[Word2VecModel, Word2VecTokenizer]:

@@ -61,9 +61,9 @@ class Word2VecTokenizer(WordTokenizer):
         backend.normalizer = normalizers.Sequence([*backend.normalizer, *rules])
         return self._rebuilt(backend, spans_whitespace=True, phrase_rules=self._phrase_rules + len(rules))
 
-    def for_tagging(self) -> Self:
-        """A copy that joins no phrases, since every word needs its own tag."""
-        if not self._phrase_rules:
+    def for_task(self, task: str) -> Self:
+        """A tagger's joins no phrases, since every word needs its own tag."""
+        if task != "tagging" or not self._phrase_rules:
             return self
         backend = Tokenizer.from_str(self.backend_tokenizer.to_str())
         backend.normalizer = normalizers.Sequence(list(backend.normalizer)[: -self._phrase_rules])

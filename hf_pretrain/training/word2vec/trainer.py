@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
-from transformers import Trainer, TrainingArguments
+from transformers import TrainingArguments
 
 from ...errors import InputError
 from ...models.word2vec.modeling_word2vec import Word2VecForPreTraining
 from ..corpus import Corpus
+from ..grouping import BatchingTrainer
 from .engines import KernelEngine, TorchEngine
 
 
@@ -33,11 +34,24 @@ def _as_batch(blocks: list[NDArray[np.int32]]) -> dict[str, Any]:
     return {"blocks": blocks}
 
 
-class Word2VecTrainer(Trainer):
+def _merge(weight: torch.Tensor, before: torch.Tensor) -> None:
+    """Give every process the same rows: the mean of their changes where they agree, the sum where they are unrelated.
+
+    A plain mean would slow the rare words, which only one process has met, and a plain sum overshoots on common ones.
+    """
+    change = weight - before
+    separate = change.square().sum(1, keepdim=True)
+    for total in (change, separate):
+        torch.distributed.all_reduce(total)
+    weight.copy_(before + change * (separate / change.square().sum(1, keepdim=True).clamp(min=1e-30)).clamp(max=1))
+
+
+class Word2VecTrainer(BatchingTrainer):
     """Trains a `Word2VecForPreTraining` on a `Corpus`, with Trainer's logging, checkpoints, resuming and pushing.
 
     A batch is `per_device_train_batch_size` blocks of up to about 10,000 tokens. `learning_rate` is the rate of
     per-example SGD (the authors use 0.025 for skip-gram and 0.05 for CBOW) and follows the usual scheduler.
+    Several processes each take their own blocks, and merge their changes after every batch.
 
     Args:
         threads: CPU threads, by default torch's number. One thread with a seed repeats exactly.
@@ -58,8 +72,6 @@ class Word2VecTrainer(Trainer):
             raise InputError("Word2VecTrainer reads a Corpus. Make one with `Corpus.from_texts(texts, tokenizer)`.")
         if engine not in (None, "kernel", "torch"):
             raise InputError(f"engine is {engine!r}; choose from: kernel, torch.")
-        if args.world_size > 1:
-            raise InputError("Word2vec trains in one process, on all its threads. Start it without a launcher.")
         if not model.output.counts.any():
             model.observe_counts(torch.from_numpy(train_dataset.counts))
         args.remove_unused_columns, args.dataloader_pin_memory, args.max_grad_norm = False, False, 0.0
@@ -83,7 +95,10 @@ class Word2VecTrainer(Trainer):
             self._engine = KernelEngine(self.model, self._threads) if self._uses_kernel else TorchEngine(self.model)
         blocks = inputs["blocks"]
         # Derived from the step, so that resuming needs no generator state.
-        seed = (self.args.seed, self.state.global_step, len(blocks[0]))
+        seed = (self.args.seed, self.state.global_step, len(blocks[0]), self.args.process_index)
+        shared = [(weight.data, weight.data.clone()) for weight in self.model.parameters() if self.args.world_size > 1]
         loss, predictions = self._engine.update(blocks, self.optimizer.param_groups[0]["lr"], seed)
+        for weight, before in shared:
+            _merge(weight, before)
         mean = loss / max(predictions, 1) / self.current_gradient_accumulation_steps
         return torch.tensor(mean, device=self.args.device)

@@ -1,0 +1,1 @@
+"""Cross-View Training (Clark et al. 2018)."""

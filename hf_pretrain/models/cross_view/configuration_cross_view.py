@@ -1,0 +1,93 @@
+"""Cross-View Training's settings."""
+
+from dataclasses import field
+from typing import Any
+
+from ..configuration_base import EncoderConfig
+
+
+class CrossViewConfig(EncoderConfig):
+    """Defaults are the paper's.
+
+    Args:
+        embedding_size: Width of the word table.
+        max_characters: Ids per word. The CNN reads two bytes fewer of its UTF-8; the word table sees all of it.
+        filters: A [width, count] for each convolution over characters.
+        combine: `add` or `concatenate` the word's vector and the CNN's.
+        lstm_size, projection_size: Layer 1's cells per direction, and the width that they are projected to, if any.
+        hidden_size: Width of layer 2, both directions together.
+        head_size: Width of the ReLU layer in every primary and auxiliary head.
+        labelled_dropout, unlabelled_dropout: On word vectors, CNN features and LSTM outputs, in each kind of batch.
+        word_dropout: The chance that the table sees a word as unknown, which trains that row.
+        label_smoothing: Of gold tags and gold translations.
+        cross_view_weight: The loss is the supervised one plus this times the unlabelled one.
+        relation_size: The parser projects the dependent's side to this width.
+        target_vocab_size: The translator's byte-pair tokens, or fewer if the text is short.
+        decoder_size, decoder_layers: Its LSTM.
+        attention_dropout: On the attention weights of one auxiliary decoder.
+        beams, teacher_beams: For translating, and for the teacher's translations of unlabelled text.
+        tasks: For several tasks at once: each name's `kind` and `labels`. A parser's first label is the root's.
+        task: Which of these a single-task class takes; by default the first of its kind.
+    """
+
+    model_type = "cross_view"
+    keys_to_ignore_at_inference = ["cache", "supervised_loss", "cross_view_loss"]
+    embedding_size_field = "embedding_size"
+
+    embedding_size: int = 300
+    max_characters: int = 22
+    character_size: int = 50
+    filters: list[list[int]] = field(default_factory=lambda: [[2, 100], [3, 100], [4, 100]])
+    combine: str = "add"
+    lstm_size: int = 1024
+    projection_size: int = 512
+    hidden_size: int = 1024
+    head_size: int = 512
+    labelled_dropout: float = 0.5
+    unlabelled_dropout: float = 0.2
+    word_dropout: float = 0.0
+    label_smoothing: float = 0.1
+    cross_view_weight: float = 1.0
+    relation_size: int = 128
+
+    target_vocab_size: int = 16000
+    decoder_size: int = 512
+    decoder_layers: int = 2
+    attention_dropout: float = 0.2
+    beams: int = 10
+    teacher_beams: int = 10
+
+    tasks: dict[str, dict[str, Any]] | None = None
+    task: str | None = None
+
+    @property
+    def layer_sizes(self) -> list[int]:
+        spelt = sum(count for _, count in self.filters) * (self.combine == "concatenate")
+        return [self.embedding_size + spelt, 2 * (self.projection_size or self.lstm_size), self.hidden_size]
+
+    def narrow_to(self, kind: str) -> str:
+        """The name of the head for a single-task class. If it is one of `tasks`, the config becomes that task's."""
+        names = [name for name, head in (self.tasks or {}).items() if head["kind"] == kind]
+        if self.tasks and self.task is not None and self.task not in names:
+            raise ValueError(f"This model has no {kind} task called {self.task!r}. It has: {', '.join(self.tasks)}.")
+        if not self.tasks or not names:
+            self.tasks = None
+            return self.task or kind
+        self.task = self.task or names[0]
+        head, self.tasks = self.tasks[self.task], None
+        self.id2label = dict(enumerate(head["labels"]))
+        self.label2id = {label: index for index, label in self.id2label.items()}
+        self.tag_scheme, self.tag_column = head.get("tag_scheme"), head.get("tag_column")
+        return self.task
+
+    def check(self) -> None:
+        super().check()
+        self._check_choice("combine", "add", "concatenate")
+        self._check_at_least(1, "embedding_size", "character_size", "lstm_size", "head_size", "relation_size")
+        self._check_at_least(1, "decoder_size", "decoder_layers", "beams", "teacher_beams")
+        self._check_at_least(0, "projection_size", "label_smoothing", "cross_view_weight")
+        self._check_filters()
+        if self.hidden_size % 2:
+            raise ValueError(f"hidden_size is {self.hidden_size}; it holds two directions, so it must be even.")
+        if self.projection_size >= self.lstm_size:
+            raise ValueError(f"projection_size must be below lstm_size ({self.lstm_size}), or 0 for no projection.")

@@ -1,0 +1,126 @@
+"""The encoder that every task shares: words and their characters, then two BiLSTM layers."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers import initialization as init
+from transformers.utils import ModelOutput, can_return_tuple
+
+from ...layers.character_cnn import CharacterCnn, distinct_rows
+from ...layers.dropout import dropout
+from ...layers.recurrent import BiLstm
+from ..characters import CHARACTERS, framed
+from ..modeling_base import EncoderPreTrainedModel, real_tokens
+from .configuration_cross_view import CrossViewConfig
+
+
+class Views(NamedTuple):
+    """One pass of the encoder. States are (batch, words, size), after dropout at the rate `noise`."""
+
+    embedded: Tensor
+    first: Tensor
+    second: Tensor
+    mask: Tensor
+    noise: float
+
+    @property
+    def full(self) -> Tensor:
+        return torch.cat([self.first, self.second], -1)
+
+    @property
+    def directions(self) -> tuple[Tensor, ...]:
+        """Layer 1's forward and backward states. Layer 2 has seen the whole sentence, so it can hide nothing."""
+        return self.first.chunk(2, -1)
+
+
+@dataclass
+class CrossViewEncoderOutput(ModelOutput):
+    """`both_layers` is what the primary heads read."""
+
+    last_hidden_state: Tensor | None = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    attentions: None = None
+    both_layers: Tensor | None = None
+
+
+class CrossViewPreTrainedModel(EncoderPreTrainedModel):
+    config: CrossViewConfig
+    extra_inputs = ("char_ids",)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Embedding):
+            init.normal_(module.weight, std=0.3)
+        elif hasattr(module, "initial_values"):
+            for name, value in module.initial_values().items():  # type: ignore[operator]
+                init.copy_(module.get_parameter(name), value)
+        else:
+            super()._init_weights(module)
+
+
+class CrossViewModel(CrossViewPreTrainedModel):
+    """The encoder without a head."""
+
+    def __init__(self, config: CrossViewConfig) -> None:
+        super().__init__(config)
+        inputs, first, second = config.layer_sizes
+        self.embeddings = nn.Embedding(config.vocab_size, config.embedding_size)
+        self.word_scale = nn.Parameter(torch.ones(()))
+        spelt = inputs - config.embedding_size or inputs
+        self.characters = CharacterCnn(CHARACTERS, config.character_size, config.filters, "relu", 0, spelt)
+        self.boundaries = nn.Embedding(2, inputs)
+        self.layers = nn.ModuleList(
+            [BiLstm(inputs, config.lstm_size, config.projection_size), BiLstm(first, second // 2)]
+        )
+        self.post_init()
+
+    def initial_values(self) -> dict[str, Tensor]:
+        return {"word_scale": torch.ones(())}
+
+    def spell(self, char_ids: Tensor | None, mask: Tensor) -> Tensor:
+        """The CNN's (batch, words, size), from one run on each distinct word."""
+        if char_ids is None:
+            raise ValueError("This model reads `char_ids`. Pass everything that its tokenizer returns.")
+        width = self.config.max_characters
+        # An empty word stands in for padding.
+        blank = torch.tensor([framed([], width)], device=mask.device)
+        distinct, kinds = distinct_rows(torch.cat([blank, char_ids[mask].reshape(-1, width).long()]))
+        rows = kinds[0].repeat(mask.shape).masked_scatter(mask, kinds[1:])
+        return nn.functional.embedding(rows, self.characters(distinct))
+
+    def read(self, input_ids: Tensor, spelt: Tensor, mask: Tensor, noise: float) -> Views:
+        config, input_ids = self.config, input_ids.long()
+        if noise and config.word_dropout:
+            is_dropped = torch.rand(mask.shape, device=mask.device) < config.word_dropout
+            input_ids = input_ids.masked_fill(is_dropped, config.unk_token_id or 0)
+        parts = [dropout(self.word_scale * self.embeddings(input_ids), noise), dropout(spelt, noise)]
+        embedded = parts[0] + parts[1] if config.combine == "add" else torch.cat(parts, -1)
+        # The LSTMs skip padding wherever it lies, so the boundary tokens can go at the two edges.
+        start, end = self.boundaries.weight.expand(len(mask), 2, -1).chunk(2, 1)
+        bounded = nn.functional.pad(mask, (1, 1), value=True)
+        first = dropout(self.layers[0](torch.cat([start, embedded, end], 1), bounded), noise)
+        second = dropout(self.layers[1](first, bounded)[:, 1:-1], noise)
+        return Views(embedded, first[:, 1:-1], second, mask, noise)
+
+    def views(self, input_ids: Tensor, attention_mask: Tensor | None, char_ids: Tensor | None) -> Views:
+        """As for a labelled batch."""
+        mask = real_tokens(input_ids, attention_mask)
+        return self.read(input_ids, self.spell(char_ids, mask), mask, self.config.labelled_dropout * self.training)
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        char_ids: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> CrossViewEncoderOutput:
+        """`input_ids` (batch, words) and `char_ids` (batch, words, characters) -> (batch, words, hidden_size)."""
+        views = self.views(input_ids, attention_mask, char_ids)
+        return CrossViewEncoderOutput(
+            last_hidden_state=views.second,
+            hidden_states=views[:3] if output_hidden_states else None,
+            both_layers=views.full,
+        )

@@ -1,0 +1,155 @@
+"""The heads for tags and classes: a primary one that sees everything, and students that see less."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...layers.linear import Linear
+from ...layers.pooling import pool
+from ..heads import IGNORED, mean_cross_entropy
+from .configuration_cross_view import CrossViewConfig
+from .encoder_cross_view import Views
+
+
+class Head(nn.Module):
+    """A task's `primary` module, which alone learns from labels and predicts, and its auxiliary `students`."""
+
+    primary: Any
+    students: Any
+
+    def predict(self, views: Views) -> Tensor:
+        raise NotImplementedError
+
+    def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The loss, and the logits if there are any of a useful size."""
+        raise NotImplementedError
+
+    def teach(self, views: Views) -> Any:
+        """The primary module's targets for the students."""
+        raise NotImplementedError
+
+    def student_loss(self, views: Views, targets: Any) -> Tensor:
+        """Summed over the students, each a mean over its own predictions."""
+        raise NotImplementedError
+
+
+def _perceptrons(sizes: dict[str, int], hidden: int, classes: int) -> nn.ModuleDict:
+    """The full view has no ReLU, which would only copy the primary head."""
+    return nn.ModuleDict(
+        {
+            f"{name}_view": nn.Sequential(
+                Linear(size, hidden), nn.Identity() if name == "full" else nn.ReLU(), Linear(hidden, classes)
+            )
+            for name, size in sizes.items()
+        }
+    )
+
+
+def _divergence(logits: Tensor, targets: Tensor) -> Tensor:
+    return F.kl_div(logits.float().log_softmax(-1), targets, reduction="sum") / max(len(logits), 1)
+
+
+class Tagger(Head):
+    """Labels are BIO or plain. Inside, each span label is two classes, by whether the span ends there: BIOES."""
+
+    def __init__(self, config: CrossViewConfig, labels: Sequence[str]) -> None:
+        super().__init__()
+        self.smoothing, self.classes = config.label_smoothing, len(labels)
+        self._pairs, self._continuations = [], []
+        for index, label in enumerate(labels):
+            inner = f"I-{label[2:]}"
+            can_go_on = label.startswith(("B-", "I-")) and inner in labels
+            # The class for a word that ends its span, then for one that does not.
+            self._pairs.append([index, self.classes if can_go_on else index])
+            self._continuations.append(labels.index(inner) if can_go_on else -1)
+            self.classes += can_go_on
+        full, side = sum(config.layer_sizes[1:]), config.layer_sizes[1] // 2
+        self.primary = _perceptrons({"primary": full}, config.head_size, self.classes)["primary_view"]
+        sizes = dict.fromkeys(("forward", "backward", "future", "past"), side) | {"full": full}
+        self.students = _perceptrons(sizes, config.head_size, self.classes)
+
+    def _label_logits(self, logits: Tensor) -> Tensor:
+        pairs = torch.tensor(self._pairs, device=logits.device)
+        return logits[..., pairs].float().logsumexp(-1) - math.log(2) * (pairs[:, 0] == pairs[:, 1])
+
+    def predict(self, views: Views) -> Tensor:
+        return self._label_logits(self.primary(views.full))
+
+    def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, Tensor]:
+        labels = labels.long().masked_fill(~views.mask, IGNORED)
+        scored, following = labels != IGNORED, F.pad(labels, (-1, 1), value=IGNORED)
+        goes_on = following[scored] == labels.new_tensor(self._continuations)[labels[scored]]
+        classes = labels.new_tensor(self._pairs)[labels[scored], goes_on.long()]
+        logits = self.primary(views.full)
+        total = F.cross_entropy(logits[scored].float(), classes, reduction="sum", label_smoothing=self.smoothing)
+        return total / max(len(classes), 1), self._label_logits(logits)
+
+    def teach(self, views: Views) -> Tensor:
+        return self.primary(views.full).float().softmax(-1)
+
+    def student_inputs(self, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
+        """For each view, what it reads to predict each word, and the words that it predicts."""
+        (forward, backward), mask = views.directions, views.mask
+        return {
+            "forward": (forward, mask),
+            "backward": (backward, mask),
+            "future": (F.pad(forward, (0, 0, 1, -1)), mask & F.pad(mask, (1, -1))),
+            "past": (F.pad(backward, (0, 0, -1, 1)), mask & F.pad(mask, (-1, 1))),
+            "full": (views.full, mask),
+        }
+
+    def student_loss(self, views: Views, targets: Tensor) -> Tensor:
+        losses = []
+        for name, (states, valid) in self.student_inputs(views).items():
+            rows = valid.flatten().nonzero().squeeze(1)
+            logits = self.students[f"{name}_view"](states.flatten(0, 1).index_select(0, rows))
+            losses.append(_divergence(logits, targets.flatten(0, 1).index_select(0, rows)))
+        return torch.stack(losses).sum()
+
+
+def _pooled(states: Tensor, mask: Tensor) -> Tensor:
+    return torch.cat([pool(states, mask, "max"), pool(states, mask, "mean")], -1)
+
+
+class SentenceClassifier(Head):
+    """Not in the paper. One direction pooled over the whole sentence hides no word, so two views get only a part."""
+
+    def __init__(self, config: CrossViewConfig, labels: Sequence[str]) -> None:
+        super().__init__()
+        full, side = 2 * sum(config.layer_sizes[1:]), config.layer_sizes[1]
+        self.primary = _perceptrons({"primary": full}, config.head_size, len(labels))["primary_view"]
+        sizes = dict.fromkeys(("forward", "backward", "prefix", "suffix"), side) | {"full": full}
+        self.students = _perceptrons(sizes, config.head_size, len(labels))
+
+    def predict(self, views: Views) -> Tensor:
+        return self.primary(_pooled(views.full, views.mask))
+
+    def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.predict(views)
+        return mean_cross_entropy(logits, labels), logits
+
+    def teach(self, views: Views) -> Tensor:
+        return self.predict(views).float().softmax(-1)
+
+    def student_inputs(self, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
+        """For each view, the states that it pools, and over which words."""
+        (forward, backward), mask = views.directions, views.mask
+        ranks, lengths = mask.cumsum(1), mask.sum(1, keepdim=True)
+        prefix, suffix = (lengths * (0.25 + 0.5 * torch.rand(2, len(mask), 1, device=mask.device))).round().clamp(min=1)
+        return {
+            "forward": (forward, mask),
+            "backward": (backward, mask),
+            "prefix": (forward, mask & (ranks <= prefix)),
+            "suffix": (backward, mask & (ranks > lengths - suffix)),
+            "full": (views.full, mask),
+        }
+
+    def student_loss(self, views: Views, targets: Tensor) -> Tensor:
+        inputs = self.student_inputs(views).items()
+        return torch.stack(
+            [_divergence(self.students[f"{name}_view"](_pooled(*seen)), targets) for name, seen in inputs]
+        ).sum()

@@ -1,0 +1,83 @@
+"""Cross-View Training's tokenizer: words with their characters, and byte pairs for a translation's side."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
+
+from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
+from transformers import TokenizersBackend
+
+from ..byte_pairs import byte_pair_backend
+from ..spelling import SpellingTokenizer
+from ..tokenization_base import LETTER, VISIBLE, encodable
+from .decoder_cross_view import END, TARGET_TOKENS
+
+_NOT = r"[nN]['’][tT]\b"
+
+
+class CrossViewTokenizer(SpellingTokenizer):
+    """The word table sees a word lower-cased, with every digit as 0, and `char_ids` keep its true spelling.
+
+    Raw text is split much as treebanks do it: `do n't`, `she 's`, `3.14`, `U.S.`. A translator's tokenizer also takes
+    `text_target`, and decodes target ids.
+    """
+
+    spells_original = True
+    token_pattern = "|".join(
+        [
+            "<unk>",
+            r"[0-9]+(?:[.,:][0-9]+)+",
+            r"(?:[A-Za-z]\.){2,}",
+            rf"[A-Za-z]{{1,6}}(?={_NOT})",
+            _NOT,
+            rf"(?<={LETTER})['’](?i:s|re|ve|ll|d|m)\b",
+            f"{LETTER}+",
+            VISIBLE,
+        ]
+    )
+    _reads_targets = False
+
+    @classmethod
+    def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
+        rules = [cls._basic_normalizer(lowercase, split_chinese), normalizers.Replace(Regex("[1-9]"), "0")]
+        empty = cls._build(list(cls.named_tokens.values()), rules, max_characters=22)
+        return empty.with_words(map(empty.table_key, words))
+
+    def with_targets(self, texts: Iterable[str], size: int) -> Self:
+        """A copy that spells translations in up to `size` byte-pair tokens, learnt from `texts`."""
+        split = pre_tokenizers.ByteLevel(add_prefix_space=True).pre_tokenize_str
+        counts = Counter(word for text in texts for word, _ in split(encodable(text)))
+        backend = byte_pair_backend(counts, size, list(TARGET_TOKENS))
+        end = TARGET_TOKENS[END]
+        backend.post_processor = processors.TemplateProcessing(single=["$A", end], special_tokens=[(end, END)])
+        return self._rebuilt(Tokenizer.from_str(self.backend_tokenizer.to_str()), target_backend=backend.to_str())
+
+    @cached_property
+    def targets(self) -> TokenizersBackend | None:
+        """The tokenizer of the translations, if there is one."""
+        if (description := self.init_kwargs.get("target_backend")) is None:
+            return None
+        pad, end = TARGET_TOKENS
+        backend = Tokenizer.from_str(description)
+        return TokenizersBackend(
+            tokenizer_object=backend, pad_token=pad, eos_token=end, split_special_tokens=True, add_prefix_space=True
+        )
+
+    def _switch_to_target_mode(self) -> None:
+        if self.targets is None:
+            raise ValueError("This tokenizer has no target language. Make one that has with `with_targets`.")
+        self._reads_targets = True
+
+    def _switch_to_input_mode(self) -> None:
+        self._reads_targets = False
+
+    def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
+        if self._reads_targets and self.targets is not None:
+            return self.targets._encode_plus(encodable(text), **kwargs | {"split_special_tokens": True})
+        return super()._encode_plus(text, text_pair, **kwargs)
+
+    def _decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> str:
+        if self.targets is None:
+            return super()._decode(token_ids, *args, **kwargs)
+        return self.targets._decode(token_ids, *args, **kwargs).removeprefix(" ")

@@ -1,0 +1,336 @@
+"""GPT-1: Radford et al. 2018, "Improving Language Understanding by Generative Pre-Training".
+
+A Transformer decoder is pre-trained to predict each next token. A task is then written as one sequence,
+`<start> a <delimiter> b <extract>`, and learnt from the last state with L = L_task + lambda * L_lm.
+
+Departures, shared with transformers: dropout falls on the embedded tokens and not on the table, and the softmax does
+not hold the position rows.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import Cache, DynamicCache, GenerationMixin
+from transformers import initialization as init
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
+from transformers.utils import ModelOutput, can_return_tuple
+
+from ...layers.dropout import locked_dropout
+from ...layers.linear import Linear, linear
+from ...layers.pooling import pool
+from ...layers.softmax import inclusion_probabilities, sampled_losses, zipf_shares
+from ..heads import IGNORED, Reading, SequenceClassification, TokenClassification, mean_cross_entropy
+from ..modeling_base import EncoderPreTrainedModel, real_tokens
+from .configuration_gpt1 import TASK_TOKENS, Gpt1Config
+
+_ACTIVATIONS: dict[str, Any] = {
+    "gelu_new": lambda inputs: F.gelu(inputs, approximate="tanh"),
+    "gelu": F.gelu,
+    "relu": F.relu,
+    "silu": F.silu,
+}
+
+
+@dataclass
+class Gpt1TaskOutput(ModelOutput):
+    """`loss` is `task_loss` plus `lm_loss_weight` times `lm_loss`, which is left out if that weight is 0."""
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    task_loss: Tensor | None = None
+    lm_loss: Tensor | None = None
+
+
+class Gpt1Attention(nn.Module):
+    def __init__(self, config: Gpt1Config, index: int) -> None:
+        super().__init__()
+        self.heads, self.dropout, self.index = config.num_attention_heads, config.attention_dropout, index
+        self.input = Linear(config.hidden_size, 3 * config.hidden_size)
+        self.output = Linear(config.hidden_size, config.hidden_size)
+
+    def forward(self, states: Tensor, visible: Tensor | None, cache: Cache | None) -> Tensor:
+        # Each is (batch, heads, tokens, head size).
+        queries, keys, values = self.input(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        if cache is not None:
+            keys, values = cache.update(keys, values, self.index)
+        is_causal = visible is None and states.shape[1] > 1
+        mixed = F.scaled_dot_product_attention(queries, keys, values, visible, self.dropout * self.training, is_causal)
+        return self.output(mixed.transpose(1, 2).flatten(2))
+
+
+class Gpt1Block(GradientCheckpointingLayer):
+    def __init__(self, config: Gpt1Config, index: int) -> None:
+        super().__init__()
+        size, inner = config.hidden_size, config.intermediate_size or 4 * config.hidden_size
+        self.pre_norm, self.activation = config.pre_norm, config.activation
+        self.attention = Gpt1Attention(config, index)
+        self.attention_norm = nn.LayerNorm(size, config.layer_norm_eps)
+        self.expand = Linear(size, inner)
+        self.contract = Linear(inner, size)
+        self.feed_forward_norm = nn.LayerNorm(size, config.layer_norm_eps)
+        self.dropout = nn.Dropout(config.residual_dropout)
+
+    def _feed_forward(self, states: Tensor) -> Tensor:
+        return self.dropout(self.contract(_ACTIVATIONS[self.activation](self.expand(states))))
+
+    def forward(self, states: Tensor, visible: Tensor | None, cache: Cache | None = None) -> Tensor:
+        if self.pre_norm:
+            states = states + self.dropout(self.attention(self.attention_norm(states), visible, cache))
+            return states + self._feed_forward(self.feed_forward_norm(states))
+        states = self.attention_norm(states + self.dropout(self.attention(states, visible, cache)))
+        return self.feed_forward_norm(states + self._feed_forward(states))
+
+
+def _visible(mask: Tensor, new: int) -> Tensor | None:
+    """(batch, 1, new, all): what each of the `new` last tokens attends to. None stands for plain causal attention."""
+    if new == mask.shape[1] and bool((mask[:, :-1] >= mask[:, 1:]).all()):
+        return None  # No real token comes after padding.
+    if new == 1 and bool(mask.all()):
+        return None
+    keys = torch.arange(mask.shape[1], device=mask.device)
+    queries = keys[len(keys) - new :, None]
+    # Padding attends to itself, so that no row is empty.
+    return (keys <= queries) & (mask[:, None, None] | (keys == queries))
+
+
+class Gpt1PreTrainedModel(EncoderPreTrainedModel):
+    config: Gpt1Config
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+    _no_split_modules = ["Gpt1Block"]
+
+    def build_encoder(self) -> "Gpt1Model":
+        return Gpt1Model(self.config)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Linear | nn.Embedding):
+            init.normal_(module.weight, std=self.config.initializer_range)
+            if isinstance(module, nn.Linear) and module.bias is not None:
+                init.zeros_(module.bias)
+        else:
+            super()._init_weights(module)
+
+
+class Gpt1Model(Gpt1PreTrainedModel):
+    """The decoder without a head."""
+
+    def __init__(self, config: Gpt1Config) -> None:
+        super().__init__(config)
+        self.embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
+        # Apart, so that a language model's logits cover its own vocabulary alone.
+        self.task_embeddings = nn.Embedding(len(TASK_TOKENS), config.hidden_size)
+        self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
+        self.dropout = nn.Dropout(config.embedding_dropout)
+        self.layers = nn.ModuleList(Gpt1Block(config, index) for index in range(config.num_hidden_layers))
+        self.final_norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps) if config.pre_norm else nn.Identity()
+        self.post_init()
+
+    def embed(self, ids: Tensor) -> Tensor:
+        rows = ids - self.config.first_task_token
+        is_task = (rows >= 0) & (rows < len(TASK_TOKENS))
+        return torch.where(is_task[..., None], self.task_embeddings(rows * is_task), self.embeddings(ids * ~is_task))
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        cache: Cache | None = None,
+        use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> BaseModelOutputWithPast:
+        """`input_ids` (batch, tokens) -> `last_hidden_state` (batch, tokens, hidden_size).
+
+        Positions count real tokens only, so padding on either side changes nothing. With a `cache`,
+        `attention_mask` covers the cached tokens too.
+        """
+        if use_cache and cache is None:
+            cache = DynamicCache()
+        (rows, new), seen = input_ids.shape, cache.get_seq_length() if cache is not None else 0
+        mask = (input_ids.new_ones(rows, seen + new) if attention_mask is None else attention_mask).bool()
+        limit = self.config.max_position_embeddings
+        if mask.shape[1] > limit and (longest := int(mask.sum(1).max())) > limit:
+            raise ValueError(
+                f"A text has {longest} tokens and this model reads at most {limit}. "
+                "Tokenize with truncation=True, or generate fewer tokens."
+            )
+        positions = (mask.cumsum(1)[:, seen:] - 1).clamp(min=0)
+        layers = [self.dropout(self.embed(input_ids.long()) + self.positions(positions))]
+        visible = _visible(mask, new)
+        for block in self.layers:
+            layers = [*(layers if output_hidden_states else ()), block(layers[-1], visible, cache=cache)]
+        layers[-1] = self.final_norm(layers[-1])
+        return BaseModelOutputWithPast(
+            last_hidden_state=layers[-1], cache=cache, hidden_states=tuple(layers) if output_hidden_states else None
+        )
+
+
+def _next_tokens(ids: Tensor, mask: Tensor) -> Tensor:
+    return F.pad(ids.masked_fill(~mask, IGNORED), (-1, 1), value=IGNORED).masked_fill(~mask, IGNORED)
+
+
+class Gpt1ForCausalLM(Gpt1PreTrainedModel, GenerationMixin):
+    """Predicts each next token with the matrix of the embeddings."""
+
+    _tied_weights_keys = {"lm_head.weight": "model.embeddings.weight"}
+
+    def __init__(self, config: Gpt1Config) -> None:
+        super().__init__(config)
+        self.model = self.build_encoder()
+        self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.post_init()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        targets: Tensor | None = None,
+        cache: Cache | None = None,
+        use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
+        logits_to_keep: int = 0,
+        **kwargs: Any,
+    ) -> CausalLMOutputWithPast:
+        """`input_ids` (batch, tokens) -> `logits` (batch, tokens, vocab_size).
+
+        `labels` are shifted here, as usual; `targets` are not, so a window of a stream can score its last position.
+        Training with a sampled softmax returns no logits.
+        """
+        decoded = self.model(input_ids, attention_mask, cache, use_cache, output_hidden_states, return_dict=True)
+        states, table, samples = decoded.last_hidden_state, self.lm_head.weight, self.config.softmax_samples
+        if labels is not None:
+            targets = _next_tokens(labels, real_tokens(input_ids, attention_mask))
+        if targets is None:
+            loss, logits = None, self.lm_head(states[:, -logits_to_keep:])
+        elif self.training and 0 < samples < len(table):
+            # BPE numbers its tokens as it merges them, so roughly by frequency.
+            inclusion, scored = (
+                inclusion_probabilities(zipf_shares(len(table), table.device), samples),
+                targets != IGNORED,
+            )
+            losses = sampled_losses(states[scored], targets[scored], inclusion, lambda ids: table.index_select(0, ids))
+            loss, logits = losses.sum() / max(len(losses), 1), None
+        else:
+            logits = self.lm_head(states)
+            loss = mean_cross_entropy(logits, targets)
+        return CausalLMOutputWithPast(
+            loss=loss, logits=logits, cache=decoded.cache, hidden_states=decoded.hidden_states
+        )
+
+
+class Gpt1TaskModel(Gpt1PreTrainedModel):
+    """Adds the auxiliary loss to a task's."""
+
+    def lm_loss(self, states: Tensor, input_ids: Tensor, mask: Tensor) -> Tensor:
+        """The mean over sequences of each one's mean. The task tokens are predicted too."""
+        targets = _next_tokens(input_ids, mask)
+        scored = targets != IGNORED
+        states, targets = states[scored], targets[scored]
+        table, first, samples = self.model.embeddings.weight, self.config.first_task_token, self.config.softmax_samples
+        size = max(len(table), first + len(TASK_TOKENS))
+        if self.training and 0 < samples < len(table):
+            inclusion = inclusion_probabilities(zipf_shares(size, table.device), samples)
+            inclusion[first : first + len(TASK_TOKENS)] = 1
+            losses = sampled_losses(states, targets, inclusion, self.model.embed)
+        else:
+            words, tasks = linear(states, table), linear(states, self.model.task_embeddings.weight)
+            logits = torch.cat([words[:, :first], tasks, words[:, first + len(TASK_TOKENS) :]], 1)
+            losses = F.cross_entropy(logits.float(), targets, reduction="none")
+        counts = scored.sum(1)
+        return (losses / counts.repeat_interleave(counts)).sum() / len(counts)
+
+    def task_output(self, logits: Tensor, task_loss: Tensor | None, reading: Reading, keep: Any) -> Gpt1TaskOutput:
+        loss, lm_loss, weight = task_loss, None, self.config.lm_loss_weight
+        if task_loss is not None and weight:
+            lm_loss = self.lm_loss(reading.hidden_states[-1], reading.input_ids, reading.pooled)
+            loss = task_loss + weight * lm_loss
+        hidden_states = reading.hidden_states if keep else None
+        return Gpt1TaskOutput(
+            loss=loss, logits=logits, hidden_states=hidden_states, task_loss=task_loss, lm_loss=lm_loss
+        )
+
+
+class Gpt1ForSequenceClassification(Gpt1TaskModel, SequenceClassification):
+    """Classification, entailment and, with `symmetric`, similarity. With one label it predicts a score."""
+
+    def _swapped(self, input_ids: Tensor, mask: Tensor) -> Tensor:
+        """start a delimiter b extract -> start b delimiter a extract."""
+        is_delimiter = (input_ids == self.config.first_task_token + 1) & mask
+        if not (is_delimiter.sum(1) == 1).all():
+            raise ValueError("A similarity model reads pairs of texts. Call the tokenizer with both.")
+        start, delimiter = mask.int().argmax(1, keepdim=True), is_delimiter.int().argmax(1, keepdim=True)
+        extract = start + mask.sum(1, keepdim=True) - 1
+        old = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
+        new = torch.where((old > start) & (old < delimiter), old + extract - delimiter, old)
+        new = torch.where((old > delimiter) & (old < extract), old - delimiter + start, new)
+        return input_ids.scatter(1, torch.where(is_delimiter, start + extract - delimiter, new), input_ids)
+
+    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> Reading:
+        if self.config.symmetric:
+            input_ids, mask = torch.cat([input_ids, self._swapped(input_ids, mask)]), mask.repeat(2, 1)
+        return super().read(input_ids, mask)
+
+    def pool(self, reading: Reading) -> Tensor:
+        pooled = super().pool(reading)
+        return pooled.unflatten(0, (2, -1)).sum(0) if self.config.symmetric else pooled
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> Gpt1TaskOutput:
+        """`input_ids` (batch, tokens) and `labels` (batch,) -> `logits` (batch, num_labels), from the last token."""
+        config, reading = self.config, self.read(input_ids.long(), real_tokens(input_ids, attention_mask))
+        logits, scale = self.classifier(self.pool(reading)).float(), 1.0
+        if config.num_labels == 1:
+            logits, scale = config.score_mean + config.score_scale * logits, config.score_scale
+        loss = None if labels is None else self.example_losses(logits, labels).mean() / scale**2
+        if loss is not None and self.training:
+            loss = self.training_loss(loss, labels, *reading)  # type: ignore[arg-type]
+        return self.task_output(logits, loss, reading, output_hidden_states)
+
+
+class Gpt1ForMultipleChoice(Gpt1TaskModel):
+    """Scores each `<start> context <delimiter> choice <extract>` on its own."""
+
+    def __init__(self, config: Gpt1Config) -> None:
+        super().__init__(config)
+        self.model = self.build_encoder()
+        # A bias would cancel in the softmax over the choices.
+        self.scorer = nn.Linear(config.hidden_size, 1, bias=False)
+        self.post_init()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> Gpt1TaskOutput:
+        """`input_ids` (batch, choices, tokens) and `labels` (batch,) -> `logits` (batch, choices)."""
+        ids = input_ids.flatten(0, 1).long()
+        mask = real_tokens(ids, None if attention_mask is None else attention_mask.flatten(0, 1))
+        reading = Reading(self.encode(ids, mask), ids, mask)
+        states = pool(reading.hidden_states[-1], mask, "last").unflatten(0, input_ids.shape[:2])
+        # One dropout mask for all the choices of a question.
+        logits = self.scorer(locked_dropout(states, self.config.classifier_dropout, self.training)).squeeze(2)
+        loss = None if labels is None else mean_cross_entropy(logits, labels)
+        return self.task_output(logits, loss, reading, output_hidden_states)
+
+
+class Gpt1ForTokenClassification(Gpt1PreTrainedModel, TokenClassification):
+    """A tagger on the decoder's states. The paper has none."""

@@ -1,0 +1,1 @@
+"""What each task does with examples: reading, encoding, predicting and scoring."""
