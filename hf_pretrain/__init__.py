@@ -20,6 +20,7 @@ _HOMES = {
     "convert": ".workflows.exchange",
     "export": ".workflows.exchange",
     "push": ".workflows.publishing",
+    "compare": ".workflows.comparison.command",
     "run": ".workflows.recipes",
     "demo": ".workflows.demonstration",
     "DiscriminativeLRCallback": ".training.callbacks",

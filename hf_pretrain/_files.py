@@ -6,12 +6,13 @@ import io
 import logging
 import os
 import re
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
 from .errors import InputError
 
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 # The text8 corpus is a single line of 100 million characters.
 MAX_LINE_LENGTH = 1 << 27
+# Text compresses about fourfold. Below the floor, any ratio is harmless.
+MAX_EXPANSION, _EXPANSION_FLOOR = 200, 1 << 28
 _BLOCK = 1 << 20
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -33,6 +36,45 @@ def extension(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def check_expansion(path: Path, unpacked: int) -> None:
+    """Refuse a compressed file that holds, or claims, far more bytes than real data would."""
+    if unpacked > _EXPANSION_FLOOR and unpacked > MAX_EXPANSION * path.stat().st_size:
+        raise InputError(
+            f"{path} unpacks to over {MAX_EXPANSION} times its size, which real data does not. "
+            "If you trust it, save it without compression."
+        )
+
+
+def check_zip(path: Path, content: IO[bytes]) -> None:
+    """For the formats that are zip archives. Other content passes."""
+    if zipfile.is_zipfile(content):
+        check_expansion(path, sum(entry.file_size for entry in zipfile.ZipFile(content).infolist()))
+    content.seek(0)
+
+
+class _Unpacked(io.RawIOBase):
+    """A gzip file's content, up to the limit."""
+
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self._path, self._content = path, gzip.GzipFile(fileobj=file)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        while whence == os.SEEK_END and self.read(_BLOCK):
+            pass
+        return self._content.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._content.readinto(memoryview(buffer)[:_BLOCK])
+        check_expansion(self._path, self._content.tell())
+        return count
+
+
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's content, decompressed if it is gzip, whatever its name."""
@@ -40,7 +82,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}. Check the path.")
     try:
         with path.open("rb") as file:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            yield io.BufferedReader(_Unpacked(path, file), 1 << 16) if file.peek(2)[:2] == b"\x1f\x8b" else file
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path}: the gzip data is truncated or damaged ({error}). Copy the file again.") from None
     except PermissionError:

@@ -11,7 +11,7 @@ data:
   reviews-validation: cornell-movie-review-data/rotten_tomatoes@validation
   reviews-test: cornell-movie-review-data/rotten_tomatoes@test
 steps:
-  bilm: {command: pretrain, model: elmo, text: general, test: general-test, set: {num_train_epochs: 4}}
+  bilm: {command: pretrain, model: elmo, text: general, test: general-test, set: {num_train_epochs: 2}}
   chunking: &chunking
     {command: train, model: bilm, task: tagging, train: chunks, labels: 894, test: chunks-test, set: {take_first: true}}
   chunking-without: {<<: *chunking, set: {take_first: true, mix_inputs: false}}

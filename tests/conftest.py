@@ -46,7 +46,7 @@ def saved(tmp_path_factory):
             return folder(name, "tagging")
         argument, data, _ = TOY_TASKS[task]
         start, unlabeled = (folder(name, None), None) if METHODS[name].objective else (name, raw)
-        settings = {"num_train_epochs": 20 if task == "translation" else 10}
+        settings = {"num_train_epochs": 10}
         out = root / f"{name}-{task}"
         return hf_pretrain.train(start, data(200), out, task=argument, unlabeled=unlabeled, size="tiny", set=settings)
 

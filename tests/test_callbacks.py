@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 import transformers as hf
-from toy import assert_same_weights, python
+from toy import assert_same_weights, two_processes
 from transformers import AutoModelForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
 from hf_pretrain import (
@@ -229,20 +229,7 @@ def test_plan():
 
 
 def test_two_processes_stay_in_step(tmp_path):
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-    ]
-    python(
-        *launcher,
-        "--local-addr=127.0.0.1",
-        __file__,
-        tmp_path,
-        GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else None,
-    )
+    two_processes(__file__, tmp_path)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
     table = [state["bert.embeddings.word_embeddings.weight"] for state in first]

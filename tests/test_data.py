@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from toy import shared_data
 
 from hf_pretrain import InputError, _files
+from hf_pretrain.data.conll import fill_conllu
 from hf_pretrain.data.examples import read_inputs, read_texts
 from hf_pretrain.data.labelled import load_labelled, split_sample
 from hf_pretrain.data.records import Columns
+from hf_pretrain.data.writing import write_results
 
 ROWS = [
     {"text": 'She said "très bien", twice;\nthen left', "label": "pos"},
@@ -196,6 +198,60 @@ def test_any_text_survives_a_table(tmp_path_factory, texts, delimiter):
     assert load(path) == rows
 
 
+@given(
+    st.lists(any_text.filter(str.strip), min_size=1, max_size=3),
+    st.sampled_from([".jsonl", ".json", ".parquet", ".xlsx"]),
+)
+def test_any_text_survives_a_container(tmp_path_factory, texts, ending):
+    path = tmp_path_factory.getbasetemp() / f"any{ending}"
+    if ending == ".xlsx":
+        # A workbook cannot hold control characters, and takes a leading = for a formula.
+        texts = ["x" + "".join(filter(str.isprintable, text)) for text in texts]
+    rows = [{"text": text, "label": "x"} for text in texts]
+    frame = pd.DataFrame(rows)
+    writers = {
+        ".parquet": frame.to_parquet,
+        ".xlsx": frame.to_excel,
+        ".json": lambda path: path.write_text(json.dumps(rows)),
+    }
+    writers.get(ending, lambda path: path.write_text("\n".join(map(json.dumps, rows))))(path)
+    assert load(path) == rows
+
+
+one_line = st.text(st.characters(codec="utf-8", exclude_categories=["Cc"], exclude_characters="\ufeff"))
+
+
+@given(
+    st.lists(one_line, min_size=1, max_size=4),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_any_lines_survive_a_text_file(tmp_path_factory, lines, encoding, ending):
+    path, lines = tmp_path_factory.getbasetemp() / "any.txt", ["First", *lines]
+    path.write_bytes("".join(line + ending for line in lines).encode(encoding))
+    assert list(read_texts(path, Columns())) == lines
+
+
+@given(st.lists(st.lists(one_line.map(str.strip).filter(bool), min_size=1, max_size=3), min_size=1, max_size=3))
+def test_any_words_survive_conll_and_conllu(tmp_path_factory, sentences):
+    rows, folder = (
+        [{"tokens": words, "tags": ["B-X"] * len(words)} for words in sentences],
+        tmp_path_factory.getbasetemp(),
+    )
+    write_results(rows, folder / "any.conll")
+    write_results(
+        ({"lines": fill_conllu(row["tokens"], (), {"upos": row["tags"]})} for row in rows), folder / "any.conllu"
+    )
+    assert load(folder / "any.conll", "tagging") == load(folder / "any.conllu", "tagging") == rows
+
+
+def test_public_raw_and_parallel_text_has_its_published_counts():
+    parallel = ",".join(str(shared_data(f"multi30k/validation.{language}.gz")) for language in ("en", "de"))
+    assert len(load(parallel, "translation")) == 1014
+    for name, lines in (("multi30k/unlabeled.en.gz", 115547), ("wikitext2/test.txt.gz", 4358)):
+        assert sum(1 for _ in read_texts(shared_data(name), Columns())) == lines
+
+
 def test_sample_of_a_sorted_file_is_stratified_seeded_and_nested():
     rows = [{"text": str(index), "label": label} for index, label in enumerate("a" * 700 + "b" * 298 + "cc")]
     sample, rest = split_sample(rows, 100, 1)
@@ -216,6 +272,14 @@ def test_sample_of_a_sorted_file_is_stratified_seeded_and_nested():
         ("wnut17/train.conll.gz", "tagging", 3394, 62730),
         ("ud_english_ewt/validation.conllu.gz", "tagging", 2001, 25147),
         ("uner_chinese_gsdsimp/test.iob2.gz", "tagging", 500, 12012),
+        ("imdb/test.jsonl.gz", "classification", 25000, 0),
+        ("rotten_tomatoes/train.jsonl.gz", "classification", 8530, 0),
+        ("sst2/test.jsonl.gz", "classification", 1821, 0),
+        ("stsb/train.jsonl.gz", "similarity", 5749, 0),
+        ("sick/test.jsonl.gz", "similarity", 4927, 0),
+        ("copa/train.jsonl", "multiple-choice", 500, 0),
+        ("ud_english_ewt/test.conllu.gz", "parsing", 2077, 25094),
+        ("ud_chinese_gsdsimp/validation.conllu.gz", "parsing", 500, 12663),
     ],
 )
 def test_public_data_sets_have_their_published_counts(name, task, examples, tokens):

@@ -88,6 +88,35 @@ def test_matches_the_authors_outputs_with_state_carried(name, tmp_path):
     assert index == 9
 
 
+def test_the_token_layer_matches_the_authors(tmp_path):
+    folder = shared_data("reference/elmo_tiny_allennlp")
+    converted = hf_pretrain.convert([folder / "options.json", folder / "lm_weights.hdf5.gz"], tmp_path / "model")
+    words = (folder / "vocab_test.txt").read_text().split()
+    rows = [row for row, word in enumerate(words) if word not in ("<S>", "</S>")]
+    out = hf_pretrain.embed(converted, [[words[row] for row in rows]], tmp_path / "v.hdf5", layers="all")
+    with h5py.File(out) as ours, h5py.File(folder / "elmo_token_embeddings.hdf5") as theirs:
+        np.testing.assert_allclose(ours["0"][0, :, :16], theirs["embedding"][rows], atol=1e-5)
+
+
+def test_a_corpus_is_embedded_in_order_under_a_token_budget(saved, tmp_path, monkeypatch):
+    texts, shapes, read = [["a", "b" * (1 + index % 5)][: 1 + index % 2] for index in range(10_000)], [], ElmoModel.read
+    texts.insert(777, ["long"] * 5000)
+    monkeypatch.setattr(ElmoModel, "read", lambda self, *args: shapes.append(args[1].shape) or read(self, *args))
+    with h5py.File(hf_pretrain.embed(saved("elmo"), texts, tmp_path / "v.hdf5")) as file:
+        assert [len(file[str(index)]) for index in range(len(file))] == list(map(len, texts))
+        np.testing.assert_allclose(file["1"], file["9992"], atol=1e-5)
+    assert max(rows * width for rows, width in shapes) <= 8192
+
+
+def test_pretraining_carries_state_and_saves_a_warm_start_which_convert_can_add(saved, exported, tmp_path):
+    _, options, weights = exported
+    warmed = hf_pretrain.convert([options, weights], tmp_path / "warmed", warm_start=["a cat sat", "on it"])
+    for folder in (saved("elmo"), warmed):
+        batch = AutoTokenizer.from_pretrained(folder)("the film", return_tensors="pt")
+        warm, cold = (AutoModel.from_pretrained(folder, **flag)(**batch)[0] for flag in ({}, {"warm_start": False}))
+        assert not torch.allclose(warm, cold, atol=1e-3)
+
+
 def test_matches_a_plain_loop_over_the_exported_file(exported):
     model, _, path = exported
     words, clipped = ["a", "zebra-like", "x" * 48, *["so"] * 8], set()

@@ -59,17 +59,15 @@ def questions(count, seed=0):
 def parsed_sentences(count, seed=0):
     rows = tagged_sentences(count, seed)
     for row in rows:
-        rest = len(row["tokens"]) - 5
-        row |= {
-            "heads": [2, 3, 0, *[3] * (rest + 1), rest + 4],
-            "relations": ["det", "nsubj", "root", *["dep"] * (rest + 1), "obj"],
-        }
+        rest = len(row["tokens"]) - 4
+        row["heads"] = [2, 3, 0, *[3] * rest, rest + 3]
+        row["relations"] = ["det", "nsubj", "root", *["dep"] * rest, "obj"]
     return rows
 
 
 def translations(count, seed=0):
     words = (row["text"].split() for row in reviews(count, seed))
-    return [{"source": " ".join(one[:4]), "target": f"{one[3].upper()} war das {one[1][::-1]}!"} for one in words]
+    return [{"source": " ".join(one[:4]), "target": f"Es war das {one[1].upper()}!"} for one in words]
 
 
 # For each task: the `task` argument, its data, and a measure from 0 to 1 or to 100.
@@ -105,6 +103,13 @@ def python(*arguments, cwd=None, **environment):
     )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout
+
+
+def two_processes(*arguments):
+    """Runs a script under `torchrun`, on loopback."""
+    options = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    interface = "lo" if sys.platform == "linux" else None
+    return python("-m", "torch.distributed.run", *options, *arguments, GLOO_SOCKET_IFNAME=interface)
 
 
 def shared_data(name):

@@ -17,7 +17,7 @@ from .._processes import is_main
 from ..errors import InputError
 from ..models.table import TASK_HEADS
 from . import options as o
-from .printing import MessageHandler, demo_text, recipe_text, scores_text, visible
+from .printing import MessageHandler, comparison_text, demo_text, recipe_text, scores_text, visible
 
 _TASKS = [task for task in TASK_HEADS if task != "multi-task"]
 # Under a launcher every process runs these, and only the main one the others.
@@ -116,7 +116,7 @@ def train(
         list[str] | None,
         Option(metavar="SOURCE...|SHARE", help="Data to score on, or a share such as 0.1 to hold out."),
     ] = None,
-    unlabeled: Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to learn from too.")] = None,
+    unlabeled: o.Unlabeled = None,
     self_train: Annotated[
         bool, Option("--self-train", help="Label the raw text in rounds, and train on that.")
     ] = False,
@@ -218,6 +218,31 @@ def export(
 ) -> None:
     """Write a model for other tools."""
     _saved(_call("export", **locals()))
+
+
+@app.command()
+def compare(
+    train: o.Data,
+    test: Annotated[str, Option(metavar="SOURCE", help="Only scored on, never chosen by.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets best/, results.json and report.html.")],
+    task: Annotated[str, Option(metavar="classification|tagging", help="What the labels are of.")] = "classification",
+    unlabeled: o.Unlabeled = None,
+    validation: Annotated[str | None, Option(metavar="SOURCE", help="By default held out from --train.")] = None,
+    methods: Annotated[str | None, Option(metavar="A,B", help="Methods, folders, Hub ids; by default all.")] = None,
+    labels: Annotated[str | None, Option(metavar="N,N", help="Numbers of labels, for learning curves.")] = None,
+    minutes: Annotated[float, Option(help="For the whole run.")] = 30.0,
+    text_column: o.TextColumn = None,
+    label_column: o.LabelColumn = None,
+    size: o.Size = "small",
+    seed: o.Seed = 0,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    json: o.Json = False,
+) -> None:
+    """Find which kind of pre-training pays on your data."""
+    arguments = locals() | {"unlabeled": _paths(unlabeled)}
+    results = _call("compare", **{name: value for name, value in arguments.items() if name != "json"})
+    print(json_format.dumps(results) if json else comparison_text(results))
 
 
 @app.command()

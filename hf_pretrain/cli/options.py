@@ -15,6 +15,7 @@ MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation")
 Start = Annotated[str, Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join(METHODS)}.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]
 Data = Annotated[str, Option(metavar="SOURCE", help=SOURCE)]
+Unlabeled = Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to learn from too.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="Where the model goes.")]
 TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column of texts or tokens, by name or number.")]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of labels or tags, by name or number.")]

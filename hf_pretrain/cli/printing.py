@@ -42,6 +42,13 @@ def recipe_text(results: dict[str, dict[str, Any]]) -> str:
     return _table([["step", *columns, "minutes"], *rows])
 
 
+def comparison_text(results: dict[str, Any]) -> str:
+    from ..workflows.comparison.table import notes, table_rows
+
+    ending = f"The best model is in {results['best']}, beside report.html."
+    return _table(table_rows(results)) + visible("\n".join(["\n", *notes(results), ending]))
+
+
 def demo_text(result: dict[str, Any]) -> str:
     names = {
         "tfidf": "TF-IDF + logistic regression",

@@ -57,7 +57,11 @@ def describe(source: Source) -> str:
 
     def name(one: Source) -> str:
         if not isinstance(one, str | os.PathLike):
-            return one.name if isinstance(one, NamedData) else "data passed in Python"
+            return (
+                given
+                if isinstance(given := getattr(one, "name", None), str) and not hasattr(one, "read")
+                else "data passed in Python"
+            )
         if pair := _parallel_files(os.fspath(one)):
             return ",".join(path.name for path in pair)
         return str(one) if _hub_match(os.fspath(one)) else Path(one).name

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-from .._files import MAX_LINE_LENGTH, detect_encoding, extension, open_bytes, read_lines
+from .._files import MAX_LINE_LENGTH, check_expansion, check_zip, detect_encoding, extension, open_bytes, read_lines
 from ..errors import InputError
 from .records import Columns, Record, column_key
 
@@ -111,7 +111,8 @@ def read_excel(path: Path, columns: Columns) -> Iterator[Record]:
 
     with open_bytes(path) as file:
         try:
-            sheets = load_workbook(io.BytesIO(file.read()), read_only=True, data_only=True).worksheets
+            check_zip(path, content := io.BytesIO(file.read()))
+            sheets = load_workbook(content, read_only=True, data_only=True).worksheets
         except (BadZipFile, KeyError):
             raise InputError(f"{path}: not a whole .xlsx workbook. Save it again from the spreadsheet.") from None
     for sheet in sheets:
@@ -170,6 +171,8 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Record]:
     with open_bytes(path) as file:
         try:
             table = ParquetFile(file)
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            check_expansion(path, sum(group.total_byte_size for group in groups))
             rows = (row for batch in table.iter_batches(1000) for row in batch.to_pylist())
             yield from with_label_names(rows, Features.from_arrow_schema(table.schema_arrow), str(path))
         except (pyarrow.ArrowException, OSError) as error:

@@ -1,7 +1,8 @@
-"""Regularised linear classifiers: the plain baseline, and the fit that starts a linear head."""
+"""The plain baselines, and the regularised fit that also starts a linear head."""
 
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline
+
+from ..models.tokenization_base import HAN
 
 
 def fit_logistic(features: Any, labels: Sequence[Any], strengths: Sequence[float], seed: int) -> LogisticRegression:
@@ -34,7 +37,21 @@ def fit_logistic(features: Any, labels: Sequence[Any], strengths: Sequence[float
 
 
 def tfidf_classifier(texts: Sequence[str], labels: Sequence[str], seed: int = 0) -> Pipeline:
-    """Words and word pairs, with sublinear counts."""
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    """Words and word pairs, or for Chinese up to three characters, with sublinear counts."""
+    sample = "".join(texts[:: max(len(texts) // 1000, 1)])
+    is_chinese = len(re.findall(HAN, sample)) > len(sample) / 4
+    units = {"analyzer": "char", "ngram_range": (1, 3)} if is_chinese else {"ngram_range": (1, 2)}
+    vectorizer = TfidfVectorizer(sublinear_tf=True, **units)
     features = vectorizer.fit_transform(texts)
     return make_pipeline(vectorizer, fit_logistic(features, labels, [1.0, 3.0, 10.0, 30.0, 100.0, 300.0], seed))
+
+
+def frequent_tagger(sentences: Sequence[dict[str, list[str]]]) -> Callable[[list[str]], list[str]]:
+    """Gives each word the tag that it had most often; an unseen word gets the commonest tag of words seen once."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for sentence in sentences:
+        for word, tag in zip(sentence["tokens"], sentence["tags"], strict=True):
+            counts[word.lower()][tag] += 1
+    best = {word: tags.most_common(1)[0][0] for word, tags in counts.items()}
+    rare = Counter(tag for word, tag in best.items() if counts[word].total() == 1) or Counter(best.values())
+    return lambda words: [best.get(word.lower(), rare.most_common(1)[0][0]) for word in words]

@@ -11,6 +11,7 @@ import yaml
 
 from ..models.table import method_of
 
+TRAINING_LOG = "training_log.json"
 _KINDS = {
     "ForSequenceClassification": ("text-classification", "A text classifier."),
     "ForTokenClassification": ("token-classification", "A tagger of words."),
@@ -128,6 +129,12 @@ def render_card(model: Any, model_id: str, facts: CardFacts) -> str:
         facts=facts,
         settings=settings | facts.settings,
     )
+
+
+def with_scores(model: Any, folder: Path, model_id: str, scores: dict[str, dict[str, float]]) -> None:
+    """Write the card of a command's model again, with other scores."""
+    facts = CardFacts(**json.loads((folder / TRAINING_LOG).read_text())["card"] | {"scores": scores})
+    (folder / "README.md").write_text(render_card(model, model_id, facts), "utf-8")
 
 
 def with_model_id(card: str, model_id: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._files import open_bytes
+from .._files import check_zip, open_bytes
 from ..errors import InputError
 
 _FASTCORE_LIST = "fastcore.foundation.L"
@@ -40,7 +40,7 @@ def is_pickle(path: Path) -> bool:
 def read_pickle(path: Path) -> Any:
     """Tensors in a torch file, or plain data in any other pickle."""
     with open_bytes(path) as file:
-        content = io.BytesIO(file.read())
+        check_zip(path, content := io.BytesIO(file.read()))
     try:
         if content.getvalue().startswith(b"PK") or _TORCH_MAGIC in content.getvalue()[:32]:
             with torch.serialization.safe_globals([(_FastcoreList, _FASTCORE_LIST)]):

@@ -1,6 +1,7 @@
 """Callbacks that keep a long run visible and recoverable."""
 
 import math
+import shutil
 import signal
 import threading
 import time
@@ -16,9 +17,20 @@ from ..errors import InputError
 _WHOLE_MARK = ".whole"
 
 
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.rpartition("-")[2])
+
+
 def last_whole_checkpoint(folder: Path) -> Path | None:
-    marked = [mark.parent for mark in folder.glob(f"checkpoint-*/{_WHOLE_MARK}")]
-    return max(marked, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+    return max((mark.parent for mark in folder.glob(f"checkpoint-*/{_WHOLE_MARK}")), key=step_of, default=None)
+
+
+def remove_broken_checkpoints(folder: Path) -> None:
+    """Trainer would count them among the newest that it keeps, and delete a whole one instead."""
+    with writing() as writes:
+        for checkpoint in folder.glob("checkpoint-*") if writes else ():
+            if not (checkpoint / _WHOLE_MARK).exists():
+                shutil.rmtree(checkpoint)
 
 
 class ProgressBar(TrainerCallback):

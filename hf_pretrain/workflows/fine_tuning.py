@@ -23,7 +23,7 @@ from .building import first_tokenizer
 from .fitting import STAGE, Fitting, raw_sentences
 from .output import OutputFolder
 from .pretraining import pretrain_stage, pretraining_settings
-from .publishing import check_push, push
+from .publishing import check_push, pushed
 from .settings import Settings, resolve_settings, split_stages
 from .stages import Run
 from .start import Start
@@ -84,6 +84,8 @@ def train(
         "set": dict(set or {}),
     }
     run = Run(OutputFolder(out, overwrite, resume, options), size, seed, minutes)
+    if run.folder.is_finished:
+        return pushed(run.folder.path, push_to_hub)
     start, columns = Start.find(model), Columns(text_column, label_column)
     kind = named_task(task, start.method.tasks if start.method else COMMON_TASKS, start.name)
     early, late = split_stages(set or {})
@@ -143,9 +145,7 @@ def train(
         logger.info(f"On {where}: {', '.join(measures)}")
     finally:
         folder = run.folder.save(trained, tokenizer, run.facts, run.history)
-    if push_to_hub:
-        push(folder, push_to_hub)
-    return folder
+    return pushed(folder, push_to_hub)
 
 
 def self_train(

@@ -23,7 +23,7 @@ from ..training.corpus import Corpus
 from ..training.word2vec.phrases import learn_phrases
 from .objectives import OBJECTIVES
 from .output import OutputFolder
-from .publishing import check_push, push
+from .publishing import check_push, pushed
 from .settings import Options, Settings, resolve_settings
 from .stages import Run
 from .start import Start, empty_tokenizer, new_config, use_vectors
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 STAGE = "pre-training"
 # The method whose vectors start the word table of another's `small` model.
-_VECTOR_METHOD = METHODS["word2vec"]
+VECTOR_METHOD = METHODS["word2vec"]
 
 
 def pretrain(
@@ -70,6 +70,8 @@ def pretrain(
         "set": dict(set or {}),
     }
     run = Run(OutputFolder(out, overwrite, resume, options), size, seed, minutes)
+    if run.folder.is_finished:
+        return pushed(run.folder.path, push_to_hub)
     start, columns = Start.find(model), Columns(text_column)
     settings = pretraining_settings(start, size, set or {})
     assert start.method is not None
@@ -93,10 +95,7 @@ def pretrain(
         run.facts.scores["the training text (not held out)"] = {"loss": losses[-1]}
     run.facts.base_model = start.public_name
     run.facts.settings |= {"size": size, "seed": seed}
-    folder = run.folder.save(trained, tokenizer, run.facts, run.history)
-    if push_to_hub:
-        push(folder, push_to_hub)
-    return folder
+    return pushed(run.folder.save(trained, tokenizer, run.facts, run.history), push_to_hub)
 
 
 def pretraining_settings(start: Start, size: str, overrides: Mapping[str, Any]) -> Settings:
@@ -192,10 +191,10 @@ def own_vectors(
     run: Run, corpus: Corpus, tokenizer: Any, size: int, options: Options, time_share: float
 ) -> WordVectors:
     overrides = {"hidden_size": size, "num_train_epochs": options.vector_epochs, "threads": options.threads}
-    settings = pretraining_settings(Start(_VECTOR_METHOD.name, _VECTOR_METHOD, None), run.size, overrides)
-    config = settings.apply_to(_VECTOR_METHOD.config_class(**vocabulary_settings(tokenizer)))
-    model = _VECTOR_METHOD.model_class(_VECTOR_METHOD.pretraining_head)(config)
-    _fit(run, "word vectors", _VECTOR_METHOD, model, tokenizer, corpus, settings, time_share, fill_time=False)
+    settings = pretraining_settings(Start(VECTOR_METHOD.name, VECTOR_METHOD, None), run.size, overrides)
+    config = settings.apply_to(VECTOR_METHOD.config_class(**vocabulary_settings(tokenizer)))
+    model = VECTOR_METHOD.model_class(VECTOR_METHOD.pretraining_head)(config)
+    _fit(run, "word vectors", VECTOR_METHOD, model, tokenizer, corpus, settings, time_share, fill_time=False)
     return WordVectors(model, tokenizer)
 
 

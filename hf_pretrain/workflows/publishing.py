@@ -70,6 +70,13 @@ def push(model: ModelName, repo_id: str, *, private: bool = False) -> str:
     return str(repository)
 
 
+def pushed(folder: Path, repo_id: str | None) -> Path:
+    """`folder`, uploaded first if there is a `repo_id`."""
+    if repo_id:
+        push(folder, repo_id)
+    return folder
+
+
 def _code_files(folder: Path, modules: list[str]) -> list[Path]:
     """The bundled modules and those that they import, without any other script in the folder."""
     from transformers.dynamic_module_utils import get_relative_import_files

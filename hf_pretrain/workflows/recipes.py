@@ -16,13 +16,14 @@ from .._files import read_lines, replacing
 from .._processes import is_main
 from ..errors import InputError, suggestion
 from ..models.table import METHODS
+from .exchange import convert
 from .fine_tuning import train
 from .pretraining import pretrain
 from .scoring import evaluate
 
 logger = logging.getLogger(__name__)
 
-_COMMANDS: dict[str, Callable[..., Path]] = {"pretrain": pretrain, "train": train}
+_COMMANDS: dict[str, Callable[..., Path]] = {"pretrain": pretrain, "train": train, "convert": convert}
 _DATA_KEYS = ("text", "train", "validation", "unlabeled", "test")
 _COLUMN_KEYS = ("text_column", "label_column")
 
@@ -37,7 +38,7 @@ def _check_keys(mapping: Any, allowed: set[str], where: str) -> None:
 def _read_recipe(path: Path) -> dict[str, Any]:
     try:
         recipe = yaml.safe_load("".join(read_lines(path)))
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: not valid YAML. {' '.join(str(error).split())}") from None
     _check_keys(recipe, {"description", "data", "steps"}, str(path))
     if not isinstance(recipe.get("steps"), dict) or not isinstance(recipe.setdefault("data", {}), dict):
@@ -50,7 +51,7 @@ def _read_recipe(path: Path) -> dict[str, Any]:
             if isinstance(step, dict) and "command" in step and step["command"] == command
         ]
         if not commands or not str(name).replace("-", "").replace("_", "").isalnum():
-            raise InputError(f"{where}: a step needs a plain name and `command: pretrain` or `command: train`.")
+            raise InputError(f"{where}: a step needs a plain name and a `command`: {', '.join(_COMMANDS)}.")
         if name in METHODS:
             raise InputError(f"{where}: a later `model: {name}` could mean this step or the method. Rename the step.")
         parameters = inspect.signature(_COMMANDS[commands[0]]).parameters
@@ -141,8 +142,10 @@ def run(
 def _run_step(options: dict[str, Any], out: Path, resume: bool, overwrite: bool) -> dict[str, float]:
     command, test = _COMMANDS[options.pop("command")], options.pop("test", None)
     started = time.monotonic()
-    if not (resume and (out / "config.json").exists() and not (out / "checkpoints").exists()):
-        command(out=out, resume=resume, overwrite=overwrite, **options)
+    given, accepted = options | {"resume": resume, "overwrite": overwrite}, inspect.signature(command).parameters
+    # `convert` has no seed, settings or checkpoints.
+    given["overwrite"] |= resume and "resume" not in accepted
+    command(out=out, **{name: value for name, value in given.items() if name in accepted})
     minutes = (time.monotonic() - started) / 60
     scores = evaluate(out, test, **{key: options[key] for key in _COLUMN_KEYS if key in options}) if test else {}
     return scores | {"minutes": round(minutes, 2)}

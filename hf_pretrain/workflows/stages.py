@@ -13,12 +13,21 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
 
-from .._processes import gathered
+from .._files import replacing
+from .._processes import gathered, writing
 from ..errors import InputError
 from ..hub.cards import CardFacts
 from ..models.vocabulary import word_embeddings
 from ..training.callbacks import GradualUnfreezingCallback
-from ..training.guards import CheckpointMark, ProgressBar, Safeguards, StepTimer, last_whole_checkpoint
+from ..training.guards import (
+    CheckpointMark,
+    ProgressBar,
+    Safeguards,
+    StepTimer,
+    last_whole_checkpoint,
+    remove_broken_checkpoints,
+    step_of,
+)
 from ..training.layer_groups import layer_groups
 from ..training.plan import fine_tuning_plan
 from .output import OutputFolder
@@ -40,7 +49,7 @@ class Run:
     minutes: float | None
     facts: CardFacts = field(default_factory=CardFacts)
     history: dict[str, list[dict[str, float]]] = field(default_factory=dict)
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=lambda: time.monotonic())
 
     def __post_init__(self) -> None:
         if self.minutes is not None and not 0 < self.minutes < math.inf:
@@ -61,6 +70,7 @@ class Run:
             fill_time: Whether to run for longer than the settings ask if the time allows.
         """
         folder = self.folder.stage(stage)
+        remove_broken_checkpoints(folder)
         checkpoint = last_whole_checkpoint(folder)
         trainer = self._trainer(make_trainer, settings, folder)
         if settings.options.freeze_embeddings:
@@ -69,22 +79,14 @@ class Run:
         steps = trainer.args.max_steps
         if steps < 0:
             steps = max(math.ceil(trainer.args.num_train_epochs * steps_per_epoch), settings.options.min_steps)
-        if checkpoint is not None:
-            steps = json.loads((checkpoint / "trainer_state.json").read_text())["max_steps"]
-        elif self.minutes is not None and steps > 0:
-            affordable = self._affordable_steps(
-                self._trainer(
-                    make_trainer,
-                    settings,
-                    folder,
-                    max_steps=10**9,
-                    save_strategy="no",
-                    eval_strategy="no",
-                    load_best_model_at_end=False,
-                ),
+        if self.minutes is not None and steps > 0:
+            quiet = {"save_strategy": "no", "eval_strategy": "no", "load_best_model_at_end": False}
+            steps = self._planned_steps(
+                lambda: self._trainer(make_trainer, settings, folder, max_steps=10**9, **quiet),
+                folder,
                 time_share,
+                math.inf if fill_time else steps,
             )
-            steps = affordable if fill_time else min(steps, affordable)
         if steps <= 0:
             return
 
@@ -141,21 +143,40 @@ class Run:
         trainer.remove_callback(PrinterCallback)
         return trainer
 
-    def _affordable_steps(self, trainer: Trainer, time_share: float) -> int:
-        """Time a few steps, then undo them."""
-        assert self.minutes is not None
-        deadline = self.started + 60 * self.minutes
-        timer = StepTimer(min(max(0.03 * time_share * (deadline - time.monotonic()), 0.5), 15))
+    def _planned_steps(self, make_trial: Callable[[], Trainer], folder: Path, time_share: float, most: float) -> int:
+        """The steps that fit the time. The plan is saved, and a resumed run keeps it and what is left of the time."""
+        record = folder / "plan.json"
+        if not gathered(record.exists())[0]:
+            seconds_per_step = self._time_steps(make_trial(), time_share)
+            # A twentieth is left for checkpoints, scoring and saving.
+            steps = int(0.95 * time_share * self._seconds_left() / seconds_per_step)
+            if steps < min(10, most):
+                logger.warning(f"{self.minutes:g} minutes leave next to no time for training. Taking 10 steps.")
+            plan = {
+                "steps": min(max(steps, 10), most),
+                "start": time.monotonic() - self.started,
+                "pace": seconds_per_step,
+            }
+            with writing() as writes:
+                if writes:
+                    with replacing(record) as partial:
+                        partial.write_text(json.dumps(plan))
+        plan, checkpoint = json.loads(record.read_text()), last_whole_checkpoint(folder)
+        spent = plan["start"] + plan["pace"] * (step_of(checkpoint) if checkpoint else 0)
+        self.started = min(self.started, time.monotonic() - spent)
+        return plan["steps"]
+
+    def _seconds_left(self) -> float:
+        return self.started + 60 * (self.minutes or 0) - time.monotonic()
+
+    def _time_steps(self, trainer: Trainer, time_share: float) -> float:
+        """Seconds per step, from a few that are then undone."""
+        timer = StepTimer(min(max(0.03 * time_share * self._seconds_left(), 0.5), 15))
         weights = copy.deepcopy(trainer.model.state_dict())
         trainer.add_callback(timer)
         trainer.train()
         trainer.model.load_state_dict(weights)
-        # A twentieth is left for checkpoints, scoring and saving.
-        steps = int(0.95 * time_share * (deadline - time.monotonic()) / timer.seconds_per_step)
-        steps = min(gathered(steps))
-        if steps < 10:
-            logger.warning(f"{self.minutes:g} minutes leave next to no time for training. Taking 10 steps.")
-        return max(steps, 10)
+        return timer.seconds_per_step
 
     def _train(self, trainer: Trainer, callbacks: list[TrainerCallback], checkpoint: Path | None) -> None:
         if checkpoint is not None:

@@ -22,6 +22,11 @@ TARGET_TOKENS = ("<pad>", "</s>")
 PAD, END = range(2)
 
 
+def standardized(states: Tensor) -> Tensor:
+    """A new LSTM's states are so small that the decoder would long ignore them."""
+    return 0.5 * F.layer_norm(states, states.shape[-1:])
+
+
 class Attention(nn.Module):
     """alpha_j ~ exp(e_j' W d_t);  a_t = tanh(W_a [sum_j alpha_j e_j; d_t]);  logits = W_s a_t."""
 
@@ -76,7 +81,7 @@ class Translator(Head):
         return F.cross_entropy(logits, labels[scored], reduction="sum", label_smoothing=smoothing) / max(len(logits), 1)
 
     def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, Tensor | None]:
-        source = views.full
+        source = standardized(views.full)
         outputs = self.primary(self._forced(source, views, labels), self.primary.source(source), views.mask)
         loss = self._loss(self.primary, outputs, labels, views.noise, self.config.label_smoothing * self.training)
         return loss, None if self.training else self.primary.softmax(outputs)
@@ -86,7 +91,7 @@ class Translator(Head):
 
     def student_outputs(self, views: Views, targets: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         """For each student, the a_t that it predicts from and the tokens that it predicts."""
-        source, dropped, future = views.full, self.students["dropped"], self.students["future"]
+        source, dropped, future = standardized(views.full), self.students["dropped"], self.students["future"]
         states = self._forced(source, views, targets)
         return {
             "dropped": (dropped(states, dropped.source(source), views.mask, self.config.attention_dropout), targets),
@@ -103,7 +108,7 @@ class Translator(Head):
     @torch.no_grad()
     def search(self, views: Views, beams: int) -> Tensor:
         """Beam search for (batch, steps) labels, by mean log-probability. Finished sentences leave the batch."""
-        source, mask, device = views.full, views.mask, views.mask.device
+        source, mask, device = standardized(views.full), views.mask, views.mask.device
         memory, cache = self.primary.source(source), self.first_state(source, mask)
         alive = torch.arange(len(mask), device=device)
         cache.reorder_cache(alive.repeat_interleave(beams))

@@ -18,7 +18,7 @@ from transformers.utils import ModelOutput, can_return_tuple
 from ..modeling_base import real_tokens
 from ..recurrent_base import RecurrentCache
 from .configuration_cross_view import CrossViewConfig
-from .decoder_cross_view import END, PAD, Translator
+from .decoder_cross_view import END, PAD, Translator, standardized
 from .encoder_cross_view import CrossViewModel, CrossViewPreTrainedModel
 from .heads_cross_view import SentenceClassifier, Tagger
 from .parser_cross_view import Parser
@@ -193,7 +193,7 @@ class CrossViewForConditionalGeneration(CrossViewTaskModel, GenerationMixin):
         if labels is not None and input_ids is not None:
             return super().forward(input_ids, attention_mask, char_ids, labels, raw_batch, return_dict=True)
         source, head = (encoder_outputs or self.model(input_ids, attention_mask, char_ids)).both_layers, self.head()
-        mask = real_tokens(source[..., 0], attention_mask)
+        source, mask = standardized(source), real_tokens(source[..., 0], attention_mask)
         if decoder_input_ids is None:
             decoder_input_ids = torch.full((len(mask), 1), END, device=mask.device)
         states, cache = head.read(decoder_input_ids, cache or head.first_state(source, mask))

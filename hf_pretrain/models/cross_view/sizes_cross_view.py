@@ -3,7 +3,7 @@
 from typing import Any
 
 _TASKS = ("classification", "tagging", "parsing", "translation", "multi-task")
-_TINY_TASK = {"learning_rate": 3e-2, "average_decay": 0.5, "min_steps": 20}
+_TINY_TASK = {"learning_rate": 3e-2, "adam_beta2": 0.95, "average_decay": 0.5, "min_steps": 20}
 _SMALL_TASK = {
     "learning_rate": 4e-3,
     "adam_beta2": 0.99,
@@ -43,6 +43,7 @@ SIZES: dict[str, dict[str, dict[str, Any]]] = {
             "labelled_dropout": 0.1,
             "unlabelled_dropout": 0.05,
             "target_vocab_size": 330,
+            "cross_view_weight": 0.1,
             "decoder_size": 24,
             "decoder_layers": 1,
             "beams": 2,

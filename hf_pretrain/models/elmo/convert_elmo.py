@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._files import open_bytes, read_lines
+from ..._files import check_expansion, open_bytes, read_lines
 from ...errors import InputError
 from ..vocabulary import vocabulary_settings
 from .configuration_elmo import ElmoConfig
@@ -127,6 +127,7 @@ def _read_weights(path: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, T
             for name, data in found.items():
                 if data.shape != shapes[name] or data.external or data.is_virtual:
                     raise InputError(f"{path}: {name} has the shape {data.shape}, but the options need {shapes[name]}.")
+            check_expansion(path, 4 * sum(data.size for data in found.values()))
             return {name: torch.from_numpy(np.asarray(data, np.float32)) for name, data in found.items()}
     except OSError as error:
         raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from None

@@ -4,7 +4,8 @@ Two language models, one for each direction, share a character CNN and a softmax
 R_0 = [x; x] and R_j = [forward_j; backward_j], and a task learns gamma * sum_j softmax(w)_j * R_j.
 
 Departures: state is carried between calls only when passed, so a sentence's vectors depend on nothing else; training
-batches hold whole sentences; and `mix_normalize` works within a sentence.
+batches hold whole sentences, each row starting from the state that its last one left;
+and `mix_normalize` works within a sentence.
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, SequenceClass
 from transformers.utils import ModelOutput, can_return_tuple
 
 from ...layers.character_cnn import CharacterCnn, HighwayGate, distinct_rows
+from ...layers.dropout import dropout
 from ...layers.projected_lstm import ProjectedLstm
 from ...layers.recurrent import BiLstm
 from ...layers.scalar_mix import ScalarMix
@@ -146,7 +148,7 @@ class ElmoModel(ElmoPreTrainedModel):
             start = self._initial_state(layer, len(mask), cache.states[index] if cache else None)
             results = [
                 lstm(
-                    F.dropout(packed[side], self.config.lm_dropout, self.training),
+                    dropout(packed[side], self.config.lm_dropout * self.training),
                     live,
                     start[0][side, order],
                     start[1][side, order],
@@ -233,7 +235,7 @@ class ElmoForPreTraining(ElmoPreTrainedModel, WordPrediction):
         (starts, ends), size = _spans(mask.sum(1)), len(layers[-1])
         ids = starts.new_full((size,), self.config.bos_token_id).index_fill(0, ends, self.config.eos_token_id)
         ids[_without(size, starts, ends)] = input_ids[mask].long()
-        forward, backward = F.dropout(layers[-1], self.config.lm_dropout, self.training).chunk(2, 1)
+        forward, backward = dropout(layers[-1], self.config.lm_dropout * self.training).chunk(2, 1)
         before_end, after_start = _without(size, ends), _without(size, starts)
         return (
             torch.stack([forward[before_end], backward[after_start]]),
@@ -301,7 +303,7 @@ class ElmoTaskModel(ElmoPreTrainedModel):
         states = task.embeddings(input_ids.long())
         if task.input_mix is not None:
             states = torch.cat([states, task.input_mix(layers, mask)], -1)
-        states = task.lstm(F.dropout(states, config.task_dropout, self.training), mask)
+        states = task.lstm(dropout(states, config.task_dropout * self.training), mask)
         return (states if task.output_mix is None else torch.cat([states, task.output_mix(layers, mask)], -1),)
 
     def task_penalty(self) -> Tensor | float:

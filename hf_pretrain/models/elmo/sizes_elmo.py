@@ -42,6 +42,7 @@ SIZES = {
             "max_vocab_size": 20000,
         },
         "pretrain": {
+            "lm_dropout": 0.0,
             "sequence_length": 32,
             "per_device_train_batch_size": 64,
             "learning_rate": 4e-3,

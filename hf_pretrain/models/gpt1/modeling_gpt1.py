@@ -109,7 +109,9 @@ class Gpt1PreTrainedModel(EncoderPreTrainedModel):
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.Embedding):
-            init.normal_(module.weight, std=self.config.initializer_range)
+            # GPT-2's last states are so large that a new head of the usual size would start far from even odds.
+            is_large_input = self.config.pre_norm and type(module) is nn.Linear
+            init.normal_(module.weight, std=self.config.initializer_range / (20 if is_large_input else 1))
             if isinstance(module, nn.Linear) and module.bias is not None:
                 init.zeros_(module.bias)
         else:

@@ -21,8 +21,8 @@ _SMALL_TASK = {
     "num_train_epochs": 3,
     "min_steps": 60,
 }
-# Converted weights are far larger than a `small` model, and need a lower rate.
-_LARGE_TASK = {"learning_rate": 1e-4}
+# Converted weights need a lower rate. GPT-2's last states have a few huge features, which dropout turns into noise.
+_LARGE_TASK = {"learning_rate": 1e-4, "per_device_train_batch_size": 16, "classifier_dropout": 0.0}
 
 SIZES: dict[str, dict[str, dict[str, Any]]] = {
     "tiny": dict.fromkeys(_TASKS, _TINY_TASK)

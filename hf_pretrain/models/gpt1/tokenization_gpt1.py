@@ -22,12 +22,16 @@ class Gpt1Tokenizer(TextTokenizer):
     classifier, makes it `<start> text <extract>`.
     """
 
+    _awaits_merges = False
+
     @classmethod
     def from_words(cls, *, lowercase: bool = True, split_chinese: bool = True) -> Self:
         """Reads bytes; `with_counts` then learns its merges. Chinese needs no splitting."""
         backend = byte_pair_backend({}, 0, list(_NAMED_TOKENS.values()))
         backend.normalizer = normalizers.Sequence([normalizers.Lowercase()] if lowercase else [])
-        return cls.from_backend(backend, **_NAMED_TOKENS)
+        tokenizer = cls.from_backend(backend, **_NAMED_TOKENS)
+        tokenizer._awaits_merges = True
+        return tokenizer
 
     @classmethod
     def from_backend(cls, backend: Tokenizer, frames_texts: bool = False, **settings: Any) -> Self:
@@ -56,8 +60,8 @@ class Gpt1Tokenizer(TextTokenizer):
         return self._like_this(backend, frames_texts=task != "tagging")
 
     def with_counts(self, counts: Mapping[str, int], limit: int | None) -> Self:
-        """Learns the merges, unless there are some already: they can spell any new word."""
-        if len(self) > 256 + len(_NAMED_TOKENS) + len(TASK_TOKENS):
+        """A new tokenizer learns its merges. Any other stays as it is, since it can spell new words."""
+        if not self._awaits_merges:
             return self
         backend = byte_pair_backend(counts, limit or 40478, list(_NAMED_TOKENS.values()))
         backend.normalizer = self.backend_tokenizer.normalizer

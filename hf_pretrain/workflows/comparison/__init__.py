@@ -1,0 +1,1 @@
+"""`compare`: every method on one data set, in one time budget."""

@@ -1,0 +1,86 @@
+"""The data of a comparison: what is trained on, what chooses the winner, and what only scores."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any
+
+from ..._progress import progress
+from ...data.examples import Example, read_inputs, texts_of
+from ...data.labelled import split_sample
+from ...data.records import Columns
+from ...data.sources import NamedData, Source, describe
+from ...errors import InputError
+from ..tasks.base import Task
+
+_MOST_HELD_OUT, _FEWEST_SCORED = 1000, 200
+
+
+def _key(example: Example) -> int:
+    return hash("".join("".join(texts_of(example)).casefold().split()))
+
+
+def affordable(examples: list[Example], characters: float) -> list[Example]:
+    """A stratified sample of about this much text, or all of it."""
+    shuffled = split_sample(examples, len(examples), 0)[0]
+    totals = accumulate(sum(map(len, texts_of(example))) for example in shuffled)
+    count = max(sum(total <= characters for total in totals), _FEWEST_SCORED)
+    return examples if count >= len(examples) else shuffled[:count]
+
+
+@dataclass
+class RawText:
+    """The unlabelled text and the training texts, read afresh for each method."""
+
+    source: Source | None
+    pool: list[Example]
+    text_column: str | None
+    name: str
+
+    def given(self) -> Iterable[Example]:
+        return () if self.source is None else read_inputs(self.source, Columns(self.text_column), True, "train")
+
+    def __iter__(self) -> Iterator[Example]:
+        for example in chain(self.given(), self.pool):
+            yield {name: example[name] for name in ("text", "text_pair", "tokens") if name in example}
+
+
+@dataclass
+class Splits:
+    pool: NamedData
+    validation: NamedData
+    test: list[Example]
+    raw: RawText
+    label_counts: list[int]
+
+    @classmethod
+    def read(cls, task: Task, sources: dict[str, Any], columns: Columns, labels: list[int]) -> "Splits":
+        name, pool = describe(sources["train"]), task.load(sources["train"], columns, "train")
+        if sources["validation"] is None:
+            unused = len(pool) - max(labels, default=len(pool))
+            count = min(unused if unused >= len(pool) // 10 else len(pool) * 15 // 100, _MOST_HELD_OUT)
+            pool, held_out = split_sample(pool, len(pool) - count, 0)
+            validation = NamedData(held_out, f"{count:,} held-out examples of {name}")
+        else:
+            validation = NamedData(
+                task.load(sources["validation"], columns, "validation"), describe(sources["validation"])
+            )
+        if not validation or not all(1 <= count <= len(pool) for count in labels):
+            raise InputError(
+                f"{name} leaves {len(pool):,} examples to train on and {len(validation):,} to choose by. "
+                "Ask for fewer with --labels, or give --validation."
+            )
+        unlabeled = list(sources["unlabeled"]) if isinstance(sources["unlabeled"], Iterator) else sources["unlabeled"]
+        raw_name = ("" if unlabeled is None else f"{describe(unlabeled)}, and ") + f"the texts of {name}"
+        raw, test = RawText(unlabeled, pool, columns.text, raw_name), task.load(sources["test"], columns, "test")
+        return cls(NamedData(pool, name), validation, test, raw, sorted(set(labels)) or [len(pool)])
+
+    def overlap(self) -> dict[str, int]:
+        """How many test examples also occur in each other input, ignoring case and spacing."""
+        keys = list(map(_key, self.test))
+        wanted = set(keys)
+        others = {"train": self.pool, "validation": self.validation, "unlabeled": self.raw.given()}
+        found = {
+            name: wanted.intersection(map(_key, progress(rows, "Checking", "texts"))) for name, rows in others.items()
+        }
+        return {name: sum(key in shared for key in keys) for name, shared in found.items()}

@@ -1,0 +1,125 @@
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from huggingface_hub import ModelCard
+from toy import reviews, tagged_sentences
+
+import hf_pretrain
+from hf_pretrain import InputError
+from hf_pretrain._progress import OutOfTime, time_limit
+from hf_pretrain.cli.printing import comparison_text
+from hf_pretrain.evaluation.bootstrap import interval
+from hf_pretrain.models.table import METHODS
+from hf_pretrain.workflows import stages
+from hf_pretrain.workflows.comparison import contest
+
+pytestmark = pytest.mark.xdist_group("compare")
+HOSTILE = "<script>alert(1)</script> 很好 & <img src=//x> \x1b[31m"
+TEST = [*reviews(30, seed=5), {"text": f"great lovely adored {HOSTILE}", "label": "<b>差</b>"}]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def fixed_steps():
+    """The clock must not decide what a test sees."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages.Run, "_planned_steps", lambda *arguments: 12)
+        yield
+
+
+def compare(out, test=TEST, **options):
+    defaults = {"unlabeled": reviews(60, seed=2), "size": "tiny", "minutes": 600}
+    return hf_pretrain.compare(options.pop("train", reviews(80)), test, out, **defaults | options)
+
+
+@pytest.fixture(scope="module")
+def finished(tiny_bert, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compared")
+    return folder, compare(folder, labels="10,40", methods=["gpt", "cvt", "word2vec", str(tiny_bert)])
+
+
+def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finished):
+    folder, results = finished
+    assert results == json.loads((folder / "results.json").read_text())
+    for winner in results["winners"]:
+        entries = [entry for entry in results["entries"] if entry["labels"] == winner["labels"]]
+        assert sorted(entry["variant"] for entry in entries) == [
+            "baseline",
+            "joint",
+            *["pre-trained"] * 3,
+            *["scratch"] * 3,
+        ]
+        assert winner["validation"] == max(entry["validation"] for entry in entries if entry["variant"] != "baseline")
+        scores = {(entry["method"], entry["variant"]): entry for entry in entries}
+        gain = scores["gpt", "pre-trained"]["score"] - scores["gpt", "scratch"]["score"]
+        assert scores["gpt", "pre-trained"]["gain_over_scratch"]["difference"] == pytest.approx(gain)
+    assert hf_pretrain.evaluate(folder / "best", TEST)["accuracy"] == pytest.approx(winner["score"])
+    assert [one.metric_value for one in ModelCard.load(folder / "best" / "README.md").data.eval_results] == (
+        pytest.approx([winner["validation"], winner["score"]], abs=1e-4)
+    )
+    raw = {row["text"] for row in reviews(60, seed=2)}
+    assert results["test"]["overlap"]["unlabeled"] == sum(row["text"] in raw for row in TEST) > 0
+    assert {path.name for path in folder.iterdir()} == {"best", "results.json", "report.html", "learning_curve.svg"}
+
+
+def test_the_report_stands_alone_and_text_stays_text(finished):
+    class Page(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append(tag)
+            links.extend(value for name, value in attributes if name.endswith(("src", "href")))
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    (folder, results), tags, links, texts = finished, [], [], []
+    Page().feed((folder / "report.html").read_text("utf-8"))
+    assert (tags.count("svg"), {"script", "img", "link"} & set(tags)) == (4, set())
+    assert all(link.startswith("#") for link in links)
+    assert {TEST[-1]["text"], TEST[-1]["label"]} <= set(texts)
+    assert re.search(r"TF-IDF, baseline +40 ", comparison_text(results))
+
+
+def test_test_labels_choose_nothing(tmp_path):
+    flipped = [row | {"label": "neg" if row["label"] == "pos" else "pos"} for row in TEST]
+    for name, test in (("true", TEST), ("flipped", flipped)):
+        compare(tmp_path / name, test, methods="lm-lstm")
+    assert len({(tmp_path / name / "best" / "model.safetensors").read_bytes() for name in ("true", "flipped")}) == 1
+
+
+def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, monkeypatch):
+    calls, train = [], contest.train
+
+    def faulty_train(start, *arguments, **options):
+        calls.append(str(start))
+        if start == "ulmfit":
+            raise MemoryError("no room")
+        if calls.count("elmo") == 1 and start == "elmo":
+            raise KeyboardInterrupt
+        return train(start, *arguments, **options)
+
+    monkeypatch.setattr(contest, "train", faulty_train)
+    options = {"train": tagged_sentences(40), "test": tagged_sentences(9, seed=1), "task": "tagging"}
+    with pytest.raises(KeyboardInterrupt):
+        compare(tmp_path, **options)
+    with pytest.raises(InputError, match="already holds work"):
+        compare(tmp_path, **options)
+    results = compare(tmp_path, resume=True, **options)
+    assert (calls.count("word2vec"), results["measure"], len(results["entries"])) == (1, "f1", 1 + 2 * len(METHODS))
+    assert [(one["method"], one["error"]) for one in results["entries"] if "error" in one] == [
+        ("ulmfit", "MemoryError: no room")
+    ]
+    assert compare(tmp_path, resume=True, **options) == results
+
+
+def test_work_past_its_time_limit_stops(tmp_path):
+    with time_limit(-1), pytest.raises(OutOfTime):
+        hf_pretrain.train("word2vec", reviews(10), tmp_path)
+
+
+def test_intervals_match_the_normal_approximation_and_pairing_tightens_them():
+    counts = [[int(index % 5 > 0), 1, 1] for index in range(1600)]
+    assert interval(counts) == pytest.approx(0.8 + np.array([-1.96, 1.96]) * (0.16 / 1600) ** 0.5, abs=0.003)
+    worse = [[0, 1, 1]] * 20 + counts[20:]
+    assert 0 < interval(counts, worse)[0] < 0.01 < interval(counts, worse)[1] < 0.02

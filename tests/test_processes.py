@@ -1,0 +1,90 @@
+"""The commands under `torchrun`, with two CPU processes on loopback."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import TOY_TASKS, reviews, two_processes
+from transformers import Trainer
+
+import hf_pretrain
+from hf_pretrain.hub.loading import load_model
+from hf_pretrain.models.table import METHODS
+from hf_pretrain.training.grouping import Batches
+from hf_pretrain.workflows.output import OutputFolder
+
+pytestmark = pytest.mark.xdist_group("processes")
+RUNS = [*METHODS, "multi-task", "timed", "self-trained"]
+
+
+@given(st.integers(3, 60), st.integers(1, 5), st.integers(1, 3), st.booleans())
+def test_an_epoch_holds_every_example_once_and_all_take_equal_steps(count, size, ranks, by_length):
+    def batches(rank):
+        arguments = {"seed": 1, "train_batch_size": size, "process_index": rank, "world_size": ranks}
+        return Batches(count, type("Arguments", (), arguments), range(count) if by_length else ())
+
+    dealt = [list(batches(rank)) for rank in range(ranks)]
+    assert sorted(index for own in dealt for batch in own for index in batch) == list(range(count))
+    assert {len(own) for own in dealt} == {len(batches(0))}
+    assert all(1 <= len(batch) <= size + 1 for own in dealt for batch in own)
+
+
+@pytest.fixture(scope="module")
+def launched(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("launched")
+    two_processes(__file__, folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_ranks_end_with_equal_weights_and_one_of_them_writes(name, launched):
+    first, second = (torch.load(launched / f"{name}-{rank}.pt") for rank in range(2))
+    assert len(first["stages"]) == (1 if name in ("cvt", "multi-task") else 2)
+    torch.testing.assert_close(first["stages"], second["stages"], rtol=0, atol=0)
+    torch.testing.assert_close(load_model(launched / name)[0].cpu().state_dict(), first["stages"][-1], rtol=0, atol=0)
+    assert (first["saves"], second["saves"]) == (1, 0)
+    assert not (launched / name / "checkpoints").exists()
+
+
+def test_every_method_learns_from_half_as_many_steps(method, launched):
+    assert hf_pretrain.evaluate(launched / method.name, reviews(40, seed=1))["accuracy"] > 0.9
+    last = json.loads((launched / method.name / "training_log.json").read_text())["fine-tuning"][-1]
+    assert last["step"] == 10 * 4  # 101 examples in batches of 2 x 16
+
+
+def run_everything(folder):
+    record, train, publish = {}, Trainer.train, OutputFolder._publish
+
+    def recording_train(self, **options):
+        assert self.args.world_size == 2
+        result = train(self, **options)
+        if self.args.max_steps < 10**9:
+            record["stages"].append({name: value.cpu().clone() for name, value in self.model.state_dict().items()})
+        return result
+
+    def recording_publish(*arguments):
+        record["saves"] += 1
+        publish(*arguments)
+
+    Trainer.train, OutputFolder._publish = recording_train, recording_publish
+    special = {
+        "multi-task": {"model": "cvt", "task": "tagging,parsing", "train": TOY_TASKS["parsing"][1](101)},
+        "timed": {"model": "lm-lstm", "minutes": 0.03},
+        "self-trained": {"model": "word2vec", "self_train": True},
+    }
+    for name in RUNS:
+        record |= {"stages": [], "saves": 0}
+        settings = {"num_train_epochs": 10 if name in METHODS else 1, "per_device_train_batch_size": 16}
+        options = {"model": name, "train": reviews(101), "set": settings | {"self_training_rounds": 1}}
+        hf_pretrain.train(**options | special.get(name, {}), out=folder / name, unlabeled=reviews(201, 1), size="tiny")
+        torch.save(record, folder / f"{name}-{os.environ['RANK']}.pt")
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    run_everything(Path(sys.argv[1]))
