@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from hypothesis import settings
-from toy import TOY_TASKS, reviews
+from toy import TOY_TASKS, reviews, save_original_gpt
 
 import hf_pretrain
 from hf_pretrain.models.table import METHODS
@@ -65,3 +65,8 @@ def tiny_bert(tmp_path_factory):
     config = transformers.BertConfig(vocab_size=len(vocabulary), max_position_embeddings=16, **sizes)
     transformers.BertForMaskedLM(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_gpt2(tmp_path_factory):
+    return save_original_gpt("gpt2", tmp_path_factory.mktemp("gpt2"))

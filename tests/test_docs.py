@@ -2,26 +2,49 @@ import csv
 import dataclasses
 import re
 import shlex
+from pathlib import Path
 
-from toy import ROOT, reviews
+import pytest
+from toy import ROOT, reviews, tagged_sentences
 from typer.testing import CliRunner
 
 from hf_pretrain.cli.main import app
+from hf_pretrain.data.writing import write_results
 from hf_pretrain.workflows.settings import Options
 
+CARDS = list((ROOT / "model_cards").glob("*.md"))
 README = (ROOT / "README.md").read_text("utf-8")
 COMMANDS = (ROOT / "docs" / "commands.md").read_text("utf-8")
 
 
-def test_the_readmes_examples_run(tiny_bert, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def users_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "raw.txt").write_text("\n".join(row["text"] for row in reviews(2000)))
+    write_results(tagged_sentences(20), tmp_path / "tagged.conll")
     for name in ("labelled.csv", "test.csv"):
         with open(name, "w", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *(row.values() for row in reviews(100, name))])
+
+
+@pytest.mark.parametrize(
+    "card", sorted(set(CARDS) - {ROOT / "model_cards" / "template.md"}), ids=lambda card: card.stem
+)
+def test_each_methods_card_runs(card, users_files, tiny_gpt2):
+    Path("raw.txt").write_text("\n".join(row["text"] for row in reviews(40)))
+    for line in re.findall(r"(?m)^hf-pretrain (.*)", card.read_text("utf-8")):
+        arguments = shlex.split(line.replace("distilbert/distilgpt2", str(tiny_gpt2)))
+        arguments += ["--size", "tiny", "--set", "max_steps=2"] if arguments[0].endswith("train") else []
+        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    assert Path(arguments[arguments.index("--out") + 1]).exists()
+
+
+def test_the_readmes_examples_run(users_files, tiny_bert, capsys):
     for line in re.findall(r"(?m)^hf-pretrain (.*)", README):
-        result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-    assert float(re.search(r"accuracy +(\S+)", result.stdout)[1]) > 0.9
+        quick = ["--size", "tiny", "--minutes", "0.05", "--methods", "word2vec"] if line.startswith("compare") else []
+        result = CliRunner().invoke(app, shlex.split(line) + quick, catch_exceptions=False)
+        assert result.exit_code == 0
+        assert not line.startswith("evaluate") or float(re.search(r"accuracy +(\S+)", result.stdout)[1]) > 0.9
     for code in re.findall(r"```python\n(.*?)```", README, re.DOTALL):
         exec(code.replace("distilbert/distilbert-base-uncased", str(tiny_bert)), {})
     assert re.search(
@@ -30,7 +53,8 @@ def test_the_readmes_examples_run(tiny_bert, tmp_path, monkeypatch, capsys):
 
 
 def test_the_support_matrix_follows_the_method_table(method):
-    assert f"| `{method.name}` | `{method.prefix}{method.pretraining_head}` | {', '.join(method.tasks)} |" in COMMANDS
+    head = f"`{method.prefix}{method.pretraining_head}`" if method.pretraining_head else "none: one joint stage"
+    assert f"| `{method.name}` | {head} | {', '.join(method.tasks)} |" in COMMANDS
 
 
 def test_every_option_is_described():
@@ -38,6 +62,8 @@ def test_every_option_is_described():
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *CARDS]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
+            titles = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text("utf-8")) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], page.name

@@ -1,10 +1,8 @@
-import json
-
 import pytest
 import torch
 import transformers
 from torch.nn import functional as F
-from toy import pairs, questions, randomize, reviews
+from toy import pairs, questions, randomize, reviews, save_original_gpt
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, pipeline
 
 import hf_pretrain
@@ -16,7 +14,6 @@ from hf_pretrain import (
     Gpt1Tokenizer,
     InputError,
 )
-from hf_pretrain.models.byte_pairs import byte_pair_backend
 from hf_pretrain.models.gpt1 import modeling_gpt1
 
 TOKENIZER = Gpt1Tokenizer.from_words().with_counts({"Ġthe": 9, "Ġcat": 5, "Ġsat": 3}, 300).for_task()
@@ -35,21 +32,7 @@ def encode(*texts, **options):
 
 @pytest.fixture(params=["openai-gpt", "gpt2"])
 def original(request, tmp_path):
-    """A folder saved by transformers' own classes."""
-    if request.param == "gpt2":
-        model = json.loads(byte_pair_backend({"Ġthe": 9, "cat": 5}, 270, []).to_str())["model"]
-        vocabulary = model["vocab"] | {"<|endoftext|>": len(model["vocab"])}
-        tokenizer = transformers.GPT2Tokenizer(vocabulary, list(map(tuple, model["merges"])))
-    else:
-        pieces = ["<unk>", *"theca", *(f"{letter}</w>" for letter in "theca"), "th", "the</w>"]
-        tokenizer = transformers.OpenAIGPTTokenizer(
-            {piece: index for index, piece in enumerate(pieces)}, [("t", "h"), ("th", "e</w>")]
-        )
-    sizes = {"vocab_size": len(tokenizer) + 2, "n_embd": 12, "n_layer": 2, "n_head": 3, "n_positions": 32}
-    config = transformers.AutoConfig.for_model(request.param, **sizes, bos_token_id=None, eos_token_id=None)
-    for part in (randomize(AutoModelForCausalLM.from_config(config)), tokenizer):
-        part.save_pretrained(tmp_path / "original")
-    return tmp_path / "original"
+    return save_original_gpt(request.param, tmp_path / "original")
 
 
 def test_converted_model_has_transformers_tokens_and_logits(original, tmp_path):

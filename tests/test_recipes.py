@@ -2,10 +2,11 @@ import json
 
 import pytest
 import yaml
-from toy import ROOT, reviews
+from toy import ROOT, TOY_TASKS, parsed_sentences, reviews, translations
 
 import hf_pretrain
 from hf_pretrain import InputError
+from hf_pretrain.models.table import METHODS
 
 RECIPES = sorted((ROOT / "recipes").glob("*.yaml"))
 STEPS = """
@@ -22,20 +23,37 @@ def rows(tmp_path):
     return tmp_path / "rows.jsonl"
 
 
+def toy_rows(recipe):
+    """Rows with the columns of every task in the recipe."""
+    tasks = {step.get("task") for step in recipe["steps"].values()}
+    if special := tasks & {"similarity", "multiple-choice"}:
+        return TOY_TASKS[special.pop()][1](24)
+    columns = zip(reviews(24), parsed_sentences(24), translations(24), strict=True)
+    return [review | tree | {"upos": tree["tags"], "target": other["target"]} for review, tree, other in columns]
+
+
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
-def test_every_recipe_runs_for_a_few_steps(path, rows, tiny_bert, tmp_path):
-    recipe = yaml.safe_load(path.read_text())
+def test_every_recipe_runs_for_a_few_steps(path, tiny_bert, tiny_gpt2, tmp_path):
+    """With its own settings, on toy data, and with each new model as narrow as a `tiny` one."""
+    recipe, rows = yaml.safe_load(path.read_text()), tmp_path / "rows.jsonl"
+    rows.write_text("\n".join(map(json.dumps, toy_rows(recipe))))
     for step in recipe["steps"].values():
         step.pop("seeds", None)
-        step |= {"labels": 20} if "labels" in step else {}
-        step |= {"model": str(tiny_bert)} if "/" in step["model"] else {}
+        stand_ins = {"labels": 12, "paths": str(tiny_gpt2), "label_column": "upos"}
+        step |= {key: value for key, value in stand_ins.items() if key in step}
+        step |= {"model": str(tiny_bert)} if "/" in step.get("model", "") else {}
+        if step.get("model") in METHODS:
+            step["set"] = step.get("set", {}) | METHODS[step["model"]].module("sizes").SIZES["tiny"]["model"]
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
     data, settings = dict.fromkeys(recipe["data"], rows), {"max_steps": 2, "per_device_train_batch_size": 4}
     results = hf_pretrain.run(tmp_path / "recipe.yaml", tmp_path / "out", data=data, set=settings)
     assert list(results) == list(recipe["steps"])
-    assert all(
-        result["examples"] == 40 for name, result in results.items() if recipe["steps"][name]["command"] == "train"
-    )
+    assert all(results[name]["examples"] == 24 for name, step in recipe["steps"].items() if step["command"] == "train")
+
+
+def test_every_method_has_a_small_recipe_and_a_paper_one(method):
+    steps = [step for path in RECIPES for step in yaml.safe_load(path.read_text())["steps"].values()]
+    assert {step.get("size", "small") for step in steps if step.get("model") == method.name} == {"small", "paper"}
 
 
 def test_seeds_step_settings_and_resuming(rows, tmp_path):

@@ -1,10 +1,11 @@
 """Imports run one way, and what a checkpoint carries needs nothing but transformers' own dependencies."""
 
 import ast
+import shutil
 import sys
 from importlib.util import resolve_name
 
-from toy import ROOT
+from toy import ROOT, python
 
 from hf_pretrain.models.table import METHODS
 
@@ -35,3 +36,24 @@ def test_imports_run_one_way_and_no_method_imports_another():
 def test_bundled_code_imports_only_what_transformers_brings(method, saved):
     names = {name.partition(".")[0] for path in saved(method.name).glob("*.py") for name in imports(path, "bundle")}
     assert names - sys.stdlib_module_names - {"numpy"} == {"bundle", "torch", "transformers", "tokenizers"}
+
+
+USE_THE_TOY = """
+import sys; sys.path += [sys.argv[1]]
+import hf_pretrain, toy, transformers
+assert hf_pretrain.BagModel
+hf_pretrain.pretrain("bag", toy.reviews(50), "raw")
+hf_pretrain.train("raw", toy.tagged_sentences(50), "tagger", task="tagging")
+results = hf_pretrain.compare(toy.reviews(50), toy.reviews(20, 1), "compared", methods="bag", minutes=0.05)
+print(hf_pretrain.evaluate("tagger", toy.tagged_sentences(9, 1))["f1"], results["entries"][-1]["labels"])
+print(transformers.pipeline("token-classification", "tagger")("The film was fine")[0]["entity"])
+"""
+
+
+def test_a_new_method_is_one_folder_and_one_row(tmp_path):
+    models = shutil.copytree(ROOT / "hf_pretrain", tmp_path / "hf_pretrain") / "models"
+    shutil.copytree(ROOT / "tests" / "fixtures" / "toy_method", models / "bag")
+    row, table = 'Method("bag", f"{_MODELS}.bag", "Bag", "ForPreTraining", "segments", "none"),', models / "table.py"
+    table.write_text(table.read_text().replace("for method in (", f"for method in ({row}", 1))
+    assert python("-c", USE_THE_TOY, ROOT / "tests", cwd=tmp_path).split()[-3:] == ["1.0", "43", "B-THING"]
+    assert {"modeling_bag.py", "heads.py"} <= {path.name for path in (tmp_path / "compared" / "best").iterdir()}

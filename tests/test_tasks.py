@@ -109,7 +109,13 @@ def test_several_tasks_share_one_checkpoint_and_one_pass(treebank, tmp_path):
     sources = [treebank, treebank, tagged_sentences(20), reviews(20), translations(20)]
     task = "tagging:xpos,parsing,things=tagging,classification,translation"
     out = hf_pretrain.train(
-        "cvt", sources, tmp_path / "m", task=task, unlabeled=["a b"], size="tiny", set={"max_steps": 120, "per_device_train_batch_size": 4}
+        "cvt",
+        sources,
+        tmp_path / "m",
+        task=task,
+        unlabeled=["a b"],
+        size="tiny",
+        set={"max_steps": 120, "per_device_train_batch_size": 4},
     )
     (result,) = hf_pretrain.predict(out, ["The film was fine"])
     assert list(result) == ["tokens", "classification", "parsing", "things", "translation", "xpos"]

@@ -1,5 +1,6 @@
 """Made-up data that a tiny model can learn, and helpers that several test files share."""
 
+import json
 import os
 import random
 import subprocess
@@ -8,6 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
+
+from hf_pretrain.models.byte_pairs import byte_pair_backend
 
 ROOT = Path(__file__).parent.parent
 OPINIONS = {
@@ -89,6 +93,24 @@ def randomize(model, scale=0.5, seed=0):
         for parameter in model.parameters():
             parameter.copy_(torch.randn(parameter.shape, generator=generator) * scale)
     return model.eval()
+
+
+def save_original_gpt(model_type, folder):
+    """A folder saved by transformers' own classes."""
+    if model_type == "gpt2":
+        model = json.loads(byte_pair_backend({"Ġthe": 9, "cat": 5}, 270, []).to_str())["model"]
+        vocabulary = model["vocab"] | {"<|endoftext|>": len(model["vocab"])}
+        tokenizer = transformers.GPT2Tokenizer(vocabulary, list(map(tuple, model["merges"])))
+    else:
+        pieces = ["<unk>", *"theca", *(f"{letter}</w>" for letter in "theca"), "th", "the</w>"]
+        tokenizer = transformers.OpenAIGPTTokenizer(
+            {piece: index for index, piece in enumerate(pieces)}, [("t", "h"), ("th", "e</w>")]
+        )
+    sizes = {"vocab_size": len(tokenizer) + 2, "n_embd": 12, "n_layer": 2, "n_head": 3, "n_positions": 64}
+    config = transformers.AutoConfig.for_model(model_type, **sizes, bos_token_id=None, eos_token_id=None)
+    for part in (randomize(transformers.AutoModelForCausalLM.from_config(config)), tokenizer):
+        part.save_pretrained(folder)
+    return folder
 
 
 def assert_same_weights(first, second):

@@ -28,7 +28,7 @@ def in_scheme(tags: Sequence[str], scheme: str | None) -> list[str]:
     """The same spans, well formed in `scheme`. Other tags, and all of them without a scheme, stay as they are."""
     result, previous = list(tags), None
     for kind, start, stop in sorted(spans(tags), key=lambda span: span[1]) if scheme else ():
-        only, first, inner, last = _PREFIXES[str(scheme)]
+        only, first, inner, last = list(_PREFIXES[str(scheme)])
         prefixes = only if stop - start == 1 else first + inner * (stop - start - 2) + last
         if scheme == "IOB1" and previous == (kind, start):
             prefixes = "B" + prefixes[1:]

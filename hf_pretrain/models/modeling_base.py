@@ -107,7 +107,8 @@ class EncoderPreTrainedModel(PreTrainedModel):
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
 
     def _save_pipeline(self, module: str, folder: Path) -> None:
-        vars(self.config).pop("custom_pipelines", None)
+        if hasattr(self.config, "custom_pipelines"):
+            del self.config.custom_pipelines
         if self.pipeline_class is None:
             return
         # transformers has no Auto class for a parser or for several tasks, so remote code borrows this one.

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from .._processes import gathered, writing
@@ -104,6 +105,15 @@ class Safeguards(TrainerCallback):
                 f"Training diverged by step {state.global_step}: the loss or the weights are NaN or infinite. "
                 "Start again with --overwrite and a lower --set learning_rate."
             )
+
+
+class SharedStatistics(TrainerCallback):
+    """Averages BatchNorm's statistics over the processes, each of which sees only its own batches."""
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        for name, buffer in kwargs["model"].named_buffers() if args.world_size > 1 else ():
+            if name.endswith(("running_mean", "running_var")):
+                torch.distributed.all_reduce(buffer.div_(args.world_size))
 
 
 class CheckpointMark(TrainerCallback):

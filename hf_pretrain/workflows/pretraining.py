@@ -180,7 +180,7 @@ def _read_corpus(
 def _continued(start: Start, method: Method, settings: Settings, old_tokenizer: Any, tokenizer: Any) -> Any:
     if head_of(start.config) != method.pretraining_head:
         logger.warning(f"{start.name} has no pre-training head, so the output weights start fresh.")
-    model = load_weights(start.name, settings.apply_to(start.config), method.pretraining_head, new_head=True)
+    model = load_weights(start.name, settings.apply_to(start.config), str(method.pretraining_head), new_head=True)
     if tokenizer is old_tokenizer:
         return model
     logger.info(f"{len(tokenizer) - len(old_tokenizer):,} new words join the vocabulary.")

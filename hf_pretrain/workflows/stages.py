@@ -23,6 +23,7 @@ from ..training.guards import (
     CheckpointMark,
     ProgressBar,
     Safeguards,
+    SharedStatistics,
     StepTimer,
     last_whole_checkpoint,
     remove_broken_checkpoints,
@@ -189,7 +190,7 @@ class Run:
             logger.info(f"Resuming from step {state.global_step:,} of {state.max_steps:,}.")
         set_seed(self.seed)
         with Safeguards() as safeguards:
-            for callback in [safeguards, *callbacks, CheckpointMark()]:
+            for callback in [safeguards, SharedStatistics(), *callbacks, CheckpointMark()]:
                 trainer.add_callback(callback)
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         if safeguards.interrupted:

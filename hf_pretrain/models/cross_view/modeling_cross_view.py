@@ -57,6 +57,7 @@ class CrossViewTaskModel(CrossViewPreTrainedModel):
 
     def __init__(self, config: CrossViewConfig) -> None:
         super().__init__(config)
+        tasks: dict[str, dict[str, Any]]
         if self.kind is not None:
             name = config.narrow_to(self.kind)
             tasks = {name: {"kind": self.kind, "labels": [config.id2label[i] for i in range(config.num_labels)]}}
@@ -177,7 +178,7 @@ class CrossViewForConditionalGeneration(CrossViewTaskModel, GenerationMixin):
         return self.head().predict(self.model.views(input_ids, attention_mask, char_ids)).clamp(min=PAD)
 
     @can_return_tuple
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
@@ -207,7 +208,7 @@ class CrossViewForMultiTask(CrossViewTaskModel):
     pipeline_class = "MultiTaskPipeline"
 
     @can_return_tuple
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         input_ids: Tensor,
         attention_mask: Tensor | None = None,

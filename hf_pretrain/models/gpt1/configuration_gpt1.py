@@ -13,7 +13,7 @@ class Gpt1Config(EncoderConfig):
 
     Args:
         vocab_size: The tokens that the language model predicts. The three task tokens come after them.
-        first_task_token: The id of `<start>`; by default `vocab_size`.
+        first_task_token: The id of `<start>`; 0 stands for `vocab_size`.
         intermediate_size: Width of the feed-forward layers; by default four times `hidden_size`.
         pre_norm: Normalise before each sub-layer and at the top, as GPT-2 does, instead of after each.
         activation: `gelu_new` (the tanh form), `gelu`, `relu` or `silu`.
@@ -27,7 +27,7 @@ class Gpt1Config(EncoderConfig):
     keys_to_ignore_at_inference = ["cache", "task_loss", "lm_loss"]
 
     vocab_size: int = 40478
-    first_task_token: int | None = None
+    first_task_token: int = 0
     hidden_size: int = 768
     intermediate_size: int | None = None
     num_hidden_layers: int = 12
@@ -52,8 +52,7 @@ class Gpt1Config(EncoderConfig):
     classifier_dropout: float = 0.1
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.first_task_token is None:
-            self.first_task_token = self.vocab_size
+        self.first_task_token = self.first_task_token or self.vocab_size
         super().__post_init__(**kwargs)
 
     @property

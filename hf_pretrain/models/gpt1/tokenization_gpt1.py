@@ -10,7 +10,7 @@ from ..byte_pairs import byte_pair_backend
 from ..tokenization_base import TextTokenizer, encodable
 from .configuration_gpt1 import TASK_TOKENS
 
-_NAMED_TOKENS = {"pad_token": "<pad>", "eos_token": "<eos>"}
+_NAMED_TOKENS: dict[str, Any] = {"pad_token": "<pad>", "eos_token": "<eos>"}
 # No token runs on from a visible character into a space.
 _BETWEEN_CHUNKS = re.compile(r"(?<=[!-~])(?= )")
 

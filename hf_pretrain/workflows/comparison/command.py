@@ -91,7 +91,7 @@ def compare(
     if not (winners := contest.winners()):
         raise InputError(f"No model could be trained. {contest.records[jobs[-1]].get('error', '')}")
     spare = (contest.time_left() + 6 * minutes) / len(winners)
-    results = {
+    results: dict[str, Any] = {
         "options": description,
         "measure": "f1" if contest.by_span else "accuracy",
         "validation": {"source": splits.validation.name, "examples": len(contest.validation)},

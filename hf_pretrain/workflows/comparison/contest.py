@@ -140,7 +140,7 @@ class Contest:
 
     def _train(self, job: Job, share: float) -> Record:
         began, out = time.monotonic(), self.folder(job)
-        common = self.options | {"resume": True, "overwrite": True}
+        common: dict[str, Any] = self.options | {"resume": True, "overwrite": True}
         # A job that was interrupted must resume with the same budget.
         if not (budget := self.work / f"{job.key}.minutes").exists():
             with replacing(budget) as partial:
@@ -186,8 +186,8 @@ class Contest:
     def winners(self) -> dict[int, Job]:
         """For each number of labels, the trained model that does best on the validation data."""
         trained = [job for job, record in self.records.items() if "test" in record and job.kind != "baseline"]
-        # On a tie the earlier job comes last, and stays.
-        ranked = sorted(trained[::-1], key=lambda job: self.records[job]["validation"])
+        # The best comes last, and on a tie that is the earlier job.
+        ranked = sorted(trained, key=lambda job: (self.records[job]["validation"], -trained.index(job)))
         return dict(sorted({job.labels: job for job in ranked}.items()))
 
     def whole_test_seconds(self, job: Job) -> float:

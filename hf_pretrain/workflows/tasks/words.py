@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -50,8 +51,7 @@ class Tagging(Task):
 
     def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
         """CoNLL-U is read from the column that the model learnt, and the first such file sets that."""
-        is_rereadable = iter(source) is not source if hasattr(source, "__iter__") else True
-        first = next(read_records(source, columns, "tags", split), None) if is_rereadable else None
+        first = None if isinstance(source, Iterator) else next(read_records(source, columns, "tags", split), None)
         if first is not None and first.lines:
             column = columns.chosen("tags") or self.tag_column or "upos"
             column = dict(zip(map(str, range(1, 11)), CONLLU_FIELDS, strict=True)).get(column, column)

@@ -1,0 +1,63 @@
+"""Everything that users' programs and files may rely on. Lines may be added to the snapshot, and never changed.
+
+To add what is new: python tests/test_public_surface.py
+"""
+
+import dataclasses
+import inspect
+
+import transformers
+from toy import ROOT
+from typer.main import get_command
+
+import hf_pretrain
+from hf_pretrain.cli.main import app
+from hf_pretrain.models.table import METHODS, PIPELINE_NAMES
+from hf_pretrain.workflows.settings import Options
+
+SNAPSHOT = ROOT / "tests" / "fixtures" / "public_surface.txt"
+
+
+def parameters(name, function):
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else position
+            default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+            yield f"{name}({place}: {parameter.name}{default})"
+
+
+def is_ours(value):
+    return getattr(value, "__module__", "").startswith("hf_pretrain")
+
+
+def surface():
+    for name in hf_pretrain.__all__:
+        yield name
+        value = getattr(hf_pretrain, name)
+        if isinstance(value, type) and issubclass(value, transformers.PreTrainedConfig):
+            fields = {field for cls in value.__mro__ if is_ours(cls) for field in cls.__annotations__}
+            yield from (f"{name}.{field}={getattr(value(), field)!r}" for field in sorted(fields))
+            yield f"{name}.model_type={value.model_type}"
+        elif isinstance(value, type) and issubclass(value, transformers.PreTrainedModel):
+            yield from (
+                f"{name}.forward({key})"
+                for key in inspect.signature(value.forward).parameters
+                if key not in ("self", "kwargs")
+            )
+        elif inspect.isfunction(value) or is_ours(value.__init__):
+            yield from parameters(name, value)
+    yield from (f"--set {field.name}" for field in dataclasses.fields(Options))
+    yield from (f"method {name} {task}" for name, method in METHODS.items() for task in method.tasks)
+    yield from (f"pipeline {name}" for name in PIPELINE_NAMES.values())
+    for name, command in get_command(app).commands.items():
+        yield from (f"hf-pretrain {name} {option}" for parameter in command.params for option in parameter.opts)
+
+
+def test_nothing_public_has_gone_or_changed_and_all_that_is_new_is_recorded():
+    recorded, present = set(SNAPSHOT.read_text().splitlines()), set(surface())
+    assert sorted(recorded - present) == []
+    assert sorted(present - recorded) == []
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("\n".join(sorted({*SNAPSHOT.read_text().splitlines(), *surface()})) + "\n")
