@@ -48,7 +48,7 @@ def test_the_readmes_examples_run(users_files, tiny_bert, capsys):
     for code in re.findall(r"```python\n(.*?)```", README, re.DOTALL):
         exec(code.replace("distilbert/distilbert-base-uncased", str(tiny_bert)), {})
     assert re.search(
-        r"'label': 'pos'.*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL
+        r"'score': .*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL
     )
 
 

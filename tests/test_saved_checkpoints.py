@@ -25,14 +25,16 @@ def outputs(folder):
     values = result["logits"] if "logits" in result else model.base_model(**batch).last_hidden_state
     mask = batch["attention_mask"].bool()
     values = values[:, : mask.shape[1]][mask] if values.dim() == 3 else values
-    return {"input_ids": batch["input_ids"].tolist(), "values": values[:, :4].tolist()}
+    heads = {name: one.flatten()[:40].float().tolist() for name, one in result.get("predictions", {}).items()}
+    return {"input_ids": batch["input_ids"].tolist(), "values": values[:, :4].tolist()} | heads
 
 
 @pytest.mark.parametrize("folder", sorted(FOLDER.iterdir()), ids=lambda folder: folder.name)
 def test_old_checkpoint_gives_its_old_outputs(folder):
     now, then = outputs(folder), json.loads((folder / "outputs.json").read_text())
     assert now["input_ids"] == then["input_ids"]
-    torch.testing.assert_close(torch.tensor(now["values"]), torch.tensor(then["values"]), atol=1e-4, rtol=1e-4)
+    for name in then.keys() - {"input_ids"}:
+        torch.testing.assert_close(torch.tensor(now[name]), torch.tensor(then[name]), atol=1e-4, rtol=1e-4)
 
 
 def test_every_model_type_has_one(method):

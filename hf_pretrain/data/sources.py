@@ -94,8 +94,8 @@ def read_records(source: Source, columns: Columns, expect: Expect, split: str = 
 
 def _parallel_files(location: str) -> list[Path]:
     """The two files of `SOURCE_FILE,TARGET_FILE`, or none."""
-    for comma in re.finditer(",", "" if os.path.exists(location) else location):
-        pair = [Path(part).expanduser() for part in (location[: comma.start()], location[comma.end() :])]
+    for comma in re.finditer(",", "" if len(location) > 8192 or os.path.exists(location) else location):
+        pair = [Path(os.path.expanduser(part)) for part in (location[: comma.start()], location[comma.end() :])]
         if any(os.path.isfile(path) for path in pair):
             return pair
     return []

@@ -44,7 +44,8 @@ def convert(
     """
     files = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     folder = OutputFolder(out, overwrite)
-    is_hub_id = len(files) == 1 and re.fullmatch(r"\w[\w.-]*/\w[\w-]*", files[0].as_posix())
+    # It has no ending like a file's.
+    is_hub_id = len(files) == 1 and re.fullmatch(r"(\w[\w.-]*/)?\w([\w-]|\.\d)*", files[0].as_posix())
     if not is_hub_id and (missing := [file for file in files if not file.exists()]):
         raise InputError(f"{missing[0]}: no such file. Check the path.")
     converter = next((module for module in _converters() if module.recognizes(files)), None)

@@ -98,33 +98,30 @@ def _segment_trainer(
 
 def _segment_perplexity(model: Any, tokenizer: Any, corpus: Corpus) -> float:
     length = model.config.segment_length
-    batches: Any = DataLoader(
-        TextSegments(corpus, length), max(512 // length, 1), collate_fn=PaddingCollator(model.config.pad_token_id)
-    )
+    segments = TextSegments(corpus, length) if corpus.spelt is None else SpeltSegments(corpus, length, tokenizer)
+    batches: Any = DataLoader(segments, max(512 // length, 1), collate_fn=PaddingCollator(model.config.pad_token_id))
     return sentence_perplexity(model, progress(batches, "Scoring", "batches"))
 
 
 def _sentence_trainer(
     model: Any, tokenizer: Any, corpus: Corpus, options: Options, arguments: TrainingArguments
 ) -> Trainer:
-    sentences, collator = (
-        SpeltSegments(corpus, options.sequence_length, tokenizer),
-        PaddingCollator(tokenizer.pad_token_id),
-    )
+    model.config.segment_length = options.sequence_length
+    sentences = SpeltSegments(corpus, options.sequence_length, tokenizer)
     callbacks = [CarryStateCallback()] if model.config.warm_start else []
-    return BatchingTrainer(model, arguments, collator, sentences, processing_class=tokenizer, callbacks=callbacks)
+    return BatchingTrainer(
+        model,
+        arguments,
+        PaddingCollator(tokenizer.pad_token_id),
+        sentences,
+        processing_class=tokenizer,
+        callbacks=callbacks,
+    )
 
 
 def _finish_sentences(model: Any, tokenizer: Any, corpus: Corpus) -> None:
     if model.config.warm_start:
         warm_up(model, tokenizer, corpus)
-
-
-def _sentence_perplexity(model: Any, tokenizer: Any, corpus: Corpus) -> float:
-    batches: Any = DataLoader(
-        SpeltSegments(corpus, 256, tokenizer), 4, collate_fn=PaddingCollator(tokenizer.pad_token_id)
-    )
-    return sentence_perplexity(model, progress(batches, "Scoring", "batches"))
 
 
 OBJECTIVES = {
@@ -133,6 +130,6 @@ OBJECTIVES = {
     ),
     "stream": Objective(_stream_trainer, _stream_perplexity),
     "packed": Objective(_packed_trainer, _packed_perplexity),
-    "sentences": Objective(_sentence_trainer, _sentence_perplexity, finish=_finish_sentences),
+    "sentences": Objective(_sentence_trainer, _segment_perplexity, finish=_finish_sentences),
     "segments": Objective(_segment_trainer, _segment_perplexity),
 }

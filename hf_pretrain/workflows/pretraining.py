@@ -129,7 +129,7 @@ def pretrain_stage(
     if start.is_new:
         old_tokenizer, texts = empty_tokenizer(method, texts, settings)
     else:
-        old_tokenizer = load_tokenizer(start.name)
+        old_tokenizer = load_tokenizer(start.name).for_task(STAGE)
     min_count = settings.config.get(
         "min_count", getattr(start.config or method.config_class, "min_count", options.min_count)
     )

@@ -48,6 +48,7 @@ class CrossViewEncoderOutput(ModelOutput):
 class CrossViewPreTrainedModel(EncoderPreTrainedModel):
     config: CrossViewConfig
     extra_inputs = ("char_ids",)
+    _keys_to_ignore_on_load_unexpected = [r"^heads\."]
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Embedding):
@@ -59,9 +60,7 @@ class CrossViewPreTrainedModel(EncoderPreTrainedModel):
             super()._init_weights(module)
 
 
-class CrossViewModel(CrossViewPreTrainedModel):
-    """The encoder without a head."""
-
+class CrossViewEncoder(CrossViewPreTrainedModel):
     def __init__(self, config: CrossViewConfig) -> None:
         super().__init__(config)
         inputs, first, second = config.layer_sizes

@@ -19,7 +19,7 @@ from ..modeling_base import real_tokens
 from ..recurrent_base import RecurrentCache
 from .configuration_cross_view import CrossViewConfig
 from .decoder_cross_view import END, PAD, Translator, standardized
-from .encoder_cross_view import CrossViewModel, CrossViewPreTrainedModel
+from .encoder_cross_view import CrossViewEncoder, CrossViewPreTrainedModel
 from .heads_cross_view import SentenceClassifier, Tagger
 from .parser_cross_view import Parser
 
@@ -48,12 +48,15 @@ class CrossViewOutput(ModelOutput):
     cross_view_loss: Tensor | None = None
 
 
+class CrossViewModel(CrossViewEncoder):
+    """The encoder without a head."""
+
+
 class CrossViewTaskModel(CrossViewPreTrainedModel):
     """The encoder and a head for each task. A single-task class also opens a checkpoint of several tasks."""
 
     kind: ClassVar[str | None] = None
     heads: Any  # A ModuleDict of `Head`.
-    _keys_to_ignore_on_load_unexpected = [r"^heads\."]
 
     def __init__(self, config: CrossViewConfig) -> None:
         super().__init__(config)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
-from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer, pre_tokenizers, processors
 from transformers import TokenizersBackend
 
 from ..byte_pairs import byte_pair_backend
@@ -17,7 +17,7 @@ _NOT = r"[nN]['’][tT]\b"
 
 
 class CrossViewTokenizer(SpellingTokenizer):
-    """The word table sees a word lower-cased, with every digit as 0, and `char_ids` keep its true spelling.
+    """The word table sees a word lower-cased, and `char_ids` keep its true spelling.
 
     Raw text is split much as treebanks do it: `do n't`, `she 's`, `3.14`, `U.S.`. A translator's tokenizer also takes
     `text_target`, and decodes target ids.
@@ -40,8 +40,9 @@ class CrossViewTokenizer(SpellingTokenizer):
 
     @classmethod
     def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
-        rules = [cls._basic_normalizer(lowercase, split_chinese), normalizers.Replace(Regex("[1-9]"), "0")]
-        empty = cls._build(list(cls.named_tokens.values()), rules, max_characters=22)
+        empty = cls._build(
+            list(cls.named_tokens.values()), [cls._basic_normalizer(lowercase, split_chinese)], max_characters=22
+        )
         return empty.with_words(map(empty.table_key, words))
 
     def with_targets(self, texts: Iterable[str], size: int) -> Self:
@@ -52,6 +53,11 @@ class CrossViewTokenizer(SpellingTokenizer):
         end = TARGET_TOKENS[END]
         backend.post_processor = processors.TemplateProcessing(single=["$A", end], special_tokens=[(end, END)])
         return self._rebuilt(Tokenizer.from_str(self.backend_tokenizer.to_str()), target_backend=backend.to_str())
+
+    def for_task(self, task: str) -> Self:
+        if self.targets is None or task in ("translation", "multi-task"):
+            return self
+        return self._rebuilt(Tokenizer.from_str(self.backend_tokenizer.to_str()), target_backend=None)
 
     @cached_property
     def targets(self) -> TokenizersBackend | None:

@@ -19,6 +19,7 @@ class ElmoConfig(EncoderConfig):
         skip_connections: Layers after the first add their input to their output.
         lm_dropout: On each LSTM's input and before the softmax.
         softmax_samples: Draws for the sampled training softmax; 0 trains with the full one.
+        segment_length: Pre-training cut its texts into pieces of at most this many words, and so does `evaluate`.
         has_softmax: False for imported weights, which come without one, until they are trained further.
         warm_start: Begin each sentence from the fixed state saved in the model, instead of from zeros. Pre-training
             then carries state from batch to batch, as the authors did, and saves the mean state at its end.
@@ -52,6 +53,7 @@ class ElmoConfig(EncoderConfig):
     skip_connections: bool = True
     lm_dropout: float = 0.1
     softmax_samples: int = 8192
+    segment_length: int = 100
     has_softmax: bool = True
     warm_start: bool = False
 

@@ -57,7 +57,7 @@ class Gpt1Tokenizer(TextTokenizer):
         if task == "tagging" and isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
             # Words that come one by one are still spelt with the space before them.
             backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
-        return self._like_this(backend, frames_texts=task != "tagging")
+        return self._like_this(backend, frames_texts=task not in ("tagging", "pre-training"))
 
     def with_counts(self, counts: Mapping[str, int], limit: int | None) -> Self:
         """A new tokenizer learns its merges. Any other stays as it is, since it can spell new words."""
