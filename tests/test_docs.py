@@ -47,9 +47,7 @@ def test_the_readmes_examples_run(users_files, tiny_bert, capsys):
         assert not line.startswith("evaluate") or float(re.search(r"accuracy +(\S+)", result.stdout)[1]) > 0.9
     for code in re.findall(r"```python\n(.*?)```", README, re.DOTALL):
         exec(code.replace("distilbert/distilbert-base-uncased", str(tiny_bert)), {})
-    assert re.search(
-        r"'score': .*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL
-    )
+    assert re.search(r"'score': .*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL)
 
 
 def test_the_support_matrix_follows_the_method_table(method):

@@ -159,7 +159,7 @@ def test_parallel_files_and_bleu(saved, tmp_path):
     rows, source = translations(9, seed=2), f"{tmp_path / 'a, b.en'},{tmp_path / 'b.de'}"
     references = [row["target"].replace("das", "die", index % 2) for index, row in enumerate(rows)]
     (tmp_path / "a, b.en").write_text("\n".join(row["source"] for row in rows))
-    (tmp_path / "b.de").write_text("\n".join(references))
+    (tmp_path / "b.de").write_text("\n".join(references) + "\n\n \n")
     found = [result["translation"] for result in hf_pretrain.predict(saved("cvt", "translation"), source)]
     expected = sacrebleu.corpus_bleu(found, [references]).score
     assert 10 < hf_pretrain.evaluate(saved("cvt", "translation"), source)["bleu"] == pytest.approx(expected)
@@ -181,6 +181,12 @@ def test_similarity_reads_decimal_commas_and_is_symmetric(saved, tmp_path):
     )
     swapped = pipeline("text-classification", model)({"text": rows[0]["text_pair"], "text_pair": rows[0]["text"]})
     assert swapped["score"] == pytest.approx(found[0], abs=1e-4)
+
+
+def test_a_score_that_is_no_number_is_named(tmp_path):
+    rows = [row | {"score": score} for row, score in zip(pairs(4), ["３．５", "1", "2,25", "n/a"], strict=True)]
+    with pytest.raises(InputError, match="The score 'n/a'"):
+        hf_pretrain.train("gpt", rows, tmp_path, task="similarity")
 
 
 def test_similarity_with_two_values_is_classes(tmp_path):

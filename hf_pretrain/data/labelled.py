@@ -32,6 +32,7 @@ def _label(value: Any, record: Record) -> str:
 
 def as_number(label: str) -> float | None:
     """With a decimal point or a decimal comma; None for anything else."""
+    label = unicodedata.normalize("NFKC", label)
     is_number = re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", label)
     return number if is_number and math.isfinite(number := float(label.replace(",", "."))) else None
 
@@ -50,7 +51,7 @@ def _compared(record: Record, columns: Columns) -> Example | None:
 def _answered(record: Record, columns: Columns) -> Example | None:
     """The answer is a choice's text, its letter or its number; `load_labelled` finds whether numbers start at 1."""
     example, label = question_of(record, columns), _label(record.fields[columns.require("answer", record)], record)
-    if not label:
+    if not label or not example["text"].strip():
         return None
     choices = [choice.strip() for choice in example["choices"]]
     letters = [chr(ord("a") + index) for index in range(len(choices))]
@@ -70,6 +71,7 @@ def _number_from_zero(examples: list[Example], source: Source) -> None:
     if any(example["label"] == len(example["choices"]) for example in numbered):
         if any(example["label"] == 0 for example in numbered):
             raise InputError(f"{describe(source)}: some answers count from 0 and some from 1. Use one way throughout.")
+        logger.info(f"{describe(source)}: the answers count from 1. Results count from 0.")
         for example in numbered:
             example["label"] -= 1
 

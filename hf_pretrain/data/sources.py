@@ -102,12 +102,16 @@ def _parallel_files(location: str) -> list[Path]:
 
 
 def _read_parallel(source: Path, target: Path) -> Iterator[Record]:
-    counts = [sum(1 for _ in read_lines(path)) for path in (source, target)]
+    # Blank lines at the end of a file do not count.
+    counts = [
+        max((number for number, line in enumerate(read_lines(path), 1) if line.strip()), default=0)
+        for path in (source, target)
+    ]
     if counts[0] != counts[1]:
         raise InputError(
             f"{source} has {counts[0]:,} lines and {target} has {counts[1]:,}. Give each line its translation."
         )
-    for number, lines in enumerate(zip(read_lines(source), read_lines(target), strict=True), 1):
+    for number, lines in enumerate(zip(read_lines(source), read_lines(target), strict=False), 1):
         yield Record(f"{source}, line {number}", {"text": lines[0].rstrip("\n"), "target": lines[1].rstrip("\n")})
 
 
