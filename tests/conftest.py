@@ -1,5 +1,4 @@
 import os
-from functools import cache
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -7,6 +6,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest
 import torch
 import transformers
+from filelock import FileLock
 from hypothesis import settings
 from toy import TOY_TASKS, reviews, save_original_gpt
 
@@ -35,22 +35,27 @@ def saved(tmp_path_factory):
 
     For a method with no pre-training, the first is a tagger that also learnt from raw text.
     """
-    root = tmp_path_factory.mktemp("models")
+    # Parallel workers share them.
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "models"
+    root.mkdir(exist_ok=True)
 
-    @cache
-    def folder(name, task):
+    def folder(name, task=None):
+        task = task or (None if METHODS[name].objective else "tagging")
+        out = root / f"{name}-{task}" if task else root / name
+        with FileLock(f"{out}.lock"):
+            return out if (out / "config.json").exists() else make(name, task, out)
+
+    def make(name, task, out):
         raw = [row["text"] for row in reviews(400)]
-        if task is None and METHODS[name].objective:
-            return hf_pretrain.pretrain(name, raw, root / name, size="tiny")
         if task is None:
-            return folder(name, "tagging")
+            return hf_pretrain.pretrain(name, raw, out, size="tiny")
         argument, data, _ = TOY_TASKS[task]
         start, unlabeled = (folder(name, None), None) if METHODS[name].objective else (name, raw)
         settings = {"num_train_epochs": 10}
-        out = root / f"{name}-{task}"
         return hf_pretrain.train(start, data(200), out, task=argument, unlabeled=unlabeled, size="tiny", set=settings)
 
-    return lambda name, task=None: folder(name, task)
+    return folder
 
 
 @pytest.fixture(scope="session")
