@@ -52,7 +52,7 @@ def saved(tmp_path_factory):
             return hf_pretrain.pretrain(name, raw, out, size="tiny")
         argument, data, _ = TOY_TASKS[task]
         start, unlabeled = (folder(name, None), None) if METHODS[name].objective else (name, raw)
-        settings = {"num_train_epochs": 10}
+        settings = {"num_train_epochs": 25 if task == "translation" else 10}
         return hf_pretrain.train(start, data(200), out, task=argument, unlabeled=unlabeled, size="tiny", set=settings)
 
     return folder

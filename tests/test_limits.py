@@ -33,7 +33,7 @@ class Code:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
 def test_each_is_refused_quickly_in_little_memory(tmp_path):
-    (tmp_path / "bomb.txt.gz").write_bytes(gzip.compress(b"a few words\n" * MEGABYTE) * 1000)
+    (tmp_path / "bomb.txt.gz").write_bytes(gzip.compress((b" " * MEGABYTE + b"\n") * 12) * 1000)
     with zipfile.ZipFile(tmp_path / "bomb.xlsx", "w", zipfile.ZIP_DEFLATED) as archive, archive.open("a", "w") as sheet:
         sheet.writelines([b" " * MEGABYTE] * 260)
     (tmp_path / "line.txt").write_bytes(b"a" * 129 * MEGABYTE)

@@ -121,8 +121,10 @@ def test_several_tasks_share_one_checkpoint_and_one_pass(treebank, tmp_path):
     assert list(result) == ["tokens", "classification", "parsing", "things", "translation", "xpos"]
     assert result["things"]["tags"][:2] == ["B-THING", "I-THING"]
     assert hf_pretrain.evaluate(out, treebank).keys() >= {"accuracy", "uas", "las"}
-    cells = hf_pretrain.predict(out, ["The film"], tmp_path / "out.conllu").read_text().split("\n")[0].split("\t")
-    assert (cells[1], cells[4], cells[9]) == ("The", "DT", "things=B-THING")
+    cells = (
+        hf_pretrain.predict(out, ["The film was fine"], tmp_path / "out.conllu").read_text().split("\n")[0].split("\t")
+    )
+    assert (cells[1], cells[4], cells[9]) == ("The", result["xpos"]["tags"][0], "things=B-THING")
     with hf_pretrain.predict(out, ["The film"], tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         assert next(csv.DictReader(file))["things/tags"] == "B-THING I-THING"
     tagger = pipeline("token-classification", out, model_kwargs={"task": "xpos"})

@@ -50,6 +50,8 @@ SIZES: dict[str, dict[str, dict[str, Any]]] = {
             "teacher_beams": 2,
             "min_count": 1,
         },
+        # At a higher rate the decoder learns to ignore the source before it can use it.
+        "translation": _TINY_TASK | {"learning_rate": 3e-3, "decoder_size": 128, "min_steps": 150},
     },
     "small": dict.fromkeys(_TASKS, _SMALL_TASK)
     | {

@@ -14,6 +14,9 @@ from ..corpus import Corpus
 from ..grouping import BatchingTrainer
 from .engines import KernelEngine, TorchEngine
 
+# Averaging dilutes each process's changes, so each trains at this times the rate. Much more would diverge.
+_SHARED_RATE = 2
+
 
 class _Blocks(Dataset):
     """The corpus in pieces that end at line ends where they can; a thread trains on one at a time."""
@@ -35,7 +38,7 @@ def _as_batch(blocks: list[NDArray[np.int32]]) -> dict[str, Any]:
 
 
 def _merge(weight: torch.Tensor, before: torch.Tensor) -> None:
-    """Give every process the same rows: the mean of their changes where they agree, the sum where they are unrelated.
+    """Give every process the same rows: the mean of their changes where they agree, more where they are unrelated.
 
     A plain mean would slow the rare words, which only one process has met, and a plain sum overshoots on common ones.
     """
@@ -43,7 +46,8 @@ def _merge(weight: torch.Tensor, before: torch.Tensor) -> None:
     separate = change.square().sum(1, keepdim=True)
     for total in (change, separate):
         torch.distributed.all_reduce(total)
-    weight.copy_(before + change * (separate / change.square().sum(1, keepdim=True).clamp(min=1e-30)).clamp(max=1))
+    share = separate / change.square().sum(1, keepdim=True).clamp(min=1e-30)
+    weight.copy_(before + change * share.clamp(max=1 / _SHARED_RATE))
 
 
 class Word2VecTrainer(BatchingTrainer):
@@ -97,7 +101,8 @@ class Word2VecTrainer(BatchingTrainer):
         # Derived from the step, so that resuming needs no generator state.
         seed = (self.args.seed, self.state.global_step, len(blocks[0]), self.args.process_index)
         shared = [(weight.data, weight.data.clone()) for weight in self.model.parameters() if self.args.world_size > 1]
-        loss, predictions = self._engine.update(blocks, self.optimizer.param_groups[0]["lr"], seed)
+        rate = self.optimizer.param_groups[0]["lr"] * (_SHARED_RATE if shared else 1)
+        loss, predictions = self._engine.update(blocks, rate, seed)
         for weight, before in shared:
             _merge(weight, before)
         mean = loss / max(predictions, 1) / self.current_gradient_accumulation_steps
