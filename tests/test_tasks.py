@@ -127,7 +127,7 @@ def test_several_tasks_share_one_checkpoint_and_one_pass(treebank, tmp_path):
     assert (cells[1], cells[4], cells[9]) == ("The", result["xpos"]["tags"][0], "things=B-THING")
     with hf_pretrain.predict(out, ["The film"], tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         assert next(csv.DictReader(file))["things/tags"] == "B-THING I-THING"
-    tagger = pipeline("token-classification", out, model_kwargs={"task": "xpos"})
+    tagger = pipeline("token-classification", out, model_kwargs={"selected_task": "xpos"})
     assert [word["entity"] for word in tagger("The film was fine")] == result["xpos"]["tags"]
     heads = [word["head"] for word in pipeline("dependency-parsing", out)("The film was fine")]
     assert heads == result["parsing"]["heads"]

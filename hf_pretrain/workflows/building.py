@@ -21,7 +21,7 @@ from .tasks.several import trained_task
 logger = logging.getLogger(__name__)
 
 # What an earlier head may have left in a config.
-_HEAD_FIELDS = {"symmetric": False, "score_mean": 0.0, "score_scale": 1.0, "tasks": None, "task": None}
+_HEAD_FIELDS = {"symmetric": False, "score_mean": 0.0, "score_scale": 1.0, "tasks": None, "selected_task": None}
 
 
 def _texts(examples: Iterable[Example]) -> Iterable[str]:

@@ -27,7 +27,7 @@ class CrossViewConfig(EncoderConfig):
         attention_dropout: On the attention weights of one auxiliary decoder.
         beams, teacher_beams: For translating, and for the teacher's translations of unlabelled text.
         tasks: For several tasks at once: each name's `kind` and `labels`. A parser's first label is the root's.
-        task: Which of these a single-task class takes; by default the first of its kind.
+        selected_task: Which of these a single-task class takes; by default the first of its kind.
     """
 
     model_type = "cross_view"
@@ -58,7 +58,7 @@ class CrossViewConfig(EncoderConfig):
     teacher_beams: int = 10
 
     tasks: dict[str, dict[str, Any]] | None = None
-    task: str | None = None
+    selected_task: str | None = None
 
     @property
     def layer_sizes(self) -> list[int]:
@@ -68,17 +68,19 @@ class CrossViewConfig(EncoderConfig):
     def narrow_to(self, kind: str) -> str:
         """The name of the head for a single-task class. If it is one of `tasks`, the config becomes that task's."""
         names = [name for name, head in (self.tasks or {}).items() if head["kind"] == kind]
-        if self.tasks and self.task is not None and self.task not in names:
-            raise ValueError(f"This model has no {kind} task called {self.task!r}. It has: {', '.join(self.tasks)}.")
+        if self.tasks and self.selected_task is not None and self.selected_task not in names:
+            raise ValueError(
+                f"This model has no {kind} task called {self.selected_task!r}. It has: {', '.join(self.tasks)}."
+            )
         if not self.tasks or not names:
             self.tasks = None
-            return self.task or kind
-        self.task = self.task or names[0]
-        head, self.tasks = self.tasks[self.task], None
+            return self.selected_task or kind
+        self.selected_task = self.selected_task or names[0]
+        head, self.tasks = self.tasks[self.selected_task], None
         self.id2label = dict(enumerate(head["labels"]))
         self.label2id = {label: index for index, label in self.id2label.items()}
         self.tag_scheme, self.tag_column = head.get("tag_scheme"), head.get("tag_column")
-        return self.task
+        return self.selected_task
 
     def check(self) -> None:
         super().check()
