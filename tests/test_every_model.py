@@ -56,6 +56,16 @@ def test_a_task_model_trains_on_under_bf16_and_keeps_its_head(name, task, saved,
     assert hf_pretrain.evaluate(out, data(60, seed=1))[measure] > (90 if measure == "bleu" else 0.9)
 
 
+def test_learns_from_raw_text_under_bf16(method, tmp_path):
+    settings = {"bf16": True, "max_steps": 30}
+    early = {f"pretrain.{key}": value for key, value in settings.items()} if method.objective else {}
+    out = hf_pretrain.train(
+        method.name, reviews(40), tmp_path, unlabeled=reviews(99, 1), size="tiny", set=settings | early
+    )
+    losses = [entry["loss"] for entry in next(iter(json.loads((out / "training_log.json").read_text()).values()))[:-1]]
+    assert np.mean(losses[-5:]) < 0.95 * np.mean(losses[:3])
+
+
 @pretraining
 def test_pretraining_lowers_the_loss(method, saved):
     log = json.loads((saved(method.name) / "training_log.json").read_text())["pre-training"]
