@@ -152,7 +152,8 @@ def test_the_tagging_losses_equal_a_plain_loop():
             inputs = {"forward": f[t], "backward": b[t], "full": full[t]}
             inputs |= ({"future": f[t - 1]} if t else {}) | ({"past": b[t + 1]} if t + 1 < len(f) else {})
             for name, state in inputs.items():
-                terms[name].append(teacher @ (teacher.log() - head.students[f"{name}_view"](state).log_softmax(0)))
+                first, activation, second = head.students[f"{name}_view"]
+                terms[name].append(teacher @ (teacher.log() - second(activation(first(state))).log_softmax(0)))
     expected = sum(torch.stack(values).mean() for values in terms.values())
     torch.testing.assert_close(model.cross_view_loss(**encode(*texts)), expected)
 
@@ -237,6 +238,25 @@ def test_the_teachers_search_agrees_with_generate_whatever_the_batch(beams, save
     ours, theirs, uncached = (tokenizer.batch_decode(ids, skip_special_tokens=True) for ids in (*found, alone))
     assert ours == theirs == uncached
     assert ours[0] == "Es war das FILM!"
+
+
+@pytest.mark.parametrize("cls", [CrossViewForConditionalGeneration, CrossViewForDependencyParsing])
+def test_a_labelled_training_step_decodes_nothing(cls):
+    model = build(cls).train()
+    labels = torch.tensor(LABELS[model.task_names[0]])
+    assert list(model(**encode("a cat sat"), labels=labels)) == ["loss"]
+
+
+def test_the_classification_loss_is_the_sum_of_each_views_mean_divergence(monkeypatch):
+    model = build()
+    head, views = model.head("classes"), views_of(model, "a cat sat on", "it")
+    inputs, targets, expected = head.student_inputs(views), head.teach(views), 0
+    monkeypatch.setattr(head, "student_inputs", lambda views: inputs)
+    for (name, (states, words)), row in itertools.product(inputs.items(), range(2)):
+        (first, activation, second), seen = head.students[f"{name}_view"], states[row, words[row]]
+        logits = second(activation(first(torch.cat([seen.amax(0), seen.mean(0)]))))
+        expected += F.kl_div(logits.log_softmax(0), targets[row], reduction="sum") / 2
+    torch.testing.assert_close(head.student_loss(views, targets), expected)
 
 
 def test_inference_runs_the_encoder_once_and_no_student():

@@ -105,11 +105,17 @@ class Corpus:
         return 0.0 if token_id is None else float(self.counts[token_id] / self.tokens)
 
     def read(self, start: int, stop: int) -> NDArray[np.int32]:
-        # Mapped anew each time, so that pages already read do not count against the process.
         start, stop = int(start), min(int(stop), self._length)
         if stop <= start:
             return np.zeros(0, np.int32)
-        return np.array(np.memmap(self._path, np.int32, "r", offset=4 * start, shape=(stop - start,)))
+        return np.frombuffer(self._bytes(4 * start, 4 * (stop - start)), np.int32)
+
+    def _bytes(self, offset: int, size: int) -> bytearray:
+        # Opened anew each time, so that threads and forked loaders share no position.
+        with open(self._path, "rb") as file:
+            file.seek(offset)
+            file.readinto(content := bytearray(size))
+        return content
 
     def spans(self) -> Iterator[NDArray[np.int32]]:
         """The whole corpus, some whole lines at a time."""

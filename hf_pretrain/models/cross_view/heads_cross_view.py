@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...layers.linear import Linear
+from ...layers.linear import Linear, linear
 from ...layers.pooling import pool
 from ..heads import IGNORED, mean_cross_entropy
 from .configuration_cross_view import CrossViewConfig
@@ -37,20 +37,28 @@ class Head(nn.Module):
         raise NotImplementedError
 
 
-def _perceptrons(sizes: dict[str, int], hidden: int, classes: int) -> nn.ModuleDict:
-    """The full view has no ReLU, which would only copy the primary head."""
-    return nn.ModuleDict(
-        {
-            f"{name}_view": nn.Sequential(
-                Linear(size, hidden), nn.Identity() if name == "full" else nn.ReLU(), Linear(hidden, classes)
-            )
-            for name, size in sizes.items()
-        }
-    )
+class _LinearPair(nn.Sequential):
+    """Two linear layers with nothing between them. Multiplying their matrices first is less work."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weight = self.get_parameter("2.weight") @ self.get_parameter("0.weight")
+        return linear(inputs, weight, self[2](self[0].bias))
 
 
-def _divergence(logits: Tensor, targets: Tensor) -> Tensor:
-    return F.kl_div(logits.float().log_softmax(-1), targets, reduction="sum") / max(len(logits), 1)
+def _perceptron(size: int, hidden: int, classes: int) -> nn.Sequential:
+    return nn.Sequential(Linear(size, hidden), nn.ReLU(), Linear(hidden, classes))
+
+
+def _students(names: Sequence[str], size: int, full_size: int, hidden: int, classes: int) -> nn.ModuleDict:
+    """A head for each restricted view, and one for the full view. That has no ReLU, or it would copy the primary."""
+    students = {f"{name}_view": _perceptron(size, hidden, classes) for name in names}
+    full = _LinearPair(Linear(full_size, hidden), nn.Identity(), Linear(hidden, classes))
+    return nn.ModuleDict(students | {"full_view": full})
+
+
+def _divergences(logits: Tensor, targets: Tensor) -> Tensor:
+    """KL(target || view) of each prediction. `logits` has one more dimension in front, for the views."""
+    return targets.xlogy(targets).sum(-1) - (targets * logits.float().log_softmax(-1)).sum(-1)
 
 
 class Tagger(Head):
@@ -68,9 +76,8 @@ class Tagger(Head):
             self._continuations.append(labels.index(inner) if can_go_on else -1)
             self.classes += can_go_on
         full, side = sum(config.layer_sizes[1:]), config.layer_sizes[1] // 2
-        self.primary = _perceptrons({"primary": full}, config.head_size, self.classes)["primary_view"]
-        sizes = dict.fromkeys(("forward", "backward", "future", "past"), side) | {"full": full}
-        self.students = _perceptrons(sizes, config.head_size, self.classes)
+        self.primary = _perceptron(full, config.head_size, self.classes)
+        self.students = _students(("forward", "backward", "future", "past"), side, full, config.head_size, self.classes)
 
     def _label_logits(self, logits: Tensor) -> Tensor:
         pairs = torch.tensor(self._pairs, device=logits.device)
@@ -103,12 +110,10 @@ class Tagger(Head):
         }
 
     def student_loss(self, views: Views, targets: Tensor) -> Tensor:
-        losses = []
-        for name, (states, valid) in self.student_inputs(views).items():
-            rows = valid.flatten().nonzero().squeeze(1)
-            logits = self.students[f"{name}_view"](states.flatten(0, 1).index_select(0, rows))
-            losses.append(_divergence(logits, targets.flatten(0, 1).index_select(0, rows)))
-        return torch.stack(losses).sum()
+        inputs = self.student_inputs(views)
+        logits = torch.stack([self.students[f"{name}_view"](states) for name, (states, _) in inputs.items()])
+        valid = torch.stack([words for _, words in inputs.values()])  # (views, batch, words)
+        return (_divergences(logits, targets) * valid / valid.sum((1, 2), keepdim=True).clamp(min=1)).sum()
 
 
 def _pooled(states: Tensor, mask: Tensor) -> Tensor:
@@ -121,9 +126,10 @@ class SentenceClassifier(Head):
     def __init__(self, config: CrossViewConfig, labels: Sequence[str]) -> None:
         super().__init__()
         full, side = 2 * sum(config.layer_sizes[1:]), config.layer_sizes[1]
-        self.primary = _perceptrons({"primary": full}, config.head_size, len(labels))["primary_view"]
-        sizes = dict.fromkeys(("forward", "backward", "prefix", "suffix"), side) | {"full": full}
-        self.students = _perceptrons(sizes, config.head_size, len(labels))
+        self.primary = _perceptron(full, config.head_size, len(labels))
+        self.students = _students(
+            ("forward", "backward", "prefix", "suffix"), side, full, config.head_size, len(labels)
+        )
 
     def predict(self, views: Views) -> Tensor:
         return self.primary(_pooled(views.full, views.mask))
@@ -150,6 +156,5 @@ class SentenceClassifier(Head):
 
     def student_loss(self, views: Views, targets: Tensor) -> Tensor:
         inputs = self.student_inputs(views).items()
-        return torch.stack(
-            [_divergence(self.students[f"{name}_view"](_pooled(*seen)), targets) for name, seen in inputs]
-        ).sum()
+        logits = torch.stack([self.students[f"{name}_view"](_pooled(*seen)) for name, seen in inputs])
+        return _divergences(logits, targets).mean(1).sum()

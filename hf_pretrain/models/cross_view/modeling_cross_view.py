@@ -174,6 +174,9 @@ class CrossViewForConditionalGeneration(CrossViewTaskModel, GenerationMixin):
     def get_encoder(self, *args: Any, **kwargs: Any) -> CrossViewModel:
         return self.model
 
+    def _results(self, views: Any, logits: Tensor | None) -> dict[str, Tensor]:
+        return {} if logits is None else {"logits": logits}
+
     def translate(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, char_ids: Tensor | None = None
     ) -> Tensor:

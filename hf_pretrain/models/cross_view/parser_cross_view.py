@@ -44,8 +44,11 @@ class ArcScorer(nn.Module):
     def log_probabilities(self, heads: Tensor, dependents: Tensor, mask: Tensor) -> Tensor:
         """(batch, words, (1 + words) * relations). Candidate 0 is ROOT, which alone has relation 0."""
         (rows, words), (relations, size, _) = mask.shape, self.by_relation.shape
-        candidates = linear(heads, (self.by_relation + self.shared).flatten(0, 1)).view(rows, words * relations, size)
-        candidates = torch.cat([self.root.to(candidates.dtype).expand(rows, relations, size), candidates], 1)
+        # ROOT is a row in front with a feature of its own, so that one product makes every candidate.
+        heads = F.pad(heads, (0, 1, 1, 0))
+        heads[:, 0, -1] = 1
+        weights = torch.cat([self.by_relation + self.shared, self.root.expand(relations, size)[..., None]], 2)
+        candidates = linear(heads, weights.flatten(0, 1)).view(rows, (1 + words) * relations, size)
         is_root = torch.arange(relations, device=mask.device) == 0
         allowed = torch.cat([is_root.expand(rows, 1, -1), mask[..., None] & ~is_root], 1).view(rows, 1, -1)
         return (
