@@ -7,7 +7,8 @@ from hf_pretrain.layers.linear import Linear, linear
 
 @pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("layout", ["plain", "transposed", "sliced"])
-def test_a_large_product_and_its_gradients_equal_torchs(has_bias, layout):
+def test_a_large_product_and_its_gradients_equal_torchs(has_bias, layout, monkeypatch):
+    monkeypatch.setattr("hf_pretrain.layers.linear._MKL_IS_SLOW", True)
     torch.manual_seed(0)
     tensors = [torch.randn(7, 41, 256), torch.randn(300, 256), torch.randn(300)][: 2 + has_bias]
     change = {"transposed": lambda one: one.mT.contiguous().mT, "sliced": lambda one: one.repeat(1, 2)[:, :256]}

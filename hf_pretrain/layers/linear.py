@@ -1,7 +1,8 @@
 """Linear layers that reach the CPU's peak.
 
-Torch gives float32 products to MKL, which runs at under half speed on recent AMD processors. It also ships oneDNN,
-which does not, so large products go there. `torch.backends.mkldnn.enabled = False` switches that off.
+Torch gives float32 products to MKL, which is the faster on Intel's processors but runs at under half speed on AMD's.
+It also ships oneDNN, which does not, so there large products go to it. `torch.backends.mkldnn.enabled = False`
+switches that off.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ _LEAST_WORK = 1 << 23
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and all(
     hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
 )
+_MKL_IS_SLOW = "Intel" not in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def _suits_onednn(weight: Tensor) -> bool:
@@ -54,7 +56,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The same as `F.linear`, to rounding."""
-    if inputs.numel() * len(weight) >= _LEAST_WORK and inputs.dim() > 1 and _suits_onednn(weight):
+    if _MKL_IS_SLOW and inputs.numel() * len(weight) >= _LEAST_WORK and inputs.dim() > 1 and _suits_onednn(weight):
         return _OneDnnLinear.apply(inputs, weight, bias)
     return F.linear(inputs, weight, bias)
 
