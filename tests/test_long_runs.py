@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from toy import python, reviews
 
 import hf_pretrain
@@ -67,6 +68,21 @@ def test_dying_at_any_change_to_the_folder_loses_nothing(tmp_path, monkeypatch):
             run("ulmfit", tmp_path / str(moment))
         death = -1
         assert run("ulmfit", tmp_path / str(moment), resume=True) == expected, moment
+
+
+def test_the_moments_of_a_word_that_is_seen_no_more_never_become_denormal(tmp_path):
+    # Each row is read once, and then its first moment shrinks 0.7 times in every step.
+    rows = [{"text": f"word{index}", "label": "ab"[index % 2]} for index in range(300)]
+    settings = {"per_device_train_batch_size": 1, "max_steps": 300, "adam_beta1": 0.7}
+    smallest = []
+
+    def record(optimizer, *arguments):
+        for moment in (state["exp_avg"].abs() for state in optimizer.state.values()):
+            smallest.append(float(moment.masked_fill(moment == 0, 1).min()))
+
+    with register_optimizer_step_post_hook(record):
+        hf_pretrain.train("word2vec", rows, tmp_path, size="tiny", set=settings)
+    assert torch.finfo(torch.float32).tiny < min(smallest) < 1e-30
 
 
 def test_a_resumed_run_keeps_its_plan_and_the_time_that_was_left(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ A preset is a dict of layers, each a flat dict of config fields, `TrainingArgume
 applies to new models only. Pre-training then adds `pretrain`, the objective's name, and `adapt` if it continues a
 model; fine-tuning adds the task's name, `<task> with few labels` if there are fewer than 2,000, and
 `<task> from scratch` if there is no pre-trained start. `adapt from a large model` and `<task> from a large model` are
-for a start that is at least 512 wide.
+for a start that is at least 512 wide. `pretrain for <task>` is for a new model whose task is already known.
 """
 
 import dataclasses
@@ -84,6 +84,7 @@ class Settings:
     config: dict[str, Any]
     arguments: dict[str, Any]
     options: Options
+    length_was_given: bool = False
 
     def apply_to(self, config: Any) -> Any:
         config.update(self.config)
@@ -142,7 +143,7 @@ def resolve_settings(
     known = {name: kind for space in spaces for name, kind in space.items()}
     preset = method.module("sizes").SIZES[size] if method else dict.fromkeys(layers, _OTHER_MODELS)
     values: dict[str, Any] = {name: value for layer in layers for name, value in preset.get(layer, {}).items()}
-    if overrides.keys() & {"num_train_epochs", "max_steps"}:
+    if length_was_given := bool(overrides.keys() & {"num_train_epochs", "max_steps"}):
         # A length that the user asks for is exact.
         values = {name: value for name, value in values.items() if name not in ("min_steps", "max_steps")}
     if overrides.keys() & {"lr_scheduler_type", "warmup_steps"}:
@@ -154,7 +155,7 @@ def resolve_settings(
             raise InputError(f"There is no setting {name!r}.{suggestion(name, known)}")
         values[name] = _typed(name, value, known[name])
     config, arguments, options = ({name: values[name] for name in values if name in space} for space in spaces)
-    return Settings(config, arguments, Options(**options))
+    return Settings(config, arguments, Options(**options), length_was_given)
 
 
 def split_stages(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -21,6 +21,7 @@ from ..models.vocabulary import word_embeddings
 from ..training.callbacks import GradualUnfreezingCallback
 from ..training.guards import (
     CheckpointMark,
+    DenormalGuard,
     ProgressBar,
     Safeguards,
     SharedStatistics,
@@ -68,7 +69,7 @@ class Run:
 
         Args:
             time_share: With `minutes`, the share of the remaining time that this stage may take.
-            fill_time: Whether to run for longer than the settings ask if the time allows.
+            fill_time: Whether to run for longer than the preset asks if the time allows.
         """
         folder = self.folder.stage(stage)
         remove_broken_checkpoints(folder)
@@ -86,7 +87,7 @@ class Run:
                 lambda: self._trainer(make_trainer, settings, folder, max_steps=10**9, **quiet),
                 folder,
                 time_share,
-                math.inf if fill_time else steps,
+                math.inf if fill_time and not settings.length_was_given else steps,
             )
         if steps <= 0:
             return
@@ -190,7 +191,7 @@ class Run:
             logger.info(f"Resuming from step {state.global_step:,} of {state.max_steps:,}.")
         set_seed(self.seed)
         with Safeguards() as safeguards:
-            for callback in [safeguards, SharedStatistics(), *callbacks, CheckpointMark()]:
+            for callback in [safeguards, SharedStatistics(), DenormalGuard(), *callbacks, CheckpointMark()]:
                 trainer.add_callback(callback)
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         if safeguards.interrupted:
