@@ -137,6 +137,18 @@ def test_minutes_plan_the_steps(tmp_path, monkeypatch):
     timed = hf_pretrain.pretrain(out=tmp_path / "timed", minutes=60 * 30, **options)
     counted = hf_pretrain.pretrain(out=tmp_path / "counted", set={"max_steps": 28}, **options)
     assert (timed / "model.safetensors").read_bytes() == (counted / "model.safetensors").read_bytes()
+    for length, steps in ((12, 12), (99, 28)):
+        both = hf_pretrain.pretrain(out=tmp_path / str(length), minutes=60 * 30, set={"max_steps": length}, **options)
+        assert json.loads((both / "training_log.json").read_text())["pre-training"][-1]["step"] == steps
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "window"), [("classification", {}, 30), ("tagging", {}, 2), ("tagging", {"window": 4}, 4)]
+)
+def test_word2vecs_window_suits_a_task_that_is_known(task, settings, window, tmp_path):
+    rows, settings = (tagged_sentences if task == "tagging" else reviews)(30), settings | {"max_steps": 1}
+    hf_pretrain.train("word2vec", rows, tmp_path, task=task, unlabeled=reviews(30), set=settings)
+    assert json.loads((tmp_path / "config.json").read_text())["window"] == window
 
 
 def test_users_text_stays_text(cli, tmp_path):

@@ -37,7 +37,7 @@ def compare(out, test=TEST, **options):
 @pytest.fixture(scope="module")
 def finished(tiny_bert, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compared")
-    return folder, compare(folder, labels="10,40", methods=["gpt", "cvt", "word2vec", str(tiny_bert)])
+    return folder, compare(folder, labels="10,40", methods=["gpt", "cvt", "self-training", str(tiny_bert)])
 
 
 def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finished):
@@ -50,6 +50,7 @@ def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finis
             "joint",
             *["pre-trained"] * 3,
             *["scratch"] * 3,
+            "self-trained",
         ]
         assert winner["validation"] == max(entry["validation"] for entry in entries if entry["variant"] != "baseline")
         scores = {(entry["method"], entry["variant"]): entry for entry in entries}
@@ -106,11 +107,27 @@ def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, mon
     with pytest.raises(InputError, match="already holds work"):
         compare(tmp_path, **options)
     results = compare(tmp_path, resume=True, **options)
-    assert (calls.count("word2vec"), results["measure"], len(results["entries"])) == (1, "f1", 1 + 2 * len(METHODS))
+    assert (calls.count("word2vec"), results["measure"], len(results["entries"])) == (1, "f1", 2 + 2 * len(METHODS))
     assert [(one["method"], one["error"]) for one in results["entries"] if "error" in one] == [
         ("ulmfit", "MemoryError: no room")
     ]
     assert compare(tmp_path, resume=True, **options) == results
+
+
+def test_on_a_cpu_only_word2vec_is_given_more_text_than_there_is_time_for(tmp_path, monkeypatch):
+    given, pretrain, texts = {}, contest.pretrain, [f"text number {number:03}" for number in range(200)]
+
+    def recording(method, raw, *arguments, **options):
+        given[method] = raw.name, [row["text"] for row in raw]
+        return pretrain(method, raw, *arguments, **options)
+
+    monkeypatch.setattr(contest, "pretrain", recording)
+    monkeypatch.setattr(contest, "_GIVEN_PER_SECOND", 0.1)
+    monkeypatch.setattr(contest.torch.accelerator, "is_available", lambda: False)
+    compare(tmp_path, unlabeled=texts, methods="word2vec,lm-lstm")
+    whole, (name, part) = given["word2vec"][1], given["lm-lstm"]
+    stride = int(re.match(r"1 in (\d+) of ", name)[1])
+    assert (whole[:200], part, stride > 1) == (texts, whole[::stride], True)
 
 
 def test_work_past_its_time_limit_stops(tmp_path):

@@ -22,7 +22,7 @@ from . import self_training
 from .building import first_tokenizer
 from .fitting import STAGE, Fitting, raw_sentences
 from .output import OutputFolder
-from .pretraining import pretrain_stage, pretraining_settings
+from .pretraining import pretrain_stage, pretraining_settings, settings_for_task
 from .publishing import check_push, pushed
 from .settings import Settings, resolve_settings, split_stages
 from .stages import Run
@@ -115,7 +115,7 @@ def train(
         shared = {name: value for name, value in late.items() if name in settings.config or name in _VOCABULARY_OPTIONS}
         texts = (text for example in chain(raw, pool) for text in texts_of(example))
         source = f"{options['unlabeled']}, and the texts of {describe(train)}"
-        stage_settings = pretraining_settings(start, size, shared | early)
+        stage_settings = pretraining_settings(start, size, settings_for_task(start, size, kind.name) | shared | early)
         tuned = pretrain_stage(run, start, texts, source, stage_settings, word_vectors, 2 / 3)
         folder = run.folder.stage("pre-trained")
         with writing() as writes:

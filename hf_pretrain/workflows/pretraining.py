@@ -114,6 +114,13 @@ def pretraining_settings(start: Start, size: str, overrides: Mapping[str, Any]) 
     return settings
 
 
+def settings_for_task(start: Start, size: str, task: str) -> dict[str, Any]:
+    """What a new model's pre-training does differently when its task is already known."""
+    if start.method is None or not start.is_new:
+        return {}
+    return dict(start.method.module("sizes").SIZES[size].get(f"pretrain for {task}", {}))
+
+
 def pretrain_stage(
     run: Run,
     start: Start,

@@ -22,11 +22,13 @@ SIZES = {
         "classification from scratch": {"learning_rate": 5e-2, "min_steps": 20},
         "tagging": {"learning_rate": 5e-2, "min_steps": 20},
     },
-    # A wide window favours topic and sentiment over syntax, which is what a classifier needs.
+    # A wide window favours topic and sentiment, which a classifier needs; a narrow one, syntax.
     "small": _COMMON
     | {
         "model": {"architecture": "skip-gram", "window": 10, "subsample": 1e-4},
         "pretrain": _COMMON["pretrain"] | {"num_train_epochs": 10},
+        "pretrain for classification": {"window": 30},
+        "pretrain for tagging": {"window": 2},
     },
     "paper": _COMMON
     | {

@@ -19,7 +19,8 @@ from ...hub.loading import load_config, load_model
 from ...models.table import METHODS, SIZES
 from ..tasks.several import named_task
 from . import findings
-from .contest import Contest, plan_jobs
+from .contest import Contest
+from .jobs import SELF_TRAINING, plan_jobs
 from .report import write_report
 from .splits import Splits
 
@@ -51,19 +52,20 @@ def compare(
         test: Only ever scored on, never chosen by.
         unlabeled: Raw text. The texts of `train` count as raw text too.
         validation: Chooses the winner. By default up to 1,000 examples of `train`, unused ones if there are enough.
-        methods: METHOD names, folders and Hub ids; by default every method.
+        methods: METHOD names, `self-training`, folders and Hub ids; by default every method and self-training.
         labels: Numbers of labelled examples, for learning curves. `best` is the winner with the most.
         minutes: For the whole run.
     """
     started, folder = time.monotonic(), Path(out).expanduser()
-    kind, names, counts = named_task(task, _TASKS, "compare"), _items(methods) or list(METHODS), _items(labels)
+    known = [*METHODS, SELF_TRAINING]
+    kind, names, counts = named_task(task, _TASKS, "compare"), _items(methods) or known, _items(labels)
     if not all(count.isdecimal() for count in counts):
         raise InputError(f"labels is {labels!r}. Give whole numbers, such as 100,500,2000.")
     if not 0 < minutes < math.inf or process_count() > 1:
         raise InputError("compare needs a positive number of minutes, and runs in one process.")
     if size not in SIZES:
         raise InputError(f"There is no size {size!r}.{suggestion(size, SIZES)}")
-    for name in set(names) - set(METHODS):
+    for name in set(names) - set(known):
         load_config(name)
     sources = {"train": train, "test": test, "validation": validation, "unlabeled": unlabeled}
     options = {name: None if source is None else describe(source) for name, source in sources.items()}
@@ -85,7 +87,7 @@ def compare(
         shutil.rmtree(work, ignore_errors=True)
     with replacing(work / "options.json") as partial:
         partial.write_text(json.dumps(description))
-    jobs = plan_jobs(names, splits.label_counts)
+    jobs = plan_jobs(names, splits)
     contest = Contest(kind, splits, jobs, work, 60 * minutes, started, {"size": size, "seed": seed})
     contest.run()
     if not (winners := contest.winners()):

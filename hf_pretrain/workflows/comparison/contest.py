@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..._files import replacing
 from ..._progress import OutOfTime, time_limit
 from ...data.examples import Example, texts_of
@@ -20,47 +22,26 @@ from ...errors import InputError
 from ...evaluation.baselines import frequent_tagger, tfidf_classifier
 from ...evaluation.bootstrap import count_items, score
 from ...hub.loading import load_model
-from ...models.table import METHODS
 from ..fine_tuning import train
-from ..pretraining import VECTOR_METHOD, pretrain, pretraining_settings
+from ..pretraining import VECTOR_METHOD, pretrain, pretraining_settings, settings_for_task
 from ..start import Start
 from ..tasks.base import Task
 from ..tasks.several import require_task
-from .splits import Splits, affordable
+from .jobs import Job
+from .splits import RawText, Splits, affordable, count_characters
 
 logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 Labeller = Callable[[list[Example]], list[Any]]
-# Scoring gets about a fifth of the time, at a rough speed for `small` models on two cores.
-_SCORED_CHARACTERS_PER_SECOND = 0.2 * 100_000
-# Each job's share of the time. Learning from raw text takes the most.
-_WEIGHTS = {"baseline": 0.1, "scratch": 1.0, "pre-training": 4.0, "pre-trained": 1.0, "joint": 3.0}
+# Rough speeds for `small` models on two cores, in characters per second. Training reads a fifth of what it is given.
+_SCORED_PER_SECOND, _GIVEN_PER_SECOND = 200_000, 200_000
+_SCORING_SHARE = 0.2
+# Past this many passes over a small text, the time is better spent on later jobs.
+_MOST_EPOCHS, _MOST_VECTOR_EPOCHS = 10, 50
 # A job may overrun its share by this factor, at the cost of those after it, before it is stopped.
 _LEEWAY = 3
-
-
-@dataclass(frozen=True)
-class Job:
-    method: str
-    kind: str
-    labels: int = 0
-
-    @property
-    def key(self) -> str:
-        return "-".join(map(str, ("".join(c if c.isalnum() else "_" for c in self.method), self.kind, self.labels)))
-
-
-def plan_jobs(methods: list[str], label_counts: list[int]) -> list[Job]:
-    """Word vectors come first: they are quick, and other methods start from them."""
-    jobs = [Job("baseline", "baseline", count) for count in label_counts]
-    for name in sorted(methods, key=lambda name: name != VECTOR_METHOD.name):
-        kinds = ["pre-trained"]
-        if name in METHODS:
-            kinds = ["pre-trained" if METHODS[name].objective else "joint", "scratch"]
-            jobs += [Job(name, "pre-training")] if METHODS[name].objective else []
-        jobs += [Job(name, kind, count) for count in reversed(label_counts) for kind in kinds]
-    return jobs
+_VECTORS = Job(VECTOR_METHOD.name, "pre-training")
 
 
 @dataclass
@@ -77,9 +58,11 @@ class Contest:
     records: dict[Job, Record] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        characters = self.seconds * _SCORED_CHARACTERS_PER_SECOND / sum(job.labels > 0 for job in self.jobs)
+        characters = _SCORING_SHARE * self.seconds * _SCORED_PER_SECOND / sum(job.labels > 0 for job in self.jobs)
         self.validation = NamedData(affordable(self.splits.validation, characters / 2), self.splits.validation.name)
         self.test = affordable(self.splits.test, characters / 2)
+        scoring = count_characters([*self.validation, *self.test]) / _SCORED_PER_SECOND
+        self._scoring_seconds = min(scoring, characters / _SCORED_PER_SECOND)
         self.by_span = self.task.by_word and detect_scheme(example["tags"] for example in self.splits.pool) is not None
 
     def time_left(self) -> float:
@@ -93,21 +76,27 @@ class Contest:
                 self.started = min(self.started, time.monotonic() - self.records[job]["elapsed"])
                 continue
             left = self.time_left() - self._time_for_winners()
-            share = left * _WEIGHTS[job.kind] / sum(_WEIGHTS[later.kind] for later in self.jobs[index:])
+            share = self._training_seconds(self.jobs[index:], left)
             logger.info(f"Job {index + 1} of {len(self.jobs)}: {job.method}, {job.kind}, {job.labels or 'no'} labels")
             self.records[job] = self._attempt(job, share, left) | {"elapsed": time.monotonic() - self.started}
             with replacing(path) as partial:
                 partial.write_text(json.dumps(self.records[job]))
             self._remove_losers()
 
+    def _training_seconds(self, jobs: list[Job], left: float) -> float:
+        """The first job's part of what is left once the scoring of all is set aside."""
+        weights = [job.weight(len(self.splits.label_counts)) for job in jobs]
+        scoring = self._scoring_seconds * sum(job.labels > 0 for job in jobs)
+        return max((left - scoring) * weights[0] / sum(weights), 0.1)
+
     def _attempt(self, job: Job, share: float, left: float) -> Record:
         try:
             if job.kind == "baseline":
                 return self._baseline(job)
             # Until some model has finished, there is nothing to save the time for.
-            limit = min(max(_LEEWAY * share, 30), left + self.seconds / 10) if self.winners() else float("inf")
-            with time_limit(limit):
-                return self._train(job, max(share, 0.1))
+            limit = min(max(_LEEWAY * (share + self._scoring_seconds), 30), left + self.seconds / 10)
+            with time_limit(limit if self.winners() else float("inf")):
+                return self._train(job, share)
         except Exception as error:  # Whatever it is, the other methods go on.
             cause = "ran out of time" if isinstance(error, OutOfTime) else f"{type(error).__name__}: {error}"
             logger.warning(f"{job.method} ({job.kind}) is left out: {cause}")
@@ -132,30 +121,51 @@ class Contest:
 
     def _vectors(self, job: Job) -> Path | None:
         """The comparison's own word vectors, for a method that would otherwise train some."""
-        trained, start = Job(VECTOR_METHOD.name, "pre-training"), Start.find(job.method)
-        if job == trained or "seconds" not in self.records.get(trained, {}):
+        if job == _VECTORS or "seconds" not in self.records.get(_VECTORS, {}):
             return None
+        start = Start.find(job.method)
         wants = job.kind == "joint" or pretraining_settings(start, self.options["size"], {}).options.vector_epochs
-        return self.folder(trained) if wants else None
+        return self.folder(_VECTORS) if wants else None
+
+    def _minutes(self, job: Job, share: float) -> float:
+        """A job that was interrupted must resume with the same budget."""
+        if not (budget := self.work / f"{job.key}.minutes").exists():
+            with replacing(budget) as partial:
+                partial.write_text(str(share / 60))
+        return float(budget.read_text())
+
+    def _raw(self, job: Job, minutes: float) -> RawText:
+        """On a CPU, just tokenizing a large text would use up the time of a network that can read little of it."""
+        if job == _VECTORS or torch.accelerator.is_available():
+            return self.splits.raw
+        return self.splits.raw.thinned(max(60 * minutes, 5) * _GIVEN_PER_SECOND)
+
+    def _pretrain(self, job: Job, common: dict[str, Any]) -> None:
+        settings = settings_for_task(Start.find(job.method), self.options["size"], self.task.name)
+        settings["num_train_epochs"] = _MOST_VECTOR_EPOCHS if job == _VECTORS else _MOST_EPOCHS
+        raw = self._raw(job, common["minutes"])
+        pretrain(job.method, raw, self.folder(job), vectors=self._vectors(job), set=settings, **common)
 
     def _train(self, job: Job, share: float) -> Record:
         began, out = time.monotonic(), self.folder(job)
-        common: dict[str, Any] = self.options | {"resume": True, "overwrite": True}
-        # A job that was interrupted must resume with the same budget.
-        if not (budget := self.work / f"{job.key}.minutes").exists():
-            with replacing(budget) as partial:
-                partial.write_text(str(share / 60 * (1 if job.kind == "pre-training" else 0.8)))
-        common["minutes"] = float(budget.read_text())
+        common: dict[str, Any] = self.options | {
+            "resume": True,
+            "overwrite": True,
+            "minutes": self._minutes(job, share),
+        }
         if job.kind == "pre-training":
-            pretrain(job.method, self.splits.raw, out, vectors=self._vectors(job), **common)
+            self._pretrain(job, common)
             return {"seconds": time.monotonic() - began, "losses": _losses(out, "pre-training")}
         start: str | Path = job.method
-        if job.kind == "pre-trained" and (earlier := Job(job.method, "pre-training")) in self.records:
-            if "error" in self.records[earlier]:
+        if job.pretraining in self.records:
+            if "error" in self.records[job.pretraining]:
                 raise InputError("its pre-training did not finish")
-            start = self.folder(earlier)
+            start = self.folder(job.pretraining)
         if job.kind == "joint":
-            common |= {"unlabeled": self.splits.raw, "vectors": self._vectors(job)}
+            common |= {"unlabeled": self._raw(job, common["minutes"]), "vectors": self._vectors(job)}
+        if job.kind == "self-trained":
+            one_round = {"self_training_share": 0.5, "self_training_rounds": 1}
+            common |= {"unlabeled": self._raw(job, common["minutes"]), "self_train": True, "set": one_round}
         # The card of the model that wins gets the full scores later.
         glimpse = NamedData(self.validation[:20], "20 validation examples")
         train(start, self.splits.pool, out, task=self.task.name, labels=job.labels, validation=glimpse, **common)

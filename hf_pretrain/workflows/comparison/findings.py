@@ -5,7 +5,8 @@ from typing import Any
 
 from ...data.examples import Example, texts_of
 from ...evaluation.bootstrap import interval, score
-from .contest import Contest, Job
+from .contest import Contest
+from .jobs import Job
 
 _MOST_MISTAKES = 20
 
@@ -26,7 +27,7 @@ def entries(contest: Contest) -> list[dict[str, Any]]:
     for job, record in records.items():
         row = _name(contest, job)
         if "test" in record:
-            earlier = records.get(Job(job.method, "pre-training"), {}) if job.kind == "pre-trained" else {}
+            earlier = records.get(job.pretraining, {}) if job.pretraining else {}
             row |= {
                 "validation": record["validation"],
                 "score": score(record["test"]),

@@ -9,7 +9,8 @@ from typing import Any
 from ..._files import replacing
 from .table import notes, table_rows
 
-_STYLES = {"scratch": ":", "baseline": "--"}
+_STYLES = {"scratch": ":", "baseline": "--", "self-trained": "-."}
+_SUFFIXES = {"scratch": " from scratch", "self-trained": ", self-trained"}
 _MOST_CLASSES = 12
 
 
@@ -18,7 +19,8 @@ class _Charts:
 
     def __init__(self, results: dict[str, Any]) -> None:
         self._results, self._entries = results, [entry for entry in results["entries"] if "score" in entry]
-        self._colours = {name: f"C{index % 10}" for index, name in enumerate(results["options"]["methods"])}
+        names = sorted({entry["method"] for entry in results["entries"] if entry["variant"] != "baseline"})
+        self._colours = {name: f"C{index % 10}" for index, name in enumerate(names)}
 
     def _style(self, entry: dict[str, Any]) -> dict[str, Any]:
         colour, is_scratch = self._colours.get(entry["method"], "black"), entry["variant"] == "scratch"
@@ -26,7 +28,7 @@ class _Charts:
             "color": colour,
             "linestyle": _STYLES.get(entry["variant"], "-"),
             "markerfacecolor": "white" if is_scratch else colour,
-            "label": entry["method"] + (" from scratch" if is_scratch else ""),
+            "label": entry["method"] + _SUFFIXES.get(entry["variant"], ""),
         }
 
     def score_against_labels(self, axes: Any) -> None:

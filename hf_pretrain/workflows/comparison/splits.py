@@ -1,8 +1,10 @@
 """The data of a comparison: what is trained on, what chooses the winner, and what only scores."""
 
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import accumulate, chain
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, chain, islice
 from typing import Any
 
 from ..._progress import progress
@@ -20,10 +22,14 @@ def _key(example: Example) -> int:
     return hash("".join("".join(texts_of(example)).casefold().split()))
 
 
+def count_characters(examples: Iterable[Example]) -> int:
+    return sum(len(text) for example in examples for text in texts_of(example))
+
+
 def affordable(examples: list[Example], characters: float) -> list[Example]:
     """A stratified sample of about this much text, or all of it."""
     shuffled = split_sample(examples, len(examples), 0)[0]
-    totals = accumulate(sum(map(len, texts_of(example))) for example in shuffled)
+    totals = accumulate(count_characters([example]) for example in shuffled)
     count = max(sum(total <= characters for total in totals), _FEWEST_SCORED)
     return examples if count >= len(examples) else shuffled[:count]
 
@@ -36,12 +42,22 @@ class RawText:
     pool: list[Example]
     text_column: str | None
     name: str
+    stride: int = 1
+
+    @cached_property
+    def characters(self) -> int:
+        return count_characters(progress(self, "Measuring", "texts"))
+
+    def thinned(self, characters: float) -> "RawText":
+        """Evenly spaced texts that come to at most about this much."""
+        stride = math.ceil(self.characters / characters)
+        return replace(self, name=f"1 in {stride:,} of {self.name}", stride=stride) if stride > 1 else self
 
     def given(self) -> Iterable[Example]:
         return () if self.source is None else read_inputs(self.source, Columns(self.text_column), True, "train")
 
     def __iter__(self) -> Iterator[Example]:
-        for example in chain(self.given(), self.pool):
+        for example in islice(chain(self.given(), self.pool), 0, None, self.stride):
             yield {name: example[name] for name in ("text", "text_pair", "tokens") if name in example}
 
 
@@ -74,6 +90,9 @@ class Splits:
         raw_name = ("" if unlabeled is None else f"{describe(unlabeled)}, and ") + f"the texts of {name}"
         raw, test = RawText(unlabeled, pool, columns.text, raw_name), task.load(sources["test"], columns, "test")
         return cls(NamedData(pool, name), validation, test, raw, sorted(set(labels)) or [len(pool)])
+
+    def has_unlabelled_text(self, labels: int) -> bool:
+        return self.raw.source is not None or labels < len(self.pool)
 
     def overlap(self) -> dict[str, int]:
         """How many test examples also occur in each other input, ignoring case and spacing."""

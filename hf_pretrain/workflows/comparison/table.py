@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_VARIANTS = {"baseline": "baseline", "scratch": "scratch", "pre-trained": "pre-trained", "joint": "with raw text"}
+_VARIANTS = {"joint": "with raw text"}
 
 
 def name_of(entry: dict[str, Any]) -> str:
