@@ -1,6 +1,7 @@
 import json
 import re
 from html.parser import HTMLParser
+from itertools import count, starmap
 
 import numpy as np
 import pytest
@@ -128,6 +129,19 @@ def test_on_a_cpu_only_word2vec_is_given_more_text_than_there_is_time_for(tmp_pa
     whole, (name, part) = given["word2vec"][1], given["lm-lstm"]
     stride = int(re.match(r"1 in (\d+) of ", name)[1])
     assert (whole[:200], part, stride > 1) == (texts, whole[::stride], True)
+
+
+def test_the_best_tagger_knows_its_column_and_resuming_needs_the_same(tmp_path):
+    def line(number, word, tag):
+        return "\t".join([str(number), word, "_", "X", tag, *"_" * 5]) + "\n"
+
+    sentences = (zip(count(1), row["tokens"], row["tags"], strict=False) for row in tagged_sentences(40))
+    (data := tmp_path / "tags.conllu").write_text("\n".join("".join(starmap(line, words)) for words in sentences))
+    options = {"train": data, "task": "tagging", "methods": "cvt"}
+    results = compare(tmp_path, data, label_column="xpos", **options)
+    assert hf_pretrain.evaluate(tmp_path / "best", data)["f1"] == pytest.approx(results["winners"][0]["score"])
+    with pytest.raises(InputError, match="had other options"):
+        compare(tmp_path, data, label_column="upos", resume=True, **options)
 
 
 def test_work_past_its_time_limit_stops(tmp_path):

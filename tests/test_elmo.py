@@ -256,6 +256,13 @@ def test_mix_starts_as_the_mean_and_is_penalised():
     assert model.task_penalty().item() == pytest.approx(0.001 * 12)
 
 
+def test_the_card_lists_the_learned_layer_weights(saved):
+    folder = saved("elmo", "tagging")
+    shares = ElmoForTokenClassification.from_pretrained(folder).task.input_mix.scalars.softmax(0).tolist()
+    row = f"| layer weights of input_mix, bottom first | {', '.join(f'{share:.2f}' for share in shares)} |"
+    assert row in (folder / "README.md").read_text("utf-8")
+
+
 def test_normalised_mix_ignores_batch_mates():
     model = build(ElmoForTokenClassification, mix_normalize=True, mix_outputs=True)
     torch.testing.assert_close(

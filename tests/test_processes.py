@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -16,10 +17,12 @@ import hf_pretrain
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.table import METHODS
 from hf_pretrain.training.grouping import Batches
+from hf_pretrain.training.guards import ProgressBar
 from hf_pretrain.workflows.output import OutputFolder
 
 pytestmark = pytest.mark.xdist_group("processes")
 RUNS = [*METHODS, "multi-task", "timed", "self-trained"]
+RESUMED = ["cvt", "ulmfit"]
 
 
 @given(st.integers(3, 60), st.integers(1, 5), st.integers(1, 3), st.booleans())
@@ -57,7 +60,29 @@ def test_every_method_learns_from_half_as_many_steps(method, launched):
     assert last["step"] == 10 * 4  # 101 examples in batches of 2 x 16
 
 
+@pytest.mark.parametrize("name", RESUMED)
+def test_two_processes_resume_to_the_same_weights(name, launched):
+    assert len({(launched / f"{name}-{how}" / "model.safetensors").read_bytes() for how in ("whole", "resumed")}) == 1
+
+
+def break_and_resume(name, folder):
+    def train(how, **options):
+        each = {"max_steps": 7, "save_steps": 3, "per_device_train_batch_size": 4}
+        early = {f"pretrain.{key}": value for key, value in each.items()} if METHODS[name].objective else {}
+        options |= {"unlabeled": reviews(60, 1), "size": "tiny", "set": each | early}
+        hf_pretrain.train(name, reviews(20), folder / f"{name}-{how}", **options)
+
+    train("whole")
+    with patch.object(ProgressBar, "on_step_end", side_effect=[None] * 4 + [MemoryError]), pytest.raises(MemoryError):
+        train("resumed")
+    with patch.object(ProgressBar, "on_step_end", return_value=None) as stepped:
+        train("resumed", resume=True)
+    assert stepped.call_count == 4 + 7 * bool(METHODS[name].objective)
+
+
 def run_everything(folder):
+    for name in RESUMED:
+        break_and_resume(name, folder)
     record, train, publish = {}, Trainer.train, OutputFolder._publish
 
     def recording_train(self, **options):

@@ -9,9 +9,10 @@ from pathlib import Path
 from .._files import detect_encoding, read_lines
 from ..errors import InputError
 from .records import Columns, Record
+from .tag_schemes import SPAN_TAG
 
 CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_SPAN_TAG = re.compile(r"O|[BIMESLU]-.+")
+_SPAN_TAG = re.compile(f"O|{SPAN_TAG.pattern}")
 _SAMPLE = 2000
 
 

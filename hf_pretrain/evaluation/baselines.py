@@ -1,6 +1,5 @@
 """The plain baselines, and the regularised fit that also starts a linear head."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from ..models.tokenization_base import HAN
+from ..models.tokenization_base import is_chinese
 
 
 def fit_logistic(features: Any, labels: Sequence[Any], strengths: Sequence[float], seed: int) -> LogisticRegression:
@@ -38,9 +37,8 @@ def fit_logistic(features: Any, labels: Sequence[Any], strengths: Sequence[float
 
 def tfidf_classifier(texts: Sequence[str], labels: Sequence[str], seed: int = 0) -> Pipeline:
     """Words and word pairs, or for Chinese up to three characters, with sublinear counts."""
-    sample = "".join(texts[:: max(len(texts) // 1000, 1)])
-    is_chinese = len(re.findall(HAN, sample)) > len(sample) / 4
-    units = {"analyzer": "char", "ngram_range": (1, 3)} if is_chinese else {"ngram_range": (1, 2)}
+    by_character = is_chinese(texts[:: max(len(texts) // 1000, 1)])
+    units = {"analyzer": "char", "ngram_range": (1, 3)} if by_character else {"ngram_range": (1, 2)}
     vectorizer = TfidfVectorizer(sublinear_tf=True, **units)
     features = vectorizer.fit_transform(texts)
     return make_pipeline(vectorizer, fit_logistic(features, labels, [1.0, 3.0, 10.0, 30.0, 100.0, 300.0], seed))

@@ -1,6 +1,5 @@
 """`evaluate` modules that need no network."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,7 @@ import evaluate
 import numpy as np
 
 from ..data.tag_schemes import spans
-from ..models.tokenization_base import HAN
+from ..models.tokenization_base import is_chinese
 
 
 def _f1(correct: int, predicted: int, expected: int) -> float:
@@ -103,6 +102,5 @@ class TranslationMetric(_OfflineMetric):
     def _compute(self, predictions: Sequence[str], references: Sequence[str]) -> dict[str, float]:
         from sacrebleu import BLEU
 
-        sample = "".join(references[:1000])
-        tokenize = "zh" if len(re.findall(HAN, sample)) > len(sample) / 4 else "13a"
+        tokenize = "zh" if is_chinese(references[:1000]) else "13a"
         return {"bleu": BLEU(force=True, tokenize=tokenize).corpus_score(predictions, [references]).score}

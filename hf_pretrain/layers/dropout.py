@@ -23,6 +23,11 @@ def word_dropout(embedded: Tensor, p: float, training: bool) -> Tensor:
     return embedded * _mask(embedded, (*embedded.shape[:2], 1), p) if training and p else embedded
 
 
+def unknown_dropout(ids: Tensor, p: float, unknown: int | None) -> Tensor:
+    """Turn single occurrences of words into the unknown token, which trains its row, in any mode."""
+    return ids.masked_fill(torch.rand(ids.shape, device=ids.device) < p, unknown or 0) if p else ids
+
+
 def dropout(values: Tensor, p: float) -> Tensor:
     """Drop single entries, in any mode. On a CPU this is faster than `F.dropout`."""
     return values * _mask(values, tuple(values.shape), p) if p else values

@@ -54,6 +54,10 @@ class EncoderPreTrainedModel(PreTrainedModel):
         """What those layers add to the training loss."""
         return 0.0
 
+    def learned_values(self) -> dict[str, list[float]]:
+        """The few weights that are worth reading, by their titles, for the log and the card."""
+        return {}
+
     def get_input_embeddings(self) -> nn.Embedding:
         return self.base_model.embeddings
 

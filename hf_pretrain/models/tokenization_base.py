@@ -23,6 +23,11 @@ HAN = "[\u3400-\u9fff]"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+def is_chinese(texts: Iterable[str]) -> bool:
+    sample = "".join(texts)
+    return len(re.findall(HAN, sample)) > len(sample) / 4
+
+
 def is_segmented_chinese(texts: Iterable[str]) -> bool:
     """Whether spaces already separate Chinese words: they then come every two characters or so."""
     sample = "\n".join(texts)

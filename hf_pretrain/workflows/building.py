@@ -16,7 +16,7 @@ from ..training.corpus import Corpus
 from .settings import Settings
 from .start import Start, empty_tokenizer, new_config, use_vectors
 from .tasks.base import Task
-from .tasks.several import trained_task
+from .tasks.lookup import trained_task
 
 logger = logging.getLogger(__name__)
 

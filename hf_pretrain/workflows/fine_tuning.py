@@ -28,7 +28,7 @@ from .settings import Settings, resolve_settings, split_stages
 from .stages import Run
 from .start import Start
 from .tasks.base import Task
-from .tasks.several import named_task
+from .tasks.lookup import named_task
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +77,9 @@ def train(
         "vectors": vectors,
         "task": task,
         "self_train": self_train,
+        "text_column": text_column,
+        "label_column": label_column,
+        "validation share": validation if isinstance(validation, float) else None,
         "labels": labels,
         "size": size,
         "seed": seed,

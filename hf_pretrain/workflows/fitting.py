@@ -16,7 +16,6 @@ from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..evaluation.inference import run_model
 from ..evaluation.word_vectors import WordVectors
-from ..layers.scalar_mix import ScalarMix
 from ..training.corpus import Corpus
 from ..training.cross_view import CrossViewCallback
 from ..training.grouping import BatchingTrainer
@@ -29,7 +28,8 @@ from .settings import Settings
 from .stages import Run
 from .start import Start, use_vectors
 from .tasks.base import Task
-from .tasks.several import MultiTask, trained_task
+from .tasks.lookup import trained_task
+from .tasks.several import MultiTask
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class Fitting:
             time_share,
             fill_time=self.raw is not None,
         )
-        self._report_mixes(model)
+        self._report(model)
         return model, tokenizer, task
 
     def _probe(self, model: Any, tokenizer: Any, task: Task, examples: list[Example]) -> None:
@@ -105,9 +105,7 @@ class Fitting:
         # Fine-tuning keeps the same penalty, so it starts from an optimum.
         model.config.classifier_l2 = self.settings.config.get("classifier_l2", 1 / (strength * len(examples)))
 
-    def _report_mixes(self, model: Any) -> None:
-        for name, module in model.named_modules():
-            if isinstance(module, ScalarMix):
-                title = f"layer weights of {name.rpartition('.')[2]}, bottom first"
-                shares = self.run.facts.settings[title] = ", ".join(f"{one:.2f}" for one in module.shares().tolist())
-                logger.info(f"Learned {title}: {shares}")
+    def _report(self, model: Any) -> None:
+        for title, values in model.learned_values().items() if self.start.method else ():
+            listed = self.run.facts.settings[title] = ", ".join(f"{value:.2f}" for value in values)
+            logger.info(f"Learned {title}: {listed}")

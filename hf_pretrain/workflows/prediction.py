@@ -12,7 +12,7 @@ from ..data.sources import Source
 from ..data.writing import check_result_file, write_results
 from ..errors import InputError
 from ..hub.loading import ModelName, load_model
-from .tasks.several import require_task
+from .tasks.lookup import require_task
 
 
 def stream_predictions(

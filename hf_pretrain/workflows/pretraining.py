@@ -63,6 +63,7 @@ def pretrain(
     options = {
         "model": model,
         "text": describe(text),
+        "text_column": text_column,
         "vectors": vectors,
         "size": size,
         "seed": seed,

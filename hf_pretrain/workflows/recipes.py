@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from .._files import read_lines, replacing
+from .._files import read_lines, write_whole
 from .._processes import is_main
 from ..errors import InputError, suggestion
 from ..models.table import METHODS
@@ -134,8 +134,7 @@ def run(
                 {"seeds": dict(zip(map(str, seeds), runs, strict=True))} if len(runs) > 1 else {}
             )
             if is_main():
-                with replacing(record) as partial:
-                    partial.write_text(json.dumps(results, indent=1))
+                write_whole(record, json.dumps(results, indent=1))
     return results
 
 

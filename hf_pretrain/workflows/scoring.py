@@ -12,7 +12,7 @@ from ..hub.loading import ModelName, head_of, load_model
 from ..models.table import method_of
 from ..training.corpus import Corpus
 from .objectives import OBJECTIVES
-from .tasks.several import trained_task
+from .tasks.lookup import trained_task
 
 
 def evaluate(

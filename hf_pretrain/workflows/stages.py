@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
 
-from .._files import replacing
+from .._files import write_whole
 from .._processes import gathered, writing
 from ..errors import InputError
 from ..hub.cards import CardFacts
@@ -161,8 +161,7 @@ class Run:
             }
             with writing() as writes:
                 if writes:
-                    with replacing(record) as partial:
-                        partial.write_text(json.dumps(plan))
+                    write_whole(record, json.dumps(plan))
         plan, checkpoint = json.loads(record.read_text()), last_whole_checkpoint(folder)
         spent = plan["start"] + plan["pace"] * (step_of(checkpoint) if checkpoint else 0)
         self.started = min(self.started, time.monotonic() - spent)

@@ -19,7 +19,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, SequenceClass
 from transformers.utils import ModelOutput, can_return_tuple
 
 from ...layers.character_cnn import CharacterCnn, HighwayGate, distinct_rows
-from ...layers.dropout import dropout
+from ...layers.dropout import dropout, unknown_dropout
 from ...layers.projected_lstm import ProjectedLstm
 from ...layers.recurrent import BiLstm
 from ...layers.scalar_mix import ScalarMix
@@ -296,19 +296,21 @@ class ElmoTaskModel(ElmoPreTrainedModel):
     def encode(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> tuple[Tensor, ...]:
         config, task = self.config, self.task
         layers = self._bilm_layers(inputs["char_ids"], mask) if config.mix_inputs or config.mix_outputs else ()
-        if self.training:
-            input_ids = input_ids.masked_fill(
-                torch.rand(mask.shape, device=mask.device) < config.word_dropout, config.unk_token_id or 0
-            )
+        input_ids = unknown_dropout(input_ids, config.word_dropout * self.training, config.unk_token_id)
         states = task.embeddings(input_ids.long())
         if task.input_mix is not None:
             states = torch.cat([states, task.input_mix(layers, mask)], -1)
         states = task.lstm(dropout(states, config.task_dropout * self.training), mask)
         return (states if task.output_mix is None else torch.cat([states, task.output_mix(layers, mask)], -1),)
 
+    def _mixes(self) -> dict[str, ScalarMix]:
+        return {name: layer for name, layer in self.task.named_children() if isinstance(layer, ScalarMix)}
+
     def task_penalty(self) -> Tensor | float:
-        mixes = (mix for mix in (self.task.input_mix, self.task.output_mix) if mix is not None)
-        return self.config.mix_penalty * sum(mix.scalars.square().sum() for mix in mixes)
+        return self.config.mix_penalty * sum(mix.scalars.square().sum() for mix in self._mixes().values())
+
+    def learned_values(self) -> dict[str, list[float]]:
+        return {f"layer weights of {name}, bottom first": mix.shares().tolist() for name, mix in self._mixes().items()}
 
     def _run_bilm(self, char_ids: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
         return self.model(None, mask, char_ids, output_hidden_states=True, return_dict=True).hidden_states

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..._files import replacing
+from ..._files import write_whole
 from ..._processes import process_count
 from ...data.records import Columns
 from ...data.sources import Source, describe
@@ -17,7 +17,7 @@ from ...errors import InputError, suggestion
 from ...hub.cards import with_scores
 from ...hub.loading import load_config, load_model
 from ...models.table import METHODS, SIZES
-from ..tasks.several import named_task
+from ..tasks.lookup import named_task
 from . import findings
 from .contest import Contest
 from .jobs import SELF_TRAINING, plan_jobs
@@ -71,6 +71,8 @@ def compare(
     options = {name: None if source is None else describe(source) for name, source in sources.items()}
     description = options | {
         "task": task,
+        "text_column": text_column,
+        "label_column": label_column,
         "methods": names,
         "labels": counts,
         "minutes": minutes,
@@ -85,8 +87,7 @@ def compare(
     overlap, work = splits.overlap(), folder / "work"
     if not resume:
         shutil.rmtree(work, ignore_errors=True)
-    with replacing(work / "options.json") as partial:
-        partial.write_text(json.dumps(description))
+    write_whole(work / "options.json", json.dumps(description))
     jobs = plan_jobs(names, splits)
     contest = Contest(kind, splits, jobs, work, 60 * minutes, started, {"size": size, "seed": seed})
     contest.run()
@@ -103,11 +104,10 @@ def compare(
         "loss_curves": findings.loss_curves(contest),
         "best": str(folder / "best"),
     }
-    _keep_best(contest.folder(winners[max(winners)]), folder / "best", results)
+    _keep_best(contest.folder(winners[max(winners)]), folder / "best", results, getattr(kind, "tag_column", None))
     results["minutes"] = (time.monotonic() - contest.started) / 60
     write_report(results, folder)
-    with replacing(folder / "results.json") as partial:
-        partial.write_text(json.dumps(results, indent=1))
+    write_whole(folder / "results.json", json.dumps(results, indent=1))
     shutil.rmtree(work)
     return results
 
@@ -135,13 +135,18 @@ def _check_folder(folder: Path, description: dict[str, Any], resume: bool, overw
     return None
 
 
-def _keep_best(model: Path, best: Path, results: dict[str, Any]) -> None:
+def _keep_best(model: Path, best: Path, results: dict[str, Any], tag_column: str | None) -> None:
     winner, measure, staged = results["winners"][-1], results["measure"], model.with_name("best")
     shutil.copytree(model, staged, dirs_exist_ok=True)
     scores = {
         f"{results['validation']['source']}, which chose this model": {measure: winner["validation"]},
         results["options"]["test"]: {measure: winner["score"], "examples": winner["test_examples"]},
     }
-    with_scores(load_model(staged)[0], staged, str(best), scores)
+    loaded = load_model(staged)[0]
+    if tag_column is not None:
+        # The jobs were given examples, and not the CoNLL-U file that they came from.
+        loaded.config.tag_column = tag_column
+        loaded.config.save_pretrained(staged)
+    with_scores(loaded, staged, str(best), scores)
     shutil.rmtree(best, ignore_errors=True)
     staged.rename(best)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..._files import replacing
+from ..._files import write_whole
 from ..._progress import OutOfTime, time_limit
 from ...data.examples import Example, texts_of
 from ...data.labelled import split_sample
@@ -26,7 +26,7 @@ from ..fine_tuning import train
 from ..pretraining import VECTOR_METHOD, pretrain, pretraining_settings, settings_for_task
 from ..start import Start
 from ..tasks.base import Task
-from ..tasks.several import require_task
+from ..tasks.lookup import require_task
 from .jobs import Job
 from .splits import RawText, Splits, affordable, count_characters
 
@@ -79,8 +79,7 @@ class Contest:
             share = self._training_seconds(self.jobs[index:], left)
             logger.info(f"Job {index + 1} of {len(self.jobs)}: {job.method}, {job.kind}, {job.labels or 'no'} labels")
             self.records[job] = self._attempt(job, share, left) | {"elapsed": time.monotonic() - self.started}
-            with replacing(path) as partial:
-                partial.write_text(json.dumps(self.records[job]))
+            write_whole(path, json.dumps(self.records[job]))
             self._remove_losers()
 
     def _training_seconds(self, jobs: list[Job], left: float) -> float:
@@ -130,8 +129,7 @@ class Contest:
     def _minutes(self, job: Job, share: float) -> float:
         """A job that was interrupted must resume with the same budget."""
         if not (budget := self.work / f"{job.key}.minutes").exists():
-            with replacing(budget) as partial:
-                partial.write_text(str(share / 60))
+            write_whole(budget, str(share / 60))
         return float(budget.read_text())
 
     def _raw(self, job: Job, minutes: float) -> RawText:

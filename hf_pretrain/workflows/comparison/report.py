@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ..._files import replacing
+from ..._files import write_whole
 from .table import notes, table_rows
 
 _STYLES = {"scratch": ":", "baseline": "--", "self-trained": "-."}
@@ -102,5 +102,4 @@ def write_report(results: dict[str, Any], folder: Path) -> None:
         classes=classes if len(classes) <= _MOST_CLASSES else [],
     )
     for name, content in (("report.html", page), ("learning_curve.svg", pictures["Score against labels"])):
-        with replacing(folder / name) as partial:
-            partial.write_text(content, "utf-8")
+        write_whole(folder / name, content)

@@ -1,10 +1,9 @@
-"""Several tasks on one encoder, and the way from a task's name or a model's config to its `Task`."""
+"""Several tasks on one encoder."""
 
 import logging
 import os
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -12,19 +11,17 @@ from ...data.encoding import Encoded, Encoder
 from ...data.examples import Example
 from ...data.records import Columns
 from ...data.sources import Source
-from ...errors import InputError, suggestion
+from ...errors import InputError
 from ...evaluation.inference import run_model
-from ...hub.loading import ModelName, task_of
 from .base import Result, Task
 from .texts import Classification, MultipleChoice, Similarity, Translation
 from .words import Parsing, Tagging
 
 logger = logging.getLogger(__name__)
 
-_KINDS: dict[str, type[Task]] = {
+SINGLE_TASKS: dict[str, type[Task]] = {
     kind.name: kind for kind in (Classification, Similarity, MultipleChoice, Tagging, Parsing, Translation)
 }
-_PART = re.compile(r"(?:(?P<name>[\w-]+)=)?(?P<kind>[^:=]*)(?::(?P<column>.+))?")
 
 
 @dataclass
@@ -40,7 +37,7 @@ class MultiTask(Task):
     def of(cls, config: Any) -> Self:
         heads = {name: dict(head) for name, head in config.tasks.items()}
         columns = {name: head.pop("column", None) for name, head in heads.items()}
-        return cls([], {name: _KINDS[head.pop("kind")](**head) for name, head in heads.items()}, columns)
+        return cls([], {name: SINGLE_TASKS[head.pop("kind")](**head) for name, head in heads.items()}, columns)
 
     @staticmethod
     def _own(name: str, examples: list[Example]) -> list[Example]:
@@ -136,39 +133,3 @@ class MultiTask(Task):
         uses = Counter(key for one in scores.values() for key in one)
         flat = {key if uses[key] == 1 else f"{name}/{key}": one[key] for name, one in scores.items() for key in one}
         return flat | {"examples": max(Counter(example["task"] for example in examples).values())}
-
-
-def named_task(description: str, offered: Sequence[str], model_name: str) -> Task:
-    """From a task's name, or several written `[NAME=]TASK[:LABEL_COLUMN]` with commas between."""
-    task, kinds = MultiTask(), [kind for kind in offered if kind in _KINDS]
-    for text in description.split(","):
-        match = _PART.fullmatch(text.strip())
-        if match is None or match["kind"] not in kinds:
-            kind = match["kind"] if match else text
-            raise InputError(f"{model_name} has no task {kind!r}.{suggestion(kind, kinds)}")
-        name = match["name"] or re.sub(r"\W", "_", match["column"] or match["kind"])
-        if name in (*task.parts, "tokens"):
-            raise InputError(f"The task name {name!r} is taken. Give each its own, as in chunks=tagging,names=tagging.")
-        task.parts[name], task.columns[name] = _KINDS[match["kind"]](), match["column"]
-    if description.strip() in kinds:
-        return _KINDS[description.strip()]()
-    if len(task.parts) == 1:
-        raise InputError("Names and columns are for several tasks. Write just the task, and use --label-column.")
-    if MultiTask.name not in offered:
-        raise InputError(f"{model_name} learns one task at a time. For several at once, use the method cvt.")
-    if sum(isinstance(part, Translation) for part in task.parts.values()) > 1:
-        raise InputError("A model has one target vocabulary, so give it one translation task.")
-    return task
-
-
-def trained_task(config: Any) -> Task | None:
-    name = task_of(config)
-    return None if name is None else (_KINDS.get(name) or MultiTask).of(config)
-
-
-def require_task(model_name: ModelName, config: Any) -> Task:
-    if (task := trained_task(config)) is None:
-        raise InputError(
-            f"{model_name} has no classifier or tagger. Give it one with `train`, or get its vectors with `embed`."
-        )
-    return task
