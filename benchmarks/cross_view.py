@@ -18,7 +18,7 @@ from hf_pretrain.models.cross_view.sizes_cross_view import SIZES
 
 def training_seconds(data: str, unlabeled: str | None, steps: int) -> float:
     with tempfile.TemporaryDirectory() as name:
-        settings = {"max_steps": steps, "vector_epochs": 0, "save_strategy": "no"}
+        settings = {"max_steps": steps, "cross_view_delay": 0, "save_strategy": "no"}
         hf_pretrain.train("cvt", data, name, task="tagging", unlabeled=unlabeled, set=settings)
         return json.loads(Path(name, "training_log.json").read_text())["fine-tuning"][-1]["train_runtime"]
 

@@ -49,12 +49,23 @@ def test_a_step_descends_the_sum_of_both_losses_and_logs_them(tmp_path):
     assert trainer.predict(ROWS).predictions.shape == (9, 3, 3)
 
 
+def test_the_steps_of_the_delay_are_supervised_ones(tmp_path):
+    arguments = {"logging_steps": 1, "gradient_accumulation_steps": 2}
+    callbacks = ([CrossViewCallback(RAW, average_decay=0, delay=0.25)], [])
+    logs = []
+    for trainer in (trainer_for(tmp_path, one, **arguments) for one in callbacks):
+        trainer.train()
+        logs.append(trainer.state.log_history[:8])
+    assert ["cross_view_loss" in entry for entry in logs[0]] == [False] * 2 + [True] * 6
+    assert [joint["loss"] == plain["loss"] for joint, plain in zip(*logs, strict=True)] == [True] * 2 + [False] * 6
+
+
 @pytest.mark.parametrize("stop", [2, 7])
 @pytest.mark.parametrize("streams", [False, True])
 def test_resuming_is_exact(stop, streams, tmp_path):
     raw = Dataset.from_dict({"text": RAW}).to_iterable_dataset() if streams else RAW
     arguments = {"gradient_accumulation_steps": 4, "save_steps": stop}
-    whole, resumed = (trainer_for(tmp_path, [CrossViewCallback(raw)], **arguments) for _ in range(2))
+    whole, resumed = (trainer_for(tmp_path, [CrossViewCallback(raw, delay=0.4)], **arguments) for _ in range(2))
     whole.train()
     resumed.train(str(tmp_path / f"checkpoint-{stop}"))
     assert_same_weights(resumed.model, whole.model)

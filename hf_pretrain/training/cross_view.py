@@ -79,6 +79,8 @@ class CrossViewCallback(TrainerCallback):
         batch_size: By default that of the labelled batches.
         max_length: A longer text gives a random window of this many words.
         average_decay: For `WeightAveragingCallback`, which this includes; 0 leaves it out.
+        delay: The share of the steps, at the start, that learn from the labels alone. A short run has no time to
+            unlearn what an untrained teacher taught.
     """
 
     def __init__(
@@ -87,12 +89,16 @@ class CrossViewCallback(TrainerCallback):
         batch_size: int | None = None,
         max_length: int = 100,
         average_decay: float = 0.998,
+        delay: float = 0.0,
     ) -> None:
         if isinstance(unlabeled_dataset, str | Iterator):
             raise InputError("The unlabelled data is read many times, so give a list or a data set of texts.")
         if max_length < 1 or (batch_size is not None and batch_size < 1):
             raise InputError(f"batch_size and max_length must be positive, not {batch_size} and {max_length}.")
+        if not 0 <= delay < 1:
+            raise InputError(f"The delay of the unlabelled loss is {delay}; it must be at least 0 and below 1.")
         self.unlabeled_dataset, self.batch_size, self.max_length = unlabeled_dataset, batch_size, max_length
+        self.delay = delay
         self._parts = [LossTermsCallback(), *([WeightAveragingCallback(average_decay)] if average_decay else [])]
         self._hook: Any = None
         self._number = 0
@@ -121,14 +127,14 @@ class CrossViewCallback(TrainerCallback):
     def on_step_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        self._number = state.global_step * args.gradient_accumulation_steps
+        self._number = (state.global_step - int(self.delay * state.max_steps)) * args.gradient_accumulation_steps
         self._pass_on("on_step_begin", args, state, control, **kwargs)
 
     def _add_batch(self, model: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
-        if not model.training:
+        number, self._number = self._number, self._number + model.training
+        if not model.training or number < 0:
             return None
-        batch: dict[str, Tensor] = PaddingCollator(model.config.pad_token_id or 0)(self._batches[self._number])
-        self._number += 1
+        batch: dict[str, Tensor] = PaddingCollator(model.config.pad_token_id or 0)(self._batches[number])
         return args, kwargs | {"raw_batch": {name: value.to(model.device) for name, value in batch.items()}}
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import set_seed
+from transformers import TrainerCallback, TrainingArguments, set_seed
 
 from .._progress import progress
 from ..data.encoding import Encoded, Encoder, batched
@@ -25,7 +25,7 @@ from ..training.streams import SpeltSegments
 from .building import build
 from .pretraining import own_vectors
 from .settings import Settings
-from .stages import Run
+from .stages import Run, is_trial
 from .start import Start, use_vectors
 from .tasks.base import Task
 from .tasks.lookup import trained_task
@@ -64,14 +64,15 @@ class Fitting:
         model.config.architectures = [type(model).__name__]
         # A head that was kept has its own order of labels.
         task = trained_task(model.config) or self.task
-        callbacks: list[Any] = [LossTermsCallback()]
+        sentences = None
         if self.raw is not None:
             corpus = self.raw.in_vocabulary(tokenizer)
             if self.vectors is None and self.start.is_new and options.vector_epochs and not run.has_started(stage):
                 width = model.get_input_embeddings().embedding_dim
                 use_vectors(model, tokenizer, own_vectors(run, corpus, tokenizer, width, options, time_share / 5))
             sentences = SpeltSegments(corpus, options.sequence_length, tokenizer)
-            callbacks = [CrossViewCallback(sentences, options.unlabeled_batch_size, options.sequence_length, 0)]
+            # The steps of the delay take about half as long as those that are timed.
+            time_share /= 1 - options.cross_view_delay / 2
         if options.linear_probe and can_probe(model):
             self._probe(model, tokenizer, task, examples)
         rows, evaluation_rows = task.rows(model, tokenizer, examples), None
@@ -88,7 +89,13 @@ class Fitting:
         run.fit(
             stage,
             lambda arguments: BatchingTrainer(
-                model, arguments, collator, rows, evaluation_rows, tokenizer, callbacks=callbacks
+                model,
+                arguments,
+                collator,
+                rows,
+                evaluation_rows,
+                tokenizer,
+                callbacks=[self._losses(sentences, arguments)],
             ),
             self.settings,
             time_share,
@@ -96,6 +103,13 @@ class Fitting:
         )
         self._report(model)
         return model, tokenizer, task
+
+    def _losses(self, sentences: SpeltSegments | None, arguments: TrainingArguments) -> TrainerCallback:
+        if sentences is None:
+            return LossTermsCallback()
+        options = self.settings.options
+        delay = 0.0 if is_trial(arguments) else options.cross_view_delay
+        return CrossViewCallback(sentences, options.unlabeled_batch_size, options.sequence_length, 0, delay)
 
     def _probe(self, model: Any, tokenizer: Any, task: Task, examples: list[Example]) -> None:
         sample = split_sample(examples, _MOST_PROBED, self.run.seed)[0]

@@ -54,6 +54,7 @@ class Options:
     take_first: bool = False
     average_decay: float = 0.0
     unlabeled_batch_size: int | None = None
+    cross_view_delay: float = 0.0
     self_training_share: float = 0.1
     self_training_rounds: int | None = None
     self_training_threshold: float = 0.0
@@ -61,6 +62,8 @@ class Options:
     def __post_init__(self) -> None:
         if not 0 < self.self_training_share <= 1:
             raise InputError(f"self_training_share is {self.self_training_share}; it must be above 0 and at most 1.")
+        if not 0 <= self.cross_view_delay < 1:
+            raise InputError(f"cross_view_delay is {self.cross_view_delay}; it must be at least 0 and below 1.")
         sizes = ("min_count", "max_vocab_size", "threads", "sequence_length", "max_length", "unlabeled_batch_size")
         for name in (*sizes, "self_training_rounds"):
             if (value := getattr(self, name)) is not None and value < 1:

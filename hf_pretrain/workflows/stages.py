@@ -39,6 +39,12 @@ logger = logging.getLogger(__name__)
 
 MakeTrainer = Callable[[TrainingArguments], Trainer]
 _LOGS_PER_STAGE = 50
+_ENDLESS = 10**9
+
+
+def is_trial(arguments: TrainingArguments) -> bool:
+    """Whether these are for the few steps that are only timed."""
+    return arguments.max_steps == _ENDLESS
 
 
 @dataclass
@@ -84,7 +90,7 @@ class Run:
         if self.minutes is not None and steps > 0:
             quiet = {"save_strategy": "no", "eval_strategy": "no", "load_best_model_at_end": False}
             steps = self._planned_steps(
-                lambda: self._trainer(make_trainer, settings, folder, max_steps=10**9, **quiet),
+                lambda: self._trainer(make_trainer, settings, folder, max_steps=_ENDLESS, **quiet),
                 folder,
                 time_share,
                 math.inf if fill_time and not settings.length_was_given else steps,
@@ -117,7 +123,7 @@ class Run:
             "seed": self.seed,
             "per_device_train_batch_size": 32,
             "per_device_eval_batch_size": 32,
-            "save_steps": 10**9,  # `Safeguards` saves by the clock.
+            "save_steps": _ENDLESS,  # `Safeguards` saves by the clock.
             "save_total_limit": 2,
             "disable_tqdm": True,
             "logging_nan_inf_filter": False,

@@ -9,7 +9,7 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput, can_return_tuple
 
 from ...layers.character_cnn import CharacterCnn, distinct_rows
-from ...layers.dropout import dropout
+from ...layers.dropout import dropout, unknown_dropout
 from ...layers.recurrent import BiLstm
 from ..characters import CHARACTERS, framed
 from ..modeling_base import EncoderPreTrainedModel, real_tokens
@@ -89,10 +89,8 @@ class CrossViewEncoder(CrossViewPreTrainedModel):
         return nn.functional.embedding(rows, self.characters(distinct))
 
     def read(self, input_ids: Tensor, spelt: Tensor, mask: Tensor, noise: float) -> Views:
-        config, input_ids = self.config, input_ids.long()
-        if noise and config.word_dropout:
-            is_dropped = torch.rand(mask.shape, device=mask.device) < config.word_dropout
-            input_ids = input_ids.masked_fill(is_dropped, config.unk_token_id or 0)
+        config = self.config
+        input_ids = unknown_dropout(input_ids.long(), config.word_dropout if noise else 0.0, config.unk_token_id)
         parts = [dropout(self.word_scale * self.embeddings(input_ids), noise), dropout(spelt, noise)]
         embedded = parts[0] + parts[1] if config.combine == "add" else torch.cat(parts, -1)
         # The LSTMs skip padding wherever it lies, so the boundary tokens can go at the two edges.

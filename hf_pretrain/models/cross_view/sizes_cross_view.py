@@ -9,6 +9,7 @@ _SMALL_TASK = {
     "adam_beta2": 0.99,
     "warmup_steps": 0.05,
     "average_decay": 0.99,
+    "cross_view_delay": 0.25,
     "sequence_length": 50,
     "num_train_epochs": 10,
     "min_steps": 1500,
