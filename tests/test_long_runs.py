@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 from toy import python, reviews
 
 import hf_pretrain
@@ -70,19 +69,21 @@ def test_dying_at_any_change_to_the_folder_loses_nothing(tmp_path, monkeypatch):
         assert run("ulmfit", tmp_path / str(moment), resume=True) == expected, moment
 
 
-def test_the_moments_of_a_word_that_is_seen_no_more_never_become_denormal(tmp_path):
-    # Each row is read once, and then its first moment shrinks 0.7 times in every step.
-    rows = [{"text": f"word{index}", "label": "ab"[index % 2]} for index in range(300)]
-    settings = {"per_device_train_batch_size": 1, "max_steps": 300, "adam_beta1": 0.7}
-    smallest = []
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems' threads are not reached")
+def test_every_thread_flushes_denormals_in_training_and_none_does_afterwards(tmp_path, monkeypatch):
+    def count_denormals(*arguments, **options):
+        counts.append(int((torch.full((10**5,), 1e-30) * 1e-10).count_nonzero()))
 
-    def record(optimizer, *arguments):
-        for moment in (state["exp_avg"].abs() for state in optimizer.state.values()):
-            smallest.append(float(moment.masked_fill(moment == 0, 1).min()))
-
-    with register_optimizer_step_post_hook(record):
-        hf_pretrain.train("word2vec", rows, tmp_path, size="tiny", set=settings)
-    assert torch.finfo(torch.float32).tiny < min(smallest) < 1e-30
+    counts, threads = [], torch.get_num_threads()
+    monkeypatch.setattr(stages.ProgressBar, "on_step_end", count_denormals)
+    torch.set_num_threads(2)
+    try:
+        count_denormals()
+        hf_pretrain.train("lm-lstm", reviews(20), tmp_path, size="tiny", set={"max_steps": 1})
+        count_denormals()
+    finally:
+        torch.set_num_threads(threads)
+    assert counts == [10**5, 0, 10**5]
 
 
 def test_a_resumed_run_keeps_its_plan_and_the_time_that_was_left(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Callbacks that keep a long run visible, recoverable and up to speed."""
+"""Callbacks that keep a long run visible and recoverable."""
 
 import math
 import shutil
@@ -114,21 +114,6 @@ class SharedStatistics(TrainerCallback):
         for name, buffer in kwargs["model"].named_buffers() if args.world_size > 1 else ():
             if name.endswith(("running_mean", "running_var")):
                 torch.distributed.all_reduce(buffer.div_(args.world_size))
-
-
-class DenormalGuard(TrainerCallback):
-    """Zeroes the optimizer's moments before they decay into denormal numbers, as those of a rare word do.
-
-    On Intel's processors such numbers make every later update several times slower.
-    """
-
-    _NEGLIGIBLE, _STEPS_BETWEEN = 1e-30, 50
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        for moments in kwargs["optimizer"].state.values() if state.global_step % self._STEPS_BETWEEN == 0 else ():
-            for moment in moments.values():
-                if torch.is_tensor(moment) and moment.is_cpu and moment.is_floating_point():
-                    moment.masked_fill_(moment.abs() < self._NEGLIGIBLE, 0)
 
 
 class CheckpointMark(TrainerCallback):

@@ -19,9 +19,9 @@ from ..errors import InputError
 from ..hub.cards import CardFacts
 from ..models.vocabulary import word_embeddings
 from ..training.callbacks import GradualUnfreezingCallback
+from ..training.denormals import flushing_denormals
 from ..training.guards import (
     CheckpointMark,
-    DenormalGuard,
     ProgressBar,
     Safeguards,
     SharedStatistics,
@@ -181,7 +181,8 @@ class Run:
         timer = StepTimer(min(max(0.03 * time_share * self._seconds_left(), 0.5), 15))
         weights = copy.deepcopy(trainer.model.state_dict())
         trainer.add_callback(timer)
-        trainer.train()
+        with flushing_denormals():
+            trainer.train()
         trainer.model.load_state_dict(weights)
         return timer.seconds_per_step
 
@@ -195,8 +196,8 @@ class Run:
                 return
             logger.info(f"Resuming from step {state.global_step:,} of {state.max_steps:,}.")
         set_seed(self.seed)
-        with Safeguards() as safeguards:
-            for callback in [safeguards, SharedStatistics(), DenormalGuard(), *callbacks, CheckpointMark()]:
+        with Safeguards() as safeguards, flushing_denormals():
+            for callback in [safeguards, SharedStatistics(), *callbacks, CheckpointMark()]:
                 trainer.add_callback(callback)
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         if safeguards.interrupted:
