@@ -3,6 +3,7 @@ import json
 import logging
 import shlex
 import sys
+import warnings
 
 import h5py
 import numpy as np
@@ -24,6 +25,7 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name in ("handlers", "propagate", "level"):
         monkeypatch.setattr(logging.getLogger("hf_pretrain"), name, getattr(logging.getLogger("hf_pretrain"), name))
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
     for name in ("a.txt", "b.txt"):
         (tmp_path / name).write_text("\n".join(row["text"] for row in reviews(100, name)))
     (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, reviews(100))))

@@ -57,6 +57,11 @@ def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finis
         scores = {(entry["method"], entry["variant"]): entry for entry in entries}
         gain = scores["gpt", "pre-trained"]["score"] - scores["gpt", "scratch"]["score"]
         assert scores["gpt", "pre-trained"]["gain_over_scratch"]["difference"] == pytest.approx(gain)
+    # Every stage gets 12 steps here, where the `tiny` presets take at least 20.
+    assert scores["gpt", "scratch"]["share_of_steps"] == 12 / 20
+    assert "*" not in comparison_text(results)
+    hurried = comparison_text(results | {"entries": [scores["gpt", "scratch"] | {"share_of_steps": 0.4}]})
+    assert "gpt, scratch *" in hurried and "* had time for under half" in hurried
     assert hf_pretrain.evaluate(folder / "best", TEST)["accuracy"] == pytest.approx(winner["score"])
     assert [one.metric_value for one in ModelCard.load(folder / "best" / "README.md").data.eval_results] == (
         pytest.approx([winner["validation"], winner["score"]], abs=1e-4)
@@ -88,6 +93,13 @@ def test_test_labels_choose_nothing(tmp_path):
     for name, test in (("true", TEST), ("flipped", flipped)):
         compare(tmp_path / name, test, methods="lm-lstm")
     assert len({(tmp_path / name / "best" / "model.safetensors").read_bytes() for name in ("true", "flipped")}) == 1
+
+
+def test_the_best_models_card_tells_of_its_pre_training(tmp_path):
+    compare(tmp_path, methods="word2vec")
+    card = (tmp_path / "best" / "README.md").read_text("utf-8")
+    assert re.findall(r"(?m)^\| (pre-training|fine-tuning) \|", card) == ["pre-training", "fine-tuning"]
+    assert "starts from" not in card
 
 
 def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, monkeypatch):

@@ -170,3 +170,13 @@ def test_ragged_inputs_train_on_the_stock_trainer_with_both_terms_logged(cls, tm
     log = trainer.state.log_history[0]
     assert log["loss"] == pytest.approx(log["task_loss"] + 0.5 * log["lm_loss"], rel=1e-4)
     assert trainer.predict(rows).predictions.shape == (8, 2)
+
+
+@pytest.mark.parametrize("pre_norm", [False, True])
+def test_a_new_model_can_start_from_the_tokens_frequencies_and_a_trained_one_is_left_alone(pre_norm):
+    sizes = {"vocab_size": 4, "hidden_size": 12, "num_hidden_layers": 2, "num_attention_heads": 3}
+    model = Gpt1ForCausalLM(Gpt1Config(**sizes, pre_norm=pre_norm, unigram_start=True, initializer_range=1e-5)).eval()
+    for counts in ([59, 29, 9, 0, 0, 0, 0], [0, 0, 0, 99, 0, 0, 0]):
+        model.observe_counts(torch.tensor(counts))
+        shares = model(torch.tensor([[0, 3, 1]])).logits[0].softmax(1)
+        torch.testing.assert_close(shares, torch.tensor([[60, 30, 10, 1]] * 3) / 101, atol=1e-3, rtol=0)

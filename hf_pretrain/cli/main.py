@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -291,6 +292,7 @@ def main() -> None:
     logger.setLevel(logging.INFO if is_main() else logging.ERROR)
     if not is_main() and not set(sys.argv[1:2]) & set(_SHARED_COMMANDS):
         return
+    warnings.showwarning = lambda message, *where: logger.warning(message)
     keep_freed_memory()
     try:
         app(o.repeat_options(sys.argv[1:]), prog_name="hf-pretrain")

@@ -131,10 +131,9 @@ def render_card(model: Any, model_id: str, facts: CardFacts) -> str:
     )
 
 
-def with_scores(model: Any, folder: Path, model_id: str, scores: dict[str, dict[str, float]]) -> None:
-    """Write the card of a command's model again, with other scores."""
-    facts = CardFacts(**json.loads((folder / TRAINING_LOG).read_text())["card"] | {"scores": scores})
-    (folder / "README.md").write_text(render_card(model, model_id, facts), "utf-8")
+def recorded_facts(folder: Path) -> CardFacts:
+    """Of a model that a command saved."""
+    return CardFacts(**json.loads((folder / TRAINING_LOG).read_text())["card"])
 
 
 def with_model_id(card: str, model_id: str) -> str:

@@ -38,6 +38,7 @@ from .settings import Settings
 logger = logging.getLogger(__name__)
 
 MakeTrainer = Callable[[TrainingArguments], Trainer]
+UNHURRIED_STEPS = "steps without the time limit"
 _LOGS_PER_STAGE = 50
 _ENDLESS = 10**9
 
@@ -89,12 +90,15 @@ class Run:
             steps = max(math.ceil(trainer.args.num_train_epochs * steps_per_epoch), settings.options.min_steps)
         if self.minutes is not None and steps > 0:
             quiet = {"save_strategy": "no", "eval_strategy": "no", "load_best_model_at_end": False}
+            wanted = steps
             steps = self._planned_steps(
                 lambda: self._trainer(make_trainer, settings, folder, max_steps=_ENDLESS, **quiet),
                 folder,
                 time_share,
-                math.inf if fill_time and not settings.length_was_given else steps,
+                math.inf if fill_time and not settings.length_was_given else wanted,
             )
+            if steps < wanted:
+                self.facts.settings[f"{stage}: {UNHURRIED_STEPS}"] = wanted
         if steps <= 0:
             return
 
@@ -159,7 +163,7 @@ class Run:
             # A twentieth is left for checkpoints, scoring and saving.
             steps = int(0.95 * time_share * self._seconds_left() / seconds_per_step)
             if steps < min(10, most):
-                logger.warning(f"{self.minutes:g} minutes leave next to no time for training. Taking 10 steps.")
+                logger.warning(f"{self.minutes:.3g} minutes leave next to no time for training. Taking 10 steps.")
             plan = {
                 "steps": min(max(steps, 10), most),
                 "start": time.monotonic() - self.started,

@@ -74,8 +74,10 @@ SIZES: dict[str, dict[str, dict[str, Any]]] = {
             "teacher_beams": 2,
             "max_vocab_size": 30000,
         },
+        # A young teacher's translations ignore their source, and the students share its decoder.
         "translation": _SMALL_TASK
-        | {"labelled_dropout": 0.2, "per_device_train_batch_size": 64, "learning_rate": 3e-3},
+        | {"labelled_dropout": 0.2, "per_device_train_batch_size": 64, "learning_rate": 3e-3}
+        | {"cross_view_delay": 0.5, "cross_view_weight": 0.2},
     },
     "paper": dict.fromkeys(_TASKS, _PAPER_TASK) | {"model": {"max_vocab_size": 400000}},
 }

@@ -18,6 +18,7 @@ class Gpt1Config(EncoderConfig):
         pre_norm: Normalise before each sub-layer and at the top, as GPT-2 does, instead of after each.
         activation: `gelu_new` (the tanh form), `gelu`, `relu` or `silu`.
         softmax_samples: Draws for a sampled training softmax, the auxiliary loss included; 0 trains with the full one.
+        unigram_start: `observe_counts` makes an untrained model predict each token by its frequency.
         lm_loss_weight: A task's `loss` gains this times the language-model loss on its inputs.
         symmetric: For similarity. The classifier reads each pair in both orders and adds the two states.
         score_mean, score_scale: With one label, the head predicts (score - mean) / scale, and the loss is in that unit.
@@ -41,6 +42,7 @@ class Gpt1Config(EncoderConfig):
     attention_dropout: float = 0.1
     residual_dropout: float = 0.1
     softmax_samples: int = 0
+    unigram_start: bool = False
     tie_word_embeddings: bool = True
     unk_token_id: int | None = None
 

@@ -33,6 +33,8 @@ _ACTIVATIONS: dict[str, Any] = {
     "relu": F.relu,
     "silu": F.silu,
 }
+# Large, so that the column of the embeddings which it multiplies can stay small.
+_BIAS_FEATURE = 20
 
 
 @dataclass
@@ -187,6 +189,19 @@ class Gpt1ForCausalLM(Gpt1PreTrainedModel, GenerationMixin):
         self.model = self.build_encoder()
         self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
         self.post_init()
+
+    @torch.no_grad()
+    def observe_counts(self, counts: Tensor) -> None:
+        """With `unigram_start`, one constant feature of the last states acts as the bias that the softmax lacks.
+
+        The model otherwise learns the frequencies by making all its states alike, and takes long to recover.
+        """
+        top = f"layers.{self.config.num_hidden_layers - 1}.feed_forward_norm"
+        norm: Any = self.model.get_submodule("final_norm" if self.config.pre_norm else top)
+        if self.config.unigram_start and not norm.bias.any():
+            log_counts = torch.log(counts[: self.config.vocab_size] + 1.0)
+            self.lm_head.weight[:, 0] = (log_counts - log_counts.mean()) / _BIAS_FEATURE
+            norm.weight[0], norm.bias[0] = 0, _BIAS_FEATURE
 
     @can_return_tuple
     def forward(

@@ -52,6 +52,7 @@ SIZES: dict[str, dict[str, dict[str, Any]]] = {
             "num_attention_heads": 4,
             "max_position_embeddings": 256,
             "softmax_samples": 1024,
+            "unigram_start": True,
             "attention_dropout": 0.0,
             "max_vocab_size": 8192,
             "min_count": 1,

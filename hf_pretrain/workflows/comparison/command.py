@@ -14,13 +14,13 @@ from ..._processes import process_count
 from ...data.records import Columns
 from ...data.sources import Source, describe
 from ...errors import InputError, suggestion
-from ...hub.cards import with_scores
+from ...hub.cards import CardFacts, recorded_facts, render_card
 from ...hub.loading import load_config, load_model
 from ...models.table import METHODS, SIZES
 from ..tasks.lookup import named_task
 from . import findings
 from .contest import Contest
-from .jobs import SELF_TRAINING, plan_jobs
+from .jobs import SELF_TRAINING, Job, plan_jobs
 from .report import write_report
 from .splits import Splits
 
@@ -104,7 +104,7 @@ def compare(
         "loss_curves": findings.loss_curves(contest),
         "best": str(folder / "best"),
     }
-    _keep_best(contest.folder(winners[max(winners)]), folder / "best", results, getattr(kind, "tag_column", None))
+    _keep_best(contest, winners[max(winners)], folder / "best", results)
     results["minutes"] = (time.monotonic() - contest.started) / 60
     write_report(results, folder)
     write_whole(folder / "results.json", json.dumps(results, indent=1))
@@ -135,18 +135,27 @@ def _check_folder(folder: Path, description: dict[str, Any], resume: bool, overw
     return None
 
 
-def _keep_best(model: Path, best: Path, results: dict[str, Any], tag_column: str | None) -> None:
-    winner, measure, staged = results["winners"][-1], results["measure"], model.with_name("best")
-    shutil.copytree(model, staged, dirs_exist_ok=True)
-    scores = {
-        f"{results['validation']['source']}, which chose this model": {measure: winner["validation"]},
+def _card_facts(contest: Contest, job: Job, results: dict[str, Any]) -> CardFacts:
+    """The job's own, with the pre-training that it started from and the scores of the comparison."""
+    facts, winner, measure = recorded_facts(contest.folder(job)), results["winners"][-1], results["measure"]
+    if job.pretraining in contest.records:
+        earlier = recorded_facts(contest.folder(job.pretraining))
+        facts = CardFacts(None, earlier.data + facts.data, settings=earlier.settings | facts.settings)
+    chosen_by = {measure: winner["validation"], "examples": len(contest.validation)}
+    facts.scores = {
+        f"{contest.validation.name}, which chose this model": chosen_by,
         results["options"]["test"]: {measure: winner["score"], "examples": winner["test_examples"]},
     }
-    loaded = load_model(staged)[0]
-    if tag_column is not None:
+    return facts
+
+
+def _keep_best(contest: Contest, job: Job, best: Path, results: dict[str, Any]) -> None:
+    staged = Path(shutil.copytree(contest.folder(job), contest.work / "best", dirs_exist_ok=True))
+    model = load_model(staged)[0]
+    if column := getattr(contest.task, "tag_column", None):
         # The jobs were given examples, and not the CoNLL-U file that they came from.
-        loaded.config.tag_column = tag_column
-        loaded.config.save_pretrained(staged)
-    with_scores(loaded, staged, str(best), scores)
+        model.config.tag_column = column
+        model.config.save_pretrained(staged)
+    write_whole(staged / "README.md", render_card(model, str(best), _card_facts(contest, job, results)))
     shutil.rmtree(best, ignore_errors=True)
     staged.rename(best)

@@ -21,9 +21,11 @@ from ...data.tag_schemes import detect_scheme
 from ...errors import InputError
 from ...evaluation.baselines import frequent_tagger, tfidf_classifier
 from ...evaluation.bootstrap import count_items, score
+from ...hub.cards import TRAINING_LOG
 from ...hub.loading import load_model
 from ..fine_tuning import train
 from ..pretraining import VECTOR_METHOD, pretrain, pretraining_settings, settings_for_task
+from ..stages import UNHURRIED_STEPS
 from ..start import Start
 from ..tasks.base import Task
 from ..tasks.lookup import require_task
@@ -153,7 +155,7 @@ class Contest:
         }
         if job.kind == "pre-training":
             self._pretrain(job, common)
-            return {"seconds": time.monotonic() - began, "losses": _losses(out, "pre-training")}
+            return {"seconds": time.monotonic() - began} | _course(out, "pre-training")
         start: str | Path = job.method
         if job.pretraining in self.records:
             if "error" in self.records[job.pretraining]:
@@ -168,7 +170,7 @@ class Contest:
         glimpse = NamedData(self.validation[:20], "20 validation examples")
         train(start, self.splits.pool, out, task=self.task.name, labels=job.labels, validation=glimpse, **common)
         seconds, size = time.monotonic() - began, sum(file.stat().st_size for file in out.glob("*.safetensors"))
-        return self._scored(self.labeller(job), seconds, size) | {"losses": _losses(out, "fine-tuning")}
+        return self._scored(self.labeller(job), seconds, size) | _course(out, "fine-tuning")
 
     def labeller(self, job: Job, results: list[Any] | None = None) -> Labeller:
         """`results` receives the last call's whole results."""
@@ -210,6 +212,11 @@ class Contest:
                 shutil.rmtree(self.folder(job), ignore_errors=True)
 
 
-def _losses(folder: Path, stage: str) -> list[list[float]]:
-    log = json.loads((folder / "training_log.json").read_text()).get(stage, [])
-    return [[entry["step"], entry["loss"]] for entry in log if "loss" in entry]
+def _course(folder: Path, stage: str) -> Record:
+    """The loss curve, and the share of its usual steps that the stage had time for."""
+    log = json.loads((folder / TRAINING_LOG).read_text())
+    entries, wanted = log.get(stage, []), log["card"]["settings"].get(f"{stage}: {UNHURRIED_STEPS}")
+    return {
+        "losses": [[entry["step"], entry["loss"]] for entry in entries if "loss" in entry],
+        "share_of_steps": entries[-1]["step"] / wanted if wanted else 1.0,
+    }

@@ -33,6 +33,7 @@ def entries(contest: Contest) -> list[dict[str, Any]]:
                 "score": score(record["test"]),
                 "interval": interval(record["test"]),
                 "training_seconds": record["seconds"] + earlier.get("seconds", 0),
+                "share_of_steps": record.get("share_of_steps", 1.0),
                 "bytes": record["bytes"],
                 "texts_per_second": record["speed"],
                 "winner": job == winners.get(job.labels),

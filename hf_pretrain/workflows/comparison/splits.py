@@ -76,7 +76,7 @@ class Splits:
             unused = len(pool) - max(labels, default=len(pool))
             count = min(unused if unused >= len(pool) // 10 else len(pool) * 15 // 100, _MOST_HELD_OUT)
             pool, held_out = split_sample(pool, len(pool) - count, 0)
-            validation = NamedData(held_out, f"{count:,} held-out examples of {name}")
+            validation = NamedData(held_out, f"held-out examples of {name}")
         else:
             validation = NamedData(
                 task.load(sources["validation"], columns, "validation"), describe(sources["validation"])

@@ -9,6 +9,10 @@ def name_of(entry: dict[str, Any]) -> str:
     return f"{entry['method']}, {_VARIANTS.get(entry['variant'], entry['variant'])}"
 
 
+def _was_hurried(entry: dict[str, Any]) -> bool:
+    return entry.get("share_of_steps", 1) < 0.5
+
+
 def _interval(entry: dict[str, Any]) -> str:
     return "-".join(f"{100 * bound:.1f}" for bound in entry["interval"])
 
@@ -34,7 +38,7 @@ def table_rows(results: dict[str, Any]) -> list[list[str]]:
         header,
         *(
             [
-                name_of(entry),
+                name_of(entry) + " *" * _was_hurried(entry),
                 f"{entry['labels']:,}",
                 f"{100 * entry['validation']:.1f}",
                 f"{100 * entry['score']:.1f}",
@@ -67,9 +71,13 @@ def notes(results: dict[str, Any]) -> list[str]:
             lines[-1] += " The plain baseline did better than it on the validation data."
     lines.append(
         f"The table scores every model on the same {test['scored_by_all']:,} of {test['examples']:,} test examples. "
-        f"Winners were chosen on {validation['examples']:,} validation examples ({validation['source']})."
+        f"Winners were chosen on {validation['examples']:,} validation examples: {validation['source']}."
     )
     lines.append("~ marks a difference within noise, by a paired bootstrap of the test examples. Other seeds add more.")
+    if any(map(_was_hurried, results["entries"])):
+        lines.append(
+            "* had time for under half its usual steps on the labels. Give more --minutes, or fewer --methods."
+        )
     shared = [f"{count:,} in {name}" for name, count in test["overlap"].items() if count]
     lines.append(f"Test texts that occur in other inputs: {', '.join(shared) or 'none'}.")
     failed = (entry for entry in results["entries"] if "error" in entry)
