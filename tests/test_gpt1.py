@@ -1,8 +1,10 @@
+import json
+
 import pytest
 import torch
 import transformers
 from torch.nn import functional as F
-from toy import pairs, questions, randomize, reviews, save_original_gpt
+from toy import pairs, questions, randomize, reviews, save_original_gpt, shared_data
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, pipeline
 
 import hf_pretrain
@@ -180,3 +182,11 @@ def test_a_new_model_can_start_from_the_tokens_frequencies_and_a_trained_one_is_
         model.observe_counts(torch.tensor(counts))
         shares = model(torch.tensor([[0, 3, 1]])).logits[0].softmax(1)
         torch.testing.assert_close(shares, torch.tensor([[60, 30, 10, 1]] * 3) / 101, atol=1e-3, rtol=0)
+
+
+def test_a_small_tagger_from_scratch_does_not_settle_on_the_commonest_tag(tmp_path):
+    settings = {"max_steps": 80, "per_device_train_batch_size": 8, "max_vocab_size": 1000}
+    data = shared_data("conll2000/test.txt.gz")
+    folder = hf_pretrain.train("gpt", data, tmp_path, task="tagging", labels=640, set=settings)
+    (scores,) = json.loads((folder / "training_log.json").read_text())["card"]["scores"].values()
+    assert scores["f1"] > 0.2

@@ -24,7 +24,13 @@ from ..training.callbacks import DiscriminativeLRCallback, GradualUnfreezingCall
 
 PRETRAINING_PREFIX = "pretrain."
 # For a model that is not one of ours, such as BERT.
-_OTHER_MODELS = {"learning_rate": 5e-5, "warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 3}
+_OTHER_MODELS = {
+    "learning_rate": 5e-5,
+    "warmup_steps": 0.1,
+    "weight_decay": 0.01,
+    "num_train_epochs": 3,
+    "min_steps": 60,
+}
 _DERIVED = ("output_dir", "push_to_hub", "vocab_size", "format_version", "method", "id2label", "label2id", "tasks")
 
 

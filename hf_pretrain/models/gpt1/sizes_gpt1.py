@@ -71,6 +71,10 @@ SIZES: dict[str, dict[str, dict[str, Any]]] = {
             "num_train_epochs": 1,
             "min_steps": 300,
         },
+        # The tagger's new BiLSTM needs a high rate, at which the decoder would make all its states alike.
+        "tagging": _SMALL_TASK
+        | {"pool_all_layers": True, "learning_rate": 3e-3, "discriminative_factor": 2.6, "min_steps": 400},
+        "tagging from a large model": _LARGE_TASK | {"pool_all_layers": False, "discriminative_factor": 1.0},
         "adapt": {"learning_rate": 3e-4, "min_steps": 50},
         "adapt from a large model": {"learning_rate": 5e-5, "softmax_samples": 4096, "residual_dropout": 0.1},
     },
