@@ -41,7 +41,7 @@ def finished(tiny_bert, tmp_path_factory):
     return folder, compare(folder, labels="10,40", methods=["gpt", "cvt", "self-training", str(tiny_bert)])
 
 
-def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finished):
+def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finished, tiny_bert):
     folder, results = finished
     assert results == json.loads((folder / "results.json").read_text())
     for winner in results["winners"]:
@@ -57,11 +57,10 @@ def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finis
         scores = {(entry["method"], entry["variant"]): entry for entry in entries}
         gain = scores["gpt", "pre-trained"]["score"] - scores["gpt", "scratch"]["score"]
         assert scores["gpt", "pre-trained"]["gain_over_scratch"]["difference"] == pytest.approx(gain)
-    # Every stage gets 12 steps here, where the `tiny` presets take at least 20.
+    # Every stage gets 12 steps here, where the `tiny` presets take at least 20, and BERT 60.
     assert scores["gpt", "scratch"]["share_of_steps"] == 12 / 20
-    assert "*" not in comparison_text(results)
-    hurried = comparison_text(results | {"entries": [scores["gpt", "scratch"] | {"share_of_steps": 0.4}]})
-    assert "gpt, scratch *" in hurried and "* had time for under half" in hurried
+    assert re.findall(r"(?m)^(.*) \* ", comparison_text(results)) == [f"{tiny_bert}, pre-trained"] * 2
+    assert "* had time for under half" in comparison_text(results)
     assert hf_pretrain.evaluate(folder / "best", TEST)["accuracy"] == pytest.approx(winner["score"])
     assert [one.metric_value for one in ModelCard.load(folder / "best" / "README.md").data.eval_results] == (
         pytest.approx([winner["validation"], winner["score"]], abs=1e-4)
