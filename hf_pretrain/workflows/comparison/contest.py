@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 Labeller = Callable[[list[Example]], list[Any]]
-# Rough speeds for `small` models on two cores, in characters per second. Training reads a fifth of what it is given.
+# Characters: roughly what a `small` model scores on two cores, and several times the raw text that it can train on.
 _SCORED_PER_SECOND, _GIVEN_PER_SECOND = 200_000, 200_000
 _SCORING_SHARE = 0.2
 # Past this many passes over a small text, the time is better spent on later jobs.
