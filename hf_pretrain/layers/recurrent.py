@@ -1,5 +1,7 @@
 """LSTMs that never read padding, without the cost of packed sequences."""
 
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -34,6 +36,20 @@ def _reorder(values: Tensor, order: Tensor) -> Tensor:
     return values.flatten(0, 1).index_select(0, rows.flatten()).view_as(values)
 
 
+@cache
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _cpu_has_lstm_kernel(dtype: torch.dtype) -> bool:
+    """oneDNN has no half-precision LSTM for many processors, AVX2 ones among them, and only trying shows which."""
+    lstm = nn.LSTM(2, 2, device="meta").to_empty(device="cpu")  # Draws no random numbers.
+    try:
+        with torch.autocast("cpu", dtype):
+            lstm(torch.zeros(2, 2, 2))[0].sum().backward()
+    except RuntimeError:
+        return False
+    return True
+
+
 class Lstm(nn.LSTM):
     """One batch-first layer, with optional DropConnect on its recurrent matrix, and cell clipping or a projection."""
 
@@ -51,6 +67,11 @@ class Lstm(nn.LSTM):
             state = (inputs.new_zeros(1, len(inputs), sizes[0]), inputs.new_zeros(1, len(inputs), sizes[1]))
         if inputs.shape[1] == 0:
             return inputs.new_zeros(len(inputs), 0, state[0].shape[2]), state
+        autocasts = inputs.is_cpu and torch.is_autocast_enabled("cpu")
+        if autocasts and not _cpu_has_lstm_kernel(torch.get_autocast_dtype("cpu")):
+            dtype = self.get_parameter("weight_ih_l0").dtype
+            with torch.autocast("cpu", enabled=False):
+                return self.read(inputs.to(dtype), (state[0].to(dtype), state[1].to(dtype)), lengths)
         recurrent = dropout(self.get_parameter("weight_hh_l0"), self.weight_drop * self.training)
         if self.cell_clip is not None:
             return self._read_clipped(inputs, state, lengths, recurrent, self.cell_clip)
