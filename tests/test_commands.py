@@ -14,8 +14,8 @@ from markdown_it import MarkdownIt
 from toy import python, reviews, tagged_sentences
 
 import hf_pretrain
+from hf_pretrain.base.tokenization_base import WordTokenizer
 from hf_pretrain.cli.main import main
-from hf_pretrain.models.tokenization_base import WordTokenizer
 from hf_pretrain.workflows import demonstration, stages
 
 

@@ -10,7 +10,7 @@ from toy import assert_same_weights
 from transformers import DataCollatorForTokenClassification, Trainer, TrainerCallback, TrainingArguments
 
 from hf_pretrain import CrossViewCallback, CrossViewForTokenClassification, InputError, WeightAveragingCallback
-from hf_pretrain.training.cross_view import UnlabelledBatches
+from hf_pretrain.models.cross_view.callback_cross_view import UnlabelledBatches
 
 ROWS = [dict(TOKENIZER(text)) | {"labels": [0, 1, 2]} for text in ("a cat sat", "it ran on", "a dog ran") * 3]
 RAW = [f"a cat {'ran ' * (index % 5)}on {chr(97 + index % 26) * (1 + index // 26)}" for index in range(80)]

@@ -16,11 +16,11 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, Trainer, Training
 
 import hf_pretrain
 from hf_pretrain import InputError
+from hf_pretrain.base.bundling import AUTO_CLASSES
+from hf_pretrain.base.tokenization_base import WordTokenizer, encodable
 from hf_pretrain.data.encoding import Encoder
 from hf_pretrain.hub.loading import load_model
-from hf_pretrain.models.bundling import AUTO_CLASSES
 from hf_pretrain.models.table import METHODS, SIZES
-from hf_pretrain.models.tokenization_base import WordTokenizer, encodable
 from hf_pretrain.training.guards import ProgressBar
 from hf_pretrain.workflows.settings import resolve_settings
 

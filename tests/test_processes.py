@@ -16,7 +16,7 @@ from transformers import Trainer
 import hf_pretrain
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.table import METHODS
-from hf_pretrain.training.grouping import Batches
+from hf_pretrain.training.batching import Batches
 from hf_pretrain.training.guards import ProgressBar
 from hf_pretrain.workflows.output import OutputFolder
 

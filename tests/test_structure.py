@@ -9,7 +9,17 @@ from toy import ROOT, python
 
 from hf_pretrain.models.table import METHODS
 
-LEVELS = {"cli": 5, "workflows": 4, "training": 3, "data": 3, "evaluation": 3, "hub": 3, "models": 2, "layers": 1}
+LEVELS = {
+    "cli": 5,
+    "workflows": 4,
+    "training": 3,
+    "data": 3,
+    "evaluation": 3,
+    "hub": 3,
+    "models": 3,
+    "base": 2,
+    "layers": 1,
+}
 
 
 def imports(path, package):

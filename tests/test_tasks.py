@@ -17,7 +17,7 @@ import hf_pretrain
 from hf_pretrain import InputError
 from hf_pretrain.data.labelled import load_labelled
 from hf_pretrain.data.tag_schemes import detect_scheme, in_scheme, spans
-from hf_pretrain.training.grouping import Batches
+from hf_pretrain.training.batching import Batches
 
 SCHEMES = {
     "BIO": "B-A B-A I-A I-A O B-B",

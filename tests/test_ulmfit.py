@@ -17,8 +17,8 @@ from transformers import (
 
 import hf_pretrain
 from hf_pretrain import InputError, UlmfitConfig, UlmfitForCausalLM, UlmfitForSequenceClassification, UlmfitTokenizer
+from hf_pretrain.data.vocabulary import transfer_vocabulary, vocabulary_settings
 from hf_pretrain.hub.loading import load_model
-from hf_pretrain.models.vocabulary import transfer_vocabulary, vocabulary_settings
 
 FASTAI = ROOT / "tests" / "fixtures" / "fastai"
 IDS = torch.randint(3, 12, (3, 11), generator=torch.Generator().manual_seed(0))

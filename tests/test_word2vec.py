@@ -16,10 +16,10 @@ from transformers import AutoModel, AutoTokenizer, TrainingArguments
 
 import hf_pretrain
 from hf_pretrain import Corpus, InputError, Word2VecConfig, Word2VecForPreTraining, Word2VecTokenizer, WordVectors
+from hf_pretrain.models.word2vec.engines_word2vec import KernelEngine, TorchEngine
+from hf_pretrain.models.word2vec.kernel_word2vec import alias_table
+from hf_pretrain.models.word2vec.phrases_word2vec import learn_phrases
 from hf_pretrain.models.word2vec.sampling_word2vec import Windows, draw_windows, huffman_paths, keep_probabilities
-from hf_pretrain.training.word2vec.engines import KernelEngine, TorchEngine
-from hf_pretrain.training.word2vec.kernel import alias_table
-from hf_pretrain.training.word2vec.phrases import learn_phrases
 
 ARCHITECTURES = ["skip-gram", "cbow"]
 OBJECTIVES = ["negative-sampling", "hierarchical-softmax", "softmax"]

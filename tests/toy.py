@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 
-from hf_pretrain.models.byte_pairs import byte_pair_backend
+from hf_pretrain.base.byte_pairs import byte_pair_backend
 
 ROOT = Path(__file__).parent.parent
 OPINIONS = {

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from tokenizers import Regex, pre_tokenizers
 
-from ..models.heads import IGNORED
-from ..models.tokenization_base import HAN, ChunkEncoder, WordTokenizer, is_segmented_chinese
+from ..base.heads import IGNORED
+from ..base.tokenization_base import HAN, ChunkEncoder, WordTokenizer, is_segmented_chinese
 from .examples import Example, texts_of
 from .padding import width_of
 

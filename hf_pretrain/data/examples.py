@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ..base.tokenization_base import encodable
 from ..errors import InputError
-from ..models.tokenization_base import encodable
 from .records import Columns, Record
 from .sources import Source, read_records
 

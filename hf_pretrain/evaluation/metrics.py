@@ -8,8 +8,8 @@ import datasets
 import evaluate
 import numpy as np
 
+from ..base.tokenization_base import is_chinese
 from ..data.tag_schemes import spans
-from ..models.tokenization_base import is_chinese
 
 
 def _f1(correct: int, predicted: int, expected: int) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..models.heads import IGNORED
+from ..base.heads import IGNORED
 
 
 @torch.no_grad()

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._files import read_lines
+from ..base.tokenization_base import WordTokenizer
+from ..data.vocabulary import word_table
 from ..errors import InputError
 from ..hub.loading import load_model
-from ..models.tokenization_base import WordTokenizer
-from ..models.vocabulary import word_table
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
+from ..base.bundling import AUTO_CLASSES
 from ..errors import InputError, suggestion
-from ..models.bundling import AUTO_CLASSES
 from ..models.table import COMMON_TASKS, METHODS, TASK_HEADS, method_of
 from .registration import register
 

@@ -2,8 +2,8 @@
 
 import transformers
 
-from ..models.bundling import AUTO_CLASSES
-from ..models.modeling_base import EncoderPreTrainedModel
+from ..base.bundling import AUTO_CLASSES
+from ..base.modeling_base import EncoderPreTrainedModel
 from ..models.table import METHODS, PIPELINE_NAMES, TASK_HEADS
 from .cards import write_default_card
 

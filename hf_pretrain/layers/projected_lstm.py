@@ -38,11 +38,12 @@ class ProjectedLstm(nn.Module):
             if (rows := len(gates)) < len(output):
                 finished.append((output[rows:], cell[rows:]))
                 output, cell = output[:rows], cell[:rows]
-            enter, candidate, forget, leave = (gates + recurrent(output)).chunk(4, 1)
+            input_gate, candidate, forget_gate, output_gate = (gates + recurrent(output)).chunk(4, 1)
             cell = _clip(
-                torch.addcmul((forget + 1).sigmoid() * cell, enter.sigmoid(), candidate.tanh()), self.cell_clip
+                torch.addcmul((forget_gate + 1).sigmoid() * cell, input_gate.sigmoid(), candidate.tanh()),
+                self.cell_clip,
             )
-            output = _clip(projection(leave.sigmoid() * cell.tanh()), self.projection_clip)
+            output = _clip(projection(output_gate.sigmoid() * cell.tanh()), self.projection_clip)
             outputs.append(output)
         last_outputs, last_cells = zip((output, cell), *reversed(finished), strict=True)
         return torch.cat(outputs), torch.cat(last_outputs), torch.cat(last_cells)

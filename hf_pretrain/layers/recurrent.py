@@ -98,9 +98,9 @@ class Lstm(nn.LSTM):
         output, cell = state[0][0], state[1][0]
         outputs = []
         for step, projected in enumerate(F.linear(inputs, self.get_parameter("weight_ih_l0"), bias).unbind(1)):
-            enter, forget, candidate, leave = (projected + F.linear(output, recurrent)).chunk(4, 1)
-            new_cell = (forget.sigmoid() * cell + enter.sigmoid() * candidate.tanh()).clamp(-clip, clip)
-            new_output = leave.sigmoid() * new_cell.tanh()
+            input_gate, forget_gate, candidate, output_gate = (projected + F.linear(output, recurrent)).chunk(4, 1)
+            new_cell = (forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()).clamp(-clip, clip)
+            new_output = output_gate.sigmoid() * new_cell.tanh()
             if lengths is not None:
                 live = (lengths > step)[:, None]
                 new_output, new_cell = torch.where(live, new_output, output), torch.where(live, new_cell, cell)

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.tokenization_base import ChunkEncoder, TextTokenizer
 from ..errors import InputError
-from ..models.tokenization_base import ChunkEncoder, TextTokenizer
 
 LINE_END = -1
 _SPAN = 1 << 20

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from ..base.heads import IGNORED
+from ..base.recurrent_base import RecurrentCache
 from ..data.padding import PaddingCollator
-from ..models.heads import IGNORED
-from ..models.recurrent_base import RecurrentCache
 from .corpus import LINE_END, Corpus
 
 

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from ..base.spelling import SpellingTokenizer
 from ..data.encoding import Encoder
 from ..data.examples import Example, texts_of
 from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import load_tokenizer, load_weights
-from ..models.spelling import SpellingTokenizer
 from ..models.table import TASK_HEADS
 from ..training.corpus import Corpus
 from .settings import Settings

@@ -16,9 +16,9 @@ from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..evaluation.inference import run_model
 from ..evaluation.word_vectors import WordVectors
+from ..models.cross_view.callback_cross_view import CrossViewCallback
+from ..training.batching import BatchingTrainer
 from ..training.corpus import Corpus
-from ..training.cross_view import CrossViewCallback
-from ..training.grouping import BatchingTrainer
 from ..training.loss_terms import LossTermsCallback
 from ..training.probe import can_probe, fit_linear_head
 from ..training.streams import SpeltSegments
@@ -76,10 +76,12 @@ class Fitting:
         if options.linear_probe and can_probe(model):
             self._probe(model, tokenizer, task, examples)
         rows, evaluation_rows = task.rows(model, tokenizer, examples), None
-        if getattr(model, "remembers", False):
+        if getattr(model, "caches_features", False):
             # In a fixed order, so that a resumed run gets the same features to the last bit.
             for batch in batched(progress(rows, "Running the frozen encoder", "texts"), 256):
-                run_model(model, [Encoded(row) for row in batch], lambda **inputs: model.remember(**inputs)[:, :0])
+                run_model(
+                    model, [Encoded(row) for row in batch], lambda **inputs: model.cache_features(**inputs)[:, :0]
+                )
         if self.held_out and self.settings.arguments.get("eval_strategy", "no") != "no":
             if isinstance(task, MultiTask):
                 raise InputError("Several tasks have no single loss to evaluate. Leave out eval_strategy.")

@@ -11,8 +11,8 @@ from .._progress import progress
 from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..evaluation.perplexity import sentence_perplexity, stream_perplexity
+from ..training.batching import BatchingTrainer
 from ..training.corpus import Corpus
-from ..training.grouping import BatchingTrainer
 from ..training.streams import CarryStateCallback, SpeltSegments, TextSegments, TextStream, warm_up
 from .settings import Options
 
@@ -41,7 +41,7 @@ def separator_id(config: Any) -> int | None:
 def _window_trainer(
     model: Any, tokenizer: Any, corpus: Corpus, options: Options, arguments: TrainingArguments
 ) -> Trainer:
-    from ..training.word2vec.trainer import Word2VecTrainer  # Only this objective waits for numba.
+    from ..models.word2vec.trainer_word2vec import Word2VecTrainer  # Only this objective waits for numba.
 
     return Word2VecTrainer(model, arguments, corpus, threads=options.threads, processing_class=tokenizer)
 

@@ -14,13 +14,13 @@ from .._progress import progress
 from ..data.examples import read_texts
 from ..data.records import Columns
 from ..data.sources import Source, describe
+from ..data.vocabulary import transfer_vocabulary, vocabulary_settings
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import ModelName, head_of, load_tokenizer, load_weights
 from ..models.table import METHODS, Method
-from ..models.vocabulary import transfer_vocabulary, vocabulary_settings
+from ..models.word2vec.phrases_word2vec import learn_phrases
 from ..training.corpus import Corpus
-from ..training.word2vec.phrases import learn_phrases
 from .objectives import OBJECTIVES
 from .output import OutputFolder
 from .publishing import check_push, pushed

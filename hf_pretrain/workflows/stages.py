@@ -15,9 +15,9 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 
 from .._files import write_whole
 from .._processes import gathered, writing
+from ..data.vocabulary import word_embeddings
 from ..errors import InputError
 from ..hub.cards import CardFacts
-from ..models.vocabulary import word_embeddings
 from ..training.callbacks import GradualUnfreezingCallback
 from ..training.denormals import flushing_denormals
 from ..training.guards import (

@@ -7,12 +7,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from ..base.tokenization_base import WordTokenizer, is_segmented_chinese
+from ..data.vocabulary import start_from_vectors, vocabulary_settings, word_embeddings
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import ModelName, load_config
 from ..models.table import METHODS, Method, method_of
-from ..models.tokenization_base import WordTokenizer, is_segmented_chinese
-from ..models.vocabulary import start_from_vectors, vocabulary_settings, word_embeddings
 from .settings import Settings
 
 logger = logging.getLogger(__name__)

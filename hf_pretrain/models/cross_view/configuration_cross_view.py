@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Any
 
-from ..configuration_base import EncoderConfig
+from ...base.configuration_base import EncoderConfig
 
 
 class CrossViewConfig(EncoderConfig):

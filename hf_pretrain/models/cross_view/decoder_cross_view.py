@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...base.heads import IGNORED
+from ...base.recurrent_base import RecurrentCache
 from ...layers.dropout import dropout
 from ...layers.linear import Linear
 from ...layers.pooling import pool
 from ...layers.recurrent import Lstm
-from ..heads import IGNORED
-from ..recurrent_base import RecurrentCache
 from .configuration_cross_view import CrossViewConfig
 from .encoder_cross_view import Views
 from .heads_cross_view import Head

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from transformers import initialization as init
 from transformers.utils import ModelOutput, can_return_tuple
 
+from ...base.characters import CHARACTERS, framed
+from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.character_cnn import CharacterCnn, distinct_rows
 from ...layers.dropout import dropout, unknown_dropout
 from ...layers.recurrent import BiLstm
-from ..characters import CHARACTERS, framed
-from ..modeling_base import EncoderPreTrainedModel, real_tokens
 from .configuration_cross_view import CrossViewConfig
 
 

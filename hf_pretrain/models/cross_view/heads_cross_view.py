@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...base.heads import IGNORED, mean_cross_entropy
 from ...layers.linear import Linear, linear
 from ...layers.pooling import pool
-from ..heads import IGNORED, mean_cross_entropy
 from .configuration_cross_view import CrossViewConfig
 from .encoder_cross_view import Views
 

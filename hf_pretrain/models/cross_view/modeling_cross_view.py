@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from transformers import GenerationMixin
 from transformers.utils import ModelOutput, can_return_tuple
 
-from ..modeling_base import real_tokens
-from ..recurrent_base import RecurrentCache
+from ...base.modeling_base import real_tokens
+from ...base.recurrent_base import RecurrentCache
 from .configuration_cross_view import CrossViewConfig
 from .decoder_cross_view import END, PAD, Translator, standardized
 from .encoder_cross_view import CrossViewEncoder, CrossViewPreTrainedModel

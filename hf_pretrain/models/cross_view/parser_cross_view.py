@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from ...base.heads import IGNORED
 from ...layers.dropout import dropout
 from ...layers.linear import Linear, linear
 from ...layers.recurrent import ReadingOrder
 from ...layers.trees import MAX_WORDS, best_tree
-from ..heads import IGNORED
 from .configuration_cross_view import CrossViewConfig
 from .encoder_cross_view import Views
 from .heads_cross_view import Head

@@ -8,9 +8,9 @@ from typing import Any, Self
 from tokenizers import Tokenizer, pre_tokenizers, processors
 from transformers import TokenizersBackend
 
-from ..byte_pairs import byte_pair_backend
-from ..spelling import SpellingTokenizer
-from ..tokenization_base import LETTER, VISIBLE, encodable
+from ...base.byte_pairs import byte_pair_backend
+from ...base.spelling import SpellingTokenizer
+from ...base.tokenization_base import LETTER, VISIBLE, encodable
 from .decoder_cross_view import END, TARGET_TOKENS
 
 _NOT = r"[nN]['’][tT]\b"

@@ -2,7 +2,7 @@
 
 from dataclasses import field
 
-from ..configuration_base import EncoderConfig
+from ...base.configuration_base import EncoderConfig
 
 _FILTERS = ((1, 32), (2, 32), (3, 64), (4, 128), (5, 256), (6, 512), (7, 1024))
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from ..._files import check_expansion, open_bytes, read_lines
+from ...data.vocabulary import vocabulary_settings
 from ...errors import InputError
-from ..vocabulary import vocabulary_settings
 from .configuration_elmo import ElmoConfig
 from .modeling_elmo import ElmoModel
 from .tokenization_elmo import ElmoTokenizer

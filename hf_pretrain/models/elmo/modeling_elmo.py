@@ -18,17 +18,17 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutputWithPast, SequenceClassifierOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
+from ...base.characters import CHARACTERS, SENTENCE_END, SENTENCE_START, framed
+from ...base.heads import SequenceClassification, TokenClassification
+from ...base.language_modeling import WordPrediction, predict_words
+from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
+from ...base.recurrent_base import RecurrentCache
 from ...layers.character_cnn import CharacterCnn, HighwayGate, distinct_rows
 from ...layers.dropout import dropout, unknown_dropout
 from ...layers.projected_lstm import ProjectedLstm
 from ...layers.recurrent import BiLstm
 from ...layers.scalar_mix import ScalarMix
 from ...layers.softmax import WordSoftmax
-from ..characters import CHARACTERS, SENTENCE_END, SENTENCE_START, framed
-from ..heads import SequenceClassification, TokenClassification
-from ..language_modeling import WordPrediction, predict_words
-from ..modeling_base import EncoderPreTrainedModel, real_tokens
-from ..recurrent_base import RecurrentCache
 from .configuration_elmo import ElmoConfig
 
 
@@ -289,8 +289,8 @@ class ElmoTaskModel(ElmoPreTrainedModel):
 
     def build_task_layers(self) -> None:
         self.task = TaskLayers(self.config)
-        self._remembered: dict[bytes, Tensor] = {}
-        self._remembered_bytes, self._weights_version = 0, -1
+        self._cached: dict[bytes, Tensor] = {}
+        self._cached_bytes, self._weights_version = 0, -1
         self._weight_sums: list[float] = []
 
     def encode(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> tuple[Tensor, ...]:
@@ -320,34 +320,34 @@ class ElmoTaskModel(ElmoPreTrainedModel):
             return self._run_bilm(char_ids, mask)
         self.model.eval()
         with torch.no_grad():
-            return self.remember(char_ids, mask).unbind(2) if self.training else self._run_bilm(char_ids, mask)
+            return self.cache_features(char_ids, mask).unbind(2) if self.training else self._run_bilm(char_ids, mask)
 
     @property
-    def remembers(self) -> bool:
+    def caches_features(self) -> bool:
         return self.config.freeze_bilm and (self.config.mix_inputs or self.config.mix_outputs)
 
-    def remember(self, char_ids: Tensor, attention_mask: Tensor, **inputs: Tensor) -> Tensor:
+    def cache_features(self, char_ids: Tensor, attention_mask: Tensor, **inputs: Tensor) -> Tensor:
         """The frozen biLM's (batch, words, layers, size), running it only on sentences that it has not read."""
-        self._forget_if_changed()
+        self._clear_if_changed()
         mask = attention_mask.bool()
         keys = [row[real].to("cpu", torch.int16).numpy().tobytes() for row, real in zip(char_ids, mask, strict=True)]
-        sentences = [self._remembered.get(key) for key in keys]
+        sentences = [self._cached.get(key) for key in keys]
         if new := [row for row, sentence in enumerate(sentences) if sentence is None]:
             for row, states in zip(new, torch.stack(self._run_bilm(char_ids[new], mask[new]), 2), strict=True):
                 sentences[row] = sentence = states[mask[row]].cpu()
-                if self._remembered_bytes + sentence.nbytes <= self.config.cache_megabytes << 20:
-                    self._remembered[keys[row]] = sentence
-                    self._remembered_bytes += sentence.nbytes
+                if self._cached_bytes + sentence.nbytes <= self.config.cache_megabytes << 20:
+                    self._cached[keys[row]] = sentence
+                    self._cached_bytes += sentence.nbytes
         flat = torch.cat([sentence for sentence in sentences if sentence is not None]).to(mask.device)
         return flat.new_zeros(*mask.shape, *flat.shape[1:]).index_put_((mask,), flat)
 
-    def _forget_if_changed(self) -> None:
+    def _clear_if_changed(self) -> None:
         # A write raises a tensor's version, but resuming writes the same weights again.
         weights = list(self.model.state_dict().values())
         if (version := sum(value._version for value in weights)) != self._weights_version:
             self._weights_version, sums = version, [float(value.sum()) for value in weights]
             if sums != self._weight_sums:
-                self._remembered, self._remembered_bytes, self._weight_sums = {}, 0, sums
+                self._cached, self._cached_bytes, self._weight_sums = {}, 0, sums
 
 
 class ElmoForSequenceClassification(ElmoTaskModel, SequenceClassification):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..configuration_base import EncoderConfig
+from ...base.configuration_base import EncoderConfig
 
 # Start, delimiter and extract, in the order of their ids.
 TASK_TOKENS = ("<start>", "<delimiter>", "<extract>")

@@ -10,8 +10,8 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
+from ...data.vocabulary import vocabulary_settings
 from ...errors import InputError
-from ..vocabulary import vocabulary_settings
 from .configuration_gpt1 import Gpt1Config
 from .modeling_gpt1 import Gpt1ForCausalLM
 from .tokenization_gpt1 import Gpt1Tokenizer

@@ -19,12 +19,12 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
 from transformers.utils import ModelOutput, can_return_tuple
 
+from ...base.heads import IGNORED, EncoderOutput, SequenceClassification, TokenClassification, mean_cross_entropy
+from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.dropout import locked_dropout
 from ...layers.linear import Linear, linear
 from ...layers.pooling import pool
 from ...layers.softmax import inclusion_probabilities, sampled_losses, zipf_shares
-from ..heads import IGNORED, Reading, SequenceClassification, TokenClassification, mean_cross_entropy
-from ..modeling_base import EncoderPreTrainedModel, real_tokens
 from .configuration_gpt1 import TASK_TOKENS, Gpt1Config
 
 _ACTIVATIONS: dict[str, Any] = {
@@ -264,12 +264,14 @@ class Gpt1TaskModel(Gpt1PreTrainedModel):
         counts = scored.sum(1)
         return (losses / counts.repeat_interleave(counts)).sum() / len(counts)
 
-    def task_output(self, logits: Tensor, task_loss: Tensor | None, reading: Reading, keep: Any) -> Gpt1TaskOutput:
+    def task_output(
+        self, logits: Tensor, task_loss: Tensor | None, encoded: EncoderOutput, keep: Any
+    ) -> Gpt1TaskOutput:
         loss, lm_loss, weight = task_loss, None, self.config.lm_loss_weight
         if task_loss is not None and weight:
-            lm_loss = self.lm_loss(reading.hidden_states[-1], reading.input_ids, reading.pooled)
+            lm_loss = self.lm_loss(encoded.hidden_states[-1], encoded.input_ids, encoded.pooled)
             loss = task_loss + weight * lm_loss
-        hidden_states = reading.hidden_states if keep else None
+        hidden_states = encoded.hidden_states if keep else None
         return Gpt1TaskOutput(
             loss=loss, logits=logits, hidden_states=hidden_states, task_loss=task_loss, lm_loss=lm_loss
         )
@@ -290,13 +292,13 @@ class Gpt1ForSequenceClassification(Gpt1TaskModel, SequenceClassification):
         new = torch.where((old > delimiter) & (old < extract), old - delimiter + start, new)
         return input_ids.scatter(1, torch.where(is_delimiter, start + extract - delimiter, new), input_ids)
 
-    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> Reading:
+    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
         if self.config.symmetric:
             input_ids, mask = torch.cat([input_ids, self._swapped(input_ids, mask)]), mask.repeat(2, 1)
         return super().read(input_ids, mask)
 
-    def pool(self, reading: Reading) -> Tensor:
-        pooled = super().pool(reading)
+    def pool(self, encoded: EncoderOutput) -> Tensor:
+        pooled = super().pool(encoded)
         return pooled.unflatten(0, (2, -1)).sum(0) if self.config.symmetric else pooled
 
     @can_return_tuple
@@ -309,14 +311,14 @@ class Gpt1ForSequenceClassification(Gpt1TaskModel, SequenceClassification):
         **kwargs: Any,
     ) -> Gpt1TaskOutput:
         """`input_ids` (batch, tokens) and `labels` (batch,) -> `logits` (batch, num_labels), from the last token."""
-        config, reading = self.config, self.read(input_ids.long(), real_tokens(input_ids, attention_mask))
-        logits, scale = self.classifier(self.pool(reading)).float(), 1.0
+        config, encoded = self.config, self.read(input_ids.long(), real_tokens(input_ids, attention_mask))
+        logits, scale = self.classifier(self.pool(encoded)).float(), 1.0
         if config.num_labels == 1:
             logits, scale = config.score_mean + config.score_scale * logits, config.score_scale
         loss = None if labels is None else self.example_losses(logits, labels).mean() / scale**2
         if loss is not None and self.training:
-            loss = self.training_loss(loss, labels, *reading)  # type: ignore[arg-type]
-        return self.task_output(logits, loss, reading, output_hidden_states)
+            loss = self.training_loss(loss, labels, *encoded)  # type: ignore[arg-type]
+        return self.task_output(logits, loss, encoded, output_hidden_states)
 
 
 class Gpt1ForMultipleChoice(Gpt1TaskModel):
@@ -341,12 +343,12 @@ class Gpt1ForMultipleChoice(Gpt1TaskModel):
         """`input_ids` (batch, choices, tokens) and `labels` (batch,) -> `logits` (batch, choices)."""
         ids = input_ids.flatten(0, 1).long()
         mask = real_tokens(ids, None if attention_mask is None else attention_mask.flatten(0, 1))
-        reading = Reading(self.encode(ids, mask), ids, mask)
-        states = pool(reading.hidden_states[-1], mask, "last").unflatten(0, input_ids.shape[:2])
+        encoded = EncoderOutput(self.encode(ids, mask), ids, mask)
+        states = pool(encoded.hidden_states[-1], mask, "last").unflatten(0, input_ids.shape[:2])
         # One dropout mask for all the choices of a question.
         logits = self.scorer(locked_dropout(states, self.config.classifier_dropout, self.training)).squeeze(2)
         loss = None if labels is None else mean_cross_entropy(logits, labels)
-        return self.task_output(logits, loss, reading, output_hidden_states)
+        return self.task_output(logits, loss, encoded, output_hidden_states)
 
 
 class Gpt1ForTokenClassification(Gpt1PreTrainedModel, TokenClassification):

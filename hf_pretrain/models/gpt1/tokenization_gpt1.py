@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from tokenizers import Tokenizer, normalizers, pre_tokenizers, processors
 
-from ..byte_pairs import byte_pair_backend
-from ..tokenization_base import TextTokenizer, encodable
+from ...base.byte_pairs import byte_pair_backend
+from ...base.tokenization_base import TextTokenizer, encodable
 from .configuration_gpt1 import TASK_TOKENS
 
 _NAMED_TOKENS: dict[str, Any] = {"pad_token": "<pad>", "eos_token": "<eos>"}

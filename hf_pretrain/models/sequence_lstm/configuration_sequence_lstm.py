@@ -1,6 +1,6 @@
 """Settings of LM-LSTM and SA-LSTM, which differ only in their pre-training head."""
 
-from ..configuration_base import EncoderConfig
+from ...base.configuration_base import EncoderConfig
 
 
 class SequenceLstmConfig(EncoderConfig):

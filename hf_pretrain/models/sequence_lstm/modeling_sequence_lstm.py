@@ -13,13 +13,13 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import CausalLMOutput
 from transformers.utils import can_return_tuple
 
+from ...base.heads import IGNORED, EncoderOutput, SequenceClassification, TokenClassification, task_layers
+from ...base.language_modeling import RecurrentLanguageModel, WordPrediction, predict_words
+from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
+from ...base.recurrent_base import RecurrentEncoder
 from ...layers.dropout import locked_dropout, word_dropout
 from ...layers.recurrent import Lstm, ReadingOrder
 from ...layers.softmax import WordSoftmax
-from ..heads import IGNORED, Reading, SequenceClassification, TokenClassification, task_layers
-from ..language_modeling import RecurrentLanguageModel, WordPrediction, predict_words
-from ..modeling_base import EncoderPreTrainedModel, real_tokens
-from ..recurrent_base import RecurrentEncoder
 from .configuration_sequence_lstm import SequenceLstmConfig
 
 
@@ -100,8 +100,8 @@ class SequenceLstmForSequenceClassification(SequenceLstmPreTrainedModel, Sequenc
             self.lm_head = WordSoftmax(config.hidden_size, config.vocab_size, config.softmax_samples)
             self.post_init()
 
-    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> Reading:
-        return Reading(self.model.read_truncated(input_ids, mask), input_ids, mask)
+    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
+        return EncoderOutput(self.model.read_truncated(input_ids, mask), input_ids, mask)
 
     def training_loss(
         self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor

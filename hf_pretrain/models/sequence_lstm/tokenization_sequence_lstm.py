@@ -1,6 +1,6 @@
 """The tokenizer of LM-LSTM and SA-LSTM."""
 
-from ..tokenization_base import WordTokenizer
+from ...base.tokenization_base import WordTokenizer
 
 
 class SequenceLstmTokenizer(WordTokenizer):

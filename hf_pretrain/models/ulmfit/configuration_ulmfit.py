@@ -1,6 +1,6 @@
 """ULMFiT's settings."""
 
-from ..configuration_base import EncoderConfig
+from ...base.configuration_base import EncoderConfig
 
 
 class UlmfitConfig(EncoderConfig):

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...data.pickles import is_pickle, read_pickle
+from ...data.vocabulary import transfer_vocabulary, vocabulary_settings
 from ...errors import InputError
-from ..pickles import is_pickle, read_pickle
-from ..vocabulary import transfer_vocabulary, vocabulary_settings
 from .configuration_ulmfit import UlmfitConfig
 from .modeling_ulmfit import UlmfitForCausalLM, UlmfitForSequenceClassification, UlmfitModel
 from .tokenization_ulmfit import UlmfitTokenizer

@@ -15,12 +15,12 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import SequenceClassifierOutput
 from transformers.utils import can_return_tuple
 
+from ...base.heads import EncoderOutput, SequenceClassification, TokenClassification
+from ...base.language_modeling import RecurrentLanguageModel
+from ...base.modeling_base import EncoderPreTrainedModel
+from ...base.recurrent_base import RecurrentEncoder
 from ...layers.dropout import locked_dropout, row_dropout
 from ...layers.recurrent import Lstm, ReadingOrder
-from ..heads import Reading, SequenceClassification, TokenClassification
-from ..language_modeling import RecurrentLanguageModel
-from ..modeling_base import EncoderPreTrainedModel
-from ..recurrent_base import RecurrentEncoder
 from .configuration_ulmfit import UlmfitConfig
 
 
@@ -96,20 +96,20 @@ class UlmfitForSequenceClassification(UlmfitPreTrainedModel, SequenceClassificat
         ensemble.load_state_dict(forward.state_dict() | backward.state_dict(prefix="backward_member."))
         return ensemble.eval()
 
-    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> Reading:
+    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
         bptt, order = self.config.bptt, ReadingOrder(mask, reverse=self.config.reads_backward)
         input_ids, lengths = order.arrange(input_ids), order.lengths[:, None]
         positions = torch.arange(input_ids.shape[1], device=mask.device)
         pooled = (positions < lengths) & (positions // bptt * bptt >= lengths - self.config.max_pooled_tokens)
         if not self.training or input_ids.shape[1] <= bptt:
-            return Reading(self.model.read(input_ids)[0], input_ids, pooled)
+            return EncoderOutput(self.model.read(input_ids)[0], input_ids, pooled)
         chunks, cache = [], None
         for ids, wanted in zip(input_ids.split(bptt, 1), pooled.split(bptt, 1), strict=True):
             with torch.set_grad_enabled(torch.is_grad_enabled() and bool(wanted.any())):
                 layers, cache = self.model.read(ids, cache)
             chunks.append(layers)
             cache = cache.detach()
-        return Reading(tuple(torch.cat(layer, 1) for layer in zip(*chunks, strict=True)), input_ids, pooled)
+        return EncoderOutput(tuple(torch.cat(layer, 1) for layer in zip(*chunks, strict=True)), input_ids, pooled)
 
     def training_loss(
         self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor

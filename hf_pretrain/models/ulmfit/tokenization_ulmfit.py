@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tokenizers import Regex, normalizers
 
-from ..tokenization_base import LETTER, VISIBLE, WordTokenizer
+from ...base.tokenization_base import LETTER, VISIBLE, WordTokenizer
 
 # `tokenizers` cannot put a count into a replacement, so each length of run has its own rule. Longer runs are split.
 _LONGEST_CHARACTER_RUN, _LONGEST_WORD_RUN = 12, 6

@@ -1,6 +1,6 @@
 """Word2vec's settings."""
 
-from ..configuration_base import EncoderConfig
+from ...base.configuration_base import EncoderConfig
 
 
 class Word2VecConfig(EncoderConfig):

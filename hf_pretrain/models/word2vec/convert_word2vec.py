@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from ..._files import open_bytes
+from ...data.vocabulary import vocabulary_settings, word_table
 from ...errors import InputError
-from ..vocabulary import vocabulary_settings, word_table
 from .configuration_word2vec import Word2VecConfig
 from .modeling_word2vec import Word2VecModel
 from .tokenization_word2vec import Word2VecTokenizer

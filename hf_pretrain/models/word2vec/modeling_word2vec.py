@@ -18,8 +18,8 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
-from ..heads import SequenceClassification, TokenClassification
-from ..modeling_base import EncoderPreTrainedModel, real_tokens
+from ...base.heads import SequenceClassification, TokenClassification
+from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from .configuration_word2vec import Word2VecConfig
 from .sampling_word2vec import (
     HuffmanPaths,

@@ -7,7 +7,7 @@ from typing import Self
 
 from tokenizers import Regex, Tokenizer, normalizers
 
-from ..tokenization_base import HAN, LETTER, WordTokenizer
+from ...base.tokenization_base import HAN, LETTER, WordTokenizer
 
 _WORD_START = rf"(?<!{LETTER})(?<!{LETTER}['’])"
 _WORD_END = rf"(?!['’]?{LETTER})"

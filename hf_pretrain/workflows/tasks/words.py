@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ...base.heads import IGNORED
 from ...data.conll import CONLLU_FIELDS
 from ...data.encoding import Encoded, Encoder
 from ...data.examples import Example
@@ -19,7 +20,6 @@ from ...data.tag_schemes import detect_scheme, in_scheme
 from ...errors import InputError
 from ...evaluation.inference import run_model
 from ...layers.trees import MAX_WORDS
-from ...models.heads import IGNORED
 from .base import Result, Task, metric, require_two
 
 logger = logging.getLogger(__name__)

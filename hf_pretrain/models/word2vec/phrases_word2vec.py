@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..corpus import Corpus
+from ...training.corpus import Corpus
 
 
 def learn_phrases(

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from .simd import add_vector, prefetch_vector, score_rows, update_rows
+from .simd_word2vec import add_vector, prefetch_vector, score_rows, update_rows
 
 NEGATIVE_SAMPLING, HIERARCHICAL_SOFTMAX, SOFTMAX = range(3)
 

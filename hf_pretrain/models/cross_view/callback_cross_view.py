@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.utils.data import IterableDataset
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ..data.padding import PaddingCollator
-from ..errors import InputError
-from .averaging import WeightAveragingCallback
-from .loss_terms import LossTermsCallback
+from ...data.padding import PaddingCollator
+from ...errors import InputError
+from ...training.averaging import WeightAveragingCallback
+from ...training.loss_terms import LossTermsCallback
 
 _BATCHES_PER_SORT = 20
 

@@ -9,10 +9,10 @@ from torch.utils.data import Dataset
 from transformers import TrainingArguments
 
 from ...errors import InputError
-from ...models.word2vec.modeling_word2vec import Word2VecForPreTraining
-from ..corpus import Corpus
-from ..grouping import BatchingTrainer
-from .engines import KernelEngine, TorchEngine
+from ...training.batching import BatchingTrainer
+from ...training.corpus import Corpus
+from .engines_word2vec import KernelEngine, TorchEngine
+from .modeling_word2vec import Word2VecForPreTraining
 
 # Averaging dilutes each process's changes, so each trains at this times the rate. Much more would diverge.
 _SHARED_RATE = 2

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...models.word2vec.modeling_word2vec import Word2VecForPreTraining
-from ...models.word2vec.sampling_word2vec import Windows, draw_windows, keep_probabilities, noise_distribution
-from . import kernel
+from . import kernel_word2vec as kernel
+from .modeling_word2vec import Word2VecForPreTraining
+from .sampling_word2vec import Windows, draw_windows, keep_probabilities, noise_distribution
 
 _OBJECTIVES = {
     "negative-sampling": kernel.NEGATIVE_SAMPLING,

@@ -37,7 +37,7 @@ def _first_occurrences(input_ids: Tensor, mask: Tensor) -> Tensor:
     return torch.zeros_like(mask).scatter(1, order, is_first)
 
 
-class Reading(NamedTuple):
+class EncoderOutput(NamedTuple):
     """An encoder's pass over a batch. All three have their positions in the same order."""
 
     hidden_states: tuple[Tensor, ...]
@@ -75,16 +75,16 @@ class SequenceClassification(EncoderPreTrainedModel):
         self.classifier = Classifier(config)
         self.post_init()
 
-    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> Reading:
-        return Reading(self.encode(input_ids, mask, **inputs), input_ids, mask)
+    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
+        return EncoderOutput(self.encode(input_ids, mask, **inputs), input_ids, mask)
 
-    def pool(self, reading: Reading) -> Tensor:
+    def pool(self, encoded: EncoderOutput) -> Tensor:
         pools = []
         for kind in self.config.classifier_pooling.split("+"):
-            for layer in task_layers(self.config, reading.hidden_states):
-                mask = reading.pooled
-                if kind == "mean" and self.config.distinct_words and layer is reading.hidden_states[0]:
-                    mask = _first_occurrences(reading.input_ids, mask & (reading.input_ids != self.config.unk_token_id))
+            for layer in task_layers(self.config, encoded.hidden_states):
+                mask = encoded.pooled
+                if kind == "mean" and self.config.distinct_words and layer is encoded.hidden_states[0]:
+                    mask = _first_occurrences(encoded.input_ids, mask & (encoded.input_ids != self.config.unk_token_id))
                 pools.append(pool(layer, mask, kind))
         return torch.cat(pools, -1)
 
@@ -114,8 +114,8 @@ class SequenceClassification(EncoderPreTrainedModel):
     ) -> SequenceClassifierOutput:
         """`input_ids` (batch, words) and `labels` (batch,) -> `logits` (batch, num_labels)."""
         input_ids, mask = input_ids.long(), real_tokens(input_ids, attention_mask)
-        reading = self.read(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
-        hidden_states, logits = reading.hidden_states, self.classifier(self.pool(reading))
+        encoded = self.read(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
+        hidden_states, logits = encoded.hidden_states, self.classifier(self.pool(encoded))
         loss = None
         if labels is not None:
             loss = self.example_losses(logits, labels).mean()

@@ -1,1 +1,0 @@
-"""The fast word2vec trainer and its two engines."""
