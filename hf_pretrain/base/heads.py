@@ -97,11 +97,13 @@ class SequenceClassification(EncoderPreTrainedModel):
             return (logits[:, 0].float() - labels.flatten()).square()
         return F.cross_entropy(logits.float(), labels.flatten().long(), reduction="none")
 
-    def training_loss(
-        self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor
-    ) -> Tensor:
-        """The task's loss with whatever the method adds to it in training."""
-        return loss + self.task_penalty() + self.config.classifier_l2 / 2 * self.classifier.output.weight.square().sum()
+    def task_loss(self, logits: Tensor, labels: Tensor, encoded: EncoderOutput) -> Tensor:
+        return self.example_losses(logits, labels).mean()
+
+    def extra_loss(self, encoded: EncoderOutput, mask: Tensor) -> Tensor | float:
+        """What the method adds to the task's loss in training."""
+        l2 = self.config.classifier_l2
+        return self.task_penalty() + (l2 and l2 / 2 * self.classifier.output.weight.square().sum())
 
     @can_return_tuple
     def forward(
@@ -116,11 +118,9 @@ class SequenceClassification(EncoderPreTrainedModel):
         input_ids, mask = input_ids.long(), real_tokens(input_ids, attention_mask)
         encoded = self.read(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
         hidden_states, logits = encoded.hidden_states, self.classifier(self.pool(encoded))
-        loss = None
-        if labels is not None:
-            loss = self.example_losses(logits, labels).mean()
-            if self.training:
-                loss = self.training_loss(loss, labels, hidden_states, input_ids, mask)
+        loss = None if labels is None else self.task_loss(logits, labels, encoded)
+        if self.training:
+            loss, logits = self.add_loss(loss, logits, self.extra_loss(encoded, mask))
         return SequenceClassifierOutput(
             loss=loss, logits=logits, hidden_states=hidden_states if output_hidden_states else None
         )
@@ -156,8 +156,6 @@ class TokenClassification(EncoderPreTrainedModel):
             states = self.dropout(self.context(states, mask))
         logits = self.tagger(states)
         loss = None if labels is None else mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED))
-        return TokenClassifierOutput(
-            loss=loss + self.task_penalty() if loss is not None and self.training else loss,
-            logits=logits,
-            hidden_states=hidden_states if output_hidden_states else None,
-        )
+        if self.training:
+            loss, logits = self.add_loss(loss, logits, self.task_penalty())
+        return TokenClassifierOutput(loss, logits, hidden_states if output_hidden_states else None)

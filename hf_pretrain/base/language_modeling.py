@@ -97,8 +97,9 @@ class RecurrentLanguageModel(WordPrediction, GenerationMixin):
         if labels is not None:
             shift = (1, -1) if self.config.reads_backward else (-1, 1)
             targets = F.pad(labels.masked_fill(~mask, IGNORED), shift, value=IGNORED)
+        logits: Tensor | None
         if targets is None:
-            loss, logits = None, self.lm_head(states[:, -logits_to_keep:])
+            loss, logits = self.add_loss(None, self.lm_head(states[:, -logits_to_keep:]), penalty)
         else:
             loss, logits = predict_words(self.lm_head, states, targets.masked_fill(~mask, IGNORED))
             loss = loss + penalty

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -24,6 +25,19 @@ def real_tokens(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
     return attention_mask[:, attention_mask.shape[1] - input_ids.shape[1] :].bool()
 
 
+class _CarryLoss(torch.autograd.Function):
+    """The identity on `logits`, whose backward pass also descends `scale` times `loss`."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, loss: Tensor, scale: float) -> Tensor:
+        context.scale = torch.full_like(loss, scale)
+        return logits.clone()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        return gradients[0], context.scale, None
+
+
 class EncoderPreTrainedModel(PreTrainedModel):
     """Base of every model here. Heads keep their encoder as `model`, and its word table is `embeddings`."""
 
@@ -38,6 +52,8 @@ class EncoderPreTrainedModel(PreTrainedModel):
     pipeline_class: ClassVar[str | None] = None
     # Installed by `import hf_pretrain`: cards need libraries that a checkpoint's own code may not import.
     card_writer: ClassVar[Callable[..., None] | None] = None
+    # What Trainer multiplies a batch's loss by before the backward pass. `LossTermsCallback` keeps it current.
+    loss_scale: float | None = None
 
     def build_encoder(self) -> "EncoderPreTrainedModel":
         """A new `<Prefix>Model` for this config; each method's base class says which."""
@@ -53,6 +69,24 @@ class EncoderPreTrainedModel(PreTrainedModel):
     def task_penalty(self) -> Tensor | float:
         """What those layers add to the training loss."""
         return 0.0
+
+    def add_loss(self, loss: Tensor | None, logits: Tensor, extra: Tensor | float) -> tuple[Tensor | None, Tensor]:
+        """`loss` plus `extra`, and `logits`.
+
+        For label smoothing or a `compute_loss_func`, Trainer withholds `labels` and makes its own loss from the logits.
+        There is then no `loss` to add to, so the logits carry the gradient of `extra`.
+        """
+        if loss is not None:
+            return loss + extra, logits
+        if not (isinstance(extra, Tensor) and extra.requires_grad):
+            return None, logits
+        if self.loss_scale is None:
+            warnings.warn(
+                "Training without `labels`: the model's extra loss terms join the backward pass through the logits. "
+                "With gradient accumulation or fp16, add hf_pretrain.LossTermsCallback() so that they are scaled too.",
+                stacklevel=1,
+            )
+        return None, _CarryLoss.apply(logits, extra, self.loss_scale or 1.0)
 
     def learned_values(self) -> dict[str, list[float]]:
         """The few weights that are worth reading, by their titles, for the log and the card."""

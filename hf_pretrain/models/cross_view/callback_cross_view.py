@@ -1,13 +1,21 @@
 """Cross-View Training on the stock `Trainer`."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partialmethod
 from itertools import count, islice
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.utils.data import IterableDataset
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import (
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
 
 from ...data.padding import PaddingCollator
 from ...errors import InputError
@@ -20,7 +28,14 @@ _BATCHES_PER_SORT = 20
 class UnlabelledBatches:
     """An endless series of one process's batches, any of which can be found again from its number."""
 
-    def __init__(self, rows: Any, tokenizer: Any, size: int, max_length: int, arguments: TrainingArguments) -> None:
+    def __init__(
+        self,
+        rows: Any,
+        tokenizer: PreTrainedTokenizerBase | None,
+        size: int,
+        max_length: int,
+        arguments: TrainingArguments,
+    ) -> None:
         self._rows, self._tokenizer, self._size, self._max_length = rows, tokenizer, size, max_length
         self._seed, self._rank, self._ranks = arguments.seed, arguments.process_index, arguments.world_size
         self._is_indexed = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
@@ -130,24 +145,21 @@ class CrossViewCallback(TrainerCallback):
         self._number = (state.global_step - int(self.delay * state.max_steps)) * args.gradient_accumulation_steps
         self._pass_on("on_step_begin", args, state, control, **kwargs)
 
-    def _add_batch(self, model: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+    def _add_batch(
+        self, model: PreTrainedModel, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]] | None:
         number, self._number = self._number, self._number + model.training
+        if model.training and "labels" not in kwargs and model.kind not in ("classification", "tagging"):
+            raise InputError("This model makes its own loss. Leave out label_smoothing_factor and compute_loss_func.")
         if not model.training or number < 0:
             return None
         batch: dict[str, Tensor] = PaddingCollator(model.config.pad_token_id or 0)(self._batches[number])
         return args, kwargs | {"raw_batch": {name: value.to(model.device) for name, value in batch.items()}}
 
-    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-        self._pass_on("on_step_end", *args, **kwargs)
-
-    def on_epoch_end(self, *args: Any, **kwargs: Any) -> None:
-        self._pass_on("on_epoch_end", *args, **kwargs)
-
-    def on_log(self, *args: Any, **kwargs: Any) -> None:
-        self._pass_on("on_log", *args, **kwargs)
-
-    def on_save(self, *args: Any, **kwargs: Any) -> None:
-        self._pass_on("on_save", *args, **kwargs)
+    on_step_end = partialmethod(_pass_on, "on_step_end")
+    on_epoch_end = partialmethod(_pass_on, "on_epoch_end")
+    on_log = partialmethod(_pass_on, "on_log")
+    on_save = partialmethod(_pass_on, "on_save")
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         self._hook.remove()

@@ -19,7 +19,7 @@ from ...base.modeling_base import real_tokens
 from ...base.recurrent_base import RecurrentCache
 from .configuration_cross_view import CrossViewConfig
 from .decoder_cross_view import END, PAD, Translator, standardized
-from .encoder_cross_view import CrossViewEncoder, CrossViewPreTrainedModel
+from .encoder_cross_view import CrossViewEncoder, CrossViewPreTrainedModel, Views
 from .heads_cross_view import SentenceClassifier, Tagger
 from .parser_cross_view import Parser
 
@@ -94,14 +94,16 @@ class CrossViewTaskModel(CrossViewPreTrainedModel):
             [head.student_loss(noisy, taught) for head, taught in zip(self.heads.values(), targets, strict=True)]
         ).sum()
 
-    def _output(self, loss: Tensor | None, raw_batch: Batch | None, **fields: Any) -> CrossViewOutput:
-        if raw_batch is None or loss is None:
-            return CrossViewOutput(loss=loss, **fields)
+    def _output(
+        self, loss: Tensor | None, raw_batch: Batch | None, logits: Any = None, **fields: Any
+    ) -> CrossViewOutput:
+        if raw_batch is None:
+            return CrossViewOutput(loss=loss, logits=logits, **fields)
         extra = self.cross_view_loss(**raw_batch)
-        total = loss + self.config.cross_view_weight * extra
-        return CrossViewOutput(loss=total, supervised_loss=loss, cross_view_loss=extra, **fields)
+        total, logits = self.add_loss(loss, logits, self.config.cross_view_weight * extra)
+        return CrossViewOutput(loss=total, logits=logits, supervised_loss=loss, cross_view_loss=extra, **fields)
 
-    def _results(self, views: Any, logits: Tensor | None) -> dict[str, Tensor]:
+    def _results(self, views: Views, logits: Tensor | None) -> dict[str, Tensor]:
         return {"logits": self.head().predict(views) if logits is None else logits}
 
     @can_return_tuple
@@ -143,7 +145,7 @@ class CrossViewForDependencyParsing(CrossViewTaskModel):
     kind = "parsing"
     pipeline_class = "DependencyParsingPipeline"
 
-    def _results(self, views: Any, logits: Tensor | None) -> dict[str, Tensor]:
+    def _results(self, views: Views, logits: Tensor | None) -> dict[str, Tensor]:
         if self.training:
             return {}
         return dict(zip(("heads", "relations"), self.head().predict(views).unbind(2), strict=True))
@@ -174,7 +176,7 @@ class CrossViewForConditionalGeneration(CrossViewTaskModel, GenerationMixin):
     def get_encoder(self, *args: Any, **kwargs: Any) -> CrossViewModel:
         return self.model
 
-    def _results(self, views: Any, logits: Tensor | None) -> dict[str, Tensor]:
+    def _results(self, views: Views, logits: Tensor | None) -> dict[str, Tensor]:
         return {} if logits is None else {"logits": logits}
 
     def translate(

@@ -265,12 +265,12 @@ class Gpt1TaskModel(Gpt1PreTrainedModel):
         return (losses / counts.repeat_interleave(counts)).sum() / len(counts)
 
     def task_output(
-        self, logits: Tensor, task_loss: Tensor | None, encoded: EncoderOutput, keep: Any
+        self, logits: Tensor, task_loss: Tensor | None, encoded: EncoderOutput, keep: bool | None
     ) -> Gpt1TaskOutput:
         loss, lm_loss, weight = task_loss, None, self.config.lm_loss_weight
-        if task_loss is not None and weight:
+        if weight and (task_loss is not None or self.training):
             lm_loss = self.lm_loss(encoded.hidden_states[-1], encoded.input_ids, encoded.pooled)
-            loss = task_loss + weight * lm_loss
+            loss, logits = self.add_loss(task_loss, logits, weight * lm_loss)
         hidden_states = encoded.hidden_states if keep else None
         return Gpt1TaskOutput(
             loss=loss, logits=logits, hidden_states=hidden_states, task_loss=task_loss, lm_loss=lm_loss
@@ -316,8 +316,8 @@ class Gpt1ForSequenceClassification(Gpt1TaskModel, SequenceClassification):
         if config.num_labels == 1:
             logits, scale = config.score_mean + config.score_scale * logits, config.score_scale
         loss = None if labels is None else self.example_losses(logits, labels).mean() / scale**2
-        if loss is not None and self.training:
-            loss = self.training_loss(loss, labels, *encoded)  # type: ignore[arg-type]
+        if self.training:
+            loss, logits = self.add_loss(loss, logits, self.extra_loss(encoded, encoded.pooled))
         return self.task_output(logits, loss, encoded, output_hidden_states)
 
 

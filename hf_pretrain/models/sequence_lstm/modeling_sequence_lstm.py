@@ -4,6 +4,7 @@ One LSTM is pre-trained to predict the next word (LM-LSTM) or to read x1..xn EOS
 (SA-LSTM), and then becomes a classifier. Cell clipping is optional, since the paper gives no bound.
 """
 
+import warnings
 from itertools import pairwise
 from typing import Any
 
@@ -103,17 +104,25 @@ class SequenceLstmForSequenceClassification(SequenceLstmPreTrainedModel, Sequenc
     def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
         return EncoderOutput(self.model.read_truncated(input_ids, mask), input_ids, mask)
 
-    def training_loss(
-        self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor
-    ) -> Tensor:
-        if self.config.label_gain:
-            gains = label_gains(mask)
-            shares = (gains / gains.sum(1, keepdim=True).clamp(min=1))[mask]
-            logits = self.classifier(torch.cat(task_layers(self.config, hidden_states), -1)[mask])
-            loss = (self.example_losses(logits, labels[:, None].expand_as(mask)[mask]) * shares).sum() / len(labels)
-        if self.config.autoencoder_weight:
-            loss = loss + self.config.autoencoder_weight * self.model.reconstruct(self.lm_head, input_ids, mask)[0]
-        return super().training_loss(loss, labels, hidden_states, input_ids, mask)
+    def task_loss(self, logits: Tensor, labels: Tensor, encoded: EncoderOutput) -> Tensor:
+        if not (self.training and self.config.label_gain):
+            return super().task_loss(logits, labels, encoded)
+        mask, gains = encoded.pooled, label_gains(encoded.pooled)
+        shares = (gains / gains.sum(1, keepdim=True).clamp(min=1))[mask]
+        logits = self.classifier(torch.cat(task_layers(self.config, encoded.hidden_states), -1)[mask])
+        return (self.example_losses(logits, labels[:, None].expand_as(mask)[mask]) * shares).sum() / len(labels)
+
+    def extra_loss(self, encoded: EncoderOutput, mask: Tensor) -> Tensor | float:
+        weight = self.config.autoencoder_weight
+        autoencoding = weight and weight * self.model.reconstruct(self.lm_head, encoded.input_ids, mask)[0]
+        return autoencoding + super().extra_loss(encoded, mask)
+
+    def add_loss(self, loss: Tensor | None, logits: Tensor, extra: Tensor | float) -> tuple[Tensor | None, Tensor]:
+        if loss is None and self.config.label_gain:
+            warnings.warn(
+                "label_gain has no effect: the loss is made outside the model, from its logits.", stacklevel=1
+            )
+        return super().add_loss(loss, logits, extra)
 
 
 class SequenceLstmForTokenClassification(SequenceLstmPreTrainedModel, TokenClassification):

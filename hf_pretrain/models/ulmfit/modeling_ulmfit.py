@@ -111,12 +111,9 @@ class UlmfitForSequenceClassification(UlmfitPreTrainedModel, SequenceClassificat
             cache = cache.detach()
         return EncoderOutput(tuple(torch.cat(layer, 1) for layer in zip(*chunks, strict=True)), input_ids, pooled)
 
-    def training_loss(
-        self, loss: Tensor, labels: Tensor, hidden_states: tuple[Tensor, ...], input_ids: Tensor, mask: Tensor
-    ) -> Tensor:
-        real = torch.arange(mask.shape[1], device=mask.device) < mask.sum(1, keepdim=True)
-        penalties = _penalties(self.config, hidden_states[-1], hidden_states[-1], real)
-        return super().training_loss(loss, labels, hidden_states, input_ids, mask) + penalties
+    def extra_loss(self, encoded: EncoderOutput, mask: Tensor) -> Tensor | float:
+        top, real = encoded.hidden_states[-1], torch.arange(mask.shape[1], device=mask.device) < mask.sum(1)[:, None]
+        return _penalties(self.config, top, top, real) + super().extra_loss(encoded, mask)
 
     @can_return_tuple
     def forward(
