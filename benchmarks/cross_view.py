@@ -13,7 +13,7 @@ import torch
 
 import hf_pretrain
 from hf_pretrain.cli.main import keep_freed_memory
-from hf_pretrain.models.cross_view.sizes_cross_view import SIZES
+from hf_pretrain.models.cross_view.training_cross_view import CVT
 
 
 def training_seconds(data: str, unlabeled: str | None, steps: int) -> float:
@@ -26,7 +26,7 @@ def training_seconds(data: str, unlabeled: str | None, steps: int) -> float:
 def parser_memory() -> None:
     tokenizer = hf_pretrain.CrossViewTokenizer.from_words(["word"])
     model = hf_pretrain.CrossViewForDependencyParsing(
-        hf_pretrain.CrossViewConfig(**SIZES["small"]["model"], num_labels=50)
+        hf_pretrain.CrossViewConfig(**CVT.presets["small"].model, num_labels=50)
     )
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for rows in (1, 8, 32):

@@ -28,10 +28,10 @@ from transformers import AutoTokenizer, Trainer, TrainingArguments
 import hf_pretrain
 from hf_pretrain.data.examples import read_texts
 from hf_pretrain.data.records import Columns
-from hf_pretrain.models.ulmfit.sizes_ulmfit import SIZES
+from hf_pretrain.models.ulmfit.training_ulmfit import ULMFIT
 from hf_pretrain.training.streams import CarryStateCallback, TextStream
 
-MODEL, PRETRAIN = SIZES["small"]["model"], SIZES["small"]["pretrain"]
+MODEL, PRETRAIN = ULMFIT.presets["small"].model, ULMFIT.presets["small"].pretraining
 ROWS, LENGTH = PRETRAIN["per_device_train_batch_size"], PRETRAIN["sequence_length"]
 SHAPE = {name: MODEL[name] for name in ("hidden_size", "lstm_size", "num_hidden_layers")}
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .models.table import METHODS as _METHODS
 
 __version__ = "0.1.0"
 
@@ -23,6 +22,9 @@ _HOMES = {
     "compare": ".workflows.comparison.command",
     "run": ".workflows.recipes",
     "demo": ".workflows.demonstration",
+    "make_trainer": ".workflows.trainers",
+    "register_method": ".models.registry",
+    "Method": ".training.method",
     "DiscriminativeLRCallback": ".training.callbacks",
     "GradualUnfreezingCallback": ".training.callbacks",
     "SlantedTriangularLRCallback": ".training.callbacks",
@@ -39,15 +41,16 @@ _HOMES = {
     "SimilarityMetric": ".evaluation.metrics",
     "ParsingMetric": ".evaluation.metrics",
     "TranslationMetric": ".evaluation.metrics",
-} | {name: module for method in _METHODS.values() for name, module in method.public_classes().items()}
+}
 
 __all__ = ["InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    if name in _HOMES:
+        import_module(".models.registry", __name__)
+        return getattr(import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
@@ -59,8 +62,9 @@ def _is_command_line() -> bool:
     return Path(program).stem == "hf-pretrain" or (program == "-m" and __name__ in sys.orig_argv)
 
 
-# Registering imports torch, which takes seconds that `--help` should not. Commands register when they load a model.
+# Registering imports torch, which takes seconds that `--help` should not. The commands register when they are called.
 if not _is_command_line():
-    _registration = import_module(".hub.registration", __name__)
-    _registration.register()
-    _registration.register_pipelines()
+    _registry = import_module(".models.registry", __name__)
+    _registry.register_pipelines()
+    globals().update(_registry.CLASSES)
+    __all__ += _registry.CLASSES

@@ -1,6 +1,7 @@
 """Opening files as people save them, and writing files whole or not at all."""
 
 import codecs
+import errno
 import gzip
 import io
 import logging
@@ -8,7 +9,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -23,6 +24,9 @@ MAX_LINE_LENGTH = 1 << 27
 # Text compresses about fourfold. Below the floor, any ratio is harmless.
 MAX_EXPANSION, _EXPANSION_FLOOR = 200, 1 << 28
 _BLOCK = 1 << 20
+_FULL_DISK = re.compile(
+    "No space left|File too large|quota exceeded|PytorchStreamWriter failed|unexpected pos|ios_base|basic_ios"
+)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -169,6 +173,26 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
             raise InputError(f"{path}, after line {number}: not valid {encoding}. Save the file as UTF-8.") from None
 
 
+def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Raise if writing the files or folders `outputs` would replace any of the files `inputs`."""
+    existing = [path for path in outputs if path.exists()]
+    for file in inputs if existing else ():
+        for path in existing:
+            if file.samefile(path) or file.resolve().is_relative_to(path.resolve()):
+                raise InputError(f"{file} is also the input, which would be lost. Choose another --out.")
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turns each library's own error for a full disk into an `OSError` that names `path`."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or getattr(error, "filename", None) or not _FULL_DISK.search(str(error)):
+            raise
+        raise OSError(errno.ENOSPC, "No space left to write", str(path)) from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that takes the place of `path` only if the block succeeds."""
@@ -177,7 +201,8 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
-        yield partial
+        with writing_to(path):
+            yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

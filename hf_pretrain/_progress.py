@@ -1,47 +1,19 @@
-"""Progress bars, always on standard error. All long work has one, so they also keep a time limit."""
+"""Progress bars, always on standard error."""
 
-import math
+import os
 import sys
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
 
-from ._processes import is_main
 
-_deadline = ContextVar("deadline", default=math.inf)
-
-
-class OutOfTime(Exception):
-    """Work under `time_limit` has overrun."""
-
-
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    token = _deadline.set(time.monotonic() + seconds)
-    try:
-        yield
-    finally:
-        _deadline.reset(token)
-
-
-def check_time() -> None:
-    if time.monotonic() > _deadline.get():
-        raise OutOfTime
-
-
-class _Bar(tqdm):
-    def update(self, n: float | None = 1) -> bool | None:
-        check_time()
-        return super().update(n)
+def is_first_process() -> bool:
+    """For printing. accelerate's own answer needs torch, and waits for the other processes to ask too."""
+    return os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
 
 
 def progress(items: Iterable[Any] | None, description: str, unit: str, **options: Any) -> tqdm:
     """Short work shows nothing, and a log file gets an update only twice a minute."""
-    check_time()
-    interval = 0.2 if sys.stderr.isatty() else 30
-    options |= {"file": sys.stderr, "mininterval": interval, "maxinterval": 60, "delay": 1, "disable": not is_main()}
-    return _Bar(items, description, unit=f" {unit}", **options)
+    options |= {"mininterval": 0.2 if sys.stderr.isatty() else 30, "maxinterval": 60, "delay": 1}
+    return tqdm(items, description, unit=f" {unit}", file=sys.stderr, disable=not is_first_process(), **options)

@@ -8,10 +8,10 @@ import torch
 import transformers
 from filelock import FileLock
 from hypothesis import settings
-from toy import TOY_TASKS, reviews, save_original_gpt
+from toy import TOY_TASKS, reviews, save_original_gpt, split_rows
 
 import hf_pretrain
-from hf_pretrain.models.table import METHODS
+from hf_pretrain.models.registry import METHODS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -19,13 +19,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(params=METHODS.values(), ids=list(METHODS))
 def method(request):
-    """Every row of the method table: a new method inherits each test that asks for this."""
+    """Every method: a new one inherits each test that asks for this."""
     return request.param
 
 
 @pytest.fixture
 def pretrainable(method):
-    if method.objective is None:
+    if method.pretraining is None:
         pytest.skip("the method has no pre-training stage")
 
 
@@ -41,7 +41,7 @@ def saved(tmp_path_factory):
     root.mkdir(exist_ok=True)
 
     def folder(name, task=None):
-        task = task or (None if METHODS[name].objective else "tagging")
+        task = task or (None if METHODS[name].pretraining else "tagging")
         out = root / f"{name}-{task}" if task else root / name
         with FileLock(f"{out}.lock"):
             return out if (out / "config.json").exists() else make(name, task, out)
@@ -50,10 +50,10 @@ def saved(tmp_path_factory):
         raw = [row["text"] for row in reviews(400)]
         if task is None:
             return hf_pretrain.pretrain(name, raw, out, size="tiny")
-        argument, data, _ = TOY_TASKS[task]
-        start, unlabeled = (folder(name, None), None) if METHODS[name].objective else (name, raw)
-        settings = {"num_train_epochs": 25 if task == "translation" else 10}
-        return hf_pretrain.train(start, data(200), out, task=argument, unlabeled=unlabeled, size="tiny", set=settings)
+        argument, rows = TOY_TASKS[task][0], split_rows(task)[0]
+        start, unlabeled = (folder(name, None), None) if METHODS[name].pretraining else (name, raw)
+        settings = {"num_train_epochs": 25 if task in ("tagging", "translation") else 10}
+        return hf_pretrain.train(start, rows, out, task=argument, unlabeled=unlabeled, size="tiny", set=settings)
 
     return folder
 

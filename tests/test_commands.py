@@ -16,7 +16,8 @@ from toy import python, reviews, tagged_sentences
 import hf_pretrain
 from hf_pretrain.base.tokenization_base import WordTokenizer
 from hf_pretrain.cli.main import main
-from hf_pretrain.workflows import demonstration, stages
+from hf_pretrain.training import budget
+from hf_pretrain.workflows import demonstration
 
 
 @pytest.fixture
@@ -77,7 +78,6 @@ def test_the_main_job(cli, tmp_path):
         ("pretrain word2vec --text a.txt --out m --size huge", "no size 'huge'"),
         ("pretrain word2vec --text a.txt --out b.txt", "is a file"),
         ("pretrain word2vec --text a.txt --out m --size tiny --set learning_rate=1e20", "diverged"),
-        ("pretrain ulmfit --text a.txt --out m --set phrases=100", "does not learn phrases"),
         ("train word2vec --train train.jsonl --out m --task parsing", "no task 'parsing'"),
         ("train word2vec --train train.jsonl --out m --labels 101", "has 100 examples"),
         ("train word2vec --train train.jsonl --out m --labels 1", "at least two"),
@@ -129,12 +129,9 @@ def test_a_model_is_replaced_only_on_request_and_only_by_a_whole_one(cli, tmp_pa
 
 
 def test_minutes_plan_the_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr(stages.StepTimer, "seconds_per_step", 3600)
-    monkeypatch.setattr(
-        stages.StepTimer,
-        "on_step_end",
-        lambda self, args, state, control, **kwargs: setattr(control, "should_training_stop", True),
-    )
+    # The trial's steps are really taken, and must leave no trace.
+    trial = budget._seconds_per_step
+    monkeypatch.setattr(budget, "_seconds_per_step", lambda trainer, seconds: trial(trainer, 0) and 3600)
     options = {"model": "lm-lstm", "text": reviews(50), "size": "tiny"}
     timed = hf_pretrain.pretrain(out=tmp_path / "timed", minutes=60 * 30, **options)
     counted = hf_pretrain.pretrain(out=tmp_path / "counted", set={"max_steps": 28}, **options)

@@ -1,21 +1,21 @@
 import json
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import count, starmap
 
 import numpy as np
 import pytest
 from huggingface_hub import ModelCard
-from toy import reviews, tagged_sentences
+from toy import reviews, synonyms, tagged_sentences
 
 import hf_pretrain
 from hf_pretrain import InputError
-from hf_pretrain._progress import OutOfTime, time_limit
 from hf_pretrain.cli.printing import comparison_text
 from hf_pretrain.evaluation.bootstrap import interval
-from hf_pretrain.models.table import METHODS
-from hf_pretrain.workflows import stages
-from hf_pretrain.workflows.comparison import contest
+from hf_pretrain.models.registry import METHODS
+from hf_pretrain.training.budget import Budget, Deadline, OutOfTime
+from hf_pretrain.workflows.comparison import runner
 
 pytestmark = pytest.mark.xdist_group("compare")
 HOSTILE = "<script>alert(1)</script> 很好 & <img src=//x> \x1b[31m"
@@ -26,7 +26,11 @@ TEST = [*reviews(30, seed=5), {"text": f"great lovely adored {HOSTILE}", "label"
 def fixed_steps():
     """The clock must not decide what a test sees."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages.Run, "_planned_steps", lambda *arguments: 12)
+        patch.setattr(
+            Budget,
+            "plan_steps",
+            lambda self, trainer, share, most, done: most if "word2vec-pre-training" in trainer.args.output_dir else 12,
+        )
         yield
 
 
@@ -88,10 +92,14 @@ def test_the_report_stands_alone_and_text_stays_text(finished):
 
 
 def test_test_labels_choose_nothing(tmp_path):
-    flipped = [row | {"label": "neg" if row["label"] == "pos" else "pos"} for row in TEST]
-    for name, test in (("true", TEST), ("flipped", flipped)):
-        compare(tmp_path / name, test, methods="lm-lstm")
-    assert len({(tmp_path / name / "best" / "model.safetensors").read_bytes() for name in ("true", "flipped")}) == 1
+    # Only raw text shows what the words of the test texts mean, so the two candidates are far apart.
+    (train, raw, test), winners = synonyms(), []
+    flipped = [row | {"label": "neg" if row["label"] == "pos" else "pos"} for row in test]
+    for name, rows in (("true", test), ("flipped", flipped)):
+        results = compare(tmp_path / name, rows, train=train, unlabeled=raw, validation=test, methods="word2vec")
+        scores = {entry["variant"]: entry["score"] for entry in results["entries"]}
+        winners.append((results["winners"][0]["variant"], scores["pre-trained"] > scores["scratch"]))
+    assert winners == [("pre-trained", True), ("pre-trained", False)]
 
 
 def test_the_best_models_card_tells_of_its_pre_training(tmp_path):
@@ -102,7 +110,7 @@ def test_the_best_models_card_tells_of_its_pre_training(tmp_path):
 
 
 def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, monkeypatch):
-    calls, train = [], contest.train
+    calls, train = [], runner.train
 
     def faulty_train(start, *arguments, **options):
         calls.append(str(start))
@@ -112,11 +120,11 @@ def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, mon
             raise KeyboardInterrupt
         return train(start, *arguments, **options)
 
-    monkeypatch.setattr(contest, "train", faulty_train)
+    monkeypatch.setattr(runner, "train", faulty_train)
     options = {"train": tagged_sentences(40), "test": tagged_sentences(9, seed=1), "task": "tagging"}
     with pytest.raises(KeyboardInterrupt):
         compare(tmp_path, **options)
-    with pytest.raises(InputError, match="already holds work"):
+    with pytest.raises(InputError, match="unfinished run"):
         compare(tmp_path, **options)
     results = compare(tmp_path, resume=True, **options)
     assert (calls.count("word2vec"), results["measure"], len(results["entries"])) == (1, "f1", 2 + 2 * len(METHODS))
@@ -127,16 +135,15 @@ def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, mon
 
 
 def test_on_a_cpu_only_word2vec_is_given_more_text_than_there_is_time_for(tmp_path, monkeypatch):
-    given, pretrain, texts = {}, contest.pretrain, [f"text number {number:03}" for number in range(200)]
+    given, pretrain, texts = {}, runner.pretrain, [f"text number {number:03}" for number in range(200)]
 
     def recording(method, raw, *arguments, **options):
         given[method] = raw.name, [row["text"] for row in raw]
         return pretrain(method, raw, *arguments, **options)
 
-    monkeypatch.setattr(contest, "pretrain", recording)
-    monkeypatch.setattr(contest, "_GIVEN_PER_SECOND", 0.1)
-    monkeypatch.setattr(contest.torch.accelerator, "is_available", lambda: False)
-    compare(tmp_path, unlabeled=texts, methods="word2vec,lm-lstm")
+    monkeypatch.setattr(runner, "pretrain", recording)
+    monkeypatch.setitem(METHODS, "lm-lstm", replace(METHODS["lm-lstm"], characters_per_second=0.1))
+    compare(tmp_path, unlabeled=texts, methods="word2vec,lm-lstm", device="cpu")
     whole, (name, part) = given["word2vec"][1], given["lm-lstm"]
     stride = int(re.match(r"1 in (\d+) of ", name)[1])
     assert (whole[:200], part, stride > 1) == (texts, whole[::stride], True)
@@ -156,8 +163,8 @@ def test_the_best_tagger_knows_its_column_and_resuming_needs_the_same(tmp_path):
 
 
 def test_work_past_its_time_limit_stops(tmp_path):
-    with time_limit(-1), pytest.raises(OutOfTime):
-        hf_pretrain.train("word2vec", reviews(10), tmp_path)
+    with pytest.raises(OutOfTime):
+        hf_pretrain.train("word2vec", reviews(10), tmp_path, callbacks=[Deadline(-1)])
 
 
 def test_intervals_match_the_normal_approximation_and_pairing_tightens_them():

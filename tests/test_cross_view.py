@@ -20,7 +20,7 @@ from hf_pretrain import (
 )
 from hf_pretrain.layers.trees import best_tree
 from hf_pretrain.models.cross_view import parser_cross_view
-from hf_pretrain.models.cross_view.sizes_cross_view import SIZES
+from hf_pretrain.models.cross_view.training_cross_view import CVT
 
 TOKENIZER = CrossViewTokenizer.from_words(["a", "cat", "sat", "on", "it", "ran", "1999"])
 TAGS = ["B-X", "I-X", "O"]
@@ -34,7 +34,7 @@ LABELS = {"tags": [[0, 1, 2]], "classes": [1], "trees": [[7, 0, 8]], "words": [[
 
 
 def build(cls=CrossViewForMultiTask, **settings):
-    sizes = SIZES["tiny"]["model"] | {"vocab_size": len(TOKENIZER), "max_characters": 22, "target_vocab_size": 6}
+    sizes = CVT.presets["tiny"].model | {"vocab_size": len(TOKENIZER), "max_characters": 22, "target_vocab_size": 6}
     return randomize(cls(CrossViewConfig(**sizes | {"tasks": TASKS} | settings)), 0.4)
 
 

@@ -15,9 +15,10 @@ from toy import shared_data
 from hf_pretrain import InputError, _files
 from hf_pretrain.data.conll import fill_conllu
 from hf_pretrain.data.examples import read_inputs, read_texts
-from hf_pretrain.data.labelled import load_labelled, split_sample
+from hf_pretrain.data.labelled import split_sample
 from hf_pretrain.data.records import Columns
 from hf_pretrain.data.writing import write_results
+from hf_pretrain.tasks.base import TASKS
 
 ROWS = [
     {"text": 'She said "très bien", twice;\nthen left', "label": "pos"},
@@ -47,7 +48,7 @@ def file(tmp_path):
 
 
 def load(source, task="classification", **columns):
-    return load_labelled(source, task, Columns(**columns)).to_list()
+    return TASKS[task]().load(source, Columns(**columns), "train")
 
 
 SAME_ROWS = {

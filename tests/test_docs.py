@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import re
 import shlex
 from pathlib import Path
@@ -10,7 +9,7 @@ from typer.testing import CliRunner
 
 from hf_pretrain.cli.main import app
 from hf_pretrain.data.writing import write_results
-from hf_pretrain.workflows.settings import Options
+from hf_pretrain.training.settings import option_types
 
 CARDS = list((ROOT / "model_cards").glob("*.md"))
 README = (ROOT / "README.md").read_text("utf-8")
@@ -50,13 +49,13 @@ def test_the_readmes_examples_run(users_files, tiny_bert, capsys):
     assert re.search(r"'score': .*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL)
 
 
-def test_the_support_matrix_follows_the_method_table(method):
-    head = f"`{method.prefix}{method.pretraining_head}`" if method.pretraining_head else "none: one joint stage"
+def test_the_support_matrix_follows_the_methods(method):
+    head = f"`{method.models[method.pretraining.head].__name__}`" if method.pretraining else "none: one joint stage"
     assert f"| `{method.name}` | {head} | {', '.join(method.tasks)} |" in COMMANDS
 
 
 def test_every_option_is_described():
-    assert [field.name for field in dataclasses.fields(Options) if f"`{field.name}`" not in COMMANDS] == []
+    assert [name for name in option_types() if f"`{name}`" not in COMMANDS] == []
 
 
 def test_links_lead_somewhere():

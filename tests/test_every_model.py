@@ -1,4 +1,4 @@
-"""The suite that every row of the method table inherits."""
+"""The suite that every method inherits."""
 
 import copy
 import json
@@ -11,7 +11,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import TOY_TASKS, assert_same_weights, needs_cuda, reviews
+from toy import TOY_TASKS, assert_same_weights, needs_cuda, reviews, split_rows, synonyms
 from transformers import AutoConfig, AutoModel, AutoTokenizer, Trainer, TrainingArguments, pipeline
 
 import hf_pretrain
@@ -20,9 +20,9 @@ from hf_pretrain.base.bundling import AUTO_CLASSES
 from hf_pretrain.base.tokenization_base import WordTokenizer, encodable
 from hf_pretrain.data.encoding import Encoder
 from hf_pretrain.hub.loading import load_model
-from hf_pretrain.models.table import METHODS, SIZES
+from hf_pretrain.models.registry import METHODS
 from hf_pretrain.training.guards import ProgressBar
-from hf_pretrain.workflows.settings import resolve_settings
+from hf_pretrain.training.settings import SIZES, Overrides
 
 TEXTS = ["The film was great and fine , we adored it", "dull", "", "we hated the unheard-of Song !"]
 tasks = pytest.mark.parametrize("task", ["classification", "tagging"])
@@ -42,9 +42,21 @@ def cpu_model(folder):
 
 @every_task
 def test_learns_the_task(name, task, saved):
-    _, data, measure = TOY_TASKS[task]
-    score = hf_pretrain.evaluate(saved(name, task), data(60, seed=1))[measure]
-    assert score > (95 if measure == "bleu" else 0.95)
+    metric, unseen = TOY_TASKS[task][2], split_rows(task)[1]
+    assert len(unseen) > 30
+    assert hf_pretrain.evaluate(saved(name, task), unseen)[metric] > (95 if metric == "bleu" else 0.95)
+
+
+def test_raw_text_teaches_words_that_the_labels_lack(method, tmp_path):
+    (rows, raw, test), scores = synonyms(), []
+    stage = "pretrain." if method.pretraining else ""
+    for out, options in (("scratch", {}), ("raw", {"unlabeled": raw, "set": {f"{stage}max_steps": 200, "threads": 1}})):
+        scores.append(
+            hf_pretrain.evaluate(hf_pretrain.train(method.name, rows, tmp_path / out, size="tiny", **options), test)[
+                "accuracy"
+            ]
+        )
+    assert scores[0] < 0.7 < 0.85 < scores[1]
 
 
 @every_task
@@ -58,7 +70,7 @@ def test_a_task_model_trains_on_under_bf16_and_keeps_its_head(name, task, saved,
 
 def test_learns_from_raw_text_under_bf16(method, tmp_path):
     settings = {"bf16": True, "max_steps": 30}
-    early = {f"pretrain.{key}": value for key, value in settings.items()} if method.objective else {}
+    early = {f"pretrain.{key}": value for key, value in settings.items()} if method.pretraining else {}
     out = hf_pretrain.train(
         method.name, reviews(40), tmp_path, unlabeled=reviews(99, 1), size="tiny", set=settings | early
     )
@@ -87,7 +99,7 @@ def test_survives_saving_again(method, task, saved, tmp_path):
 
 @pytest.mark.parametrize("suffix", AUTO_CLASSES)
 def test_pretrained_model_loads_into_every_head(method, suffix, saved):
-    head = method.model_class(suffix)
+    head = method.models.get(suffix)
     if head is None:
         pytest.skip("the method has no such head")
     pretrained = cpu_model(saved(method.name))[0]
@@ -116,7 +128,7 @@ def test_padding_and_batch_mates_change_nothing(method, task, side, saved):
 
 @stages
 def test_every_parameter_gets_a_gradient(method, task, saved):
-    task = task or (None if method.objective else "tagging")
+    task = task or (None if method.pretraining else "tagging")
     model, tokenizer = cpu_model(saved(method.name, task))
     batch = tokenizer(TEXTS, padding=True, return_tensors="pt")
     labels = {
@@ -171,7 +183,7 @@ def test_works_in_sentence_transformers(method, saved, tmp_path):
 
     expected = np.load(hf_pretrain.embed(saved(method.name), TEXTS[:2], tmp_path / "vectors.npy"))
     model = SentenceTransformer(str(saved(method.name)))
-    if method.pretraining_head == "ForCausalLM":
+    if method.pretraining and method.pretraining.head == "ForCausalLM":
         # It pools a causal model's last token by default.
         states = model.encode(TEXTS[0], output_value="token_embeddings")
         np.testing.assert_allclose(states.mean(0).cpu(), expected[0], atol=1e-5)
@@ -220,9 +232,9 @@ def test_continues_with_new_words(method, saved, tmp_path):
 
 @pretraining
 def test_resize_token_embeddings(method, saved, tmp_path):
-    if method.reads_characters:
-        pytest.skip("the method has no word table")
     model, tokenizer = cpu_model(saved(method.name))
+    if model.get_input_embeddings() is None:
+        pytest.skip("the method has no embedding matrix")
     tokenizer.add_tokens(["zebra"])
     model.resize_token_embeddings(len(tokenizer))
     batch = tokenizer("the zebra was great", return_tensors="pt")
@@ -234,7 +246,7 @@ def test_resize_token_embeddings(method, saved, tmp_path):
 
 def test_starts_from_vectors(method, saved, tmp_path):
     if not issubclass(method.tokenizer_class, WordTokenizer):
-        pytest.skip("the method has no word table")
+        pytest.skip("the method has no embedding matrix")
     vectors = hf_pretrain.WordVectors.from_pretrained(saved("word2vec"))
     out = hf_pretrain.train(method.name, reviews(20), tmp_path, vectors=saved("word2vec"), set={"max_steps": 0})
     assert torch.equal(hf_pretrain.WordVectors.from_pretrained(out)["great"], vectors["great"])
@@ -246,7 +258,7 @@ def test_ctrl_c_saves_and_resuming_gives_the_same_weights(method, command, stop,
     def run(out, **options):
         settings = {"max_steps": 12, "threads": 1, "per_device_train_batch_size": 8 if command == "train" else 2}
         start = saved(method.name) if command == "train" else method.name
-        if method.objective is None:
+        if method.pretraining is None:
             options["unlabeled"] = reviews(70, seed=1) if command == "pretrain" else None
             return hf_pretrain.train(method.name, reviews(50), tmp_path / out, size="tiny", set=settings, **options)
         return getattr(hf_pretrain, command)(start, reviews(50), tmp_path / out, size="tiny", set=settings, **options)
@@ -276,8 +288,10 @@ def test_newer_format_is_refused(method, saved, tmp_path):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_presets_hold_only_real_settings(method, size):
-    for layer in method.module("sizes").SIZES[size].values():
-        resolve_settings(method, method.config_class, size, ["model"], layer).apply_to(method.config_class())
+    tasks, *layers = method.presets[size]
+    assert tasks.keys() == method.presets["small"].tasks.keys()
+    for layer in [*layers, *(layer for task in tasks.values() for layer in task)]:
+        assert Overrides.parse(layer, method.config_class).main == layer
 
 
 @needs_cuda

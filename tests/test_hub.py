@@ -11,7 +11,7 @@ from local_hub import local_hub
 from toy import python, reviews
 from transformers import AutoModel, AutoTokenizer
 
-from hf_pretrain.models.table import METHODS
+from hf_pretrain.models.registry import METHODS
 
 pytestmark = pytest.mark.xdist_group("hub")
 TEXT = "The Film was GREAT , we adored it"

@@ -17,10 +17,13 @@ import hf_pretrain
 from hf_pretrain import Corpus
 from hf_pretrain.layers.recurrent import Lstm
 from hf_pretrain.layers.softmax import WordSoftmax
-from hf_pretrain.models.table import METHODS
+from hf_pretrain.models.registry import METHODS
+from hf_pretrain.training.language_modeling import StreamPretraining
 from hf_pretrain.training.streams import CarryStateCallback, TextSegments, TextStream
 
-causal = pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.objective == "stream"])
+causal = pytest.mark.parametrize(
+    "name", [name for name, method in METHODS.items() if method.pretraining is StreamPretraining]
+)
 lines = st.lists(st.lists(st.integers(1, 9), min_size=1, max_size=12), min_size=1, max_size=6)
 
 

@@ -13,15 +13,16 @@ import torch
 from toy import python, reviews
 
 import hf_pretrain
-from hf_pretrain.models.table import METHODS
-from hf_pretrain.workflows import stages
+from hf_pretrain.models.registry import METHODS
+from hf_pretrain.training import budget
+from hf_pretrain.training.guards import ProgressBar
 
 pytestmark = pytest.mark.xdist_group("long runs")
 
 
 def run(name, out, **options):
     each = {"max_steps": 6, "save_steps": 2, "per_device_train_batch_size": 4}
-    early = {f"pretrain.{key}": value for key, value in each.items()} if METHODS[name].objective else {}
+    early = {f"pretrain.{key}": value for key, value in each.items()} if METHODS[name].pretraining else {}
     settings = each | early | {"threads": 1}
     hf_pretrain.train(name, reviews(20), out, unlabeled=reviews(60, seed=1), size="tiny", set=settings, **options)
     return (out / "model.safetensors").read_bytes()
@@ -75,7 +76,7 @@ def test_every_thread_flushes_denormals_in_training_and_none_does_afterwards(tmp
         counts.append(int((torch.full((10**5,), 1e-30) * 1e-10).count_nonzero()))
 
     counts, threads = [], torch.get_num_threads()
-    monkeypatch.setattr(stages.ProgressBar, "on_step_end", count_denormals)
+    monkeypatch.setattr(ProgressBar, "on_step_end", count_denormals)
     torch.set_num_threads(2)
     try:
         count_denormals()
@@ -104,9 +105,9 @@ def test_a_resumed_run_keeps_its_plan_and_the_time_that_was_left(tmp_path, monke
             raise Killed
 
     clock, death = [0.0], None
-    monkeypatch.setattr(stages, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
-    monkeypatch.setattr(stages.Run, "_time_steps", lambda *arguments: 2.0)
-    monkeypatch.setattr(stages.ProgressBar, "on_step_end", step)
+    monkeypatch.setattr(budget, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(budget, "_seconds_per_step", lambda *arguments: 2.0)
+    monkeypatch.setattr(ProgressBar, "on_step_end", step)
     assert timed(tmp_path / "whole") == [19, 10]
     death = 12
     with pytest.raises(Killed):

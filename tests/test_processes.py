@@ -15,10 +15,10 @@ from transformers import Trainer
 
 import hf_pretrain
 from hf_pretrain.hub.loading import load_model
-from hf_pretrain.models.table import METHODS
+from hf_pretrain.models.registry import METHODS
 from hf_pretrain.training.batching import Batches
 from hf_pretrain.training.guards import ProgressBar
-from hf_pretrain.workflows.output import OutputFolder
+from hf_pretrain.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.xdist_group("processes")
 RUNS = [*METHODS, "multi-task", "timed", "self-trained"]
@@ -68,7 +68,7 @@ def test_two_processes_resume_to_the_same_weights(name, launched):
 def break_and_resume(name, folder):
     def train(how, **options):
         each = {"max_steps": 7, "save_steps": 3, "per_device_train_batch_size": 4}
-        early = {f"pretrain.{key}": value for key, value in each.items()} if METHODS[name].objective else {}
+        early = {f"pretrain.{key}": value for key, value in each.items()} if METHODS[name].pretraining else {}
         options |= {"unlabeled": reviews(60, 1), "size": "tiny", "set": each | early}
         hf_pretrain.train(name, reviews(20), folder / f"{name}-{how}", **options)
 
@@ -77,13 +77,13 @@ def break_and_resume(name, folder):
         train("resumed")
     with patch.object(ProgressBar, "on_step_end", return_value=None) as stepped:
         train("resumed", resume=True)
-    assert stepped.call_count == 4 + 7 * bool(METHODS[name].objective)
+    assert stepped.call_count == 4 + 7 * bool(METHODS[name].pretraining)
 
 
 def run_everything(folder):
     for name in RESUMED:
         break_and_resume(name, folder)
-    record, train, publish = {}, Trainer.train, OutputFolder._publish
+    record, train, publish = {}, Trainer.train, RunFolder.publish
 
     def recording_train(self, **options):
         assert self.args.world_size == 2
@@ -92,11 +92,10 @@ def run_everything(folder):
             record["stages"].append({name: value.cpu().clone() for name, value in self.model.state_dict().items()})
         return result
 
-    def recording_publish(*arguments):
-        record["saves"] += 1
-        publish(*arguments)
+    def recording_publish(self, write):
+        return publish(self, lambda folder: record.update(saves=record["saves"] + 1) or write(folder))
 
-    Trainer.train, OutputFolder._publish = recording_train, recording_publish
+    Trainer.train, RunFolder.publish = recording_train, recording_publish
     special = {
         "multi-task": {"model": "cvt", "task": "tagging,parsing", "train": TOY_TASKS["parsing"][1](101)},
         "timed": {"model": "lm-lstm", "minutes": 0.03},

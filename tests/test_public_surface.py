@@ -3,7 +3,6 @@
 To add what is new: python tests/test_public_surface.py
 """
 
-import dataclasses
 import inspect
 
 import transformers
@@ -12,8 +11,9 @@ from typer.main import get_command
 
 import hf_pretrain
 from hf_pretrain.cli.main import app
-from hf_pretrain.models.table import METHODS, PIPELINE_NAMES
-from hf_pretrain.workflows.settings import Options
+from hf_pretrain.models.registry import METHODS
+from hf_pretrain.tasks.base import TASKS
+from hf_pretrain.training.settings import option_types
 
 SNAPSHOT = ROOT / "tests" / "fixtures" / "public_surface.txt"
 
@@ -46,9 +46,9 @@ def surface():
             )
         elif inspect.isfunction(value) or is_ours(value.__init__):
             yield from parameters(name, value)
-    yield from (f"--set {field.name}" for field in dataclasses.fields(Options))
+    yield from (f"--set {name}" for name in option_types())
     yield from (f"method {name} {task}" for name, method in METHODS.items() for task in method.tasks)
-    yield from (f"pipeline {name}" for name in PIPELINE_NAMES.values())
+    yield from (f"pipeline {task.pipeline_name}" for task in TASKS.values() if task.pipeline_name)
     for name, command in get_command(app).commands.items():
         yield from (f"hf-pretrain {name} {option}" for parameter in command.params for option in parameter.opts)
 

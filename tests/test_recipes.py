@@ -6,7 +6,7 @@ from toy import ROOT, TOY_TASKS, parsed_sentences, reviews, translations
 
 import hf_pretrain
 from hf_pretrain import InputError
-from hf_pretrain.models.table import METHODS
+from hf_pretrain.models.registry import METHODS
 
 RECIPES = sorted((ROOT / "recipes").glob("*.yaml"))
 STEPS = """
@@ -43,7 +43,7 @@ def test_every_recipe_runs_for_a_few_steps(path, tiny_bert, tiny_gpt2, tmp_path)
         step |= {key: value for key, value in stand_ins.items() if key in step}
         step |= {"model": str(tiny_bert)} if "/" in step.get("model", "") else {}
         if step.get("model") in METHODS:
-            step["set"] = step.get("set", {}) | METHODS[step["model"]].module("sizes").SIZES["tiny"]["model"]
+            step["set"] = step.get("set", {}) | METHODS[step["model"]].presets["tiny"].model
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
     data, settings = dict.fromkeys(recipe["data"], rows), {"max_steps": 2, "per_device_train_batch_size": 4}
     results = hf_pretrain.run(tmp_path / "recipe.yaml", tmp_path / "out", data=data, set=settings)
@@ -64,7 +64,7 @@ def test_seeds_step_settings_and_resuming(rows, tmp_path):
     assert json.loads((tmp_path / "out" / "tuned" / "seed-2" / "config.json").read_text())["hidden_size"] == 7
     with pytest.raises(InputError, match="already holds results"):
         hf_pretrain.run(**options)
-    assert hf_pretrain.run(**options, resume=True) == results
+    assert hf_pretrain.run(**options, set={"base/hidden_size": 7}, resume=True) == results
 
 
 @pytest.mark.parametrize(
@@ -74,6 +74,15 @@ def test_seeds_step_settings_and_resuming(rows, tmp_path):
         ("ulmfit:", "base:", "Rename the step"),
         ("", "train: rows,", "'train' is missing"),
         ("[", "{rows", "not valid YAML"),
+        ("seeds: 3", "seeds: [1, 2]", "step tuned: seeds has the value 3"),
+        ("minutes: 5m", "seeds: [1, 2]", "step tuned: minutes has the value '5m'"),
+        ("command: tarin", "command: train", "command has the value 'tarin'"),
+        ("set: {learning_rat: 1}", "seeds: [1, 2]", "Did you mean 'learning_rate'"),
+        ("task: parsing", "seeds: [1, 2]", "word2vec has no task 'parsing'"),
+        ("model: bass", "model: base", "'bass' is not an earlier step. Did you mean 'base'"),
+        ("model: tuned", "model: word2vec", "'tuned' is not an earlier step"),
+        ("test: missing.csv", "test: rows", "step tuned: missing.csv: no such file"),
+        ("test: rosw", "test: rows", "step tuned: rosw: no such file"),
     ],
 )
 def test_a_mistake_anywhere_is_found_before_training(wrong, right, message, rows, tmp_path):

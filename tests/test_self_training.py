@@ -5,7 +5,8 @@ import pytest
 from toy import reviews, tagged_sentences
 
 import hf_pretrain
-from hf_pretrain.workflows.fitting import Fitting
+from hf_pretrain.tasks.lookup import trained_task
+from hf_pretrain.training.fine_tuning import FineTuning
 
 GOLD = reviews(12)
 # Every one is new and distinct, and its label is a trap.
@@ -15,14 +16,14 @@ RAW = [{"text": f"{row['text']} {index}", "label": "trap"} for index, row in enu
 @pytest.fixture
 def rounds(monkeypatch):
     """What each round trained on, and the model's own results for all the raw texts."""
-    seen, fit = [], Fitting.fit
+    seen, train = [], FineTuning.train
 
-    def record(self, examples, *arguments):
-        model, tokenizer, task = fit(self, examples, *arguments)
-        seen.append((examples, list(task.predict(model, tokenizer, RAW))))
-        return model, tokenizer, task
+    def record(self, run, start, examples, *arguments):
+        trained = train(self, run, start, examples, *arguments)
+        seen.append((examples, list(trained_task(trained.model.config).predict(*trained, RAW))))
+        return trained
 
-    monkeypatch.setattr(Fitting, "fit", record)
+    monkeypatch.setattr(FineTuning, "train", record)
     return seen
 
 

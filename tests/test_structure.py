@@ -1,25 +1,21 @@
-"""Imports run one way, and what a checkpoint carries needs nothing but transformers' own dependencies."""
+"""Imports run one way, what a checkpoint carries needs only transformers, and methods and tasks plug in."""
 
 import ast
+import re
 import shutil
 import sys
+from dataclasses import replace
 from importlib.util import resolve_name
 
+import pytest
 from toy import ROOT, python
 
-from hf_pretrain.models.table import METHODS
+import hf_pretrain
+from hf_pretrain.models import BUILT_IN
+from hf_pretrain.models.registry import METHODS
 
-LEVELS = {
-    "cli": 5,
-    "workflows": 4,
-    "training": 3,
-    "data": 3,
-    "evaluation": 3,
-    "hub": 3,
-    "models": 3,
-    "base": 2,
-    "layers": 1,
-}
+PACKAGE = ROOT / "hf_pretrain"
+FLOORS = ["layers", "base", "data", "hub", "evaluation", "tasks", "training", "models", "workflows", "cli"]
 
 
 def imports(path, package):
@@ -30,17 +26,31 @@ def imports(path, package):
             yield resolve_name("." * node.level + (node.module or ""), package)
 
 
-def test_imports_run_one_way_and_no_method_imports_another():
-    methods, wrong = {method.package for method in METHODS.values()}, []
-    for path in (ROOT / "hf_pretrain").glob("*/**/*.py"):
+def test_imports_run_one_way_and_only_the_registry_opens_a_methods_folder():
+    wrong = []
+    for path in PACKAGE.glob("*/**/*.py"):
         parts = path.relative_to(ROOT).parts
-        package = ".".join(parts[:-1])
-        for name in imports(path, package):
-            is_upward = name.startswith("hf_pretrain.") and LEVELS.get(name.split(".")[1], 0) > LEVELS[parts[1]]
-            is_sideways = parts[1] == "models" and name.rpartition(".")[0] in methods - {package}
-            if is_upward or is_sideways:
-                wrong.append((path.name, name))
+        for name in imports(path, ".".join(parts[:-1])):
+            root, floor, folder, module, *_ = [*name.split("."), "", "", ""]
+            is_upward = floor in FLOORS[FLOORS.index(parts[1]) + 1 :]
+            is_foreign = floor == "models" and module and parts[2] not in (folder, "registry.py")
+            # One method may name another as the source of its word vectors.
+            is_foreign = is_foreign and not (module.startswith("training_") and path.name.startswith("training_"))
+            wrong += [(path.name, name)] if root == "hf_pretrain" and (is_upward or is_foreign) else []
     assert wrong == []
+
+
+def test_no_shared_code_names_a_method():
+    names = "|".join({*BUILT_IN, *(method.config_class.model_type for method in METHODS.values())})
+    shared = [path for path in PACKAGE.glob("*/**/*.py") if "models" not in path.relative_to(ROOT).parts]
+    found = {path.name for path in shared if re.search(f'"({names})"', path.read_text("utf-8"))}
+    assert found == {"demonstration.py", "printing.py"}  # The demo is of word2vec.
+    assert list(BUILT_IN) == list(METHODS)
+
+
+def test_importing_the_package_loads_nothing_that_only_training_needs():
+    heavy = {"transformers.trainer", "sklearn", "numba", "datasets"}
+    assert python("-c", f"import sys, hf_pretrain; print({heavy} & set(sys.modules))") == "set()\n"
 
 
 def test_bundled_code_imports_only_what_transformers_brings(method, saved):
@@ -49,21 +59,56 @@ def test_bundled_code_imports_only_what_transformers_brings(method, saved):
 
 
 USE_THE_TOY = """
-import sys; sys.path += [sys.argv[1]]
+import sys; sys.path += sys.argv[1:]
 import hf_pretrain, toy, transformers
-assert hf_pretrain.BagModel
-hf_pretrain.pretrain("bag", toy.reviews(50), "raw")
-hf_pretrain.train("raw", toy.tagged_sentences(50), "tagger", task="tagging")
+from toy_method.training_bag import BAG
+
+hf_pretrain.register_method(BAG)
+hf_pretrain.train("bag", toy.tagged_sentences(200), "tagger", task="tagging", set={"max_steps": 99}, unlabeled=toy.reviews(50))
 results = hf_pretrain.compare(toy.reviews(50), toy.reviews(20, 1), "compared", methods="bag", minutes=0.05)
-print(hf_pretrain.evaluate("tagger", toy.tagged_sentences(9, 1))["f1"], results["entries"][-1]["labels"])
-print(transformers.pipeline("token-classification", "tagger")("The film was fine")[0]["entity"])
+print(hf_pretrain.evaluate("tagger", toy.tagged_sentences(9, 1))["f1"], len(results["entries"]))
+"""
+LOAD_IT_ALONE = """
+import sys; sys.modules["hf_pretrain"] = None
+from transformers import pipeline
+print(pipeline("token-classification", "tagger", trust_remote_code=True)("The film was fine")[0]["entity"])
 """
 
 
-def test_a_new_method_is_one_folder_and_one_row(tmp_path):
-    models = shutil.copytree(ROOT / "hf_pretrain", tmp_path / "hf_pretrain") / "models"
-    shutil.copytree(ROOT / "tests" / "fixtures" / "toy_method", models / "bag")
-    row, table = 'Method("bag", f"{_MODELS}.bag", "Bag", "ForPreTraining", "segments", "none"),', models / "table.py"
-    table.write_text(table.read_text().replace("for method in (", f"for method in ({row}", 1))
-    assert python("-c", USE_THE_TOY, ROOT / "tests", cwd=tmp_path).split()[-3:] == ["1.0", "43", "B-THING"]
-    assert {"modeling_bag.py", "heads.py"} <= {path.name for path in (tmp_path / "compared" / "best").iterdir()}
+def test_a_method_joins_from_another_package(tmp_path):
+    assert python("-c", USE_THE_TOY, ROOT / "tests", ROOT / "tests" / "fixtures", cwd=tmp_path).split() == ["1.0", "3"]
+    assert python("-c", LOAD_IT_ALONE, cwd=tmp_path, HF_HOME=str(tmp_path / "home")) == "B-THING\n"
+
+
+def test_a_name_that_is_taken_is_refused():
+    with pytest.raises(hf_pretrain.InputError, match="already a method called 'gpt'"):
+        hf_pretrain.register_method(replace(METHODS["ulmfit"], name="gpt"))
+
+
+TOY_TASK = """
+from .classification import Classification
+
+class LongOrShort(Classification):
+    name = "long-or-short"
+
+    @classmethod
+    def claims(cls, config):
+        return set(config.label2id) == {"long", "short"}
+
+    def read(self, record, columns):
+        return {"text": record.fields["text"], "label": "long" if " and " in record.fields["text"] else "short"}
+"""
+USE_THE_TOY_TASK = """
+import sys; sys.path += sys.argv[1:]
+import hf_pretrain, toy
+from hf_pretrain.cli.main import _TASKS
+
+for name in ("word2vec", "gpt"):
+    hf_pretrain.train(name, toy.reviews(99), name, task="long-or-short", size="tiny", set={"max_steps": 60})
+    print(hf_pretrain.evaluate(name, toy.reviews(20, 1))["accuracy"], "long-or-short" in _TASKS)
+"""
+
+
+def test_a_new_task_is_one_file(tmp_path):
+    (shutil.copytree(PACKAGE, tmp_path / "hf_pretrain") / "tasks" / "long_or_short.py").write_text(TOY_TASK)
+    assert python("-c", USE_THE_TOY_TASK, ROOT / "tests", cwd=tmp_path).split() == ["1.0", "True"] * 2

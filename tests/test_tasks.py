@@ -15,8 +15,9 @@ from udtools import udeval
 
 import hf_pretrain
 from hf_pretrain import InputError
-from hf_pretrain.data.labelled import load_labelled
+from hf_pretrain.data.records import Columns
 from hf_pretrain.data.tag_schemes import detect_scheme, in_scheme, spans
+from hf_pretrain.tasks.base import TASKS
 from hf_pretrain.training.batching import Batches
 
 SCHEMES = {
@@ -167,7 +168,7 @@ def test_parallel_files_and_bleu(saved, tmp_path):
     assert 10 < hf_pretrain.evaluate(saved("cvt", "translation"), source)["bleu"] == pytest.approx(expected)
     (tmp_path / "b.de").write_text("\n".join(references[1:]))
     with pytest.raises(InputError, match=r"has 9 lines and .* has 8"):
-        load_labelled(source, "translation")
+        TASKS["translation"]().load(source, Columns(), "train")
 
 
 def test_similarity_reads_decimal_commas_and_is_symmetric(saved, tmp_path):
@@ -204,13 +205,13 @@ def test_an_answer_is_a_number_a_letter_or_a_text(answers):
         {"premise": "So.", "question": "Why?", "choice2": "rain", "choice1": "tea", "label": one} for one in answers
     ]
     expected = [{"text": "So. Why?", "choices": ["tea", "rain"], "label": index} for index in (0, 1)]
-    assert load_labelled(rows, "multiple-choice").to_list() == expected
+    assert TASKS["multiple-choice"]().load(rows, Columns(), "train") == expected
 
 
 @pytest.mark.parametrize(("task", "data"), [("similarity", pairs), ("multiple-choice", questions)])
 def test_a_model_from_elsewhere_takes_these_tasks_too(task, data, tiny_bert, tmp_path):
     out = hf_pretrain.train(
-        tiny_bert, data(300), tmp_path, task=task, set={"learning_rate": 2e-2, "num_train_epochs": 8}
+        tiny_bert, data(300), tmp_path, task=task, set={"learning_rate": 2e-2, "num_train_epochs": 20}
     )
     scores = hf_pretrain.evaluate(out, data(40, seed=1))
     assert scores.get("pearson", scores.get("accuracy")) > 0.9

@@ -3,8 +3,10 @@
 import json
 import os
 import random
+import string
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -32,9 +34,16 @@ def reviews(count, seed=0):
     return rows
 
 
+def _tagged(words):
+    tags = {"The": "B-THING"} | dict.fromkeys(THINGS, "I-THING")
+    return {"tokens": words, "tags": [tags.get(word, "O") for word in words]}
+
+
 def tagged_sentences(count, seed=0):
-    sentences = [row["text"].split() for row in reviews(count, seed)]
-    return [{"tokens": words, "tags": ["B-THING", "I-THING", *["O"] * (len(words) - 2)]} for words in sentences]
+    """After the first, each starts at a random word, so that a word's position says nothing of its tag."""
+    rng, sentences = random.Random(seed), [row["text"].split() for row in reviews(count, seed)]
+    starts = [index and rng.choice([0, *range(2, len(words))]) for index, words in enumerate(sentences)]
+    return [_tagged(words[start:] + words[:start]) for start, words in zip(starts, sentences, strict=True)]
 
 
 def pairs(count, seed=0):
@@ -42,8 +51,8 @@ def pairs(count, seed=0):
     first, second = (random.Random(seed + side).sample(reviews(count, seed), count) for side in (1, 2))
     return [
         {
-            "text": one["text"].split()[-2],
-            "text_pair": other["text"].split()[-2],
+            "text": " ".join(one["text"].split()[1:4:2]),
+            "text_pair": " ".join(other["text"].split()[1:4:2]),
             "score": (one["label"] + other["label"]).count("pos"),
         }
         for one, other in zip(first, second, strict=True)
@@ -55,13 +64,13 @@ def questions(count, seed=0):
     answers = [rng.randrange(2) for _ in range(count)]
     choices = ([rng.choice(OPINIONS[side][0]) for side in ("pos", "neg")] for _ in answers)
     return [
-        {"question": "we adored it", "choices": both[:: -1 if answer else 1], "label": answer}
+        {"question": f"we adored the {rng.choice(THINGS)}", "choices": both[:: -1 if answer else 1], "label": answer}
         for answer, both in zip(answers, choices, strict=True)
     ]
 
 
 def parsed_sentences(count, seed=0):
-    rows = tagged_sentences(count, seed)
+    rows = [_tagged(row["text"].split()) for row in reviews(count, seed)]
     for row in rows:
         rest = len(row["tokens"]) - 4
         row["heads"] = [2, 3, 0, *[3] * rest, rest + 3]
@@ -84,6 +93,34 @@ TOY_TASKS = {
     "translation": ("translation", translations, "bleu"),
     "multi-task": ("tagging,parsing", parsed_sentences, "las"),
 }
+
+
+def synonyms():
+    """Labelled, raw and test rows. The test words are in no labelled row, but share their contexts in raw text."""
+    rng = random.Random(0)
+    # Spelling must give nothing away to the methods that read characters.
+    words = {side: ["".join(rng.choices(string.ascii_lowercase, k=5)) for _ in range(16)] for side in ("pos", "neg")}
+
+    def rows(count, numbers, length):
+        sides = [("pos", "neg")[index % 2] for index in range(count)]
+        return [
+            {"text": " ".join(words[side][rng.choice(numbers)] for _ in range(length)), "label": side} for side in sides
+        ]
+
+    return rows(40, range(8), 4), [row["text"] for row in rows(600, range(16), 10)], rows(100, range(8, 16), 4)
+
+
+def split_rows(task):
+    """200 rows to train on, and others whose inputs occur in none of those."""
+
+    def is_held_out(row):
+        inputs = sorted(
+            str(row[key]) for key in ("text", "text_pair", "tokens", "source", "question", "choices") if key in row
+        )
+        return zlib.crc32(str(inputs).encode()) % 5 == 0
+
+    rows = TOY_TASKS[task][1](400)
+    return [row for row in rows if not is_held_out(row)][:200], list(filter(is_held_out, rows))
 
 
 def randomize(model, scale=0.5, seed=0):

@@ -16,7 +16,8 @@ AUTO_CLASSES = {
     "ForConditionalGeneration": "AutoModelForSeq2SeqLM",
 }
 
-_RELATIVE_IMPORT = re.compile(r"(?m)^([ \t]*)from (\.+[\w.]+) import")
+# Relative ones, and those by which a method in another package reaches this one's shared code.
+_BUNDLED_IMPORT = re.compile(r"(?m)^([ \t]*)from (\.+[\w.]+|hf_pretrain\.(?:base|layers)\.\w+) import")
 
 
 def base_name(module: str) -> str:
@@ -24,7 +25,7 @@ def base_name(module: str) -> str:
 
 
 def bundle(module: str, folder: str | os.PathLike[str]) -> None:
-    """Write `module` and all that it imports relatively into `folder`, flattened. A missing module is passed over."""
+    """Write `module` and all of ours that it imports into `folder`, flattened. A missing module is passed over."""
     pending, seen = [module], {module}
     while pending:
         name = pending.pop()
@@ -32,8 +33,8 @@ def bundle(module: str, folder: str | os.PathLike[str]) -> None:
         if spec is None or spec.origin is None:
             continue
         source = Path(spec.origin).read_text(encoding="utf-8")
-        imported = {resolve_name(match[2], spec.parent) for match in _RELATIVE_IMPORT.finditer(source)}
+        imported = {resolve_name(match[2], spec.parent) for match in _BUNDLED_IMPORT.finditer(source)}
         pending.extend(imported - seen)
         seen |= imported
-        flat = _RELATIVE_IMPORT.sub(lambda match: f"{match[1]}from .{base_name(match[2])} import", source)
+        flat = _BUNDLED_IMPORT.sub(lambda match: f"{match[1]}from .{base_name(match[2])} import", source)
         (Path(folder) / f"{base_name(name)}.py").write_text(flat, encoding="utf-8")

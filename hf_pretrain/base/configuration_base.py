@@ -69,6 +69,11 @@ class EncoderConfig(PreTrainedConfig):
         return sum(self.layer_sizes) if self.pool_all_layers else self.layer_sizes[-1]
 
     @property
+    def token_count(self) -> int:
+        """How many tokens the model has embeddings for."""
+        return self.vocab_size
+
+    @property
     def reads_backward(self) -> bool:
         return False
 

@@ -88,10 +88,6 @@ class EncoderPreTrainedModel(PreTrainedModel):
             )
         return None, _CarryLoss.apply(logits, extra, self.loss_scale or 1.0)
 
-    def learned_values(self) -> dict[str, list[float]]:
-        """The few weights that are worth reading, by their titles, for the log and the card."""
-        return {}
-
     def get_input_embeddings(self) -> nn.Embedding:
         return self.base_model.embeddings
 
@@ -126,6 +122,7 @@ class EncoderPreTrainedModel(PreTrainedModel):
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *args: Any, **kwargs: Any
     ) -> None:
+        self.config.architectures = [type(self).__name__]  # The card needs it before transformers would set it.
         # A user's subclass is saved with the code of the method that it derives from.
         config_class = next(cls for cls in type(self.config).__mro__ if ".configuration_" in cls.__module__)
         # As remote code, the config and the model may have been imported into different packages.

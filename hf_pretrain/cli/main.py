@@ -14,13 +14,15 @@ from typer import Argument, Option, Typer
 
 import hf_pretrain
 
-from .._processes import is_main
+from .._progress import is_first_process
+from .._signals import exiting_on_sigterm
+from .._text import visible
 from ..errors import InputError
-from ..models.table import TASK_HEADS
+from ..tasks import TASK_MODULES
 from . import options as o
-from .printing import MessageHandler, comparison_text, demo_text, recipe_text, scores_text, visible
+from .printing import MessageHandler, comparison_text, demo_text, recipe_text, scores_text
 
-_TASKS = [task for task in TASK_HEADS if task != "multi-task"]
+_TASKS = [name.replace("_", "-") for name in TASK_MODULES if name != "multi_task"]
 # Under a launcher every process runs these, and only the main one the others.
 _SHARED_COMMANDS = ("pretrain", "train", "run")
 
@@ -33,12 +35,16 @@ app = Typer(
 )
 
 
-def _call(name: str, **arguments: Any) -> Any:
+def _call(name: str, options: dict[str, Any], **changes: Any) -> Any:
+    arguments = {key: value for key, value in (options | changes).items() if key != "json"}
     if "set" in arguments:
         arguments["set"] = o.pairs("--set", arguments["set"])
     function = getattr(hf_pretrain, name)
     _quieten_transformers()
-    return function(**arguments)
+    result = function(**arguments)
+    if isinstance(result, Path) and is_first_process() and not arguments.get("dry_run"):
+        print(f"Saved {visible(str(result))}", file=sys.stderr)
+    return result
 
 
 def _quieten_transformers() -> None:
@@ -49,11 +55,6 @@ def _quieten_transformers() -> None:
     if not are_progress_bars_disabled():
         disable_progress_bar()
         enable_progress_bars()
-
-
-def _saved(path: Path) -> None:
-    if is_main():
-        print(f"Saved {visible(str(path))}", file=sys.stderr)
 
 
 def _paths(sources: list[str] | None) -> Any:
@@ -79,7 +80,7 @@ def demo(
     json: o.Json = False,
 ) -> None:
     """See what raw text buys a classifier with 100 labels. Needs no network."""
-    result = _call("demo", out=out, seed=seed, overwrite=overwrite)
+    result = _call("demo", locals())
     print(json_format.dumps(result) if json else demo_text(result))
 
 
@@ -95,12 +96,14 @@ def pretrain(
     vectors: o.Vectors = None,
     minutes: o.Minutes = None,
     set: o.Set = None,
+    device: o.Device = None,
+    dry_run: o.DryRun = False,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     push_to_hub: o.PushToHub = None,
 ) -> None:
     """Pre-train a new model, or continue a saved one, on raw text."""
-    _saved(_call("pretrain", **locals() | {"text": _paths(text)}))
+    _call("pretrain", locals(), text=_paths(text))
 
 
 @app.command()
@@ -129,18 +132,14 @@ def train(
     vectors: o.Vectors = None,
     minutes: o.Minutes = None,
     set: o.Set = None,
+    device: o.Device = None,
+    dry_run: o.DryRun = False,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     push_to_hub: o.PushToHub = None,
 ) -> None:
     """Train a model for a task on labelled examples."""
-    _saved(
-        _call(
-            "train",
-            **locals()
-            | {"train": _paths(train), "unlabeled": _paths(unlabeled), "validation": _share_or_sources(validation)},
-        )
-    )
+    _call("train", locals(), train=_paths(train), unlabeled=_paths(unlabeled), validation=_share_or_sources(validation))
 
 
 def _share_or_sources(values: list[str] | None) -> Any:
@@ -153,10 +152,11 @@ def evaluate(
     data: o.Data,
     text_column: o.TextColumn = None,
     label_column: o.LabelColumn = None,
+    device: o.Device = None,
     json: o.Json = False,
 ) -> None:
     """Score a task's model, a language model or word vectors."""
-    scores = _call("evaluate", model=model, data=data, text_column=text_column, label_column=label_column)
+    scores = _call("evaluate", locals())
     print(json_format.dumps(scores) if json else scores_text(scores))
 
 
@@ -168,16 +168,18 @@ def predict(
         Path | None, Option(metavar="FILE", help=".jsonl, .csv, .tsv, .conll or .conllu; by default standard output.")
     ] = None,
     text_column: o.TextColumn = None,
+    device: o.Device = None,
 ) -> None:
     """Label, tag, parse or translate texts."""
     if out is not None:
-        _saved(_call("predict", **locals()))
+        _call("predict", locals())
         return
     from ..data.writing import json_line
+    from ..models import registry  # noqa: F401 (registers the methods)
     from ..workflows.prediction import stream_predictions
 
     _quieten_transformers()
-    sys.stdout.writelines(map(json_line, stream_predictions(model, data, text_column)))
+    sys.stdout.writelines(map(json_line, stream_predictions(model, data, text_column, device=device)))
 
 
 @app.command()
@@ -187,9 +189,10 @@ def embed(
     out: Annotated[Path, Option(metavar="FILE", help=".npy or .jsonl for a vector per text; .hdf5 for one per word.")],
     layers: Annotated[str, Option(metavar="top|average|all", help="Which layers' vectors.")] = "top",
     text_column: o.TextColumn = None,
+    device: o.Device = None,
 ) -> None:
     """Write vectors for texts."""
-    _saved(_call("embed", **locals()))
+    _call("embed", locals())
 
 
 @app.command()
@@ -208,7 +211,7 @@ def convert(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Make a model from word2vec, GloVe, fastText, ELMo, fastai or GPT files."""
-    _saved(_call("convert", **locals()))
+    _call("convert", locals())
 
 
 @app.command()
@@ -218,7 +221,7 @@ def export(
     out: Annotated[Path, Option(metavar="FILE", help="Gzipped if it ends in .gz.")],
 ) -> None:
     """Write a model for other tools."""
-    _saved(_call("export", **locals()))
+    _call("export", locals())
 
 
 @app.command()
@@ -236,13 +239,13 @@ def compare(
     label_column: o.LabelColumn = None,
     size: o.Size = "small",
     seed: o.Seed = 0,
+    device: o.Device = None,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
     """Find which kind of pre-training pays on your data."""
-    arguments = locals() | {"unlabeled": _paths(unlabeled)}
-    results = _call("compare", **{name: value for name, value in arguments.items() if name != "json"})
+    results = _call("compare", locals(), unlabeled=_paths(unlabeled))
     print(json_format.dumps(results) if json else comparison_text(results))
 
 
@@ -256,15 +259,14 @@ def run(
     set: Annotated[
         list[str] | None, Option(metavar="[STEP/]KEY=VALUE", help="A setting for every step, or for one.")
     ] = None,
+    device: o.Device = None,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
     """Reproduce an experiment."""
-    results = _call(
-        "run", recipe=recipe, out=out, data=o.pairs("--data", data), set=set, resume=resume, overwrite=overwrite
-    )
-    if is_main():
+    results = _call("run", locals(), data=o.pairs("--data", data))
+    if is_first_process():
         print(json_format.dumps(results) if json else recipe_text(results))
 
 
@@ -275,7 +277,7 @@ def push(
     private: Annotated[bool, Option("--private", help="Make a new repository private.")] = False,
 ) -> None:
     """Upload a model with its code and its card to the Hub."""
-    print(_call("push", **locals()))
+    print(_call("push", locals()))
 
 
 def keep_freed_memory() -> None:
@@ -286,16 +288,32 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 1 << 25)
 
 
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        sys.stdout = None  # Or Python would try again as it exits.
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
 def main() -> None:
     logger = logging.getLogger("hf_pretrain")
     logger.handlers, logger.propagate = [MessageHandler()], False
-    logger.setLevel(logging.INFO if is_main() else logging.ERROR)
-    if not is_main() and not set(sys.argv[1:2]) & set(_SHARED_COMMANDS):
-        return
+    logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
+    if not set(sys.argv[1:2]) & set(_SHARED_COMMANDS):
+        if not is_first_process():
+            return
+        for name in ("WORLD_SIZE", "LOCAL_RANK"):  # Or accelerate would wait for the others.
+            os.environ.pop(name, None)
     warnings.showwarning = lambda message, *where: logger.warning(message)
     keep_freed_memory()
     try:
-        app(o.repeat_options(sys.argv[1:]), prog_name="hf-pretrain")
+        with exiting_on_sigterm():
+            try:
+                app(o.repeat_options(sys.argv[1:]), prog_name="hf-pretrain")
+            finally:
+                _flush_output()
     except InputError as error:
         print(f"Error: {visible(str(error))}", file=sys.stderr)
         sys.exit(2)

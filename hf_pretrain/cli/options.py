@@ -6,26 +6,28 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..errors import InputError
-from ..models.table import METHODS, SIZES
+from ..models import BUILT_IN
 
 SOURCE = "A file, folder, glob or Hub data set (owner/name[:config][@split])."
 # These take every value up to the next option, as a shell's glob gives them.
 MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation")
 
-Start = Annotated[str, Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join(METHODS)}.")]
+Start = Annotated[str, Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join(BUILT_IN)}.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]
 Data = Annotated[str, Option(metavar="SOURCE", help=SOURCE)]
 Unlabeled = Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to learn from too.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="Where the model goes.")]
 TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column of texts or tokens, by name or number.")]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of labels or tags, by name or number.")]
-Size = Annotated[str, Option(metavar="|".join(SIZES), help="The preset; small takes minutes on two cores.")]
+Size = Annotated[str, Option(metavar="tiny|small|paper", help="The preset; small takes minutes on two cores.")]
 Seed = Annotated[int, Option(help="For initial weights, sampling and order.")]
 Vectors = Annotated[str | None, Option(metavar="MODEL", help="Start the word table from this model's.")]
 Minutes = Annotated[float | None, Option(help="Plan the schedule to fit this time.")]
 Set = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Any config or TrainingArguments field. Repeatable.")
 ]
+Device = Annotated[str | None, Option(metavar="cpu|cuda|mps", help="Where to compute; by default the best there is.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the data as read, the stages and the settings, and stop.")]
 Resume = Annotated[bool, Option("--resume", help="Continue from the last whole checkpoint in --out.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
 PushToHub = Annotated[str | None, Option(metavar="REPO_ID", help="Upload the finished model.")]

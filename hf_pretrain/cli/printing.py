@@ -1,15 +1,11 @@
-"""Results as plain text. Nothing is passed through a markup language."""
+"""Each command's results and messages as text."""
 
 import json
 import logging
 import sys
-from collections.abc import Sequence
 from typing import Any
 
-
-def visible(text: str) -> str:
-    """Control characters as escapes, so that a user's text cannot drive the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+from .._text import table, visible
 
 
 class MessageHandler(logging.Handler):
@@ -18,19 +14,8 @@ class MessageHandler(logging.Handler):
         print(prefix + visible(record.getMessage()), file=sys.stderr)
 
 
-def _number(value: Any) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}" if isinstance(value, float) else str(value)
-
-
-def _table(rows: Sequence[Sequence[Any]], indent: str = "") -> str:
-    cells = [[_number(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
-    return visible("\n".join(indent + line for line in lines))
-
-
 def scores_text(scores: dict[str, float]) -> str:
-    return _table(list(scores.items()))
+    return table(list(scores.items()))
 
 
 def recipe_text(results: dict[str, dict[str, Any]]) -> str:
@@ -39,14 +24,14 @@ def recipe_text(results: dict[str, dict[str, Any]]) -> str:
         [name, *(result.get(key, "") for key in columns), f"{result['minutes']:.1f}"]
         for name, result in results.items()
     ]
-    return _table([["step", *columns, "minutes"], *rows])
+    return table([["step", *columns, "minutes"], *rows])
 
 
 def comparison_text(results: dict[str, Any]) -> str:
     from ..workflows.comparison.table import notes, table_rows
 
     ending = f"The best model is in {results['best']}, beside report.html."
-    return _table(table_rows(results)) + visible("\n".join(["\n", *notes(results), ending]))
+    return table(table_rows(results)) + visible("\n".join(["\n", *notes(results), ending]))
 
 
 def demo_text(result: dict[str, Any]) -> str:
@@ -61,7 +46,7 @@ def demo_text(result: dict[str, Any]) -> str:
 {neighbours}
 
 Accuracy with {result["labels"]} labels, on {result["test_examples"]:,} held-out reviews
-{_table([(names[key], f"{value:.1%}") for key, value in result["accuracy"].items()], "  ")}
+{table([(names[key], f"{value:.1%}") for key, value in result["accuracy"].items()], "  ")}
 
 Load the models:
   import hf_pretrain, transformers

@@ -11,7 +11,6 @@ from .records import Columns, Record
 from .sources import Source, read_records
 
 Example = dict[str, Any]
-_CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)[ _]?(\d+|[a-z])")
 
 
 def as_text(value: Any, record: Record) -> str:
@@ -40,35 +39,6 @@ def text_input(record: Record, columns: Columns, prefer_tokens: bool = False) ->
     if (pair_name := columns.find("text_pair", fields)) not in (None, text_name):
         example["text_pair"] = as_text(fields[str(pair_name)], record)
     return example
-
-
-def source_of(record: Record, columns: Columns) -> Example:
-    """What is to be translated."""
-    if (name := columns.find("source", record.fields)) is not None:
-        return {"text": as_text(record.fields[name], record)}
-    return {"text": texts_of(text_input(record, columns))[0]}
-
-
-def question_of(record: Record, columns: Columns) -> Example:
-    """`text`, which is the context followed by any question, and `choices`."""
-    fields = record.fields
-    if (listed := columns.find("choices", fields)) is not None:
-        values = (
-            fields[listed]["text"] if isinstance(fields[listed], dict) and "text" in fields[listed] else fields[listed]
-        )
-    else:
-        marks = {name: match[1] for name in fields if (match := _CHOICE_COLUMN.fullmatch(name))}
-        values = [fields[name] for name in sorted(marks, key=lambda name: (len(marks[name]), marks[name]))]
-    choices = [as_text(value, record) for value in values] if isinstance(values, list) else []
-    while choices and not choices[-1].strip():
-        choices.pop()
-    if len(choices) < 2:
-        raise InputError(
-            f"{record.where}: a question needs at least two choices. Give a `choices` list, or columns such as "
-            "choice1 and choice2."
-        )
-    names = dict.fromkeys([columns.require("context", record), *(["question"] if "question" in fields else [])])
-    return {"text": " ".join(filter(None, (as_text(fields[name], record) for name in names))), "choices": choices}
 
 
 def read_inputs(

@@ -1,4 +1,4 @@
-"""Records as labelled examples, with each task's standard columns."""
+"""Labels, and the labelled examples of a source."""
 
 import logging
 import math
@@ -9,17 +9,15 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from datasets import Dataset
-
 from ..errors import InputError
-from .examples import Example, as_items, as_text, question_of, source_of, text_input, texts_of
+from .examples import Example, as_items, as_text
 from .records import Columns, Record
 from .sources import Expect, Source, describe, read_records
 
 logger = logging.getLogger(__name__)
 
 
-def _label(value: Any, record: Record) -> str:
+def as_label(value: Any, record: Record) -> str:
     """`1`, `1.0` and `"1"` are one label, as are `pos` and `pos `."""
     label = as_text(value, record).strip()
     if label in ("True", "TRUE", "False", "FALSE"):
@@ -37,51 +35,14 @@ def as_number(label: str) -> float | None:
     return number if is_number and math.isfinite(number := float(label.replace(",", "."))) else None
 
 
-def _classified(record: Record, columns: Columns, role: str = "label") -> Example | None:
-    example = dict(zip(("text", "text_pair"), texts_of(text_input(record, columns)), strict=False))
-    label = _label(record.fields[columns.require(role, record)], record)
-    return example | {"label": label} if label and example["text"].strip() else None
-
-
-def _compared(record: Record, columns: Columns) -> Example | None:
-    columns.require("text_pair", record)
-    return _classified(record, columns, "score")
-
-
-def _answered(record: Record, columns: Columns) -> Example | None:
-    """The answer is a choice's text, its letter or its number; `load_labelled` finds whether numbers start at 1."""
-    example, label = question_of(record, columns), _label(record.fields[columns.require("answer", record)], record)
-    if not label or not example["text"].strip():
-        return None
-    choices = [choice.strip() for choice in example["choices"]]
-    letters = [chr(ord("a") + index) for index in range(len(choices))]
-    if label.isdecimal() and int(label) <= len(choices):
-        return example | {"label": int(label), "numbered": True}
-    if label not in choices and label.lower() not in letters:
-        raise InputError(
-            f"{record.where}: the answer {label!r} is none of the {len(choices)} choices. "
-            "Give its number, its letter or its text."
-        )
-    index = choices.index(label) if label in choices else letters.index(label.lower())
-    return example | {"label": index, "numbered": False}
-
-
-def _number_from_zero(examples: list[Example], source: Source) -> None:
-    numbered = [example for example in examples if example.pop("numbered")]
-    if any(example["label"] == len(example["choices"]) for example in numbered):
-        if any(example["label"] == 0 for example in numbered):
-            raise InputError(f"{describe(source)}: some answers count from 0 and some from 1. Use one way throughout.")
-        logger.info(f"{describe(source)}: the answers count from 1. Results count from 0.")
-        for example in numbered:
-            example["label"] -= 1
-
-
-def _per_word(record: Record, columns: Columns, *roles: str) -> list[list[str]] | None:
+def word_columns(record: Record, columns: Columns, *roles: str) -> list[list[str]] | None:
     """The tokens, then for each role a value for every token."""
     fields = record.fields
     role = "text" if columns.find("tokens", fields) is None and columns.find("text", fields) else "tokens"
     tokens = [as_text(token, record) for token in as_items(fields[columns.require(role, record)], record)]
-    lists = [[_label(one, record) for one in as_items(fields[columns.require(role, record)], record)] for role in roles]
+    lists = [
+        [as_label(one, record) for one in as_items(fields[columns.require(role, record)], record)] for role in roles
+    ]
     # CoNLL-U writes _ for what is not annotated.
     if not tokens or not any(value.strip("_") if "upos" in fields else value for value in lists[0]):
         return None
@@ -93,41 +54,10 @@ def _per_word(record: Record, columns: Columns, *roles: str) -> list[list[str]] 
     return [tokens, *lists]
 
 
-def _tagged(record: Record, columns: Columns) -> Example | None:
-    lists = _per_word(record, columns, "tags")
-    return lists and dict(zip(("tokens", "tags"), lists, strict=True))  # type: ignore[return-value]
-
-
-def _parsed(record: Record, columns: Columns) -> Example | None:
-    if (lists := _per_word(record, columns, "heads", "relations")) is None:
-        return None
-    tokens, heads, relations = lists
-    for number, head in enumerate(heads, 1):
-        if not head.isdecimal() or int(head) > len(tokens) or int(head) == number:
-            raise InputError(
-                f"{record.where}: word {number} has the head {head!r}. Give another word's number, or 0 for the root."
-            )
-    return {"tokens": tokens, "heads": list(map(int, heads)), "relations": relations}
-
-
-def _translated(record: Record, columns: Columns) -> Example | None:
-    text, target = source_of(record, columns)["text"], as_text(record.fields[columns.require("target", record)], record)
-    return {"text": text, "target": target.strip()} if text.strip() and target.strip() else None
-
-
-_READERS: dict[str, tuple[Callable[[Record, Columns], Example | None], Expect]] = {
-    "classification": (_classified, "labels"),
-    "similarity": (_compared, "labels"),
-    "multiple-choice": (_answered, "labels"),
-    "tagging": (_tagged, "tags"),
-    "parsing": (_parsed, "tags"),
-    "translation": (_translated, "labels"),
-}
-
-
-def load_labelled(source: Source, task: str, columns: Columns | None = None, split: str = "train") -> Dataset:
+def load_labelled(
+    source: Source, read: Callable[[Record, Columns], Example | None], columns: Columns, expect: Expect, split: str
+) -> list[Example]:
     """All the labelled examples of `source`. Rows without text or without a label are left out and counted."""
-    columns, (read, expect) = columns or Columns(), _READERS[task]
     examples: list[Example] = []
     incomplete, names = [], None
     for record in read_records(source, columns, expect, split):
@@ -146,9 +76,7 @@ def load_labelled(source: Source, task: str, columns: Columns | None = None, spl
         raise InputError(f"{describe(source)}: no row has both a text and a label. Check the file and its columns.")
     if incomplete:
         logger.warning(f"Left out {len(incomplete):,} row(s) with no text or no label; the first is {incomplete[0]}.")
-    if "choices" in examples[0]:
-        _number_from_zero(examples, source)
-    return Dataset.from_list(examples)
+    return examples
 
 
 def sorted_labels(names: set[str]) -> list[str]:

@@ -81,15 +81,30 @@ def read_records(source: Source, columns: Columns, expect: Expect, split: str = 
         elif (path := Path(one).expanduser()).is_dir():
             yield from _read_folder(path, columns, expect, split)
         else:
-            files = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-            if not files:
+            if not (files := _matching(path)):
                 raise InputError(
                     f"{one}: no such file or folder. Check the path. A Hub data set is written owner/name, "
                     "and in Python texts go in a list."
                 )
             for file in files:
-                if not file.is_dir():
-                    yield from _read_file(file, columns, expect)
+                yield from _read_file(file, columns, expect)
+
+
+def _matching(path: Path) -> list[Path]:
+    found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    return [file for file in found if not file.is_dir()]
+
+
+def source_files(*sources: Source | float | None) -> Iterator[Path]:
+    """The local files that reading `sources` would open."""
+    for source in sources:
+        for one in source if isinstance(source, list | tuple) else [source]:
+            if isinstance(one, os.PathLike) or (isinstance(one, str) and (one is source or _is_location(one))):
+                path = Path(one).expanduser()
+                pair = filter(Path.exists, _parallel_files(os.fspath(one)))
+                yield from _visible_files(path) if path.is_dir() else list(pair) or _matching(path)
+            else:
+                break  # The texts themselves.
 
 
 def _parallel_files(location: str) -> list[Path]:

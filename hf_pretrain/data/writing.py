@@ -1,19 +1,19 @@
 """Result files. Each is written whole or not at all."""
 
 import csv
+import io
 import json
-import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._files import replacing
+from .._files import refuse_inputs, replacing
 from ..errors import InputError
-from .sources import Source, split_sources
 
 Results = Iterable[dict[str, Any]]
 
@@ -88,21 +88,44 @@ def _write_npy(vectors: Iterable[np.ndarray], path: Path) -> None:
             file.seek(0)
             np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
 
-        count, shape = 0, ()
+        rows, shape = 0, ()
         for vector in vectors:
-            if count == 0:
+            if rows == 0:
                 write_header((0, *(shape := vector.shape)))
             file.write(vector.astype("<f4").tobytes())
-            count += 1
-        write_header((count, *shape))
+            rows += 1
+        write_header((rows, *shape))
 
 
-def _write_hdf5(vectors: Iterable[np.ndarray], path: Path) -> None:
+class _FileForHdf5(io.FileIO):
+    """HDF5 crashes the process after a failed write, so the error is kept from it and raised afterwards."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.error else super().truncate(size)
+
+
+def write_hdf5(arrays: Iterable[tuple[str, np.ndarray]], path: Path) -> None:
     import h5py
 
-    with h5py.File(path, "w") as file:
-        for index, array in enumerate(vectors):
-            file.create_dataset(str(index), data=array)
+    with _FileForHdf5(path, "w+") as file:
+        try:
+            with h5py.File(file, "w") as store:
+                for name, array in takewhile(lambda _: not file.error, arrays):
+                    store.create_dataset(name, data=array)
+        finally:
+            if file.error:
+                raise file.error
 
 
 RESULT_WRITERS: dict[str, Callable[[Any, Path], None]] = {
@@ -116,16 +139,16 @@ WORD_VECTOR_FILES = (".hdf5", ".h5")
 VECTOR_WRITERS: dict[str, Callable[[Any, Path], None]] = {
     ".npy": _write_npy,
     ".jsonl": lambda vectors, path: _write_json(({"embedding": vector.tolist()} for vector in vectors), path),
-    **dict.fromkeys(WORD_VECTOR_FILES, _write_hdf5),
+    **dict.fromkeys(
+        WORD_VECTOR_FILES, lambda vectors, path: write_hdf5(zip(map(str, count()), vectors, strict=False), path)
+    ),
 }
 
 
-def check_result_file(path: Path, source: Source, kinds: Collection[str] = tuple(RESULT_WRITERS)) -> None:
+def check_result_file(path: Path, inputs: Iterable[Path], kinds: Collection[str] = tuple(RESULT_WRITERS)) -> None:
+    refuse_inputs([path], inputs)
     if path.suffix.lower() not in kinds:
         raise InputError(f"{path}: the ending says what to write. Use one of {', '.join(kinds)}.")
-    inputs = [Path(one) for one in split_sources(source) if isinstance(one, str | os.PathLike)]
-    if path.exists() and any(one.exists() and one.samefile(path) for one in inputs):
-        raise InputError(f"{path} is also the input, which would be lost. Choose another --out.")
 
 
 def write_results(results: Results, path: Path) -> None:

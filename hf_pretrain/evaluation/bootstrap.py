@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import bootstrap
 
 from ..data.tag_schemes import spans
 
@@ -31,7 +32,12 @@ def score(counts: Counts) -> float:
 
 def interval(counts: Counts, other: Counts | None = None) -> list[float]:
     """The 95% interval of the score, or of its lead over `other` on the same examples."""
-    rng, sides = np.random.default_rng(0), [np.array(one) for one in (counts, other) if one is not None]
-    draws = (np.bincount(rng.integers(len(counts), size=len(counts)), minlength=len(counts)) for _ in range(_RESAMPLES))
-    scores = _f1(np.array([[weights @ side for side in sides] for weights in draws]))  # (resamples, sides)
-    return np.percentile(scores[:, 0] - scores[:, 1:].sum(1), [2.5, 97.5]).tolist()
+    if len(counts) < 2:
+        return [score(counts) - score(other or [[0, 0, 0]])] * 2
+    sides = np.array([counts, other or np.zeros_like(counts)])  # (2, examples, 3)
+
+    def lead(indices: NDArray[np.int64]) -> float:
+        return np.subtract(*_f1(np.bincount(indices, minlength=len(counts)) @ sides))
+
+    options = {"n_resamples": _RESAMPLES, "batch": 50, "method": "percentile", "rng": np.random.default_rng(0)}
+    return list(map(float, bootstrap([np.arange(len(counts))], lead, **options).confidence_interval))

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._progress import check_time
 from ..data.encoding import Encoded
 from ..data.padding import PaddingCollator
 
@@ -39,7 +38,6 @@ def run_model(
     collate = PaddingCollator(model.config.pad_token_id or 0)
     results: dict[int, Any] = {}
     for indices in _batches(encoded, budget):
-        check_time()
         batch = {name: value.to(model.device) for name, value in collate([encoded[i].inputs for i in indices]).items()}
         output = compute(**batch) if compute else model(**batch).logits
         results.update(zip(indices, _rows(output), strict=True))

@@ -1,19 +1,16 @@
 """`evaluate` modules that need no network."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import datasets
 import evaluate
 import numpy as np
+from scipy.stats import pearsonr, spearmanr
+from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
 from ..base.tokenization_base import is_chinese
 from ..data.tag_schemes import spans
-
-
-def _f1(correct: int, predicted: int, expected: int) -> float:
-    return 2 * correct / (predicted + expected) if correct else 0.0
 
 
 class _OfflineMetric(evaluate.Metric):
@@ -34,10 +31,8 @@ class ClassificationMetric(_OfflineMetric):
     value_types = (datasets.Value("string"), datasets.Value("int64"))
 
     def _compute(self, predictions: Sequence[Any], references: Sequence[Any]) -> dict[str, float]:
-        predicted, expected = Counter(predictions), Counter(references)
-        correct = Counter(guess for guess, truth in zip(predictions, references, strict=True) if guess == truth)
-        scores = [_f1(correct[label], predicted[label], expected[label]) for label in predicted | expected]
-        return {"accuracy": correct.total() / expected.total(), "f1": sum(scores) / len(scores)}
+        f1 = f1_score(references, predictions, average="macro")
+        return {"accuracy": float(accuracy_score(references, predictions)), "f1": float(f1)}
 
 
 class TaggingMetric(_OfflineMetric):
@@ -46,16 +41,14 @@ class TaggingMetric(_OfflineMetric):
     value_types = (datasets.List(datasets.Value("string")),)
 
     def _compute(self, predictions: Sequence[list[str]], references: Sequence[list[str]]) -> dict[str, float]:
-        right = tokens = correct = predicted = expected = 0
-        for guesses, truths in zip(predictions, references, strict=True):
-            right += sum(guess == truth for guess, truth in zip(guesses, truths, strict=True))
-            tokens += len(truths)
-            guessed, true = spans(guesses), spans(truths)
-            correct, predicted, expected = correct + len(guessed & true), predicted + len(guessed), expected + len(true)
-        scores = {"accuracy": right / max(tokens, 1)}
-        if predicted or expected:
-            scores |= {"precision": correct / max(predicted, 1), "recall": correct / max(expected, 1)}
-            scores["f1"] = _f1(correct, predicted, expected)
+        sentences = list(zip(predictions, references, strict=True))
+        right = [guess == truth for tags in sentences for guess, truth in zip(*tags, strict=True)]
+        scores = {"accuracy": sum(right) / max(len(right), 1)}
+        # Each span that either side has is one yes-or-no decision.
+        pairs = (map(spans, tags) for tags in sentences)
+        if decisions := [(span in true, span in found) for found, true in pairs for span in found | true]:
+            values = precision_recall_fscore_support(*zip(*decisions, strict=True), average="binary", zero_division=0)
+            scores |= zip(("precision", "recall", "f1"), map(float, values[:3]), strict=True)
         return scores
 
 
@@ -65,8 +58,6 @@ class SimilarityMetric(_OfflineMetric):
     value_types = (datasets.Value("float64"),)
 
     def _compute(self, predictions: Sequence[float], references: Sequence[float]) -> dict[str, float]:
-        from scipy.stats import pearsonr, spearmanr
-
         varies = np.ptp(predictions) > 0 and np.ptp(references) > 0
         tests = {"pearson": pearsonr, "spearman": spearmanr}
         return {name: float(test(predictions, references).statistic) if varies else 0.0 for name, test in tests.items()}

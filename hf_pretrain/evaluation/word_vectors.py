@@ -38,7 +38,7 @@ class WordVectors:
 
     @classmethod
     def from_pretrained(cls, model: str | os.PathLike[str]) -> Self:
-        return cls(*load_model(model))
+        return cls(*load_model(model, "cpu"))
 
     def _find(self, word: str) -> int | None:
         if word not in self._rows and isinstance(self._tokenizer, WordTokenizer):
@@ -107,7 +107,7 @@ class WordVectors:
         return correct / len(questions)
 
     def _correlations(self, pairs: Tensor, judged: Sequence[float | None]) -> dict[str, float]:
-        from scipy.stats import pearsonr, spearmanr
+        from scipy.stats import pearsonr, spearmanr  # Slow to import.
 
         cosines = (self._unit[pairs[:, 0]] * self._unit[pairs[:, 1]]).sum(1).tolist()
         return {"pearson": float(pearsonr(judged, cosines)[0]), "spearman": float(spearmanr(judged, cosines)[0])}

@@ -1,27 +1,50 @@
 """Opens a MODEL, a folder or a Hub id, with errors that name the cause. No code of the checkpoint's is ever run."""
 
+import logging
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
 from safetensors import SafetensorError
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
-from ..base.bundling import AUTO_CLASSES
+from ..base.configuration_base import EncoderConfig
 from ..errors import InputError, suggestion
-from ..models.table import COMMON_TASKS, METHODS, TASK_HEADS, method_of
-from .registration import register
+from .registration import METHOD_NAMES, model_classes
+
+logger = logging.getLogger(__name__)
 
 ModelName = str | os.PathLike[str]
+# What decides a model's answers, apart from the code that it may carry.
+MODEL_FILES = (
+    "config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json", "tokenizer*.json",
+    "special_tokens_map.json", "vocab.json", "vocab.txt", "merges.txt", "*.model",
+)  # fmt: skip
+ALL_MODEL_FILES = (*MODEL_FILES, "pytorch_model*", "*.py", "README.md", "training_log.json")
+
+
+def model_files(name: ModelName | None, patterns: Collection[str] = (*MODEL_FILES, "pytorch_model*")) -> list[Path]:
+    """A Hub id has none."""
+    return [file for pattern in patterns for file in sorted(Path(name).glob(pattern))] if name else []
+
+
+def pick_device(device: str | None) -> str:
+    """`device` if this machine has it; by default its accelerator, or else the CPU."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    present = ["cpu", *([accelerator.type] if accelerator else [])]
+    if device is not None and device not in present:
+        raise InputError(f"There is no device {device!r} on this machine. Choose from: {', '.join(present)}.")
+    return device or present[-1]
 
 
 @contextmanager
 def _opening(name: ModelName) -> Iterator[None]:
     """Also hides transformers' report on new heads, which are the point of fine-tuning."""
-    register()
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
@@ -32,7 +55,7 @@ def _opening(name: ModelName) -> Iterator[None]:
         cause = str(error).strip().splitlines()[0]
         if Path(name).is_dir():
             raise InputError(f"{name}: cannot load this model. {cause}") from None
-        hint = suggestion(str(name), METHODS) if "/" not in str(name) else ""
+        hint = suggestion(str(name), METHOD_NAMES) if "/" not in str(name) else ""
         raise InputError(
             f"{name} is neither a model's folder nor a model that the Hub offers ({cause}).{hint}"
         ) from None
@@ -40,14 +63,14 @@ def _opening(name: ModelName) -> Iterator[None]:
         transformers.logging.set_verbosity(verbosity)
 
 
-def load_config(name: ModelName) -> Any:
+def load_config(name: ModelName) -> PreTrainedConfig:
     path = Path(name)
     if path.is_file():
         raise InputError(f"{name} is a file, and a model is a folder. For another tool's file, run `convert` first.")
     if path.is_dir() and not (path / "config.json").exists():
         fix = "Finish its run with --resume." if (path / "checkpoints").is_dir() else "Give a folder that has one."
         raise InputError(f"{name} holds no model: it has no config.json. {fix}")
-    if not path.exists() and str(name) in METHODS:
+    if not path.exists() and str(name) in METHOD_NAMES:
         raise InputError(f"{name} is a method, not a trained model. Give the folder that `pretrain` or `train` wrote.")
     if not path.exists() and (path.is_absolute() or str(name).startswith(".") or len(path.parts) > 2):
         raise InputError(f"{name}: no such folder. Check the path.")
@@ -55,44 +78,41 @@ def load_config(name: ModelName) -> Any:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def head_of(config: Any) -> str:
+def head_of(config: PreTrainedConfig) -> str:
     """The suffix of the class that a checkpoint was saved from."""
     saved_as = (config.architectures or ["Model"])[0].replace("LMHeadModel", "ForCausalLM")
-    method = method_of(config)
-    heads = [
-        "ForPreTraining",
-        "ForCausalLM",
-        *(TASK_HEADS[task] for task in (method.tasks if method else COMMON_TASKS)),
-    ]
-    return next((suffix for suffix in heads if saved_as.endswith(suffix)), "Model")
+    return next((suffix for suffix in model_classes(config) if saved_as.endswith(suffix)), "Model")
 
 
-def task_of(config: Any) -> str | None:
-    task = next((task for task, suffix in TASK_HEADS.items() if suffix == head_of(config)), None)
-    is_similarity = getattr(config, "symmetric", False) or config.problem_type == "regression"
-    return "similarity" if task == "classification" and is_similarity else task
-
-
-def load_tokenizer(name: ModelName) -> Any:
+def load_tokenizer(name: ModelName, config: PreTrainedConfig) -> TokenizersBackend:
+    """`config` is the one that was saved with it."""
     folder = Path(name)
     if folder.is_dir() and not any(folder.glob("tokenizer*.json")):
         raise InputError(f"{name} has no tokenizer. Save it there with tokenizer.save_pretrained(...).")
     with _opening(name):
-        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if isinstance(config, EncoderConfig):
+        tokens, rows = len(tokenizer), config.token_count
+        # `resize_token_embeddings` can pad the matrix to a round size.
+        fits = tokens == rows or (0 < rows - tokens < 128 and rows % 8 == 0)
+    else:
+        # Published models often have spare rows, or added tokens that they never meet.
+        tokens, rows = tokenizer.vocab_size, getattr(config, "vocab_size", tokenizer.vocab_size)
+        fits = tokens <= rows
+    if not fits:
+        raise InputError(
+            f"{name}: the tokenizer has {tokens:,} tokens and the weights are for {rows:,}. "
+            "Put back the tokenizer that was saved with these weights."
+        )
+    return tokenizer
 
 
-def load_weights(name: ModelName, config: Any, head: str, new_head: bool = False) -> Any:
+def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head: bool = False) -> PreTrainedModel:
     """With `new_head`, weights outside the base model may be missing or of another shape, and then start fresh."""
+    options = {"dtype": torch.float32, "trust_remote_code": False, "ignore_mismatched_sizes": True}
     with _opening(name):
-        method = method_of(config)
-        model_class = method.model_class(head) if method else getattr(transformers, AUTO_CLASSES[head])
-        model, report = model_class.from_pretrained(
-            name,
-            config=config,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
+        model, report = model_classes(config)[head].from_pretrained(
+            name, config=config, output_loading_info=True, **options
         )
     faulty = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
@@ -102,11 +122,26 @@ def load_weights(name: ModelName, config: Any, head: str, new_head: bool = False
             f"{name}: {len(faulty)} weight(s) are missing or do not fit the settings, such as {min(faulty)}. "
             "A trained model's sizes cannot be changed; start from a METHOD name for that."
         )
+
+    def in_any_layer(key: str) -> str:
+        return re.sub(r"\.\d+\.", ".", key.removeprefix(f"{model.base_model_prefix}."))
+
+    layered = set(map(in_any_layer, (model.base_model if new_head else model).state_dict()))
+    if dropped := [key for key in report["unexpected_keys"] if in_any_layer(key) in layered]:
+        cause = f"{name}: the config has fewer layers than the weights, which leaves out {min(dropped)} and others."
+        saved = load_config(name).to_dict()
+        if all(
+            value == saved.get(key) for key, value in config.to_dict().items() if re.search("layers?$|highways", key)
+        ):
+            raise InputError(f"{cause} Put back the config.json that was saved with them.")
+        logger.warning(cause)  # The user has asked for fewer.
+    weights = (key for key, value in model.named_parameters() if not value.sum().isfinite())
+    if broken := next(chain(weights, (key for key, value in model.named_buffers() if value.isnan().any())), None):
+        raise InputError(f"{name}: {broken} holds NaN or infinite values. Train again with a lower learning rate.")
     return model
 
 
-def load_model(name: ModelName) -> tuple[Any, Any]:
-    """The model with the head that it was saved with, on a GPU if there is one, and its tokenizer."""
-    config = load_config(name)
-    model = load_weights(name, config, head_of(config))
-    return model.to("cuda" if torch.cuda.is_available() else "cpu"), load_tokenizer(name)
+def load_model(name: ModelName, device: str | None = None) -> tuple[PreTrainedModel, TokenizersBackend]:
+    """The model with the head that it was saved with, and its tokenizer."""
+    config, device = load_config(name), pick_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    return load_weights(name, config, head_of(config)).to(device), load_tokenizer(name, config)

@@ -1,1 +1,12 @@
-"""A folder for each method."""
+"""A folder for each method: its `configuration_`, `modeling_`, `tokenization_`, `convert_` and `training_` files."""
+
+# Each name's folder, whose `training_` file has it among its `METHODS`. `--help` reads this without importing torch.
+BUILT_IN = {
+    "word2vec": "word2vec",
+    "lm-lstm": "sequence_lstm",
+    "sa-lstm": "sequence_lstm",
+    "elmo": "elmo",
+    "ulmfit": "ulmfit",
+    "gpt": "gpt1",
+    "cvt": "cross_view",
+}

@@ -1,1 +1,1 @@
-"""Callbacks, corpora and trainers."""
+"""Methods, their stages and settings, the run folder, the time budget, callbacks and corpora."""

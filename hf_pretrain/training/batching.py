@@ -8,9 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Sampler
 from transformers import Trainer, TrainingArguments
+from transformers.trainer_utils import TrainOutput
 
 from ..data.padding import width_of
 from ..errors import InputError
+from .denormals import flushing_denormals
 
 _BATCHES_PER_SORT = 50
 Indices = NDArray[np.int64]
@@ -70,9 +72,15 @@ class _Loader(DataLoader):
 
 
 class BatchingTrainer(Trainer):
-    """Trainer's `group_by_length` draws on the global generator, so a resumed epoch would get other batches, and with
+    """`Trainer` with its own batches, and with denormal numbers flushed to zero.
+
+    The stock `group_by_length` draws on the global generator, so a resumed epoch would get other batches, and with
     several processes its last batch repeats examples.
     """
+
+    def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
+        with flushing_denormals():
+            return super().train(*args, **kwargs)
 
     def get_train_dataloader(self) -> DataLoader:
         rows: Any = self.train_dataset

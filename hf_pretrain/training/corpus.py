@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .._files import writing_to
 from ..base.tokenization_base import ChunkEncoder, TextTokenizer
 from ..errors import InputError
 
@@ -45,7 +46,7 @@ class Corpus:
         self._path = Path(name)
         weakref.finalize(self, _remove, self._path, os.getpid())
         totals = np.zeros(1, np.int64)
-        with open(descriptor, "wb") as file:
+        with writing_to(self._path), open(descriptor, "wb") as file:
             for span in spans:
                 file.write(span.astype(np.int32, copy=False).data)
                 previous, totals = totals, np.bincount(span + 1, minlength=len(words) + 1)

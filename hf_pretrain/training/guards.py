@@ -2,18 +2,17 @@
 
 import math
 import shutil
-import signal
-import threading
 import time
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from .._processes import gathered, writing
 from .._progress import progress
 from ..errors import InputError
+from .processes import writing
 
 _WHOLE_MARK = ".whole"
 
@@ -23,15 +22,12 @@ def step_of(checkpoint: Path) -> int:
 
 
 def last_whole_checkpoint(folder: Path) -> Path | None:
-    return max((mark.parent for mark in folder.glob(f"checkpoint-*/{_WHOLE_MARK}")), key=step_of, default=None)
-
-
-def remove_broken_checkpoints(folder: Path) -> None:
-    """Trainer would count them among the newest that it keeps, and delete a whole one instead."""
+    """Broken ones are removed: Trainer would count them among the newest that it keeps, and delete a whole one."""
     with writing() as writes:
         for checkpoint in folder.glob("checkpoint-*") if writes else ():
             if not (checkpoint / _WHOLE_MARK).exists():
                 shutil.rmtree(checkpoint)
+    return max(folder.glob("checkpoint-*"), key=step_of, default=None)
 
 
 class ProgressBar(TrainerCallback):
@@ -57,38 +53,22 @@ class ProgressBar(TrainerCallback):
 
 
 class Safeguards(TrainerCallback):
-    """Saves every few minutes and on Ctrl-C, and stops if training diverges.
+    """Saves every few minutes and when one of `signals` has arrived, and stops if training diverges.
 
     It must come before the callbacks that prepare for a save.
     """
 
     _SECONDS_BETWEEN_SAVES = 120
 
-    def __init__(self) -> None:
-        self.interrupted = False
-        self._last_save = time.monotonic()
-        self._previous_handler: Any = None
-
-    def __enter__(self) -> "Safeguards":
-        if threading.current_thread() is threading.main_thread():
-            self._previous_handler = signal.signal(signal.SIGINT, self._interrupt)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        if self._previous_handler is not None:
-            signal.signal(signal.SIGINT, self._previous_handler)
-
-    def _interrupt(self, *frame: object) -> None:
-        if self.interrupted:
-            raise KeyboardInterrupt
-        self.interrupted = True
+    def __init__(self, signals: list[int]) -> None:
+        self._signals, self._last_save = signals, time.monotonic()
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         is_due = time.monotonic() - self._last_save > self._SECONDS_BETWEEN_SAVES
-        stops, saves = map(any, zip(*gathered((self.interrupted, is_due)), strict=True))
-        self.interrupted |= stops
-        control.should_save |= stops or saves
-        control.should_training_stop |= stops
+        signals, saves = zip(*gather_object([(list(self._signals), is_due)]), strict=True)
+        self._signals.extend([] if self._signals else max(signals))  # Another process's.
+        control.should_save |= any(signals) or any(saves)
+        control.should_training_stop |= any(signals)
         if control.should_log or control.should_save:
             self._check(sum(float(parameter.detach().sum()) for parameter in kwargs["model"].parameters()), state)
 
@@ -123,21 +103,3 @@ class CheckpointMark(TrainerCallback):
         with writing() as writes:
             if writes:
                 Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE_MARK).touch()
-
-
-class StepTimer(TrainerCallback):
-    """Ends a trial run after about `seconds`, having timed its steps. The first, which warms up, does not count."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._times: list[float] = []
-
-    @property
-    def seconds_per_step(self) -> float:
-        return (self._times[-1] - self._times[0]) / (len(self._times) - 1)
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self._times.append(time.monotonic())
-        control.should_training_stop = gathered(
-            len(self._times) > 3 and self._times[-1] - self._times[0] > self._seconds
-        )[0]

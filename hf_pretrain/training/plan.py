@@ -5,28 +5,32 @@ from collections.abc import Iterable
 from torch import nn
 from transformers import TrainerCallback
 
+from .._text import table
 from .callbacks import DiscriminativeLRCallback, GradualUnfreezingCallback
 from .layer_groups import layer_groups
 
 
 def fine_tuning_plan(model: nn.Module, callbacks: Iterable[TrainerCallback], learning_rate: float) -> str:
-    """One row per layer group, top first: its size, its peak rate and when it starts to train."""
+    """One row per layer group, top first: its size, its peak learning rate and when it starts to train."""
     callbacks = list(callbacks)
     rates = next((callback for callback in callbacks if isinstance(callback, DiscriminativeLRCallback)), None)
-    thaw = next((callback for callback in callbacks if isinstance(callback, GradualUnfreezingCallback)), None)
-    scales, stages = rates.scales(model) if rates else {}, thaw.first_stages(model) if thaw else {}
+    unfreezing = next((callback for callback in callbacks if isinstance(callback, GradualUnfreezingCallback)), None)
+    scales, stages = rates.scales(model) if rates else {}, unfreezing.first_stages(model) if unfreezing else {}
     rate_of = {
         name: learning_rate * scales.get(group.name, 1)
         for group in layer_groups(model, rates.groups if rates else None)
         for name in group.parameters
     }
     rows = [("group", "parameters", "peak rate", "trains from")]
-    for group in reversed(layer_groups(model, thaw.groups if thaw else rates.groups if rates else None)):
-        if thaw and group.name in stages:
-            unit, length = ("step", thaw.steps_per_stage) if thaw.steps_per_stage else ("epoch", thaw.epochs_per_stage)
+    for group in reversed(layer_groups(model, unfreezing.groups if unfreezing else rates.groups if rates else None)):
+        if unfreezing and group.name in stages:
+            unit, length = (
+                ("step", unfreezing.steps_per_stage)
+                if unfreezing.steps_per_stage
+                else ("epoch", unfreezing.epochs_per_stage)
+            )
             start = f"{unit} {round(stages[group.name] * length, 2):g}"
         else:
             start = "epoch 0" if any(value.requires_grad for value in group.parameters.values()) else "never"
         rows.append((group.name, f"{group.size:,}", f"{max(map(rate_of.__getitem__, group.parameters)):.2e}", start))
-    width = max(len(row[0]) for row in rows)
-    return "\n".join(f"{name:<{width}}  {size:>13}  {rate:>9}  {start}" for name, size, rate, start in rows)
+    return table(rows)

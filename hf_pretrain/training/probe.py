@@ -3,37 +3,46 @@
 With few labels this is most of what can be learnt, and fine-tuning then cannot be led astray by a random head.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import torch
-from torch import Tensor
+from transformers import PreTrainedConfig
 
-from ..evaluation.baselines import fit_logistic
-from ..layers.normalization import Standardize
+from .._progress import progress
+from ..base.heads import SequenceClassification
+from ..data.encoding import Encoded, batched
+from ..data.examples import Example
+from ..data.labelled import split_sample
+from ..evaluation.inference import run_model
+from ..hub.registration import model_classes
 
 _STRENGTHS = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0]
+_MOST_EXAMPLES = 5000
 
 
-def can_probe(model: Any) -> bool:
-    return (
-        hasattr(model, "features")
-        and not model.config.classifier_hidden_size
-        and isinstance(model.classifier.norm, Standardize)
-    )
+def can_probe(config: PreTrainedConfig, head: str) -> bool:
+    is_shared_head = issubclass(model_classes(config)[head], SequenceClassification)
+    return is_shared_head and config.classifier_norm == "standardize" and not config.classifier_hidden_size
 
 
 @torch.no_grad()
-def fit_linear_head(model: Any, features: Tensor, labels: Sequence[int], seed: int) -> float:
-    """Fit the head's statistics and weights, and return C, the inverse of the L2 penalty on the summed loss."""
-    head = model.classifier
+def fit_linear_head(model: SequenceClassification, rows: list[Example], seed: int) -> float:
+    """Fit the head's statistics and weights, and return the L2 penalty on the mean loss that cross-validation chose."""
+    from ..evaluation.baselines import fit_logistic  # scikit-learn is slow to import.
+
+    sample = split_sample([{"label": row["labels"], "row": row} for row in rows], _MOST_EXAMPLES, seed)[0]
+    inputs = [Encoded({name: one["row"][name] for name in ("input_ids", *model.extra_inputs)}) for one in sample]
+    batches = batched(progress(inputs, "Fitting the head", "texts"), 1024)
+    features, head = (
+        torch.stack([row for batch in batches for row in run_model(model, batch, model.features)]),
+        model.classifier,
+    )
     head.norm.fit(features)
-    fitted = fit_logistic(head.norm(features.to(model.device)).cpu().numpy(), labels, _STRENGTHS, seed)
+    standardized = head.norm(features.to(model.device)).cpu().numpy()
+    fitted = fit_logistic(standardized, [one["label"] for one in sample], _STRENGTHS, seed)
     weight, bias, strength = fitted.coef_, fitted.intercept_, fitted.C
     if len(fitted.classes_) == 2:
         # One logit becomes two opposite halves, whose squared norm is half as large.
         weight, bias, strength = np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2, strength / 2
     head.output.weight[fitted.classes_] = torch.from_numpy(weight).to(head.output.weight)
     head.output.bias[fitted.classes_] = torch.from_numpy(bias).to(head.output.bias)
-    return float(strength)
+    return 1 / (float(strength) * len(rows))

@@ -12,7 +12,6 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from ..base.heads import IGNORED
 from ..base.recurrent_base import RecurrentCache
-from ..data.padding import PaddingCollator
 from .corpus import LINE_END, Corpus
 
 
@@ -87,17 +86,6 @@ class SpeltSegments(TextSegments):
     def __getitem__(self, index: int) -> dict[str, list[Any]]:
         ids = self._spelt.read(self._starts[index], self._starts[index] + self._sizes[index])
         return super().__getitem__(index) | {"char_ids": self._spell([self._spelt.words[word] for word in ids])}
-
-
-@torch.no_grad()
-def warm_up(model: Any, tokenizer: Any, corpus: Corpus) -> None:
-    """Give `model` a fixed start: its mean state after reading a few sentences in a row."""
-    sentences, collate, cache = SpeltSegments(corpus, 32, tokenizer), PaddingCollator(tokenizer.pad_token_id), None
-    encoder = model.eval().base_model
-    for indices in np.random.default_rng(0).integers(len(sentences), size=(4, 32)):
-        batch = {name: value.to(model.device) for name, value in collate([sentences[i] for i in indices]).items()}
-        cache = encoder(**batch, cache=cache, use_cache=True).cache
-    encoder.set_warm_start(cache)
 
 
 class CarryStateCallback(TrainerCallback):

@@ -14,8 +14,8 @@ from ..data.sources import NamedData, read_records
 from ..errors import InputError
 from ..evaluation.baselines import tfidf_classifier
 from ..evaluation.word_vectors import WordVectors
+from ..training.run_folder import RunFolder
 from .fine_tuning import train
-from .output import OutputFolder
 from .pretraining import pretrain
 from .scoring import evaluate
 
@@ -44,7 +44,8 @@ def demo(out: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, overwrite:
     """
     started, vectors_folder, classifier_folder = time.monotonic(), Path(out, _METHOD), Path(out, "classifier")
     for folder in (vectors_folder, classifier_folder):
-        OutputFolder(folder, overwrite)
+        with RunFolder(folder, {}, [], False, overwrite):
+            pass  # Refuses a folder that is taken before any work is done.
     test, pool = split_sample(_reviews(), _TEST_SIZE, 0)
     labelled = NamedData(split_sample(pool, _LABELS, seed)[0], _CREDIT)
     held_out = NamedData(test, f"held-out {_CREDIT}")

@@ -11,13 +11,13 @@ from torch import Tensor
 from ..data.encoding import Encoded
 from ..data.examples import Example, read_inputs
 from ..data.records import Columns
-from ..data.sources import Source
+from ..data.sources import Source, source_files
 from ..data.writing import VECTOR_WRITERS, WORD_VECTOR_FILES, check_result_file, write_vectors
 from ..errors import InputError, suggestion
 from ..evaluation.inference import run_model
-from ..hub.loading import ModelName, load_model
-from .tasks.base import Task
-from .tasks.words import Tagging
+from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
+from ..tasks.base import Task
+from ..tasks.tagging import Tagging
 
 _LAYERS = ("top", "average", "all")
 # Results wait in memory until their turn, so only this many tokens are run ahead.
@@ -25,7 +25,13 @@ _TOKENS_AHEAD = 32768
 
 
 def embed(
-    model: ModelName, data: Source, out: str | os.PathLike[str], *, layers: str = "top", text_column: str | None = None
+    model: ModelName,
+    data: Source,
+    out: str | os.PathLike[str],
+    *,
+    layers: str = "top",
+    text_column: str | None = None,
+    device: str | None = None,
 ) -> Path:
     """Write vectors for every input, in order, streaming. Returns `out`.
 
@@ -37,8 +43,8 @@ def embed(
     path = Path(out)
     if layers not in _LAYERS:
         raise InputError(f"layers is {layers!r}.{suggestion(layers, _LAYERS)}")
-    check_result_file(path, data, VECTOR_WRITERS)
-    loaded, tokenizer = load_model(model)
+    check_result_file(path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)], VECTOR_WRITERS)
+    loaded, tokenizer = load_model(model, device)
     by_word = path.suffix.lower() in WORD_VECTOR_FILES
     examples = read_inputs(data, Columns(text_column), prefer_tokens=by_word)
     write_vectors(stream_vectors(loaded, tokenizer, examples, layers, by_word), path)

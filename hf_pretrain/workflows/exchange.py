@@ -3,29 +3,28 @@
 import os
 import re
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-from .._files import replacing
-from ..data.examples import read_texts
-from ..data.records import Columns
-from ..data.sources import Source, describe
+from .._files import refuse_inputs, replacing, write_whole
+from ..data.sources import Source, source_files
 from ..errors import InputError, suggestion
 from ..hub.cards import CardFacts
-from ..hub.loading import ModelName, load_model
-from ..models.table import METHODS
-from ..training.corpus import Corpus
-from ..training.streams import warm_up
-from .output import OutputFolder
+from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
+from ..models.registry import METHODS, method_of
+from ..training.budget import Budget
+from ..training.request import Trained
+from ..training.run import Run
+from ..training.run_folder import RunFolder
+from .planning import save
 
-_WARM_UP_TEXTS = 10_000
 
-
-def _converters() -> list[ModuleType]:
-    """Each has `recognizes(paths)`, `convert(paths)` and perhaps `EXPORTS`. The first row's is the last resort."""
-    return [method.module("convert") for method in reversed(METHODS.values()) if method.converts]
+def check_paths(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    files = [Path(path).expanduser() for path in paths]
+    # A Hub id has no file extension.
+    is_hub_id = len(files) == 1 and re.fullmatch(r"(\w[\w.-]*/)?\w([\w-]|\.\d)*", files[0].as_posix())
+    if not is_hub_id and (missing := [file for file in files if not file.exists()]):
+        raise InputError(f"{missing[0]}: no such file. Check the path.")
+    return files
 
 
 def convert(
@@ -42,45 +41,40 @@ def convert(
     Args:
         warm_start: For ELMo, some text. Every sentence will start from the mean state after reading it.
     """
-    files = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    folder = OutputFolder(out, overwrite)
-    # It has no ending like a file's.
-    is_hub_id = len(files) == 1 and re.fullmatch(r"(\w[\w.-]*/)?\w([\w-]|\.\d)*", files[0].as_posix())
-    if not is_hub_id and (missing := [file for file in files if not file.exists()]):
-        raise InputError(f"{missing[0]}: no such file. Check the path.")
-    converter = next((module for module in _converters() if module.recognizes(files)), None)
+    files = check_paths([paths] if isinstance(paths, str | os.PathLike) else paths)
+    converters = (method.converter for method in METHODS.values() if method.converter)
+    converter = next((converter for converter in converters if converter.recognizes(files)), None)
     if converter is None:
         raise InputError(
             f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, ELMo's options and weights, "
             "fastai's weights and vocabulary, the folders of a forward and a backward classifier, or one GPT model."
         )
-    model, tokenizer = converter.convert(files)
-    if warm_start is not None:
-        _warm_up(model, tokenizer, warm_start)
-    facts = CardFacts(data=[("conversion", ", ".join(file.name for file in files), f"{len(tokenizer):,} words")])
-    facts.base_model = None if files[0].exists() else files[0].as_posix()
-    return folder.save(model, tokenizer, facts)
-
-
-def _warm_up(model: Any, tokenizer: Any, text: Source) -> None:
-    if not hasattr(model, "set_warm_start"):
-        raise InputError(f"A {model.config.model_type} model has no warm start. Leave out --warm-start.")
-    corpus = Corpus.from_texts(islice(read_texts(text, Columns()), _WARM_UP_TEXTS), tokenizer)
-    if not corpus.tokens:
-        raise InputError(f"{describe(text)}: there is no text to warm up on. Give a few sentences.")
-    warm_up(model, tokenizer, corpus)
+    inputs = [
+        *source_files(warm_start),
+        *(one for file in files for one in ([file] if file.is_file() else model_files(file))),
+    ]
+    with RunFolder(out, {}, inputs, False, overwrite) as folder:
+        model, tokenizer = converter.convert(files)
+        if warm_start is not None:
+            method_of(model.config).warm_start(model, tokenizer, warm_start)
+        facts = CardFacts(data=[("conversion", ", ".join(file.name for file in files), f"{len(tokenizer):,} words")])
+        facts.base_model = None if files[0].exists() else files[0].as_posix()
+        return save(Run(folder, Budget(None), facts=facts), Trained(model, tokenizer))
 
 
 def export(model: ModelName, format: str, out: str | os.PathLike[str]) -> Path:
     """Write a model's word vectors as `word2vec-text` or `word2vec-binary`, gzipped if `out` ends in .gz;
     or ELMo's weights as `elmo-hdf5`, with `<name>.options.json` beside them.
     """
-    formats = {name: write for module in _converters() for name, write in getattr(module, "EXPORTS", {}).items()}
+    formats = {
+        name: write for one in METHODS.values() if one.converter for name, write in one.converter.exports.items()
+    }
     if format not in formats:
         raise InputError(f"There is no format {format!r}.{suggestion(format, formats)}")
+    refuse_inputs([Path(out)], model_files(model, ALL_MODEL_FILES))
     loaded, tokenizer = load_model(model)
     with replacing(Path(out)) as partial:
         companions = formats[format](loaded, tokenizer, partial) or {}
         for suffix, text in companions.items():
-            Path(out).with_suffix(suffix).write_text(text)
+            write_whole(Path(out).with_suffix(suffix), text)
     return Path(out)

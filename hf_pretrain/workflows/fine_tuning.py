@@ -3,37 +3,36 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._processes import writing
-from ..data.examples import Example, texts_of
+from transformers import TrainerCallback
+
+from ..data.examples import Example
+from ..data.fingerprints import RawText, fingerprint
 from ..data.labelled import split_sample
 from ..data.records import Columns
-from ..data.sources import Source, describe
+from ..data.sources import Source, describe, source_files
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
-from ..hub.loading import ModelName, task_of
-from ..models.table import COMMON_TASKS
-from ..training.corpus import Corpus
-from . import self_training
-from .building import first_tokenizer
-from .fitting import STAGE, Fitting, raw_sentences
-from .output import OutputFolder
-from .pretraining import pretrain_stage, pretraining_settings, settings_for_task
+from ..hub.cards import CardFacts
+from ..hub.loading import ModelName, model_files
+from ..models.registry import find_start
+from ..tasks.lookup import named_task, require_task
+from ..training.budget import Budget
+from ..training.fine_tuning import FEW_LABELS
+from ..training.request import Request, Trained
+from ..training.run import Run
+from ..training.run_folder import RunFolder
+from ..training.settings import Overrides
+from .planning import check_plan, model_contents, print_plan, run_plan, save
 from .publishing import check_push, pushed
-from .settings import Settings, resolve_settings, split_stages
-from .stages import Run
-from .start import Start
-from .tasks.base import Task
-from .tasks.lookup import named_task
 
 logger = logging.getLogger(__name__)
 
-_FEW_LABELS, _MOST_SCORED = 2000, 1000
-_VOCABULARY_OPTIONS = ("min_count", "max_vocab_size", "lowercase", "split_chinese", "threads")
+_MOST_SCORED = 1000
 
 
 def train(
@@ -53,6 +52,9 @@ def train(
     vectors: ModelName | None = None,
     minutes: float | None = None,
     set: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    callbacks: Sequence[TrainerCallback] = (),
+    dry_run: bool = False,
     resume: bool = False,
     overwrite: bool = False,
     push_to_hub: str | None = None,
@@ -69,86 +71,64 @@ def train(
         vectors: A model whose word table starts this one's.
         minutes: Shorten the schedule to fit this time; pre-training gets two thirds of it.
         set: Config fields, `TrainingArguments` fields and options. Keys that start `pretrain.` are for that stage.
+        device: `cpu`, `cuda` or `mps`, for every stage; by default the best that there is.
+        callbacks: For the `Trainer` of each stage that learns from labels.
+        dry_run: Print the data as read, the stages and their settings, and write nothing.
     """
-    options = {
-        "model": model,
-        "train": describe(train),
-        "unlabeled": None if unlabeled is None else describe(unlabeled),
-        "vectors": vectors,
-        "task": task,
-        "self_train": self_train,
-        "text_column": text_column,
-        "label_column": label_column,
-        "validation share": validation if isinstance(validation, float) else None,
-        "labels": labels,
-        "size": size,
-        "seed": seed,
-        "minutes": minutes,
-        "set": dict(set or {}),
-    }
-    run = Run(OutputFolder(out, overwrite, resume, options), size, seed, minutes)
-    if run.folder.is_finished:
-        return pushed(run.folder.path, push_to_hub)
-    start, columns = Start.find(model), Columns(text_column, label_column)
-    kind = named_task(task, start.method.tasks if start.method else COMMON_TASKS, start.name)
-    early, late = split_stages(set or {})
-    is_joint = start.method is not None and start.method.objective is None
-    pretrains = unlabeled is not None and not self_train and not is_joint
-    if early and not pretrains:
-        raise InputError("Settings that start with `pretrain.` need a pre-training stage, which --unlabeled adds.")
-    if self_train and (unlabeled is None or kind.name not in self_training.TASKS):
+    budget, start, columns = Budget(minutes), find_start(model), Columns(text_column, label_column)
+    kind, overrides = named_task(task, start.method.tasks, start.name), Overrides.parse(set, start.config_class)
+    if self_train and (unlabeled is None or not kind.label_key):
         raise InputError("--self-train needs --unlabeled text, and the task classification or tagging.")
-    from_scratch = start.is_new and not pretrains and vectors is None
-    # Finds mistakes before any data is read.
-    take_first = _task_settings(start, kind.name, size, late, from_scratch, 0).options.take_first
+    raw = (
+        None if unlabeled is None else RawText(unlabeled, lambda source: kind.raw_inputs(source, Columns(text_column)))
+    )
+    request = Request(start, overrides, size, seed, device, raw, source=describe(train), self_train=self_train)
     check_push(push_to_hub)
 
-    pool = kind.load(train, columns, "train")
-    held_out = (
-        [] if validation is None or isinstance(validation, float) else kind.load(validation, columns, "validation")
+    share = validation if isinstance(validation, float) else None
+    everything = kind.load(train, columns, "train")
+    given = [] if validation is None or isinstance(validation, float) else kind.load(validation, columns, "validation")
+    take_first = overrides.main.get("take_first", False)
+    pool, examples, held_out = _choose_examples(everything, given, share, labels, seed, take_first)
+    request = replace(
+        request,
+        vectors=None if vectors is None else WordVectors.from_pretrained(vectors),
+        held_out=held_out,
+        task=kind.fitted(examples, overrides.main),
+        examples=examples,
+        pool=pool,
+        has_few_labels=len(examples) < FEW_LABELS,
     )
-    pool, examples, held_out = _choose_examples(pool, held_out, validation, labels, seed, take_first)
-    settings = _task_settings(start, kind.name, size, late, from_scratch, len(examples))
-    kind = kind.fitted(examples, settings.config)
-    word_vectors = None if vectors is None else WordVectors.from_pretrained(vectors)
-    run.facts.base_model = start.public_name
-    raw = () if unlabeled is None else _raw_examples(kind, unlabeled, text_column)
-    if pretrains:
-        # The model's own settings hold for both stages.
-        shared = {name: value for name, value in late.items() if name in settings.config or name in _VOCABULARY_OPTIONS}
-        texts = (text for example in chain(raw, pool) for text in texts_of(example))
-        source = f"{options['unlabeled']}, and the texts of {describe(train)}"
-        stage_settings = pretraining_settings(start, size, settings_for_task(start, size, kind.name) | shared | early)
-        tuned = pretrain_stage(run, start, texts, source, stage_settings, word_vectors, 2 / 3)
-        folder = run.folder.stage("pre-trained")
-        with writing() as writes:
-            for part in tuned if writes else ():
-                part.save_pretrained(folder)
-        start, word_vectors = Start.find(folder), None
-        settings = _task_settings(start, kind.name, size, late, from_scratch, len(examples))
+    unread = check_plan(request, stages := start.method.plan(request))
+    if dry_run:
+        print_plan(request, stages)
+        return Path(out)
 
-    fitting = Fitting(run, start, kind, settings, word_vectors, held_out)
-    run.facts.data.append((STAGE, describe(train), f"{len(examples):,} labelled examples"))
-    if self_train:
-        trained, tokenizer, kind = self_training.self_train(fitting, examples, raw)
-    else:
-        if is_joint and unlabeled is not None:
-            fitting.raw = _raw_corpus(fitting, examples, raw, describe(unlabeled))
-        trained, tokenizer, kind = fitting.fit(examples)
-    run.facts.settings |= {"size": size, "seed": seed}
-    if not held_out:
-        where, held_out = "its own training examples (not held out)", split_sample(examples, _MOST_SCORED, seed)[0]
-    elif validation is None or isinstance(validation, float):
-        where = f"{len(held_out):,} held-out examples of {describe(train)}"
-    else:
-        where = describe(validation)
-    try:
-        scores = run.facts.scores[where] = kind.evaluate(trained, tokenizer, held_out)
-        measures = (f"{name} {value:.4f}" for name, value in scores.items() if name != "examples")
-        logger.info(f"On {where}: {', '.join(measures)}")
-    finally:
-        folder = run.folder.save(trained, tokenizer, run.facts, run.history)
-    return pushed(folder, push_to_hub)
+    options: dict[str, Any] = {"model": model, "train": request.source, "unlabeled": raw and raw.name}
+    options |= {"vectors": vectors, "task": task, "self_train": self_train, "validation share": share, "labels": labels}
+    options |= {"text_column": text_column, "label_column": label_column}
+    options |= {"size": size, "seed": seed, "minutes": minutes, "set": dict(set or {})}
+    inputs = [*source_files(train, validation, unlabeled), *model_files(start.path), *model_files(vectors)]
+    with RunFolder(out, options, inputs, resume, overwrite) as folder:
+        folder.contents = model_contents({"model": start.path, "vectors": vectors})
+        folder.contents |= {"train": lambda: fingerprint(everything), "validation": lambda: fingerprint(given)}
+        folder.contents |= {"unlabeled": raw.fingerprint} if raw else {}
+        if not folder.is_finished():
+            run = Run(folder, budget, callbacks, CardFacts(unread=unread))
+            trained = run_plan(run, request, stages)
+            try:
+                _score(run, request, trained, describe(validation) if given else None)  # type: ignore[arg-type]
+            finally:
+                save(run, trained)
+    return pushed(folder.path, push_to_hub)
+
+
+def _score(run: Run, request: Request, trained: Trained, where: str | None) -> None:
+    examples = request.held_out or split_sample(request.examples, _MOST_SCORED, request.seed)[0]
+    where = where or f"{len(examples):,} held-out examples of {request.source}"
+    where = where if request.held_out else "its own training examples (not held out)"
+    scores = run.facts.scores[where] = require_task(where, trained.model.config).evaluate(*trained, examples)
+    logger.info(f"On {where}: {', '.join(f'{name} {scores[name]:.4f}' for name in scores if name != 'examples')}")
 
 
 def self_train(
@@ -158,41 +138,13 @@ def self_train(
     return train(model, labelled, out, unlabeled=unlabeled, self_train=True, **options)
 
 
-def _raw_examples(task: Task, source: Source, text_column: str | None) -> Iterable[Example]:
-    """Raw text need not have the form of the task's examples."""
-    reader = task if task.by_word or task.name == "translation" else Task()
-    return reader.inputs(source, Columns(text_column), "train")
-
-
-def _raw_corpus(fitting: Fitting, examples: list[Example], raw: Iterable[Example], source: str) -> Corpus:
-    tokenizer = first_tokenizer(fitting.start, examples, fitting.settings)
-    corpus = Corpus.scan(raw_sentences(raw, tokenizer, fitting.settings.options.sequence_length), tokenizer)
-    if not corpus.tokens:
-        raise InputError(f"{source}: there is no unlabelled text. Check the file, and its column with --text-column.")
-    fitting.run.facts.data.append(("cross-view loss", source, f"{corpus.lines:,} texts, {corpus.tokens:,} tokens"))
-    return corpus
-
-
-def _task_settings(
-    start: Start, task: str, size: str, overrides: Mapping[str, Any], from_scratch: bool, examples: int
-) -> Settings:
-    layers = ["model", task] if start.is_new else [task]
-    conditions = {
-        "with few labels": examples < _FEW_LABELS,
-        "from scratch": from_scratch,
-        "from a large model": start.is_large,
-    }
-    layers += [f"{task} {condition}" for condition, holds in conditions.items() if holds]
-    settings = resolve_settings(start.method, start.config_class, size, layers, overrides)
-    settings.options.linear_probe &= not from_scratch
-    if not start.is_new and task_of(start.config) == task:
-        # A model that already has this head keeps its shape.
-        settings.config = {name: value for name, value in settings.config.items() if name in overrides}
-    return settings
-
-
 def _choose_examples(
-    everything: list[Example], held_out: list[Example], validation: Any, labels: int | None, seed: int, take_first: bool
+    everything: list[Example],
+    held_out: list[Example],
+    share: float | None,
+    labels: int | None,
+    seed: int,
+    take_first: bool,
 ) -> tuple[list[Example], list[Example], list[Example]]:
     """The examples whose texts may be read, those to train on, and those to score on. Each task has its own share."""
     by_task = defaultdict(list)
@@ -200,11 +152,11 @@ def _choose_examples(
         by_task[example.get("task")].append(example)
     readable, chosen, spare = [], [], []
     for pool in by_task.values():
-        if isinstance(validation, float):
-            if not 0 < round(validation * len(pool)) < len(pool):
-                raise InputError(f"A validation share of {validation} leaves nothing on one side. Try 0.1.")
+        if share is not None:
+            if not 0 < round(share * len(pool)) < len(pool):
+                raise InputError(f"A validation share of {share} leaves nothing on one side. Try 0.1.")
             # The same split for every seed, so that runs can be compared.
-            pool, held = split_sample(pool, len(pool) - round(validation * len(pool)), 0)
+            pool, held = split_sample(pool, len(pool) - round(share * len(pool)), 0)
             held_out = held_out + held
         if labels is not None and not 1 <= labels <= len(pool):
             raise InputError(

@@ -8,17 +8,17 @@ from typing import Any
 
 from ..data.conll import fill_conllu
 from ..data.records import Columns
-from ..data.sources import Source
+from ..data.sources import Source, source_files
 from ..data.writing import check_result_file, write_results
 from ..errors import InputError
-from ..hub.loading import ModelName, load_model
-from .tasks.lookup import require_task
+from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
+from ..tasks.lookup import require_task
 
 
 def stream_predictions(
-    model: ModelName, data: Source, text_column: str | None = None, as_conllu: bool = False
+    model: ModelName, data: Source, text_column: str | None = None, as_conllu: bool = False, device: str | None = None
 ) -> Iterator[dict[str, Any]]:
-    loaded, tokenizer = load_model(model)
+    loaded, tokenizer = load_model(model, device)
     task = require_task(model, loaded.config)
     if not as_conllu:
         return task.predict(loaded, tokenizer, task.inputs(data, Columns(text_column)))
@@ -32,15 +32,20 @@ def stream_predictions(
 
 
 def predict(
-    model: ModelName, data: Source, out: str | os.PathLike[str] | None = None, *, text_column: str | None = None
+    model: ModelName,
+    data: Source,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    text_column: str | None = None,
+    device: str | None = None,
 ) -> list[dict[str, Any]] | Path:
     """Label every input, in order. docs/commands.md lists each task's fields.
 
     Returns the results; or streams them to `out` (.jsonl, .csv, .tsv, .conll or .conllu) and returns its path.
     """
     if out is None:
-        return list(stream_predictions(model, data, text_column))
+        return list(stream_predictions(model, data, text_column, device=device))
     path = Path(out)
-    check_result_file(path, data)
-    write_results(stream_predictions(model, data, text_column, path.suffix.lower() == ".conllu"), path)
+    check_result_file(path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)])
+    write_results(stream_predictions(model, data, text_column, path.suffix.lower() == ".conllu", device), path)
     return path

@@ -8,16 +8,11 @@ from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
 
-from .._processes import is_main
+from .._progress import is_first_process
 from ..errors import InputError
-from ..hub.cards import CardFacts, render_card, with_model_id
-from ..hub.loading import ModelName, load_config, load_model
-
-# Only the model goes up: never data, checkpoints or pickles that lie in the same folder.
-_MODEL_FILES = (
-    "config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json", "tokenizer*.json",
-    "special_tokens_map.json", "vocab.json", "vocab.txt", "merges.txt", "*.model", "training_log.json",
-)  # fmt: skip
+from ..hub.cards import TRAINING_LOG, CardFacts, with_model_id
+from ..hub.loading import MODEL_FILES, ModelName, load_config, load_model, model_files
+from ..models.registry import method_of
 
 
 @contextmanager
@@ -48,7 +43,7 @@ def check_push(repo_id: str | None) -> None:
 
 def push(model: ModelName, repo_id: str, *, private: bool = False) -> str:
     """Upload a model folder, with its code and a card whose example names the repository. Returns its address."""
-    if not is_main():
+    if not is_first_process():
         return repo_id
     folder = Path(model)
     if not folder.is_dir():
@@ -58,9 +53,13 @@ def push(model: ModelName, repo_id: str, *, private: bool = False) -> str:
     entry = next((name.partition(".")[0] for name in auto_map.values() if name.startswith("modeling_")), None)
     kinds = ("modeling_", "tokenization_", "pipelines_") if entry else ()
     code = _code_files(folder, [str(entry).replace("modeling_", kind) for kind in kinds])
-    files = [*(file for pattern in _MODEL_FILES for file in sorted(folder.glob(pattern))), *code]
-    readme = folder / "README.md"
-    card = readme.read_text("utf-8") if readme.exists() else render_card(load_model(folder)[0], repo_id, CardFacts())
+    # Only the model goes up: never data, checkpoints or pickles that lie in the same folder.
+    files, readme = [*model_files(folder, (*MODEL_FILES, TRAINING_LOG)), *code], folder / "README.md"
+    if readme.exists():
+        card = readme.read_text("utf-8")
+    else:
+        loaded = load_model(folder)[0]
+        card = method_of(loaded.config).render_card(loaded, repo_id, CardFacts())
     with _talking_to_hub(repo_id):
         api = HfApi()
         repository = api.create_repo(repo_id, private=private or None, exist_ok=True)

@@ -4,35 +4,96 @@ import inspect
 import json
 import logging
 import os
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, Literal
 
 import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from .._files import read_lines, write_whole
-from .._processes import is_main
+from .._progress import is_first_process
+from ..data.records import Columns
+from ..data.sources import read_records, source_files
 from ..errors import InputError, suggestion
-from ..models.table import METHODS
-from .exchange import convert
+from ..hub.loading import load_config
+from ..models.registry import METHODS, find_start
+from ..tasks.lookup import named_task
+from ..training.budget import Budget
+from ..training.request import Request, Start
+from ..training.run_folder import Layout, RunFolder
+from ..training.settings import Overrides
+from .exchange import check_paths, convert
 from .fine_tuning import train
+from .planning import model_fingerprint
 from .pretraining import pretrain
 from .scoring import evaluate
 
 logger = logging.getLogger(__name__)
 
+Options = dict[str, Any]
 _COMMANDS: dict[str, Callable[..., Path]] = {"pretrain": pretrain, "train": train, "convert": convert}
 _DATA_KEYS = ("text", "train", "validation", "unlabeled", "test")
 _COLUMN_KEYS = ("text_column", "label_column")
+_NOT_IN_RECIPES = ("out", "resume", "overwrite", "push_to_hub", "callbacks", "dry_run")
+_LAYOUT = Layout(("results.json",), "results.json", ".work/run.json", "*")
 
 
-def _check_keys(mapping: Any, allowed: set[str], where: str) -> None:
-    if not isinstance(mapping, dict):
-        raise InputError(f"{where}: expected `key: value` lines. See docs/recipes.md.")
-    if unknown := [str(key) for key in mapping if key not in allowed]:
-        raise InputError(f"{where}: there is no key {unknown[0]!r}.{suggestion(unknown[0], allowed)}")
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class _Data(_Strict):
+    source: str
+    text_column: str | int | None = None
+    label_column: str | int | None = None
+
+
+class _Recipe(_Strict):
+    description: Any = None
+    data: dict[str, Any] = {}
+    steps: dict[str, dict[str, Any]] = Field(min_length=1)
+
+
+class _Step(_Strict):
+    command: Literal["pretrain", "train", "convert"]
+    test: str | list[str] | None = None
+    seeds: list[int] | None = None
+
+
+def _step_schema(command: str) -> type[_Step]:
+    """A step's other keys are its command's arguments."""
+    parameters = inspect.signature(_COMMANDS[command]).parameters if command in _COMMANDS else {}
+    fields: dict[str, Any] = {
+        name: (str | int | None if name in _COLUMN_KEYS else one.annotation, ... if one.default is one.empty else None)
+        for name, one in parameters.items()
+        if name not in _NOT_IN_RECIPES
+    }
+    return create_model("Step", __base__=_Step, **fields)
+
+
+def _validate(schema: type[BaseModel], value: object, where: str) -> None:
+    try:
+        schema.model_validate(value)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda one: one["loc"][:1] != ("command",))
+        key = str(first["loc"][0]) if first["loc"] else ""
+        causes = {
+            "missing": f"the key {key!r} is missing.",
+            "extra_forbidden": f"there is no key {key!r}.{suggestion(key, schema.model_fields)}",
+            "model_type": "expected `key: value` lines. See docs/recipes.md.",
+        }
+        cause = causes.get(first["type"], f"{key} has the value {first['input']!r}. {first['msg']}.")
+        raise InputError(f"{where}: {cause}") from None
+
+
+def _check_names(given: Iterable[str], known: Iterable[str], option: str) -> None:
+    for name in {*given} - {*known}:
+        raise InputError(f"{option}: the recipe has no {name!r}.{suggestion(name, known)}")
 
 
 def _read_recipe(path: Path) -> dict[str, Any]:
@@ -40,51 +101,62 @@ def _read_recipe(path: Path) -> dict[str, Any]:
         recipe = yaml.safe_load("".join(read_lines(path)))
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: not valid YAML. {' '.join(str(error).split())}") from None
-    _check_keys(recipe, {"description", "data", "steps"}, str(path))
-    if not isinstance(recipe.get("steps"), dict) or not isinstance(recipe.setdefault("data", {}), dict):
-        raise InputError(f"{path}: a recipe needs `steps`, and may have `data`, each a mapping by name.")
+    _validate(_Recipe, recipe, str(path))
+    for name, entry in recipe.setdefault("data", {}).items():
+        _validate(_Data, entry if isinstance(entry, dict) else {"source": entry or ""}, f"{path}, data {name}")
     for name, step in recipe["steps"].items():
-        where = f"{path}, step {name}"
-        commands = [
-            command
-            for command in _COMMANDS
-            if isinstance(step, dict) and "command" in step and step["command"] == command
-        ]
-        if not commands or not str(name).replace("-", "").replace("_", "").isalnum():
-            raise InputError(f"{where}: a step needs a plain name and a `command`: {', '.join(_COMMANDS)}.")
-        if name in METHODS:
-            raise InputError(f"{where}: a later `model: {name}` could mean this step or the method. Rename the step.")
-        parameters = inspect.signature(_COMMANDS[commands[0]]).parameters
-        _check_keys(
-            step, {*parameters, "command", "test", "seeds"} - {"out", "resume", "overwrite", "push_to_hub"}, where
-        )
-        required = [key for key, value in parameters.items() if value.default is value.empty and key != "out"]
-        if missing := [key for key in required if key not in step]:
-            raise InputError(f"{where}: the key {missing[0]!r} is missing.")
+        if name in METHODS or not re.fullmatch(r"[\w-]+", name):
+            raise InputError(f"{path}, step {name}: a step needs a plain name that is no method's. Rename the step.")
+        _validate(_step_schema(str(step.get("command"))), step, f"{path}, step {name}")
     return recipe
 
 
-def _step_options(step: dict[str, Any], sources: dict[str, Any], folders: dict[str, Path]) -> dict[str, Any]:
-    """The step's keys, with names of data and of earlier steps looked up."""
+def _with_sources(step: Options, sources: Mapping[str, Any]) -> Options:
     options = dict(step)
-    for key in ("model", "vectors"):
-        if key in options:
-            options[key] = folders.get(options[key], options[key])
     for key in _DATA_KEYS:
-        if isinstance(options.get(key), str | list):
-            entries = [
-                sources.get(name, name) for name in (options[key] if isinstance(options[key], list) else [options[key]])
-            ]
+        if isinstance(names := options.get(key), str | list):
+            entries = [sources.get(str(name), name) for name in (names if isinstance(names, list) else [names])]
             options[key] = [entry["source"] if isinstance(entry, dict) else entry for entry in entries]
-            if key == "train":
-                options |= {
-                    name: entry[name]
-                    for entry in entries
-                    if isinstance(entry, dict)
-                    for name in _COLUMN_KEYS
-                    if name in entry
-                }
+            for entry in entries if key == "train" else ():
+                options |= {name: entry[name] for name in _COLUMN_KEYS if isinstance(entry, dict) and name in entry}
     return options
+
+
+def _check_step(step: Options, starts: Mapping[str, Start | None], steps: Iterable[str], out: Path) -> Start | None:
+    """Raise for whatever can be known before training. Returns the step's first ancestor, unless that is converted."""
+
+    def is_given(name: object) -> bool:
+        return name not in starts and not Path(str(name)).resolve().is_relative_to(out.resolve())
+
+    for key in (key for key in _DATA_KEYS if isinstance(step.get(key), list)):
+        # In a list, a single word would be taken for a text.
+        names = [name for name in step[key] if not isinstance(name, str) or name.split() == [name]]
+        for source in names if len(names) == len(step[key]) else [step[key]]:
+            next(read_records(source, Columns(), "text", key if key in ("validation", "test") else "train"), None)
+    if step["command"] == "convert":
+        check_paths(list(filter(is_given, step["paths"] if isinstance(step["paths"], list) else [step["paths"]])))
+        return None
+    for name in filter(is_given, filter(None, (step["model"], step.get("vectors")))):
+        if (
+            name not in METHODS
+            and "/" not in name
+            and not Path(name).exists()
+            and (name in steps or get_close_matches(name, starts))
+        ):
+            raise InputError(f"{name!r} is not an earlier step.{suggestion(name, starts)}")
+    if step.get("vectors") and is_given(step["vectors"]):
+        load_config(step["vectors"])
+    if start := find_start(step["model"]) if is_given(step["model"]) else starts.get(step["model"]):
+        for seed in step.get("seeds") or [step.get("seed", 0)]:
+            Request(
+                start,
+                Overrides.parse(step["set"], start.config_class),
+                step.get("size", "small"),
+                seed,
+                step.get("device"),
+            )
+        named_task(step.get("task", "classification"), start.method.tasks, start.name), Budget(step.get("minutes"))
+    return start
 
 
 def run(
@@ -93,6 +165,7 @@ def run(
     *,
     data: Mapping[str, str | os.PathLike[str]] | None = None,
     set: Mapping[str, Any] | None = None,
+    device: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
 ) -> dict[str, dict[str, Any]]:
@@ -102,49 +175,56 @@ def run(
         out: By default `runs/<recipe's name>`.
         data: Sources to use in place of the recipe's, by name.
         set: Settings for every step, or for one as `step/key`.
-        resume: Skip the steps that have finished, and continue the one that has not.
+        device: For every step.
+        resume: Keep the steps that have finished, if nothing that they read has changed, and continue the next.
     """
-    path = Path(recipe)
-    plan, folder = _read_recipe(path), Path(out) if out else Path("runs", path.stem)
-    _check_keys(dict(data or {}), {*plan["data"]}, "--data")
-    _check_keys({key.partition("/")[0]: None for key in set or {} if "/" in key}, {*plan["steps"]}, "--set")
-    sources, record = plan["data"] | dict(data or {}), folder / "results.json"
-    if record.exists() and not (resume or overwrite):
-        raise InputError(f"{folder} already holds results. Pass --resume or --overwrite, or choose another --out.")
-    results = json.loads(record.read_text()) if resume and record.exists() else {}
-    folders: dict[str, Path] = {}
+    path, set = Path(recipe), set or {}
+    plan, out = _read_recipe(path), Path(out) if out else Path("runs", path.stem)
+    _check_names(data or {}, plan["data"], "--data")
+    _check_names((key.partition("/")[0] for key in set if "/" in key), plan["steps"], "--set")
+    steps, starts = dict[str, Options](), dict[str, Start | None]()
     for name, step in plan["steps"].items():
-        options = _step_options(step, sources, folders)
-        overrides = {
-            key.removeprefix(f"{name}/"): value
-            for key, value in (set or {}).items()
-            if "/" not in key.removeprefix(f"{name}/")
-        }
-        options["set"] = (options.get("set") or {}) | overrides
-        seeds = options.pop("seeds", None) or [options.get("seed", 0)]
-        targets = [folder / name / (f"seed-{seed}" if len(seeds) > 1 else "") for seed in seeds]
-        folders[name] = targets[0]
-        if name not in results:
+        own = {key.rpartition("/")[2]: value for key, value in set.items() if key.rpartition("/")[0] in ("", name)}
+        steps[name] = _with_sources(step, plan["data"] | dict(data or {})) | {"set": (step.get("set") or {}) | own}
+        steps[name] |= {"device": device} if device else {}
+        try:
+            starts[name] = _check_step(steps[name], starts, plan["steps"], out)
+        except InputError as error:
+            raise InputError(f"{path}, step {name}: {error}") from None
+
+    inputs = [path, *source_files(*(step.get(key) for step in steps.values() for key in _DATA_KEYS))]
+    with RunFolder(out, {}, inputs, resume, overwrite, _LAYOUT) as folder:
+        record, results, folders = folder.path / "results.json", dict[str, Options](), dict[str, Path]()
+        before = json.loads(record.read_text()) if resume and record.exists() else {}
+        for name, step in steps.items():
             logger.info(f"Step {name}")
-            runs = [
-                _run_step(options | {"seed": seed}, target, resume, overwrite)
-                for seed, target in zip(seeds, targets, strict=True)
-            ]
-            results[name] = {key: mean(one[key] for one in runs) for key in runs[0]} | (
-                {"seeds": dict(zip(map(str, seeds), runs, strict=True))} if len(runs) > 1 else {}
-            )
-            if is_main():
-                write_whole(record, json.dumps(results, indent=1))
+            step |= {key: folders[step[key]] for key in ("model", "vectors") if step.get(key) in folders}
+            seeds, runs = step.pop("seeds", None) or [step.get("seed", 0)], {}
+            for seed in seeds:
+                target = folder.path / name / (f"seed-{seed}" if len(seeds) > 1 else "")
+                folders.setdefault(name, target)
+                earlier = before.get(name, {}).get("seeds", {}).get(str(seed), before.get(name, {}))
+                runs[str(seed)] = _run_step(
+                    step | {"seed": seed, "resume": resume, "overwrite": overwrite}, target, earlier
+                )
+            results[name] = {key: mean(one[key] for one in runs.values()) for key in runs[str(seeds[0])]}
+            results[name] |= {"seeds": runs} if len(runs) > 1 else {}
+            if is_first_process():
+                write_whole(
+                    record,
+                    json.dumps({key: value for key, value in (before | results).items() if key in steps}, indent=1),
+                )
     return results
 
 
-def _run_step(options: dict[str, Any], out: Path, resume: bool, overwrite: bool) -> dict[str, float]:
-    command, test = _COMMANDS[options.pop("command")], options.pop("test", None)
-    started = time.monotonic()
-    given, accepted = options | {"resume": resume, "overwrite": overwrite}, inspect.signature(command).parameters
+def _run_step(options: Options, out: Path, earlier: Mapping[str, float]) -> dict[str, float]:
+    """A finished step goes through its command again, which only checks that it would read the same."""
+    command, started, old = _COMMANDS[options["command"]], time.monotonic(), model_fingerprint(out)
+    accepted = inspect.signature(command).parameters
     # `convert` has no seed, settings or checkpoints.
-    given["overwrite"] |= resume and "resume" not in accepted
-    command(out=out, **{name: value for name, value in given.items() if name in accepted})
-    minutes = (time.monotonic() - started) / 60
-    scores = evaluate(out, test, **{key: options[key] for key in _COLUMN_KEYS if key in options}) if test else {}
-    return scores | {"minutes": round(minutes, 2)}
+    options["overwrite"] |= options["resume"] and "resume" not in accepted
+    command(out=out, **{name: value for name, value in options.items() if name in accepted})
+    minutes = round((time.monotonic() - started) / 60, 2)
+    shared = {key: options[key] for key in (*_COLUMN_KEYS, "device") if key in options}
+    scores = evaluate(out, options["test"], **shared) if options.get("test") else {}
+    return scores | {"minutes": earlier.get("minutes", minutes) if model_fingerprint(out) == old else minutes}

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..._files import check_expansion, open_bytes, read_lines
 from ...data.vocabulary import vocabulary_settings
+from ...data.writing import write_hdf5
 from ...errors import InputError
 from .configuration_elmo import ElmoConfig
 from .modeling_elmo import ElmoModel
@@ -159,15 +160,13 @@ def convert(paths: Sequence[Path]) -> tuple[ElmoModel, ElmoTokenizer]:
 
 
 def _export(model: Any, tokenizer: Any, path: Path) -> dict[str, str]:
-    import h5py
-
     config = model.config
     if not isinstance(config, ElmoConfig):
         raise InputError(f"Only an ELMo model can be written as elmo-hdf5, and this is {config.model_type}.")
     state = model.base_model.state_dict()
-    with h5py.File(path, "w") as file:
-        for name, ours, make in _layout(config):
-            file.create_dataset(name, data=make(*map(state.__getitem__, ours)).cpu().numpy())
+    write_hdf5(
+        ((name, make(*map(state.__getitem__, ours)).cpu().numpy()) for name, ours, make in _layout(config)), path
+    )
     lstm: dict[str, Any] = {
         "dim": config.lstm_size,
         "projection_dim": config.hidden_size // 2,

@@ -303,14 +303,11 @@ class ElmoTaskModel(ElmoPreTrainedModel):
         states = task.lstm(dropout(states, config.task_dropout * self.training), mask)
         return (states if task.output_mix is None else torch.cat([states, task.output_mix(layers, mask)], -1),)
 
-    def _mixes(self) -> dict[str, ScalarMix]:
+    def mixes(self) -> dict[str, ScalarMix]:
         return {name: layer for name, layer in self.task.named_children() if isinstance(layer, ScalarMix)}
 
     def task_penalty(self) -> Tensor | float:
-        return self.config.mix_penalty * sum(mix.scalars.square().sum() for mix in self._mixes().values())
-
-    def learned_values(self) -> dict[str, list[float]]:
-        return {f"layer weights of {name}, bottom first": mix.shares().tolist() for name, mix in self._mixes().items()}
+        return self.config.mix_penalty * sum(mix.scalars.square().sum() for mix in self.mixes().values())
 
     def _run_bilm(self, char_ids: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
         return self.model(None, mask, char_ids, output_hidden_states=True, return_dict=True).hidden_states

@@ -61,6 +61,10 @@ class Gpt1Config(EncoderConfig):
     def layer_sizes(self) -> list[int]:
         return [self.hidden_size] * (self.num_hidden_layers + 1)
 
+    @property
+    def token_count(self) -> int:
+        return max(self.vocab_size, self.first_task_token + len(TASK_TOKENS))
+
     def check(self) -> None:
         super().check()
         self._check_choice("activation", "gelu_new", "gelu", "relu", "silu")

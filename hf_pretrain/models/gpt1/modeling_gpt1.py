@@ -252,9 +252,8 @@ class Gpt1TaskModel(Gpt1PreTrainedModel):
         scored = targets != IGNORED
         states, targets = states[scored], targets[scored]
         table, first, samples = self.model.embeddings.weight, self.config.first_task_token, self.config.softmax_samples
-        size = max(len(table), first + len(TASK_TOKENS))
         if self.training and 0 < samples < len(table):
-            inclusion = inclusion_probabilities(zipf_shares(size, table.device), samples)
+            inclusion = inclusion_probabilities(zipf_shares(self.config.token_count, table.device), samples)
             inclusion[first : first + len(TASK_TOKENS)] = 1
             losses = sampled_losses(states, targets, inclusion, self.model.embed)
         else:

@@ -1,31 +1,33 @@
-"""A finished contest as the content of `results.json`."""
+"""A finished comparison as the content of `results.json`."""
 
 from collections import Counter
 from typing import Any
 
-from ...data.examples import Example, texts_of
-from ...evaluation.bootstrap import interval, score
-from .contest import Contest
+from ...evaluation.bootstrap import Counts, interval, score
 from .jobs import Job
+from .runner import Runner
 
 _MOST_MISTAKES = 20
 
 
-def _lead(counts: Any, other: Any) -> dict[str, Any]:
+def _lead(counts: Counts, other: Counts) -> dict[str, Any]:
     low, high = interval(counts, other)
     return {"difference": score(counts) - score(other), "interval": [low, high], "within_noise": low <= 0 <= high}
 
 
-def _name(contest: Contest, job: Job) -> dict[str, Any]:
-    baseline = "most frequent tag" if contest.task.by_word else "TF-IDF"
-    return {"method": baseline if job.kind == "baseline" else job.method, "variant": job.kind, "labels": job.labels}
+def _name(runner: Runner, job: Job) -> dict[str, Any]:
+    return {
+        "method": runner.task.baseline_name if job.kind == "baseline" else job.method,
+        "variant": job.kind,
+        "labels": job.labels,
+    }
 
 
-def entries(contest: Contest) -> list[dict[str, Any]]:
+def entries(runner: Runner) -> list[dict[str, Any]]:
     """Every job with labels, the best on validation first. All are scored on the same test examples."""
-    records, winners, rows = contest.records, contest.winners(), []
+    records, winners, rows = runner.records, runner.winners(), []
     for job, record in records.items():
-        row = _name(contest, job)
+        row = _name(runner, job)
         if "test" in record:
             earlier = records.get(job.pretraining, {}) if job.pretraining else {}
             row |= {
@@ -48,45 +50,33 @@ def entries(contest: Contest) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (row["labels"], -row.get("validation", -1)))
 
 
-def loss_curves(contest: Contest) -> list[dict[str, Any]]:
-    shown = (0, contest.splits.label_counts[-1])
-    records = contest.records.items()
+def loss_curves(runner: Runner) -> list[dict[str, Any]]:
+    shown = (0, runner.splits.label_counts[-1])
+    records = runner.records.items()
     return [
-        _name(contest, job) | {"losses": one["losses"]}
+        _name(runner, job) | {"losses": one["losses"]}
         for job, one in records
         if one.get("losses") and job.labels in shown
     ]
 
 
-def winner(contest: Contest, job: Job, seconds: float) -> dict[str, Any]:
+def winner(runner: Runner, job: Job, seconds: float) -> dict[str, Any]:
     """Its score on the whole test set, if that takes under `seconds`, and its errors."""
-    examples = contest.splits.test if contest.whole_test_seconds(job) < seconds else contest.test
+    examples = runner.splits.test if runner.whole_test_seconds(job) < seconds else runner.test
     results: list[Any] = []
-    counts = contest.counts(contest.labeller(job, results), examples)
-    cases = [case for example, result in zip(examples, results, strict=True) for case in _cases(example, result)]
+    counts = runner.counts(runner.labeller(job, results), examples)
+    cases = [
+        case for example, result in zip(examples, results, strict=True) for case in runner.task.cases(example, result)
+    ]
     confusions = Counter((case["expected"], case["predicted"]) for case in cases)
     mistakes = sorted(
         (case for case in cases if case["expected"] != case["predicted"]), key=lambda case: -case["score"]
     )
-    return _name(contest, job) | {
-        "validation": contest.records[job]["validation"],
+    return _name(runner, job) | {
+        "validation": runner.records[job]["validation"],
         "score": score(counts),
         "interval": interval(counts),
         "test_examples": len(examples),
         "confusions": [{"expected": pair[0], "predicted": pair[1], "count": n} for pair, n in confusions.most_common()],
         "mistakes": mistakes[:_MOST_MISTAKES],
     }
-
-
-def _cases(example: Example, result: dict[str, Any]) -> list[dict[str, Any]]:
-    if "tags" not in example:
-        text = "\n".join(texts_of(example))
-        return [{"expected": example["label"], "predicted": result["label"], "score": result["score"], "text": text}]
-    text, words = (
-        texts_of(example)[0],
-        zip(example["tokens"], example["tags"], result["tags"], result["scores"], strict=True),
-    )
-    return [
-        {"expected": truth, "predicted": guess or "", "score": certainty or 0.0, "word": word, "text": text}
-        for word, truth, guess, certainty in words
-    ]

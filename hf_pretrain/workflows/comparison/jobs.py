@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...models.table import METHODS
-from ..pretraining import VECTOR_METHOD
+from ...models.registry import METHODS
 from .splits import Splits
 
 # In a list of methods, this stands for self-training the quickest one.
@@ -39,15 +38,17 @@ class Job:
 
 
 def plan_jobs(methods: list[str], splits: Splits) -> list[Job]:
-    """Word vectors come first: they are quick, and other methods start from them."""
+    """The quickest method comes first, since others start from its word vectors."""
     jobs, counts = [Job("baseline", "baseline", count) for count in splits.label_counts], splits.label_counts[::-1]
-    names = dict.fromkeys(VECTOR_METHOD.name if name == SELF_TRAINING else name for name in methods)
-    for name in sorted(names, key=lambda name: name != VECTOR_METHOD.name):
+    speeds = {name: method.characters_per_second for name, method in METHODS.items()}
+    quickest = max(speeds, key=speeds.__getitem__)
+    names = dict.fromkeys(quickest if name == SELF_TRAINING else name for name in methods)
+    for name in sorted(names, key=lambda name: name != quickest):
         kinds = ["pre-trained"]
         if name in METHODS:
-            kinds = ["pre-trained" if METHODS[name].objective else "joint", "scratch"]
-            jobs += [Job(name, "pre-training")] if METHODS[name].objective else []
+            kinds = ["joint" if METHODS[name].fine_tuning.reads_raw_text else "pre-trained", "scratch"]
+            jobs += [Job(name, "pre-training")] if "pre-trained" in kinds else []
         jobs += [Job(name, kind, count) for count in counts for kind in kinds]
-        if name == VECTOR_METHOD.name and SELF_TRAINING in methods:
+        if name == quickest and SELF_TRAINING in methods:
             jobs += [Job(name, "self-trained", count) for count in counts if splits.has_unlabelled_text(count)]
     return jobs

@@ -1,19 +1,20 @@
 """The data of a comparison: what is trained on, what chooses the winner, and what only scores."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, chain, islice
 from typing import Any
 
 from ..._progress import progress
 from ...data.examples import Example, read_inputs, texts_of
+from ...data.fingerprints import RawText, fingerprint
 from ...data.labelled import split_sample
 from ...data.records import Columns
 from ...data.sources import NamedData, Source, describe
 from ...errors import InputError
-from ..tasks.base import Task
+from ...tasks.base import Task
 
 _MOST_HELD_OUT, _FEWEST_SCORED = 1000, 200
 
@@ -26,7 +27,7 @@ def count_characters(examples: Iterable[Example]) -> int:
     return sum(len(text) for example in examples for text in texts_of(example))
 
 
-def affordable(examples: list[Example], characters: float) -> list[Example]:
+def sample_of_size(examples: list[Example], characters: float) -> list[Example]:
     """A stratified sample of about this much text, or all of it."""
     shuffled = split_sample(examples, len(examples), 0)[0]
     totals = accumulate(count_characters([example]) for example in shuffled)
@@ -35,7 +36,7 @@ def affordable(examples: list[Example], characters: float) -> list[Example]:
 
 
 @dataclass
-class RawText:
+class TextPool:
     """The unlabelled text and the training texts, read afresh for each method."""
 
     source: Source | None
@@ -48,9 +49,9 @@ class RawText:
     def characters(self) -> int:
         return count_characters(progress(self, "Measuring", "texts"))
 
-    def thinned(self, characters: float) -> "RawText":
+    def thinned(self, characters: float) -> "TextPool":
         """Evenly spaced texts that come to at most about this much."""
-        stride = math.ceil(self.characters / characters)
+        stride = math.ceil(self.characters / characters) if characters < math.inf else 1
         return replace(self, name=f"1 in {stride:,} of {self.name}", stride=stride) if stride > 1 else self
 
     def given(self) -> Iterable[Example]:
@@ -66,7 +67,7 @@ class Splits:
     pool: NamedData
     validation: NamedData
     test: list[Example]
-    raw: RawText
+    raw: TextPool
     label_counts: list[int]
 
     @classmethod
@@ -88,8 +89,14 @@ class Splits:
             )
         unlabeled = list(sources["unlabeled"]) if isinstance(sources["unlabeled"], Iterator) else sources["unlabeled"]
         raw_name = ("" if unlabeled is None else f"{describe(unlabeled)}, and ") + f"the texts of {name}"
-        raw, test = RawText(unlabeled, pool, columns.text, raw_name), task.load(sources["test"], columns, "test")
+        raw, test = TextPool(unlabeled, pool, columns.text, raw_name), task.load(sources["test"], columns, "test")
         return cls(NamedData(pool, name), validation, test, raw, sorted(set(labels)) or [len(pool)])
+
+    def contents(self) -> dict[str, Callable[[], str]]:
+        """For `RunFolder.contents`."""
+        parts = {"train": self.pool, "validation": self.validation, "test": self.test}
+        raw = RawText((), lambda _: self.raw.given())
+        return {name: partial(fingerprint, rows) for name, rows in parts.items()} | {"unlabeled": raw.fingerprint}
 
     def has_unlabelled_text(self, labels: int) -> bool:
         return self.raw.source is not None or labels < len(self.pool)

@@ -9,7 +9,7 @@ def name_of(entry: dict[str, Any]) -> str:
     return f"{entry['method']}, {_VARIANTS.get(entry['variant'], entry['variant'])}"
 
 
-def _was_hurried(entry: dict[str, Any]) -> bool:
+def _was_cut_short(entry: dict[str, Any]) -> bool:
     return entry.get("share_of_steps", 1) < 0.5
 
 
@@ -38,7 +38,7 @@ def table_rows(results: dict[str, Any]) -> list[list[str]]:
         header,
         *(
             [
-                name_of(entry) + " *" * _was_hurried(entry),
+                name_of(entry) + " *" * _was_cut_short(entry),
                 f"{entry['labels']:,}",
                 f"{100 * entry['validation']:.1f}",
                 f"{100 * entry['score']:.1f}",
@@ -74,7 +74,7 @@ def notes(results: dict[str, Any]) -> list[str]:
         f"Winners were chosen on {validation['examples']:,} validation examples: {validation['source']}."
     )
     lines.append("~ marks a difference within noise, by a paired bootstrap of the test examples. Other seeds add more.")
-    if any(map(_was_hurried, results["entries"])):
+    if any(map(_was_cut_short, results["entries"])):
         lines.append(
             "* had time for under half its usual steps on the labels. Give more --minutes, or fewer --methods."
         )

@@ -1,0 +1,112 @@
+"""GPT-1's presets and stages."""
+
+from typing import TYPE_CHECKING
+
+from torch.utils.data import DataLoader, default_collate
+from transformers import PreTrainedModel, TrainingArguments
+
+from ..._progress import progress
+from ...base.tokenization_base import TextTokenizer
+from ...evaluation.perplexity import stream_perplexity
+from ...tasks.classification import Classification, TextLabels
+from ...tasks.multiple_choice import MultipleChoice
+from ...tasks.similarity import Similarity
+from ...tasks.tagging import Tagging
+from ...training.corpus import Corpus
+from ...training.language_modeling import LanguageModeling, text_stream
+from ...training.method import Converter, Method
+from ...training.pretraining import Pretraining
+from ...training.settings import Preset, TaskPreset
+from ...training.stage import new_trainer
+from .configuration_gpt1 import Gpt1Config
+from .convert_gpt1 import convert, recognizes
+from .tokenization_gpt1 import Gpt1Tokenizer
+
+if TYPE_CHECKING:
+    from transformers import Trainer
+
+
+_TASKS = (Classification, Similarity, MultipleChoice, Tagging)
+_TINY_TASK = {"residual_dropout": 0.0, "lm_loss_weight": 0.1, "learning_rate": 1e-2, "min_steps": 20}
+_TINY = Preset(
+    dict.fromkeys(_TASKS, TaskPreset(_TINY_TASK | {"tagger_hidden_size": 9})),
+    model={"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 128}
+    | {"initializer_range": 0.15, "min_count": 1},
+    pretraining={"sequence_length": 24, "per_device_train_batch_size": 4}
+    | {"learning_rate": 1e-2, "warmup_steps": 0.1, "num_train_epochs": 3},
+)
+
+_SMALL_TASK = TaskPreset(
+    {"softmax_samples": 1024, "residual_dropout": 0.1, "embedding_dropout": 0.1}
+    | {"learning_rate": 5e-4, "warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 3, "min_steps": 60},
+    # Converted weights need a lower learning rate. GPT-2's last states have huge features, which dropout makes noise.
+    from_large_model={"learning_rate": 1e-4, "per_device_train_batch_size": 16, "classifier_dropout": 0.0},
+)
+# The tagger's new BiLSTM needs a high learning rate, at which the decoder would make all its states alike.
+_SMALL_TAGGER = TaskPreset(
+    _SMALL_TASK.base | {"pool_all_layers": True, "learning_rate": 3e-3, "discriminative_factor": 2.6, "min_steps": 400},
+    from_large_model=_SMALL_TASK.from_large_model | {"pool_all_layers": False, "discriminative_factor": 1.0},
+)
+_SMALL = Preset(
+    {**dict.fromkeys(_TASKS, _SMALL_TASK), Tagging: _SMALL_TAGGER},
+    model={"hidden_size": 192, "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 256}
+    | {
+        "softmax_samples": 1024,
+        "unigram_start": True,
+        "attention_dropout": 0.0,
+        "max_vocab_size": 8192,
+        "min_count": 1,
+    },
+    # A few minutes of training underfit, so dropout only slows it.
+    pretraining={"residual_dropout": 0.0, "embedding_dropout": 0.0, "sequence_length": 256}
+    | {"per_device_train_batch_size": 8, "learning_rate": 2e-3, "adam_beta2": 0.99, "lr_scheduler_type": "cosine"}
+    | {"warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 1, "min_steps": 300},
+    continued={"learning_rate": 3e-4, "min_steps": 50},
+    continued_large={"learning_rate": 5e-5, "softmax_samples": 4096, "residual_dropout": 0.1},
+)
+
+_PAPER_TASK = {"learning_rate": 6.25e-5, "warmup_steps": 0.002, "num_train_epochs": 3, "weight_decay": 0.01}
+_PAPER = Preset(
+    dict.fromkeys(_TASKS, TaskPreset(_PAPER_TASK)),
+    model={"max_vocab_size": 40478, "min_count": 1},
+    pretraining={"sequence_length": 512, "per_device_train_batch_size": 64, "learning_rate": 2.5e-4}
+    | {"lr_scheduler_type": "cosine", "warmup_steps": 2000, "weight_decay": 0.01, "num_train_epochs": 100},
+)
+
+
+class PackedPretraining(LanguageModeling):
+    """The texts end to end, cut into windows that are shuffled."""
+
+    head = "ForCausalLM"
+
+    def make_trainer(
+        self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus, arguments: TrainingArguments
+    ) -> "Trainer":
+        windows = text_stream(model, corpus, 1, min(self.options.sequence_length, model.config.max_position_embeddings))
+        return new_trainer(model, arguments, default_collate, windows, None, tokenizer)
+
+    def unread(self) -> set[str]:
+        # A saved tokenizer spells new words with the merges that it has.
+        return super().unread() | (set() if self.request.start.is_new else {"min_count", "max_vocab_size"})
+
+    @classmethod
+    def perplexity(cls, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> float:
+        windows = DataLoader(text_stream(model, corpus, 1, min(model.config.max_position_embeddings, len(corpus))))
+        return stream_perplexity(model, progress(windows, "Scoring", "batches"), carry=False)
+
+
+GPT = Method(
+    "gpt",
+    "Radford et al. 2018, Improving Language Understanding by Generative Pre-Training",
+    Gpt1Config,
+    Gpt1Tokenizer,
+    {"tiny": _TINY, "small": _SMALL, "paper": _PAPER},
+    PackedPretraining,
+    field_readers={
+        Pretraining: ("softmax_samples", "unigram_start"),
+        TextLabels: ("softmax_samples", "lm_loss_weight", "symmetric", "score_*"),
+        MultipleChoice: ("softmax_samples", "lm_loss_weight", "classifier_dropout"),
+    },
+    converter=Converter(recognizes, convert),
+)
+METHODS = [GPT]

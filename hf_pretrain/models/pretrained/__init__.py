@@ -1,0 +1,1 @@
+"""Models in transformers' own classes, such as BERT from the Hub."""

@@ -1,0 +1,76 @@
+"""The methods by name. Importing this registers the built-in ones."""
+
+import logging
+from importlib import import_module
+from pathlib import Path
+
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from ..base.modeling_base import EncoderPreTrainedModel
+from ..errors import InputError
+from ..hub.cards import CardFacts, is_default_card
+from ..hub.loading import ModelName, load_config
+from ..hub.registration import register_classes
+from ..tasks.base import TASKS
+from ..training.method import Method
+from ..training.request import Start
+from ..training.settings import SIZES
+from . import BUILT_IN
+from .pretrained.training_pretrained import PRETRAINED
+
+logger = logging.getLogger(__name__)
+
+METHODS: dict[str, Method] = {}
+
+
+def register_method(method: Method) -> None:
+    """Make a method known to the Auto classes and to every command of this process."""
+    if METHODS.get(method.name, method).config_class.model_type != method.config_class.model_type:
+        raise InputError(f"There is already a method called {method.name!r}. Give yours another name.")
+    if method.presets.keys() != set(SIZES):
+        raise InputError(f"{method.name} needs a preset for each of {', '.join(SIZES)}. They may be the same.")
+    register_classes(method.name, method.config_class, method.tokenizer_class, method.models)
+    METHODS[method.name] = method
+
+
+def register_pipelines() -> None:
+    """Apart from `register_method`, since the commands have no use for pipelines and they are slow to import."""
+    from transformers.pipelines import PIPELINE_REGISTRY
+
+    for method in METHODS.values():
+        for task in (TASKS[name] for name in method.tasks if TASKS[name].pipeline_name):
+            model = method.models[task.head]
+            pipelines = import_module(model.__module__.replace(".modeling_", ".pipelines_"))
+            PIPELINE_REGISTRY.register_pipeline(
+                task.pipeline_name, getattr(pipelines, model.pipeline_class), model, type="text"
+            )
+
+
+def method_of(config: PreTrainedConfig) -> Method:
+    return max((PRETRAINED, *METHODS.values()), key=lambda method: method.affinity(config))
+
+
+def find_start(name: ModelName) -> Start:
+    # A string that is a method's name means the method, as `./word2vec` or a Path means the folder.
+    if isinstance(name, str) and name in METHODS:
+        if Path(name, "config.json").exists():
+            logger.warning(f"Starting {name} from random weights. For the folder of that name, write ./{name}.")
+        return Start(name, METHODS[name])
+    config = load_config(name)
+    return Start(str(name), method_of(config), config)
+
+
+def _write_default_card(model: PreTrainedModel, folder: Path, repo_id: str | None) -> None:
+    if is_default_card(path := folder / "README.md"):
+        path.write_text(method_of(model.config).render_card(model, repo_id or folder, CardFacts()), "utf-8")
+
+
+EncoderPreTrainedModel.card_writer = _write_default_card
+for _folder in dict.fromkeys(BUILT_IN.values()):
+    for _method in import_module(f".{_folder}.training_{_folder}", __package__).METHODS:
+        register_method(_method)
+CLASSES = {
+    cls.__name__: cls
+    for one in METHODS.values()
+    for cls in (one.config_class, one.tokenizer_class, *one.models.values())
+}

@@ -1,0 +1,6 @@
+"""A file for each task: its columns, encoding, decoding, metrics, baseline and kind of model card."""
+
+from pkgutil import iter_modules
+
+# From the file names, so that `--help` can list them without importing torch.
+TASK_MODULES = [module.name for module in iter_modules(__path__) if module.name not in ("base", "lookup")]

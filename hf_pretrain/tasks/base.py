@@ -1,0 +1,202 @@
+"""What all tasks share."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
+from transformers.tokenization_utils_base import LARGE_INTEGER
+
+from .._progress import progress
+from ..data.encoding import Encoded, Encoder, batched
+from ..data.examples import Example, read_inputs
+from ..data.labelled import load_labelled
+from ..data.records import Columns, Record
+from ..data.sources import Source
+from ..errors import InputError
+from ..evaluation.inference import run_model
+from ..hub.cards import CardKind
+
+logger = logging.getLogger(__name__)
+
+Result = dict[str, Any]
+Labeller = Callable[[list[Example]], list[Any]]
+TASKS: dict[str, type["Task"]] = {}
+_EXAMPLES_AT_ONCE = 1024
+
+
+def encoder_for(model: PreTrainedModel, tokenizer: TokenizersBackend) -> Encoder:
+    limits = [tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", None)]
+    return Encoder(tokenizer, min((limit for limit in limits if limit and limit < LARGE_INTEGER), default=None))
+
+
+@dataclass
+class Task:
+    """A kind of task with one model's labels. By itself it only encodes texts.
+
+    A subclass with a `name` is a task of every method that has a preset for it or for a task that it derives from.
+    """
+
+    name: ClassVar[str] = ""
+    head: ClassVar[str] = ""  # How the names of its model classes end.
+    card: ClassVar[CardKind]
+    pipeline_name: ClassVar[str | None] = None  # To register, if transformers has no pipeline for it.
+    by_word: ClassVar[bool] = False  # Whether a text is first split into words, each of which gets a result.
+    # Where examples and results both hold the label. Only then do self-training and `compare` take the task.
+    label_key: ClassVar[str] = ""
+    baseline_name: ClassVar[str]
+    # What a checkpoint's config goes back to when another head replaces this one.
+    reset_fields: ClassVar[dict[str, Any]] = {"selected_task": None}
+    labels: list[str] = field(default_factory=list)
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            TASKS[cls.name] = cls
+
+    @property
+    def has_class_logits(self) -> bool:
+        """Whether Trainer could make the loss from the logits, as it does for label smoothing."""
+        return True
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
+
+    @classmethod
+    def claims(cls, config: PreTrainedConfig) -> bool | None:
+        """Whether a checkpoint with this task's head is for this task. None takes those that no other task claims."""
+        return None
+
+    @classmethod
+    def of(cls, config: PreTrainedConfig) -> Self:
+        """The task that a model was trained for."""
+        return cls([config.id2label[index] for index in range(config.num_labels)])
+
+    def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
+        """This task with the labels of `examples`. `settings` are the config fields that the user gave."""
+        return self
+
+    def config_fields(self) -> dict[str, Any]:
+        """What a new head's config needs."""
+        return (
+            {"id2label": dict(enumerate(self.labels)), "label2id": self.ids, "problem_type": None}
+            if self.labels
+            else {}
+        )
+
+    def single_tasks(self) -> list["Task"]:
+        return [self]
+
+    def fits_head_of(self, other: "Task") -> bool:
+        return self.name == other.name and sorted(self.labels) == sorted(other.labels)
+
+    def prepare(self, tokenizer: TokenizersBackend, config: PreTrainedConfig, examples: list[Example]) -> Any:
+        """The tokenizer for a new head."""
+        return tokenizer
+
+    def read(self, record: Record, columns: Columns) -> Example | None:
+        """A labelled example; None if the row lacks its text or its label."""
+        raise NotImplementedError
+
+    def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
+        return load_labelled(source, self.read, columns, "tags" if self.by_word else "labels", split)
+
+    def raw_inputs(self, source: Source, columns: Columns) -> Iterator[Example]:
+        """Unlabelled text to learn from."""
+        return self.inputs(source, columns, "train")
+
+    def inputs(self, source: Source, columns: Columns, split: str = "test") -> Iterator[Example]:
+        return read_inputs(source, columns, self.by_word, split)
+
+    def encode(self, encoder: Encoder, examples: list[Example]) -> list[Encoded]:
+        return encoder.sentences(examples) if self.by_word else encoder.texts(examples)
+
+    def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
+        """What `forward` needs for its loss; None if the model lacks the label."""
+        raise NotImplementedError
+
+    def outputs(self, model: PreTrainedModel, encoded: list[Encoded]) -> list[Any]:
+        return run_model(model, encoded)
+
+    def result(self, encoded: Encoded, output: Any, tokenizer: TokenizersBackend) -> Result:
+        raise NotImplementedError
+
+    def conllu_columns(self, result: Result) -> dict[str, list[str]]:
+        return {}
+
+    def score(self, results: list[Result], examples: list[Example]) -> dict[str, float]:
+        raise NotImplementedError
+
+    def confidence(self, result: Result) -> float:
+        """By which self-training ranks pseudo-labels."""
+        raise NotImplementedError
+
+    def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
+        """A plain model fitted to `examples`, and its size in bytes."""
+        raise NotImplementedError
+
+    def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:
+        """Each decision in `result`, with its `expected` and `predicted` label, its `score` and the `text`."""
+        raise NotImplementedError
+
+    def encoded_batches(
+        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: Iterable[Example], description: str
+    ) -> Iterator[tuple[list[Example], list[Encoded]]]:
+        """A bounded number of examples at a time, with a progress bar, and the encoder's notices at the end."""
+        encoder = encoder_for(model, tokenizer)
+        for batch in batched(progress(examples, description, "texts"), _EXAMPLES_AT_ONCE):
+            yield batch, self.encode(encoder, batch)
+        for notice in encoder.notices():
+            logger.warning(notice)
+
+    def rows(
+        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example]
+    ) -> list[dict[str, Any]]:
+        """The examples as `Trainer` takes them."""
+        return [
+            one.inputs | targets
+            for batch, encoded in self.encoded_batches(model, tokenizer, examples, "Tokenizing")
+            for example, one in zip(batch, encoded, strict=True)
+            if (targets := self.targets(example, one, tokenizer)) is not None
+        ]
+
+    def predict(
+        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: Iterable[Example]
+    ) -> Iterator[Result]:
+        """In order, each example's input with its result."""
+        for batch, encoded in self.encoded_batches(model, tokenizer, examples, "Predicting"):
+            for example, one, output in zip(batch, encoded, self.outputs(model, encoded), strict=True):
+                kept = {name: example[name] for name in ("text", "text_pair", "tokens", "choices") if name in example}
+                yield ({"tokens": one.words} if self.by_word else kept) | self.result(one, output, tokenizer)
+
+    def evaluate(
+        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example]
+    ) -> dict[str, float]:
+        return self.score(list(self.predict(model, tokenizer, examples)), examples) | {"examples": len(examples)}
+
+    def report_unseen(self, labels: Iterable[str]) -> None:
+        counts = Counter(labels)
+        if unseen := Counter({label: count for label, count in counts.items() if label not in self.ids}):
+            if unseen == counts:
+                raise InputError(
+                    f"The data's labels {list(counts)[:8]} are not the model's {self.labels[:8]}. Check --label-column."
+                )
+            logger.warning(
+                f"{unseen.total():,} label(s) were not seen in training and count as errors: "
+                f"{dict(unseen.most_common(8))}."
+            )
+
+
+def require_two(labels: list[str]) -> list[str]:
+    if len(labels) < 2:
+        raise InputError(f"Every label is {labels[0]!r}. Training needs at least two; check --label-column.")
+    return labels
+
+
+def metric(name: str, predictions: list[Any], references: list[Any]) -> dict[str, float]:
+    from ..evaluation import metrics  # The `evaluate` library is slow to import.
+
+    return getattr(metrics, name)().compute(predictions=predictions, references=references)

@@ -1,0 +1,174 @@
+"""The stage that learns from raw text. A method's subclass says how a corpus reaches its model."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING, ClassVar
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from transformers import PreTrainedModel, TrainingArguments, set_seed
+
+from .._progress import progress
+from ..base.tokenization_base import TextTokenizer
+from ..data.examples import read_texts, texts_of
+from ..data.records import Columns
+from ..data.sources import Source, describe
+from ..data.vocabulary import transfer_vocabulary, vocabulary_settings
+from ..errors import InputError
+from ..evaluation.word_vectors import WordVectors
+from ..hub.loading import head_of, load_config, load_tokenizer, load_weights
+from .building import empty_tokenizer, new_config, use_vectors
+from .corpus import Corpus
+from .guards import last_whole_checkpoint
+from .request import Request, Start, Trained
+from .run import Run
+from .settings import Options, Overrides
+from .stage import Stage, checking_settings
+
+if TYPE_CHECKING:
+    from transformers import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class VectorOptions(Options):
+    """For a stage whose embedding matrix can start from word vectors of its own raw text."""
+
+    vector_epochs: NonNegativeInt = 0
+    threads: PositiveInt | None = None
+
+
+def plan_vector_stage(stage: Stage, options: VectorOptions) -> "Pretraining | None":
+    request, method = stage.request, stage.method.vector_method
+    if method is None or not options.vector_epochs or not request.start.is_new or request.vectors is not None:
+        return None
+    width = getattr(stage.config, stage.config.embedding_size_field)
+    given = Overrides({"hidden_size": width, "num_train_epochs": options.vector_epochs, "threads": options.threads})
+    own = Request(Start(method.name, method), given, request.size, request.seed, "cpu" if request.uses_cpu else None)
+    vector_stage = method.plan_pretraining(own, stage.time_share / 5)
+    vector_stage.name, vector_stage.fills_time = "word vectors", False
+    return vector_stage
+
+
+def initial_vectors(stage: Stage, run: Run, corpus: Corpus, tokenizer: TextTokenizer) -> WordVectors | None:
+    """From the stage's `vector_stage`, unless it is about to resume from a checkpoint."""
+    source = stage.vector_stage
+    if not isinstance(source, Pretraining) or last_whole_checkpoint(run.folder.stage(stage.name)):
+        return None
+    config = source.settings.apply_to(source.method.config_class(**vocabulary_settings(tokenizer)))
+    model = source.method.models[source.head](config)
+    source.train(replace(run, callbacks=()), model, tokenizer, corpus)
+    return WordVectors(model, tokenizer)
+
+
+class Pretraining(Stage):
+    name = "pre-training"
+    head: ClassVar[str] = "ForPreTraining"  # How the name of the class that it trains ends.
+    fills_time = True
+
+    def __init__(self, request: Request, time_share: float = 1.0) -> None:
+        preset, start = request.preset, request.start
+        layers = [preset.model, preset.pretraining, preset.for_task(request.task).pretraining]
+        if not start.is_new:
+            layers = [preset.pretraining, preset.continued, preset.continued_large if start.is_large else {}]
+        super().__init__(request, layers, request.overrides.main, time_share)
+
+    def make_trainer(
+        self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus, arguments: TrainingArguments
+    ) -> "Trainer":
+        raise NotImplementedError
+
+    @classmethod
+    def perplexity(cls, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> float:
+        raise NotImplementedError
+
+    @classmethod
+    def score(
+        cls, model: PreTrainedModel, tokenizer: TextTokenizer, data: Source, columns: Columns
+    ) -> dict[str, float] | None:
+        """What `evaluate` gives for a model without a task; None if it lacks the head for that."""
+        if head_of(model.config) != cls.head:
+            return None
+        corpus = Corpus.from_texts(progress(read_texts(data, columns, "test"), "Reading", "texts"), tokenizer)
+        if not corpus.tokens:
+            raise InputError(f"{describe(data)}: there is no text to score. Check the file.")
+        coverage = 1 - corpus.share_of(tokenizer.unk_token_id)
+        return {"perplexity": cls.perplexity(model, tokenizer, corpus), "coverage": coverage, "tokens": len(corpus)}
+
+    def unread(self) -> set[str]:
+        unread = {"label_smoothing_factor", *self.method.unread_fields([type(self)])}
+        return super().unread() | unread
+
+    @property
+    def min_count(self) -> int:
+        return self.options.min_count
+
+    def scan(self, texts: Iterable[str], tokenizer: TextTokenizer) -> tuple[Corpus, TextTokenizer]:
+        """The text with an id for every distinct word, and the tokenizer that splits it so."""
+        return Corpus.scan(progress(texts, "Reading", "texts"), tokenizer), tokenizer
+
+    def token_counts(self, model: PreTrainedModel, corpus: Corpus) -> torch.Tensor:
+        """How often the model will have to predict each id."""
+        counts = torch.from_numpy(corpus.counts.copy())
+        counts[list({model.config.bos_token_id, model.config.eos_token_id} - {None})] += corpus.lines
+        return counts
+
+    def run(self, run: Run, start: Start) -> Trained:
+        request, raw = self.request, self.request.raw
+        assert raw is not None
+        source = raw.name + (f", and the texts of {request.source}" if request.source else "")
+        texts: Iterable[str] = (text for example in chain(raw, request.pool) for text in texts_of(example))
+        if start.is_new:
+            old_tokenizer, texts = empty_tokenizer(self, texts)
+        else:
+            old_tokenizer = load_tokenizer(start.name, start.config).for_task(Pretraining.name)
+        corpus, tokenizer = self._read(texts, source, old_tokenizer)
+        run.facts.data.append((self.name, source, f"{corpus.lines:,} texts, {corpus.tokens:,} tokens"))
+
+        set_seed(request.seed)
+        if start.is_new:
+            model = self.method.models[self.head](new_config(self, tokenizer))
+        else:
+            model = self._continued(start, old_tokenizer, tokenizer)
+        if (vectors := request.vectors or initial_vectors(self, run, corpus, tokenizer)) is not None:
+            use_vectors(model, tokenizer, vectors)
+            embeddings, decoder = model.get_input_embeddings().weight, model.get_output_embeddings()
+            if start.is_new and decoder is not None and decoder.weight.shape == embeddings.shape:
+                decoder.weight.data.copy_(embeddings)
+        self.train(run, model, tokenizer, corpus)
+        return Trained(model, tokenizer)
+
+    def train(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> None:
+        model.observe_counts(self.token_counts(model, corpus))
+        with checking_settings():
+            trainer = self.make_trainer(model, tokenizer, corpus, self.arguments(run.folder.stage(self.name)))
+        self.fit(run, self.name, trainer, self.time_share)
+
+    def _read(self, texts: Iterable[str], source: str, tokenizer: TextTokenizer) -> tuple[Corpus, TextTokenizer]:
+        """The text in the ids of `tokenizer` grown by the text's frequent words, and that tokenizer."""
+        corpus, tokenizer = self.scan(texts, tokenizer)
+        if not corpus.tokens:
+            raise InputError(
+                f"{source}: there is no text to train on. Check the file, and its column with --text-column."
+            )
+        if not (words := corpus.frequent_words(self.min_count)) and self.request.start.is_new:
+            raise InputError(
+                f"{source}: no word occurs min_count={self.min_count} times. Add text, or pass --set min_count=1."
+            )
+        tokenizer = tokenizer.with_counts(words, self.options.max_vocab_size)
+        corpus = corpus.in_vocabulary(tokenizer)
+        unknown = corpus.share_of(tokenizer.unk_token_id)
+        logger.info(f"{corpus.tokens:,} tokens, {len(tokenizer):,} words; {unknown:.1%} of the tokens are unknown.")
+        return corpus, tokenizer
+
+    def _continued(self, start: Start, old_tokenizer: TextTokenizer, tokenizer: TextTokenizer) -> PreTrainedModel:
+        if head_of(start.config) != self.head:
+            logger.warning(f"{start.name} has no pre-training head, so the output weights start fresh.")
+        model = load_weights(start.name, self.settings.apply_to(load_config(start.name)), self.head, new_head=True)
+        if tokenizer is old_tokenizer:
+            return model
+        logger.info(f"{len(tokenizer) - len(old_tokenizer):,} new words join the vocabulary.")
+        return transfer_vocabulary(model, old_tokenizer, tokenizer)

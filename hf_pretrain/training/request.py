@@ -1,0 +1,90 @@
+"""What a training command was asked for, from which its method plans the stages."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
+
+from ..data.examples import Example
+from ..data.fingerprints import RawText
+from ..errors import InputError, suggestion
+from ..evaluation.word_vectors import WordVectors
+from ..hub.loading import pick_device
+from ..tasks.base import Task
+from .settings import SIZES, Overrides, Preset
+
+if TYPE_CHECKING:
+    from .method import Method
+
+
+class Trained(NamedTuple):
+    model: PreTrainedModel
+    tokenizer: TokenizersBackend
+
+
+@dataclass(frozen=True)
+class Start:
+    """A METHOD with random weights, which has no `config`, or a saved MODEL."""
+
+    name: str
+    method: "Method"
+    config: PreTrainedConfig = None
+
+    @property
+    def is_new(self) -> bool:
+        return self.config is None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether these are weights far wider than a `small` preset's, such as converted ones."""
+        return getattr(self.config, "hidden_size", 0) >= 512
+
+    @property
+    def config_class(self) -> type[PreTrainedConfig]:
+        return self.method.config_class if self.is_new else type(self.config)
+
+    @property
+    def path(self) -> str | None:
+        return None if self.is_new else self.name
+
+    @property
+    def public_name(self) -> str | None:
+        """For a card: a Hub id, or a folder's name without its path."""
+        return None if self.is_new else Path(self.name).resolve().name if Path(self.name).exists() else self.name
+
+
+@dataclass(frozen=True)
+class Request:
+    start: Start
+    overrides: Overrides = field(default_factory=Overrides)
+    size: str = "small"
+    seed: int = 0
+    device: str | None = None
+    raw: RawText | None = None
+    vectors: WordVectors | None = None
+    held_out: list[Example] = field(default_factory=list)
+    # The rest is for `train`.
+    task: Task = field(default_factory=Task)
+    source: str = ""  # The name of the labelled data.
+    examples: list[Example] = field(default_factory=list)
+    pool: list[Example] = field(default_factory=list)  # The examples whose texts may be read, trained on or not.
+    has_few_labels: bool = False
+    self_train: bool = False
+
+    def __post_init__(self) -> None:
+        if self.size not in SIZES:
+            raise InputError(f"There is no size {self.size!r}.{suggestion(self.size, SIZES)}")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
+        if self.device not in (None, "cpu") and self.overrides.main.get("use_cpu"):
+            raise InputError(f"use_cpu contradicts the device {self.device!r}. Leave one out.")
+        pick_device(self.device)
+
+    @property
+    def uses_cpu(self) -> bool:
+        return bool(self.overrides.main.get("use_cpu")) or pick_device(self.device) == "cpu"
+
+    @property
+    def preset(self) -> Preset:
+        return next(preset for size, preset in self.start.method.presets.items() if size == self.size)

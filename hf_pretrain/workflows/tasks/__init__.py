@@ -1,1 +1,0 @@
-"""What each task does with examples: reading, encoding, predicting and scoring."""

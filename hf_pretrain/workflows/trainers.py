@@ -1,0 +1,132 @@
+"""`make_trainer`: the fine-tuning stage's `Trainer`, for a model that the user has built."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel, TokenizersBackend, Trainer, TrainerCallback
+
+from ..data.examples import Example
+from ..data.fingerprints import RawText
+from ..data.records import Columns
+from ..data.sources import Source
+from ..errors import InputError
+from ..models.registry import method_of
+from ..tasks.base import Task
+from ..tasks.lookup import trained_task
+from ..training.building import with_padding
+from ..training.fine_tuning import FEW_LABELS, FineTuning
+from ..training.request import Request, Start
+from ..training.settings import Overrides, field_types
+from .planning import check_plan
+
+
+def make_trainer(
+    model: PreTrainedModel,
+    tokenizer: TokenizersBackend,
+    train_dataset: Source,
+    *,
+    eval_dataset: Source | None = None,
+    unlabeled: Source | None = None,
+    out: str | os.PathLike[str] = "trainer_output",
+    text_column: str | None = None,
+    label_column: str | None = None,
+    size: str = "small",
+    seed: int = 0,
+    set: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    callbacks: Sequence[TrainerCallback] = (),
+) -> Trainer:
+    """The `Trainer` that `train` would run, with the method's arguments, batches and callbacks. Yours to change.
+
+    The model is used as it is built. If the preset has a linear probe and the head allows one, that is fitted here.
+
+    Args:
+        model: With a task's head. Labels that are still `LABEL_0`, ... take their names from the data.
+        train_dataset, eval_dataset: Labelled data as `train` takes it, or rows with `input_ids` and `labels`.
+        unlabeled: Raw text, for a method that learns from it alongside the labels.
+        out: The `output_dir`.
+        set: `TrainingArguments` fields and options.
+    """
+    config, columns = model.config, Columns(text_column, label_column)
+    classes = type(getattr(model, "get_base_model", lambda: model)()).__mro__  # Inside any peft wrapper.
+    config.architectures = [cls.__name__ for cls in classes if "For" in cls.__name__][:1]
+    if (task := trained_task(config)) is None:
+        raise InputError(
+            f"{type(model).__name__} has no task head. Load it with a class such as AutoModelForSequenceClassification."
+        )
+    method, overrides = method_of(config), Overrides.parse(set, type(config))
+    if fixed := overrides.main.keys() & field_types(type(config)).keys():
+        raise InputError(
+            f"{min(fixed)} is a field of the config, and this model is built. Pass it to `from_pretrained`."
+        )
+
+    examples = _read(task, tokenizer, train_dataset, columns, "train")
+    held_out = None if eval_dataset is None else _read(task, tokenizer, eval_dataset, columns, "validation")
+    if "input_ids" not in examples[0]:
+        task = _with_labels(model, task, examples)
+    # A model that came from no folder has random weights.
+    start = Start(config.name_or_path or method.name, method, config if config.name_or_path else None)
+    raw = None if unlabeled is None else RawText(unlabeled, lambda source: task.raw_inputs(source, columns))
+    request = Request(start, overrides, size, seed, device, raw, task=task, examples=examples, pool=examples)
+    # The settings for few labels hold only for the head that they come with.
+    few = request.preset.for_task(task).few_labels
+    is_their_head = all(getattr(config, name, value) == value for name, value in few.items() if "dropout" not in name)
+    stage, *others = method.plan(replace(request, has_few_labels=len(examples) < FEW_LABELS and is_their_head))
+    if others or not isinstance(stage, FineTuning):
+        raise InputError(
+            f"{method.name} learns from raw text in a stage of its own. Run `pretrain` first, and load its model."
+        )
+    stage.config, stage.builds_model = config, False
+    check_plan(request, [stage])
+
+    tokenizer = stage.finish_tokenizer(with_padding(tokenizer))
+    config.pad_token_id = tokenizer.pad_token_id
+    rows, eval_rows = (
+        one and (one if "input_ids" in one[0] else task.rows(model, tokenizer, one)) for one in (examples, held_out)
+    )
+    trainer = stage.make_trainer(model, tokenizer, rows or [], eval_rows, stage.arguments(Path(out)))
+    for callback in [*stage.schedule(trainer, stage.prepare(trainer)), *callbacks]:
+        trainer.add_callback(callback)
+    return trainer
+
+
+def _read(task: Task, tokenizer: TokenizersBackend, source: Source, columns: Columns, split: str) -> list[Example]:
+    if not isinstance(source, str | os.PathLike | Mapping):
+        first = next(rows := iter(source), None)
+        if isinstance(first, Mapping) and "input_ids" in first:
+            return [_as_row(row, tokenizer) for row in chain([first], rows)]
+        source = chain([first], rows) if rows is source else source
+    return task.load(source, columns, split)
+
+
+def _as_row(row: Mapping[str, Any], tokenizer: TokenizersBackend) -> Example:
+    if "labels" not in row and "label" not in row:
+        raise InputError(f"A tokenized row needs `labels`, and has {list(row)}.")
+    values = {name: row[name] for name in (*tokenizer.model_input_names, "task") if name in row}
+    values["labels"] = row["labels" if "labels" in row else "label"]
+    return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
+
+
+def _with_labels(model: PreTrainedModel, task: Task, examples: list[Example]) -> Task:
+    """The model's task, with the names of the data's labels if the model has none."""
+    fitted = task.fitted(examples, {"problem_type": model.config.problem_type})
+    if all(label in task.labels for label in fitted.labels):
+        fitted = replace(fitted, labels=task.labels) if task.by_word and task.labels else task
+    else:
+        (named := copy.deepcopy(model.config)).update(fitted.config_fields())
+        plain = getattr(model, "get_base_model", lambda: model)()
+        with torch.device("meta"):
+            sizes = {type(plain)(one).num_parameters() for one in (named, copy.deepcopy(model.config))}
+        if len(sizes) > 1 or not all(label.startswith("LABEL_") for label in task.labels):
+            wanted = dict(enumerate(fitted.labels))
+            raise InputError(
+                f"The model's labels {task.labels[:8]} are not the data's. Load it with id2label={wanted}."
+            )
+    model.config.update(fitted.config_fields() if fitted is not task else {})
+    return fitted
