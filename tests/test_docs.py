@@ -1,10 +1,11 @@
 import csv
+import json
 import re
 import shlex
 from pathlib import Path
 
 import pytest
-from toy import ROOT, reviews, tagged_sentences
+from toy import ROOT, python, reviews, tagged_sentences
 from typer.testing import CliRunner
 
 from hf_pretrain.cli.main import app
@@ -47,6 +48,13 @@ def test_the_readmes_examples_run(users_files, tiny_bert, capsys):
     for code in re.findall(r"```python\n(.*?)```", README, re.DOTALL):
         exec(code.replace("distilbert/distilbert-base-uncased", str(tiny_bert)), {})
     assert re.search(r"'score': .*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["callbacks.md", "architecture.md"])
+def test_a_pages_first_example_runs(page, users_files):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
+    python("-c", code, PYTHONPATH=str(ROOT / "tests" / "fixtures"))
+    assert json.loads(next(Path().glob("*classifier/config.json")).read_text())["label2id"] == {"neg": 0, "pos": 1}
 
 
 def test_the_support_matrix_follows_the_methods(method):

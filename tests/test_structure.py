@@ -64,7 +64,8 @@ import hf_pretrain, toy, transformers
 from toy_method.training_bag import BAG
 
 hf_pretrain.register_method(BAG)
-hf_pretrain.train("bag", toy.tagged_sentences(200), "tagger", task="tagging", set={"max_steps": 99}, unlabeled=toy.reviews(50))
+rows, raw = toy.tagged_sentences(200), toy.reviews(50)
+hf_pretrain.train("bag", rows, "tagger", task="tagging", unlabeled=raw, set={"max_steps": 99})
 results = hf_pretrain.compare(toy.reviews(50), toy.reviews(20, 1), "compared", methods="bag", minutes=0.05)
 print(hf_pretrain.evaluate("tagger", toy.tagged_sentences(9, 1))["f1"], len(results["entries"]))
 """

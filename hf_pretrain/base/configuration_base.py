@@ -51,7 +51,7 @@ class EncoderConfig(PreTrainedConfig):
     tag_scheme: str | None = None
     tag_column: str | None = None
 
-    # Which field sets the width of the word table.
+    # Which field sets the width of the embedding matrix.
     embedding_size_field = "hidden_size"
 
     def __post_init__(self, **kwargs: Any) -> None:

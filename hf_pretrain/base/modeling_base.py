@@ -39,7 +39,7 @@ class _CarryLoss(torch.autograd.Function):
 
 
 class EncoderPreTrainedModel(PreTrainedModel):
-    """Base of every model here. Heads keep their encoder as `model`, and its word table is `embeddings`."""
+    """Base of every model here. Heads keep their encoder as `model`, and its embedding matrix is `embeddings`."""
 
     config: EncoderConfig
     base_model_prefix = "model"

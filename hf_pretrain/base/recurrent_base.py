@@ -1,4 +1,4 @@
-"""The stack of LSTMs over a word table that the recurrent methods share, and its explicit state."""
+"""The stack of LSTMs over an embedding matrix that the recurrent methods share, and its explicit state."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from transformers import BatchEncoding
+from transformers import BatchEncoding, PreTrainedConfig
 
 from .characters import spell
 from .tokenization_base import WordTokenizer, encodable
@@ -24,7 +24,7 @@ class SpellingTokenizer(WordTokenizer):
 
     model_input_names = ["input_ids", "char_ids", "attention_mask"]
     opens_texts = False
-    # Whether the characters are those of the text itself, whatever the normalizer does for the word table.
+    # Whether the characters are those of the text itself, whatever the normalizer does for the embedding matrix.
     spells_original: ClassVar[bool] = False
 
     @property
@@ -35,7 +35,7 @@ class SpellingTokenizer(WordTokenizer):
     def max_characters(self, value: int) -> None:
         self.init_kwargs["max_characters"] = value
 
-    def match(self, config: Any) -> None:
+    def match(self, config: PreTrainedConfig) -> None:
         self.max_characters = config.max_characters
 
     def table_key(self, word: str) -> str:

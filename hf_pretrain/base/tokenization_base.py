@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
-from transformers import TokenizersBackend
+from transformers import PreTrainedConfig, TokenizersBackend
 
 from .bundling import base_name, bundle
 
@@ -71,7 +71,7 @@ class TextTokenizer(TokenizersBackend):
         """The ids of each such word."""
         raise NotImplementedError
 
-    def match(self, config: Any) -> None:
+    def match(self, config: PreTrainedConfig) -> None:
         """Make this and a new model's config agree."""
 
     def for_task(self, task: str) -> Self:
@@ -101,7 +101,7 @@ class TextTokenizer(TokenizersBackend):
 
 
 class WordTokenizer(TextTokenizer):
-    """Splits text into words and punctuation marks, and looks each up in a table.
+    """Splits text into words and punctuation marks, and looks each up in its vocabulary.
 
     `<unk>` in a text is the unknown token, since corpora use it for a removed word.
     """

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from ..errors import InputError
 from ..models import BUILT_IN
 
-SOURCE = "A file, folder, glob or Hub data set (owner/name[:config][@split])."
+SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split])."
 # These take every value up to the next option, as a shell's glob gives them.
 MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation")
 
@@ -21,7 +21,7 @@ TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column of te
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of labels or tags, by name or number.")]
 Size = Annotated[str, Option(metavar="tiny|small|paper", help="The preset; small takes minutes on two cores.")]
 Seed = Annotated[int, Option(help="For initial weights, sampling and order.")]
-Vectors = Annotated[str | None, Option(metavar="MODEL", help="Start the word table from this model's.")]
+Vectors = Annotated[str | None, Option(metavar="MODEL", help="Start the embedding matrix from this model's.")]
 Minutes = Annotated[float | None, Option(help="Plan the schedule to fit this time.")]
 Set = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Any config or TrainingArguments field. Repeatable.")

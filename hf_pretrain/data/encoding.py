@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from tokenizers import Regex, pre_tokenizers
+from transformers import TokenizersBackend
 
 from ..base.heads import IGNORED
 from ..base.tokenization_base import HAN, ChunkEncoder, WordTokenizer, is_segmented_chinese
@@ -55,7 +56,7 @@ class Encoded:
 class Encoder:
     """Tokenizes examples, and counts what had to be cut to `max_length` and what was unknown."""
 
-    def __init__(self, tokenizer: Any, max_length: int | None = None) -> None:
+    def __init__(self, tokenizer: TokenizersBackend, max_length: int | None = None) -> None:
         self.tokenizer, self.max_length = tokenizer, max_length
         self.cut = self.tokens = self.unknown = 0
         self._chunks, self._spells = None, "char_ids" in tokenizer.model_input_names

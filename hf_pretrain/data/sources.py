@@ -1,4 +1,4 @@
-"""Turns a SOURCE into records: a file, a folder, a glob, a Hub data set, or data already in Python."""
+"""Turns a SOURCE into records: a file, a folder, a glob, a Hub dataset, or data already in Python."""
 
 import glob
 import os
@@ -36,7 +36,7 @@ class NamedData(list[Any]):
 
 
 def _is_location(source: Any) -> bool:
-    """In a list, a string is a location if it names a file or a data set, and otherwise a text."""
+    """In a list, a string is a location if it names a file or a dataset, and otherwise a text."""
     if not isinstance(source, str):
         return isinstance(source, os.PathLike)
     is_file_name = extension(Path(source)) in (*_READERS, ".txt") and "\n" not in source
@@ -70,7 +70,7 @@ def describe(source: Source) -> str:
 
 
 def read_records(source: Source, columns: Columns, expect: Expect, split: str = "train") -> Iterator[Record]:
-    """Stream the records of `source`. `split` is used for a data set that has several and names none."""
+    """Stream the records of `source`. `split` is used for a dataset that has several and names none."""
     for one in split_sources(source):
         if not isinstance(one, str | os.PathLike):
             yield from _read_object(one, split)
@@ -83,7 +83,7 @@ def read_records(source: Source, columns: Columns, expect: Expect, split: str = 
         else:
             if not (files := _matching(path)):
                 raise InputError(
-                    f"{one}: no such file or folder. Check the path. A Hub data set is written owner/name, "
+                    f"{one}: no such file or folder. Check the path. A Hub dataset is written owner/name, "
                     "and in Python texts go in a list."
                 )
             for file in files:
@@ -186,7 +186,7 @@ def _read_object(data: Any, split: str) -> Iterator[Record]:
         else:
             raise InputError(f"Expected a {split!r} split or columns of equal length, but got the keys {list(data)}.")
     if hasattr(data, "features"):
-        return with_label_names(data, data.features, "the data set")
+        return with_label_names(data, data.features, "the dataset")
     rows = data.to_dict("records") if hasattr(data, "iterrows") else data
     return (as_record(f"item {number}", row) for number, row in enumerate(rows, 1))
 
@@ -198,7 +198,7 @@ def _read_hub(match: re.Match[str], split: str, streaming: bool) -> Iterator[Rec
     try:
         # Slices such as train[:100] cannot be streamed.
         data = load_dataset(match["path"], match["name"], split=split, streaming=streaming and split.isidentifier())
-    except Exception as error:  # The client raises many unrelated types for a missing data set.
+    except Exception as error:  # The client raises many unrelated types for a missing dataset.
         raise InputError(
             f"{match[0]}: no such file, and the Hub has no readable {split!r} split by that name "
             f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "

@@ -134,7 +134,7 @@ def as_record(where: str, row: Any) -> Record:
         return Record(where, {"tokens": row})
     if not hasattr(row, "items"):
         raise InputError(f'{where}: expected a text or an object such as {{"text": ...}}, not {type(row).__name__}.')
-    # Parallel data sets on the Hub keep their languages inside one column.
+    # Parallel datasets on the Hub keep their languages inside one column.
     languages = row["translation"] if isinstance(row.get("translation"), dict) else {}
     return Record(where, {column_key(name): value for name, value in (*row.items(), *languages.items())})
 

@@ -1,39 +1,41 @@
-"""Moving a word table between vocabularies, matching words by their strings."""
+"""Moving an embedding matrix between vocabularies, matching words by their strings."""
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from transformers import PreTrainedModel, TokenizersBackend
 
 from ..errors import InputError
 
 _SPECIAL_IDS = ("pad_token_id", "unk_token_id", "bos_token_id", "eos_token_id")
 
 
-def vocabulary_settings(tokenizer: Any) -> dict[str, int | None]:
+def vocabulary_settings(tokenizer: TokenizersBackend) -> dict[str, int | None]:
     """The config fields that follow from a tokenizer."""
     return {"vocab_size": len(tokenizer)} | {name: getattr(tokenizer, name) for name in _SPECIAL_IDS}
 
 
-def word_embeddings(model: Any) -> Any:
+def word_embeddings(model: PreTrainedModel) -> nn.Embedding:
     if (embeddings := model.get_input_embeddings()) is None:
         raise InputError(
-            f"This {model.config.model_type} model reads characters and has no word table. Only its task models do."
+            f"This {model.config.model_type} model reads characters and has no embedding matrix; its task models do."
         )
     return embeddings
 
 
-def word_table(model: Any, tokenizer: Any) -> tuple[list[str], Tensor]:
+def word_vectors_of(model: PreTrainedModel, tokenizer: TokenizersBackend) -> tuple[list[str], Tensor]:
     """The words and their (words, size) vectors, without the special tokens whose rows are zero."""
-    table = word_embeddings(model).weight.detach().float().cpu()
-    unused = {index for index in tokenizer.all_special_ids if not table[index].any()}
+    matrix = word_embeddings(model).weight.detach().float().cpu()
+    unused = {index for index in tokenizer.all_special_ids if not matrix[index].any()}
     rows = sorted((row, word) for word, row in tokenizer.get_vocab().items() if row not in unused)
-    return [word for _, word in rows], table[[row for row, _ in rows]]
+    return [word for _, word in rows], matrix[[row for row, _ in rows]]
 
 
-def transfer_vocabulary(model: Any, old_tokenizer: Any, new_tokenizer: Any) -> Any:
+def transfer_vocabulary(
+    model: PreTrainedModel, old_tokenizer: TokenizersBackend, new_tokenizer: TokenizersBackend
+) -> PreTrainedModel:
     """A copy of `model` for `new_tokenizer`. Known words keep their rows and biases.
 
     New words start at the mean of the old ones, or at their usual initial values if the model says so.
@@ -61,16 +63,18 @@ def transfer_vocabulary(model: Any, old_tokenizer: Any, new_tokenizer: Any) -> A
     return new_model.to(model.device).train(model.training)
 
 
-def start_from_vectors(model: Any, tokenizer: Any, words: Sequence[str], vectors: Tensor) -> int:
-    """Copy `vectors` into the model's word table, and scale the other rows to match. Returns the number copied."""
+def start_from_vectors(
+    model: PreTrainedModel, tokenizer: TokenizersBackend, words: Sequence[str], vectors: Tensor
+) -> int:
+    """Copy `vectors` into the model's embedding matrix, and scale the other rows to match. Returns how many."""
     # A lower-casing model takes the first, so the most frequent, spelling of each word in cased vectors.
     rows = {word.lower(): row for row, word in reversed(list(enumerate(words)))} | {
         word: row for row, word in enumerate(words)
     }
     found = [(index, rows[word]) for word, index in tokenizer.get_vocab().items() if word in rows]
     if found:
-        table = model.get_input_embeddings().weight.data
+        matrix = model.get_input_embeddings().weight.data
         indices, sources = torch.tensor(found).T
-        table *= 0.5 * vectors[sources].std() / table.std()
-        table[indices] = vectors[sources].to(table)
+        matrix *= 0.5 * vectors[sources].std() / matrix.std()
+        matrix[indices] = vectors[sources].to(matrix)
     return len(found)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ..data.encoding import Encoded
 from ..data.padding import PaddingCollator
@@ -31,7 +32,10 @@ def _rows(output: Tensor | dict[str, Tensor]) -> list[Any]:
 
 @torch.no_grad()
 def run_model(
-    model: Any, encoded: Sequence[Encoded], compute: Callable[..., Any] | None = None, budget: int = TOKEN_BUDGET
+    model: PreTrainedModel,
+    encoded: Sequence[Encoded],
+    compute: Callable[..., Any] | None = None,
+    budget: int = TOKEN_BUDGET,
 ) -> list[Any]:
     """Each example's row of `compute(**batch)`, by default the logits, or a dict of rows. Rows keep their padding."""
     model.eval()

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ..base.heads import IGNORED
 
 
 @torch.no_grad()
-def stream_perplexity(model: Any, batches: Iterable[dict[str, Tensor]], carry: bool = True) -> float:
+def stream_perplexity(model: PreTrainedModel, batches: Iterable[dict[str, Tensor]], carry: bool = True) -> float:
     """Of consecutive windows of text, by default with the state carried from each batch to the next."""
     model.eval()
     total, count, cache = 0.0, 0, None
@@ -23,7 +23,7 @@ def stream_perplexity(model: Any, batches: Iterable[dict[str, Tensor]], carry: b
 
 
 @torch.no_grad()
-def sentence_perplexity(model: Any, batches: Iterable[dict[str, Tensor]]) -> float:
+def sentence_perplexity(model: PreTrainedModel, batches: Iterable[dict[str, Tensor]]) -> float:
     """Of a model that predicts each separate text's tokens and one marker."""
     model.eval()
     total, count = 0.0, 0

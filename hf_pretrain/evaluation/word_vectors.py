@@ -1,19 +1,20 @@
-"""Nearest neighbours, analogies, and the two standard benchmarks, for any model's word table."""
+"""Nearest neighbours, analogies, and the two standard benchmarks, for any model's embedding matrix."""
 
 import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from transformers import PreTrainedModel, TokenizersBackend
 
 from .._files import read_lines
 from ..base.tokenization_base import WordTokenizer
-from ..data.vocabulary import word_table
+from ..data.vocabulary import word_vectors_of
 from ..errors import InputError
 from ..hub.loading import load_model
 
@@ -30,8 +31,8 @@ class WordVectors:
         vectors: (words, size), not normalised.
     """
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        self.words, self.vectors = word_table(model, tokenizer)
+    def __init__(self, model: PreTrainedModel, tokenizer: TokenizersBackend) -> None:
+        self.words, self.vectors = word_vectors_of(model, tokenizer)
         self._rows = {word: row for row, word in enumerate(self.words)}
         self._unit = F.normalize(self.vectors, dim=1)
         self._tokenizer = tokenizer

@@ -50,7 +50,7 @@ class CardFacts:
     unread: list[str] = field(default_factory=list)  # config fields that were set, and that no stage read
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     # An underscore inside a word is not markup. A colon before slashes would start a link.
     return re.sub(
         r"[\\`*\[\]<>|&#!~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", visible(str(value)).replace("\n", r"\n")

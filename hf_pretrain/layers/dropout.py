@@ -14,7 +14,7 @@ def locked_dropout(states: Tensor, p: float, training: bool) -> Tensor:
 
 
 def row_dropout(embedded: Tensor, ids: Tensor, vocab_size: int, p: float, training: bool) -> Tensor:
-    """Drop whole rows of the embedding table: a dropped word is gone from the entire batch."""
+    """Drop whole rows of the embedding matrix: a dropped word is gone from the entire batch."""
     return embedded * _mask(embedded, (vocab_size, 1), p)[ids] if training and p else embedded
 
 

@@ -29,7 +29,7 @@ def sampled_losses(
     logit makes the full softmax the optimum (Jean et al. 2015).
     """
     candidates = (torch.rand_like(inclusion) < inclusion).nonzero().squeeze(1)
-    # One look-up for both, since each costs a gradient as large as the table.
+    # One look-up for both, since each costs a gradient as large as the embedding matrix.
     rows, split = torch.cat([targets, candidates]), [len(targets), len(candidates)]
     target_weights, candidate_weights = look_up(rows).split(split)
     biases = (0 if bias is None else bias.index_select(0, rows)) - inclusion[rows].log()

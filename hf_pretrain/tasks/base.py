@@ -93,7 +93,9 @@ class Task:
     def fits_head_of(self, other: "Task") -> bool:
         return self.name == other.name and sorted(self.labels) == sorted(other.labels)
 
-    def prepare(self, tokenizer: TokenizersBackend, config: PreTrainedConfig, examples: list[Example]) -> Any:
+    def prepare(
+        self, tokenizer: TokenizersBackend, config: PreTrainedConfig, examples: list[Example]
+    ) -> TokenizersBackend:
         """The tokenizer for a new head."""
         return tokenizer
 

@@ -66,7 +66,9 @@ class MultiTask(Task):
             self.parts[name].fits_head_of(theirs[name]) for name in theirs
         )
 
-    def prepare(self, tokenizer: TokenizersBackend, config: PreTrainedConfig, examples: list[Example]) -> Any:
+    def prepare(
+        self, tokenizer: TokenizersBackend, config: PreTrainedConfig, examples: list[Example]
+    ) -> TokenizersBackend:
         for name, part in self.parts.items():
             tokenizer = part.prepare(tokenizer, config, self._own(name, examples))
         return tokenizer

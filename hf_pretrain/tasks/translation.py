@@ -44,7 +44,9 @@ class Translation(Task):
     def of(cls, config: PreTrainedConfig) -> Self:
         return cls()
 
-    def prepare(self, tokenizer: TokenizersBackend, config: PreTrainedConfig, examples: list[Example]) -> Any:
+    def prepare(
+        self, tokenizer: TokenizersBackend, config: PreTrainedConfig, examples: list[Example]
+    ) -> TokenizersBackend:
         tokenizer = tokenizer.with_targets((example["target"] for example in examples), config.target_vocab_size)
         config.target_vocab_size = len(tokenizer.targets)
         return tokenizer

@@ -1,4 +1,4 @@
-"""An exponential moving average of the weights, for evaluating and saving."""
+"""An exponential moving average (EMA) of the weights, for evaluating and saving."""
 
 import warnings
 from pathlib import Path
@@ -13,7 +13,7 @@ from ..errors import InputError
 
 
 class WeightAveragingCallback(TrainerCallback):
-    """Training moves the live weights. Evaluation, checkpoints and the finished model get their moving average.
+    """Training moves the live weights. Evaluation, checkpoints and the finished model get their EMA.
 
     Early on the decay is lower, (1 + step) / (10 + step), so that a short run forgets its start. Each checkpoint also
     keeps the live weights, to resume from.

@@ -33,9 +33,9 @@ def add_to_log(state: TrainerState, logs: dict[str, float], entries: dict[str, f
 
 
 class DiscriminativeLRCallback(TrainerCallback):
-    """Gives each layer group 1/`factor` of the rate of the one above; the top one gets the scheduler's rate.
+    """Gives each layer group 1/`factor` of the learning rate of the one above. The top one has the scheduler's.
 
-    Each group's rate is logged as `learning_rate/<group>`. For `groups`, see `layer_groups`.
+    Each group's learning rate is logged as `learning_rate/<group>`. For `groups`, see `layer_groups`.
     """
 
     def __init__(self, factor: float = 2.6, groups: GroupPatterns | None = None) -> None:
@@ -45,10 +45,10 @@ class DiscriminativeLRCallback(TrainerCallback):
         self._owners: dict[int, tuple[str, float]] = {}
         self._whole_groups: list[dict[str, Any]] = []
         self._parts: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        self._rates: dict[str, float] = {}
+        self._learning_rates: dict[str, float] = {}
 
     def scales(self, model: nn.Module) -> dict[str, float]:
-        """Each group's share of the top rate."""
+        """Each group's share of the top learning rate."""
         groups = layer_groups(model, self.groups)
         return {group.name: self.factor ** (index + 1 - len(groups)) for index, group in enumerate(groups)}
 
@@ -63,14 +63,14 @@ class DiscriminativeLRCallback(TrainerCallback):
     def on_pre_optimizer_step(self, *args: Any, optimizer: Any, **kwargs: Any) -> None:
         # The split lasts for this step only: a checkpoint with more groups than a fresh optimizer would not resume.
         self._whole_groups = list(optimizer.param_groups)
-        self._parts, self._rates = [], {}
+        self._parts, self._learning_rates = [], {}
         for whole in self._whole_groups:
             members = defaultdict(list)
             for parameter in whole["params"]:
                 members[self._owners.get(id(parameter), ("other", 1.0))].append(parameter)
             for (name, scale), parameters in members.items():
                 self._parts.append((whole, whole | {"params": parameters, "lr": whole["lr"] * scale}))
-                self._rates.setdefault(f"learning_rate/{name}", float(whole["lr"] * scale))
+                self._learning_rates.setdefault(f"learning_rate/{name}", float(whole["lr"] * scale))
         optimizer.param_groups[:] = [part for _, part in self._parts]
 
     def on_optimizer_step(self, *args: Any, optimizer: Any, **kwargs: Any) -> None:
@@ -80,12 +80,12 @@ class DiscriminativeLRCallback(TrainerCallback):
         optimizer.param_groups[:] = self._whole_groups
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        add_to_log(state, kwargs["logs"], self._rates)
+        add_to_log(state, kwargs["logs"], self._learning_rates)
 
 
 class SlantedTriangularLRCallback(TrainerCallback):
-    """Raises the rate from 1/`ratio` of `learning_rate` to all of it over the first `cut_fraction` of the steps, then
-    lowers it again. It replaces `lr_scheduler_type` and `warmup_steps`.
+    """Raises the learning rate from 1/`ratio` of `learning_rate` to all of it over the first `cut_fraction` of the
+    steps, then lowers it again. It replaces `lr_scheduler_type` and `warmup_steps`.
     """
 
     def __init__(self, cut_fraction: float = 0.1, ratio: float = 32) -> None:
@@ -94,7 +94,7 @@ class SlantedTriangularLRCallback(TrainerCallback):
         self.cut_fraction, self.ratio = cut_fraction, ratio
 
     def scale(self, step: int, total_steps: int) -> float:
-        """The share of the peak rate at `step`, counted from 0."""
+        """The share of the peak learning rate at `step`, counted from 0."""
         cut = math.floor(total_steps * self.cut_fraction)
         # The authors' code divides by the steps left; the paper's formula goes negative when `cut` is rounded down.
         progress = step / cut if step < cut else 1 - (step - cut) / (total_steps - cut)
@@ -106,7 +106,7 @@ class SlantedTriangularLRCallback(TrainerCallback):
         groups = kwargs["optimizer"].param_groups
         for group in groups:
             group["lr"] = group.get("initial_lr", args.learning_rate) * self.scale(state.global_step, state.max_steps)
-        # Trainer logs the scheduler's record of the rate, not the optimizer's.
+        # Trainer logs the scheduler's record of the learning rate, not the optimizer's.
         kwargs["lr_scheduler"]._last_lr = [group["lr"] for group in groups]
 
 
@@ -118,7 +118,7 @@ class GradualUnfreezingCallback(TrainerCallback):
 
     Args:
         epochs_per_stage: May be a fraction.
-        steps_per_stage: Counts optimizer steps instead, for data sets with no length.
+        steps_per_stage: Counts optimizer steps instead, for datasets with no length.
         stages: Unfreeze all the rest in this stage, counted from 1. The authors' scripts use 3.
         groups: See `layer_groups`.
     """

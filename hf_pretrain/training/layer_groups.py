@@ -65,13 +65,13 @@ def _by_structure(model: nn.Module) -> dict[str, str]:
     bodies = [base_name] if base_name else [stack.rpartition(".")[0] for stack in stacks if "." in stack]
     owners, last_layer = {}, None
     for name, parameter in model.named_parameters():
-        is_table = isinstance(modules[name.rpartition(".")[0]], nn.Embedding)
+        is_embedding = isinstance(modules[name.rpartition(".")[0]], nn.Embedding)
         if id(parameter) in tied or not _is_inside(name, base_name) or "pooler" in name.split("."):
             owners[name] = "head"
         elif stack := next((stack for stack in stacks if _is_inside(name, stack)), None):
             index = name.removeprefix(f"{stack}.").partition(".")[0]
             owners[name] = last_layer = f"{stack}.{index}".removeprefix(f"{base_name}.")
-        elif last_layer is None or is_table:
+        elif last_layer is None or is_embedding:
             owners[name] = "embeddings"
         else:
             owners[name] = last_layer if any(_is_inside(name, body) for body in bodies) else "head"

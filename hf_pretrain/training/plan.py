@@ -13,16 +13,21 @@ from .layer_groups import layer_groups
 def fine_tuning_plan(model: nn.Module, callbacks: Iterable[TrainerCallback], learning_rate: float) -> str:
     """One row per layer group, top first: its size, its peak learning rate and when it starts to train."""
     callbacks = list(callbacks)
-    rates = next((callback for callback in callbacks if isinstance(callback, DiscriminativeLRCallback)), None)
+    discriminative = next((callback for callback in callbacks if isinstance(callback, DiscriminativeLRCallback)), None)
     unfreezing = next((callback for callback in callbacks if isinstance(callback, GradualUnfreezingCallback)), None)
-    scales, stages = rates.scales(model) if rates else {}, unfreezing.first_stages(model) if unfreezing else {}
-    rate_of = {
+    scales, stages = (
+        discriminative.scales(model) if discriminative else {},
+        unfreezing.first_stages(model) if unfreezing else {},
+    )
+    learning_rates = {
         name: learning_rate * scales.get(group.name, 1)
-        for group in layer_groups(model, rates.groups if rates else None)
+        for group in layer_groups(model, discriminative.groups if discriminative else None)
         for name in group.parameters
     }
-    rows = [("group", "parameters", "peak rate", "trains from")]
-    for group in reversed(layer_groups(model, unfreezing.groups if unfreezing else rates.groups if rates else None)):
+    rows = [("group", "parameters", "peak learning rate", "trains from")]
+    for group in reversed(
+        layer_groups(model, unfreezing.groups if unfreezing else discriminative.groups if discriminative else None)
+    ):
         if unfreezing and group.name in stages:
             unit, length = (
                 ("step", unfreezing.steps_per_stage)
@@ -32,5 +37,7 @@ def fine_tuning_plan(model: nn.Module, callbacks: Iterable[TrainerCallback], lea
             start = f"{unit} {round(stages[group.name] * length, 2):g}"
         else:
             start = "epoch 0" if any(value.requires_grad for value in group.parameters.values()) else "never"
-        rows.append((group.name, f"{group.size:,}", f"{max(map(rate_of.__getitem__, group.parameters)):.2e}", start))
+        rows.append(
+            (group.name, f"{group.size:,}", f"{max(map(learning_rates.__getitem__, group.parameters)):.2e}", start)
+        )
     return table(rows)

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.utils.data import Dataset
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TokenizersBackend, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ..base.heads import IGNORED
 from ..base.recurrent_base import RecurrentCache
@@ -79,7 +79,7 @@ class TextSegments(Dataset):
 class SpeltSegments(TextSegments):
     """The same pieces with each word's `char_ids` too."""
 
-    def __init__(self, corpus: Corpus, length: int, tokenizer: Any) -> None:
+    def __init__(self, corpus: Corpus, length: int, tokenizer: TokenizersBackend) -> None:
         super().__init__(corpus, length)
         self._spelt, self._spell = corpus.spelt or corpus, tokenizer.spell
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel, TokenizersBackend
 
 from ..data.encoding import Encoded
 from ..data.examples import Example, read_inputs
@@ -36,7 +37,7 @@ def embed(
     """Write vectors for every input, in order, streaming. Returns `out`.
 
     Args:
-        out: `.npy` or `.jsonl` gets each text's mean vector. `.hdf5` gets a data set per text, named by its index,
+        out: `.npy` or `.jsonl` gets each text's mean vector. `.hdf5` gets a dataset per text, named by its index,
             with a vector per word: (words, size).
         layers: `top`, `average`, or `all`, which adds an axis of layers in front.
     """
@@ -52,7 +53,7 @@ def embed(
 
 
 def stream_vectors(
-    model: Any, tokenizer: Any, examples: Iterable[Example], layers: str, by_word: bool
+    model: PreTrainedModel, tokenizer: TokenizersBackend, examples: Iterable[Example], layers: str, by_word: bool
 ) -> Iterator[Any]:
     encoder = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
 

@@ -68,7 +68,7 @@ def train(
         unlabeled: Raw text. Pre-training first runs on it and on the texts of `train`; CVT learns from it alongside.
         self_train: Use `unlabeled` for self-training instead.
         labels: Train on a seeded, stratified sample of this many examples.
-        vectors: A model whose word table starts this one's.
+        vectors: A model whose embedding matrix starts this one's.
         minutes: Shorten the schedule to fit this time; pre-training gets two thirds of it.
         set: Config fields, `TrainingArguments` fields and options. Keys that start `pretrain.` are for that stage.
         device: `cpu`, `cuda` or `mps`, for every stage; by default the best that there is.

@@ -54,7 +54,7 @@ class UnlabelledBatches:
                 is_empty = False
                 yield key
             if is_empty:
-                raise InputError("The unlabelled data is empty. Give a list or a data set that holds some text.")
+                raise InputError("The unlabelled data is empty. Give a list or a dataset that holds some text.")
 
     def _inputs(self, row: Any, rng: np.random.Generator) -> dict[str, Any]:
         if isinstance(row, Mapping) and "input_ids" not in row:
@@ -107,7 +107,7 @@ class CrossViewCallback(TrainerCallback):
         delay: float = 0.0,
     ) -> None:
         if isinstance(unlabeled_dataset, str | Iterator):
-            raise InputError("The unlabelled data is read many times, so give a list or a data set of texts.")
+            raise InputError("The unlabelled data is read many times, so give a list or a dataset of texts.")
         if max_length < 1 or (batch_size is not None and batch_size < 1):
             raise InputError(f"batch_size and max_length must be positive, not {batch_size} and {max_length}.")
         if not 0 <= delay < 1:

@@ -10,15 +10,15 @@ class CrossViewConfig(EncoderConfig):
     """Defaults are the paper's.
 
     Args:
-        embedding_size: Width of the word table.
-        max_characters: Ids per word. The CNN reads two bytes fewer of its UTF-8; the word table sees all of it.
+        embedding_size: Width of the embedding matrix.
+        max_characters: Ids per word. The CNN reads two bytes fewer of its UTF-8; the embedding matrix sees all of it.
         filters: A [width, count] for each convolution over characters.
         combine: `add` or `concatenate` the word's vector and the CNN's.
         lstm_size, projection_size: Layer 1's cells per direction, and the width that they are projected to, if any.
         hidden_size: Width of layer 2, both directions together.
         head_size: Width of the ReLU layer in every primary and auxiliary head.
         labelled_dropout, unlabelled_dropout: On word vectors, CNN features and LSTM outputs, in each kind of batch.
-        word_dropout: The chance that the table sees a word as unknown, which trains that row.
+        word_dropout: The chance that the embedding matrix sees a word as unknown, which trains that row.
         label_smoothing: Of gold tags and gold translations.
         cross_view_weight: The loss is the supervised one plus this times the unlabelled one.
         relation_size: The parser projects the dependent's side to this width.

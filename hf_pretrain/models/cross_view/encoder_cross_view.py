@@ -17,7 +17,7 @@ from .configuration_cross_view import CrossViewConfig
 
 
 class Views(NamedTuple):
-    """One pass of the encoder. States are (batch, words, size), after dropout at the rate `noise`."""
+    """One pass of the encoder. States are (batch, words, size), after dropout with the probability `noise`."""
 
     embedded: Tensor
     first: Tensor

@@ -17,7 +17,7 @@ _NOT = r"[nN]['’][tT]\b"
 
 
 class CrossViewTokenizer(SpellingTokenizer):
-    """The word table sees a word lower-cased, and `char_ids` keep its true spelling.
+    """The embedding matrix sees a word lower-cased, and `char_ids` keep its true spelling.
 
     Raw text is split much as treebanks do it: `do n't`, `she 's`, `3.14`, `U.S.`. A translator's tokenizer also takes
     `text_target`, and decodes target ids.

@@ -11,7 +11,7 @@ class ElmoConfig(EncoderConfig):
     """Defaults are the paper's.
 
     Args:
-        vocab_size: The words that the softmax predicts, or that a task model has a table of. Any word can be read.
+        vocab_size: The words that the softmax predicts, or that a task model has embeddings for. Any word can be read.
         hidden_size: Width of each layer's vectors, both directions together: twice the LSTM's projection.
         lstm_size: Cells in each layer and direction.
         max_characters: Ids per word. A word's UTF-8 is cut to two bytes fewer.
@@ -23,8 +23,8 @@ class ElmoConfig(EncoderConfig):
         has_softmax: False for imported weights, which come without one, until they are trained further.
         warm_start: Begin each sentence from the fixed state saved in the model, instead of from zeros. Pre-training
             then carries state from batch to batch, as the authors did, and saves the mean state at its end.
-        word_embedding_size: Task models: width of their own word table.
-        word_dropout: Task models: the chance that the table sees a word as unknown, which trains that row.
+        word_embedding_size: Task models: width of their own embedding matrix.
+        word_dropout: Task models: the chance that the embedding matrix sees a word as unknown, which trains that row.
         task_hidden_size: Task models: cells per direction in their BiLSTM.
         task_dropout: Task models: on that BiLSTM's inputs.
         mix_inputs, mix_outputs: Task models: join a mix of the layers to the BiLSTM's inputs, or to its outputs.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel, TokenizersBackend
 
 from ..._files import check_expansion, open_bytes, read_lines
 from ...data.vocabulary import vocabulary_settings
@@ -21,7 +22,7 @@ from .tokenization_elmo import ElmoTokenizer
 # Far above any published model, and checked before anything is built.
 _MOST_LAYERS, _MOST_PARAMETERS = 64, 1 << 31
 
-# A data set's name, our tensors that it holds, and how to make it from them.
+# A dataset's name, our tensors that it holds, and how to make it from them.
 Entry = tuple[str, list[str], Callable[..., Tensor]]
 
 
@@ -32,7 +33,7 @@ def _layout(config: ElmoConfig) -> Iterator[Entry]:
         yield matrix, [f"token_encoder.{ours}.weight"], lambda weight: weight.T.reshape(shape or weight.T.shape)
         yield bias, [f"token_encoder.{ours}.bias"], lambda values: values
 
-    yield "char_embed", ["token_encoder.characters.weight"], lambda table: table[1:]
+    yield "char_embed", ["token_encoder.characters.weight"], lambda matrix: matrix[1:]
     for index, (width, count) in enumerate(config.filters):
         yield from linear(
             f"CNN/W_cnn_{index}",
@@ -159,7 +160,7 @@ def convert(paths: Sequence[Path]) -> tuple[ElmoModel, ElmoTokenizer]:
     return model.eval(), tokenizer
 
 
-def _export(model: Any, tokenizer: Any, path: Path) -> dict[str, str]:
+def _export(model: PreTrainedModel, tokenizer: TokenizersBackend, path: Path) -> dict[str, str]:
     config = model.config
     if not isinstance(config, ElmoConfig):
         raise InputError(f"Only an ELMo model can be written as elmo-hdf5, and this is {config.model_type}.")

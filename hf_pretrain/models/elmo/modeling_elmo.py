@@ -74,8 +74,8 @@ class ElmoPreTrainedModel(EncoderPreTrainedModel):
     def build_encoder(self) -> "ElmoModel":
         return ElmoModel(self.config)
 
-    def get_input_embeddings(self) -> Any:
-        """Only task models have a word table."""
+    def get_input_embeddings(self) -> nn.Embedding | None:  # type: ignore[override]
+        """Only task models have an embedding matrix."""
         return self.task.embeddings if hasattr(self, "task") else None
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -273,7 +273,7 @@ class ElmoForPreTraining(ElmoPreTrainedModel, WordPrediction):
 
 
 class TaskLayers(nn.Module):
-    """[word table; mix] -> BiLSTM -> [states; a second mix]."""
+    """[embedding matrix; mix] -> BiLSTM -> [states; a second mix]."""
 
     def __init__(self, config: ElmoConfig) -> None:
         super().__init__()
@@ -285,7 +285,7 @@ class TaskLayers(nn.Module):
 
 
 class ElmoTaskModel(ElmoPreTrainedModel):
-    """Gives the shared task heads the states of a BiLSTM over the word table and the mixed biLM layers."""
+    """Gives the shared task heads the states of a BiLSTM over the embedding matrix and the mixed biLM layers."""
 
     def build_task_layers(self) -> None:
         self.task = TaskLayers(self.config)
@@ -303,11 +303,14 @@ class ElmoTaskModel(ElmoPreTrainedModel):
         states = task.lstm(dropout(states, config.task_dropout * self.training), mask)
         return (states if task.output_mix is None else torch.cat([states, task.output_mix(layers, mask)], -1),)
 
-    def mixes(self) -> dict[str, ScalarMix]:
+    def _mixes(self) -> dict[str, ScalarMix]:
         return {name: layer for name, layer in self.task.named_children() if isinstance(layer, ScalarMix)}
 
     def task_penalty(self) -> Tensor | float:
-        return self.config.mix_penalty * sum(mix.scalars.square().sum() for mix in self.mixes().values())
+        return self.config.mix_penalty * sum(mix.scalars.square().sum() for mix in self._mixes().values())
+
+    def learned_values(self) -> dict[str, list[float]]:
+        return {f"layer weights of {name}, bottom first": mix.shares().tolist() for name, mix in self._mixes().items()}
 
     def _run_bilm(self, char_ids: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
         return self.model(None, mask, char_ids, output_hidden_states=True, return_dict=True).hidden_states

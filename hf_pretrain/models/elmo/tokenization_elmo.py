@@ -9,7 +9,7 @@ from ...base.tokenization_base import VISIBLE
 
 
 class ElmoTokenizer(SpellingTokenizer):
-    """Gives `char_ids` for the biLM, and `input_ids` for its softmax or a task's word table.
+    """Gives `char_ids` for the biLM, and `input_ids` for its softmax or a task's embedding matrix.
 
     The model adds the sentence markers.
     """

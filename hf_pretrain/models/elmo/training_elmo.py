@@ -121,8 +121,7 @@ class ElmoFineTuning(CharacterFineTuning):
             for rows in batched(progress(trainer.train_dataset, "Running the frozen encoder", "texts"), 256):
                 run_model(model, list(map(Encoded, rows)), lambda **inputs: model.cache_features(**inputs)[:, :0])
         result = super().fit(run, name, trainer, time_share)
-        for place, mix in model.mixes().items():
-            title, shares = f"layer weights of {place}, bottom first", mix.shares().tolist()
+        for title, shares in model.learned_values().items():
             run.facts.settings[title] = ", ".join(f"{share:.2f}" for share in shares)
             logger.info(f"Learned {title}: {run.facts.settings[title]}")
         return result

@@ -4,7 +4,6 @@ import pickle
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
@@ -40,7 +39,7 @@ def recognizes(paths: Sequence[Path]) -> bool:
     return len(paths) == 1 and not paths[0].is_file()
 
 
-def _load(name: str) -> tuple[Any, Any]:
+def _load(name: str) -> tuple[transformers.PreTrainedModel, transformers.TokenizersBackend]:
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if config.model_type not in ("openai-gpt", "gpt2"):
@@ -56,19 +55,21 @@ def _load(name: str) -> tuple[Any, Any]:
         if len(tokenizer) <= len(tokenizer.all_special_tokens):
             raise ValueError("it has no tokenizer; save one there with tokenizer.save_pretrained(...)")
         if len(tokenizer) > config.vocab_size:
-            raise ValueError(f"its tokenizer has {len(tokenizer):,} tokens and its table {config.vocab_size:,} rows")
+            raise ValueError(
+                f"its tokenizer has {len(tokenizer):,} tokens and its embedding matrix {config.vocab_size:,} rows"
+            )
     except (OSError, ValueError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
         cause = str(error).strip().splitlines()[0].rstrip(".")
         raise InputError(f"{name} cannot be read as an openai-gpt or gpt2 checkpoint: {cause}.") from None
     return model, tokenizer
 
 
-def _tokenizer(theirs: Any, rows: int) -> Gpt1Tokenizer:
+def _tokenizer(theirs: transformers.TokenizersBackend, rows: int) -> Gpt1Tokenizer:
     backend = theirs.backend_tokenizer
-    # The task tokens must come after every row of the table.
+    # The task tokens must come after every row of the embedding matrix.
     backend.add_special_tokens([f"<unused{index}>" for index in range(len(theirs), rows)])
     named = dict(theirs.special_tokens_map)
-    # Generation needs padding to be a row of the table.
+    # Generation needs padding to be a row of the embedding matrix.
     named.setdefault("pad_token", theirs.eos_token or theirs.unk_token)
     return Gpt1Tokenizer.from_backend(backend, **named)
 

@@ -3,8 +3,8 @@
 A Transformer decoder is pre-trained to predict each next token. A task is then written as one sequence,
 `<start> a <delimiter> b <extract>`, and learnt from the last state with L = L_task + lambda * L_lm.
 
-Departures, shared with transformers: dropout falls on the embedded tokens and not on the table, and the softmax does
-not hold the position rows.
+Departures, shared with transformers: dropout falls on the embedded tokens and not on the embedding matrix, and the
+softmax does not hold the position rows.
 """
 
 from dataclasses import dataclass
@@ -222,18 +222,18 @@ class Gpt1ForCausalLM(Gpt1PreTrainedModel, GenerationMixin):
         Training with a sampled softmax returns no logits.
         """
         decoded = self.model(input_ids, attention_mask, cache, use_cache, output_hidden_states, return_dict=True)
-        states, table, samples = decoded.last_hidden_state, self.lm_head.weight, self.config.softmax_samples
+        states, matrix, samples = decoded.last_hidden_state, self.lm_head.weight, self.config.softmax_samples
         if labels is not None:
             targets = _next_tokens(labels, real_tokens(input_ids, attention_mask))
         if targets is None:
             loss, logits = None, self.lm_head(states[:, -logits_to_keep:])
-        elif self.training and 0 < samples < len(table):
+        elif self.training and 0 < samples < len(matrix):
             # BPE numbers its tokens as it merges them, so roughly by frequency.
             inclusion, scored = (
-                inclusion_probabilities(zipf_shares(len(table), table.device), samples),
+                inclusion_probabilities(zipf_shares(len(matrix), matrix.device), samples),
                 targets != IGNORED,
             )
-            losses = sampled_losses(states[scored], targets[scored], inclusion, lambda ids: table.index_select(0, ids))
+            losses = sampled_losses(states[scored], targets[scored], inclusion, lambda ids: matrix.index_select(0, ids))
             loss, logits = losses.sum() / max(len(losses), 1), None
         else:
             logits = self.lm_head(states)
@@ -251,13 +251,13 @@ class Gpt1TaskModel(Gpt1PreTrainedModel):
         targets = _next_tokens(input_ids, mask)
         scored = targets != IGNORED
         states, targets = states[scored], targets[scored]
-        table, first, samples = self.model.embeddings.weight, self.config.first_task_token, self.config.softmax_samples
-        if self.training and 0 < samples < len(table):
-            inclusion = inclusion_probabilities(zipf_shares(self.config.token_count, table.device), samples)
+        matrix, first, samples = self.model.embeddings.weight, self.config.first_task_token, self.config.softmax_samples
+        if self.training and 0 < samples < len(matrix):
+            inclusion = inclusion_probabilities(zipf_shares(self.config.token_count, matrix.device), samples)
             inclusion[first : first + len(TASK_TOKENS)] = 1
             losses = sampled_losses(states, targets, inclusion, self.model.embed)
         else:
-            words, tasks = linear(states, table), linear(states, self.model.task_embeddings.weight)
+            words, tasks = linear(states, matrix), linear(states, self.model.task_embeddings.weight)
             logits = torch.cat([words[:, :first], tasks, words[:, first + len(TASK_TOKENS) :]], 1)
             losses = F.cross_entropy(logits.float(), targets, reduction="none")
         counts = scored.sum(1)

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, normalizers, pre_tokenizers, processors
 
 from ...base.byte_pairs import byte_pair_backend
 from ...base.tokenization_base import TextTokenizer, encodable
-from .configuration_gpt1 import TASK_TOKENS
+from .configuration_gpt1 import TASK_TOKENS, Gpt1Config
 
 _NAMED_TOKENS: dict[str, Any] = {"pad_token": "<pad>", "eos_token": "<eos>"}
 # No token runs on from a visible character into a space.
@@ -67,7 +67,7 @@ class Gpt1Tokenizer(TextTokenizer):
         backend.normalizer = self.backend_tokenizer.normalizer
         return self._like_this(backend)
 
-    def match(self, config: Any) -> None:
+    def match(self, config: Gpt1Config) -> None:
         config.vocab_size = config.first_task_token = self.convert_tokens_to_ids(TASK_TOKENS[0])
         self.model_max_length = config.max_position_embeddings
 

@@ -7,7 +7,7 @@ class SequenceLstmConfig(EncoderConfig):
     """Defaults are the paper's, or the authors' later code's where it is silent.
 
     Args:
-        embedding_size: Width of the word table.
+        embedding_size: Width of the embedding matrix.
         hidden_size: Cells in each layer.
         cell_clip: Keep cells within plus or minus this. It needs a slow loop, and the paper gives no value.
         embedding_dropout: On the embedded input, one mask per sequence.

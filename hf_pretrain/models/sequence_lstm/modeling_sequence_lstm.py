@@ -39,7 +39,7 @@ class SequenceLstmPreTrainedModel(EncoderPreTrainedModel):
 
 
 class SequenceLstmModel(SequenceLstmPreTrainedModel, RecurrentEncoder):
-    """A word table and a left-to-right LSTM."""
+    """An embedding matrix and a left-to-right LSTM."""
 
     def __init__(self, config: SequenceLstmConfig) -> None:
         super().__init__(config)

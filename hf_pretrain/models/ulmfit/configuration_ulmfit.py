@@ -10,7 +10,7 @@ class UlmfitConfig(EncoderConfig):
         hidden_size: Width of the embeddings and of the top layer, which the tied decoder makes equal.
         lstm_size: Cells in every layer but the top one.
         direction: `forward`, `backward`, or `both` for a classifier that averages one of each.
-        embedding_dropout: Drops whole rows of the word table.
+        embedding_dropout: Drops whole rows of the embedding matrix.
         input_dropout: On the embedded input, one mask per sequence.
         weight_dropout: On the hidden-to-hidden matrices, one mask per call.
         hidden_dropout: Between layers, one mask per sequence.
@@ -59,7 +59,7 @@ class UlmfitConfig(EncoderConfig):
         return self.direction == "backward"
 
     def dropout(self, kind: str) -> float:
-        """One of the five rates, multiplier included."""
+        """One of the five probabilities, multiplier included."""
         return getattr(self, f"{kind}_dropout") * self.dropout_multiplier
 
     def check(self) -> None:

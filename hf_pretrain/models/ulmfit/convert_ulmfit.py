@@ -13,7 +13,7 @@ from ...data.pickles import is_pickle, read_pickle
 from ...data.vocabulary import transfer_vocabulary, vocabulary_settings
 from ...errors import InputError
 from .configuration_ulmfit import UlmfitConfig
-from .modeling_ulmfit import UlmfitForCausalLM, UlmfitForSequenceClassification, UlmfitModel
+from .modeling_ulmfit import UlmfitForCausalLM, UlmfitForSequenceClassification, UlmfitModel, UlmfitPreTrainedModel
 from .tokenization_ulmfit import UlmfitTokenizer
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def recognizes(paths: Sequence[Path]) -> bool:
     return len(paths) == 2 and (all(path.is_dir() for path in paths) or all(map(is_pickle, paths)))
 
 
-def convert(paths: Sequence[Path]) -> tuple[Any, UlmfitTokenizer]:
+def convert(paths: Sequence[Path]) -> tuple[UlmfitPreTrainedModel, UlmfitTokenizer]:
     if paths[0].is_dir():
         return _ensemble(paths)
     contents = {path: read_pickle(path) for path in paths}
@@ -97,17 +97,17 @@ def _tokenizer(words: list[str], path: Path, is_v1: bool) -> UlmfitTokenizer:
     return UlmfitTokenizer.from_keys(list(keys), shortest_run=4 if is_v1 or is_paper_era else 3)
 
 
-def _model(state: dict[str, Tensor], path: Path, tokenizer: UlmfitTokenizer, direction: str) -> Any:
-    table = state["model.embeddings.weight"]
+def _model(state: dict[str, Tensor], path: Path, tokenizer: UlmfitTokenizer, direction: str) -> UlmfitPreTrainedModel:
+    matrix = state["model.embeddings.weight"]
     config = UlmfitConfig(
-        hidden_size=table.shape[1],
+        hidden_size=matrix.shape[1],
         lstm_size=state["model.layers.0.weight_hh_l0"].shape[1],
         num_hidden_layers=sum(key.endswith("weight_hh_l0") for key in state),
-        tie_word_embeddings=torch.equal(state.get("lm_head.weight", table), table),
+        tie_word_embeddings=torch.equal(state.get("lm_head.weight", matrix), matrix),
         direction=direction,
         **vocabulary_settings(tokenizer),
     )
-    model: Any
+    model: UlmfitPreTrainedModel
     if "lm_head.weight" in state:
         model = UlmfitForCausalLM(config)
     elif "classifier.output.weight" in state:
@@ -130,7 +130,7 @@ def _model(state: dict[str, Tensor], path: Path, tokenizer: UlmfitTokenizer, dir
     return model.eval()
 
 
-def _ensemble(paths: Sequence[Path]) -> tuple[Any, UlmfitTokenizer]:
+def _ensemble(paths: Sequence[Path]) -> tuple[UlmfitPreTrainedModel, UlmfitTokenizer]:
     members = []
     for path in paths:
         saved_as = (

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import torch
+from transformers import PreTrainedModel, TokenizersBackend
 
 from ..._files import open_bytes
-from ...data.vocabulary import vocabulary_settings, word_table
+from ...data.vocabulary import vocabulary_settings, word_vectors_of
 from ...errors import InputError
 from .configuration_word2vec import Word2VecConfig
 from .modeling_word2vec import Word2VecModel
@@ -50,8 +51,8 @@ def convert(paths: Sequence[Path]) -> tuple[Word2VecModel, Word2VecTokenizer]:
     tokenizer = Word2VecTokenizer.from_keys(keys)
     with torch.device("meta"):
         model = Word2VecModel(Word2VecConfig(hidden_size=vectors.shape[1], **vocabulary_settings(tokenizer)))
-    table = torch.from_numpy(np.pad(vectors, ((0, len(tokenizer) - len(keys)), (0, 0))))
-    model.load_state_dict({"embeddings.weight": table}, assign=True)
+    matrix = torch.from_numpy(np.pad(vectors, ((0, len(tokenizer) - len(keys)), (0, 0))))
+    model.load_state_dict({"embeddings.weight": matrix}, assign=True)
     return model, tokenizer
 
 
@@ -71,14 +72,14 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
                 values += vector
     if not keys:
         raise InputError(f"{path}: the file holds no vectors. Check the path.")
-    table = np.frombuffer(values, "<f4").reshape(len(keys), -1)
-    if len(broken := np.flatnonzero(~np.isfinite(table).all(1))):
+    matrix = np.frombuffer(values, "<f4").reshape(len(keys), -1)
+    if len(broken := np.flatnonzero(~np.isfinite(matrix).all(1))):
         raise InputError(f"{path}: the vector of {list(keys)[broken[0]]!r} is not finite. Mend or remove that row.")
     if damaged:
         logger.warning(f"{path}: {damaged:,} word(s) are not valid UTF-8; their bad bytes are kept as \\x escapes.")
     if repeated:
         logger.warning(f"{path}: {len(repeated):,} row(s) repeat a word, such as {repeated[0]!r}; the first is kept.")
-    return list(keys), table
+    return list(keys), matrix
 
 
 def _rows(file: IO[bytes], path: Path) -> Rows:
@@ -159,8 +160,8 @@ def _binary_rows(file: IO[bytes], size: int, path: Path) -> Rows:
         start = end
 
 
-def _export(model: Any, tokenizer: Any, path: Path, binary: bool) -> None:
-    words, vectors = word_table(model, tokenizer)
+def _export(model: PreTrainedModel, tokenizer: TokenizersBackend, path: Path, binary: bool) -> None:
+    words, vectors = word_vectors_of(model, tokenizer)
     if (spaced := next((word for word in words if not word or re.search("[ \t\r\n]", word)), None)) is not None:
         raise InputError(
             f"The token {spaced!r} is empty or contains white space, which word2vec's formats cannot hold. "

@@ -37,7 +37,9 @@ class KernelEngine:
         keep = (keep_probabilities(counts, config) * (1 << 24)).int().numpy()
         self._tables = (keep, kernel.alias_table(noise_distribution(counts, config).double().numpy()), *paths)
 
-    def update(self, blocks: Sequence[NDArray[np.int32]], rate: float, seed: Sequence[int]) -> tuple[float, int]:
+    def update(
+        self, blocks: Sequence[NDArray[np.int32]], learning_rate: float, seed: Sequence[int]
+    ) -> tuple[float, int]:
         """Train on `blocks`; return the summed loss and the number of predictions."""
         config = self._model.config
         matrices = [
@@ -56,7 +58,7 @@ class KernelEngine:
 
         def train(block: NDArray[np.int32], state: np.uint64) -> tuple[float, int]:
             return self._kernel(
-                block, *matrices, *self._tables, config.window, config.shrink_window, np.float32(rate), state
+                block, *matrices, *self._tables, config.window, config.shrink_window, np.float32(learning_rate), state
             )
 
         states = np.random.SeedSequence(seed).generate_state(len(blocks), np.uint64)
@@ -78,7 +80,9 @@ class TorchEngine:
         if model.config.objective == "softmax":
             self._batch_size = min(self._batch_size, 64)
 
-    def update(self, blocks: Sequence[NDArray[np.int32]], rate: float, seed: Sequence[int]) -> tuple[float, int]:
+    def update(
+        self, blocks: Sequence[NDArray[np.int32]], learning_rate: float, seed: Sequence[int]
+    ) -> tuple[float, int]:
         model = self._model
         generator = torch.Generator(model.device).manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
         ids = torch.from_numpy(np.concatenate([np.append(block, -1) for block in blocks])).to(model.device).long()
@@ -89,19 +93,21 @@ class TorchEngine:
         total = torch.zeros((), device=model.device)
         for batch in order.split(self._batch_size):
             total += self._step(
-                Windows(*(part[batch] for part in windows)), negatives if negatives is None else negatives[batch], rate
+                Windows(*(part[batch] for part in windows)),
+                negatives if negatives is None else negatives[batch],
+                learning_rate,
             )
         return float(total), model.count_predictions(windows)
 
-    def _step(self, windows: Windows, negatives: torch.Tensor | None, rate: float) -> torch.Tensor:
+    def _step(self, windows: Windows, negatives: torch.Tensor | None, learning_rate: float) -> torch.Tensor:
         weights = [self._model.get_input_embeddings().weight, self._model.output.weight]
         loss = self._model.summed_loss(windows, negatives, for_sgd=True)
         for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
             if not gradient.is_sparse:
-                weight.data.add_(gradient, alpha=-rate)
+                weight.data.add_(gradient, alpha=-learning_rate)
                 continue
             rows, values = gradient._indices()[0], gradient._values()
             repeats = values.new_zeros(len(weight)).index_add_(0, rows, values.ne(0).any(1).to(values.dtype))
             damping = (self._MAX_REPEATS / repeats[rows]).clamp(max=1)
-            weight.data.index_add_(0, rows, values * damping[:, None], alpha=-rate)
+            weight.data.index_add_(0, rows, values * damping[:, None], alpha=-learning_rate)
         return loss.detach()

@@ -70,7 +70,7 @@ def alias_table(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
 
 @_compiled
 def _softmax_step(
-    vector: NDArray, change: NDArray, outputs: NDArray, target: int, rate: float, scores: NDArray
+    vector: NDArray, change: NDArray, outputs: NDArray, target: int, learning_rate: float, scores: NDArray
 ) -> float:
     highest, total = np.float32(-1e30), np.float32(0)
     for word in range(len(outputs)):
@@ -84,7 +84,7 @@ def _softmax_step(
         scores[word] = np.exp(scores[word] - highest)
         total += scores[word]
     for word in range(len(outputs)):
-        step = rate * (np.float32(word == target) - scores[word] / total)
+        step = learning_rate * (np.float32(word == target) - scores[word] / total)
         for axis in range(len(vector)):
             change[axis] += step * outputs[word, axis]
             outputs[word, axis] += step * vector[axis]
@@ -109,7 +109,7 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
         path_signs: NDArray[np.int8],  # (vocabulary, depth)
         window: int,
         shrink: bool,
-        rate: np.float32,
+        learning_rate: np.float32,
         state: np.uint64,
     ) -> tuple[float, int]:
         """Train on one block of text; return its summed loss and its number of predictions."""
@@ -182,7 +182,7 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
                     if not cbow:
                         local[:2] = 0
                         add_vector(mean_at, neighbours[turn], size)
-                    loss += _softmax_step(local[0], local[1], outputs, centre, rate, scores)
+                    loss += _softmax_step(local[0], local[1], outputs, centre, learning_rate, scores)
                     if not cbow:
                         add_vector(neighbours[turn], change_at, size)
                     continue
@@ -215,7 +215,7 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
                             )
                             nearest = int(sign * steps[at] * np.float32(_STEPS_PER_UNIT) + np.float32(_MIDDLE + 0.5))
                             entry = np.uint64(min(max(nearest, 0), 2 * _MIDDLE))
-                            steps[at] = rate * sign * _LOGISTIC[entry, 0]
+                            steps[at] = learning_rate * sign * _LOGISTIC[entry, 0]
                             turn_loss += sign * sign * _LOGISTIC[entry, 1]
                         if waiting:
                             waiting -= 1

@@ -60,10 +60,10 @@ class Word2VecPreTrainedModel(EncoderPreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Embedding):
             bound = 0.5 / module.embedding_dim
-            table = torch.empty_like(module.weight).uniform_(-bound, bound)
+            matrix = torch.empty_like(module.weight).uniform_(-bound, bound)
             # Training never moves these rows, and at zero they add nothing to a mean.
-            table[[index for index in (self.config.pad_token_id, self.config.unk_token_id) if index is not None]] = 0
-            init.copy_(module.weight, table)
+            matrix[[index for index in (self.config.pad_token_id, self.config.unk_token_id) if index is not None]] = 0
+            init.copy_(module.weight, matrix)
         elif isinstance(module, OutputVectors):
             init.zeros_(module.weight)
             init.zeros_(module.counts)
@@ -72,7 +72,7 @@ class Word2VecPreTrainedModel(EncoderPreTrainedModel):
 
 
 class Word2VecModel(Word2VecPreTrainedModel):
-    """The table of word vectors."""
+    """The embedding matrix of word vectors."""
 
     def __init__(self, config: Word2VecConfig) -> None:
         super().__init__(config)
@@ -110,7 +110,7 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
             self.output.weight.data.zero_()
 
     def set_input_embeddings(self, value: nn.Embedding) -> None:
-        """Keeps the output matrix as long as the table when `resize_token_embeddings` changes that."""
+        """Keeps the output matrix as long as the embedding matrix when `resize_token_embeddings` changes that."""
         super().set_input_embeddings(value)
         if extra := len(value.weight) - len(self.output.weight):
             self.output.weight = nn.Parameter(F.pad(self.output.weight.detach(), (0, 0, 0, extra)))

@@ -14,8 +14,8 @@ from ...training.corpus import Corpus
 from .engines_word2vec import KernelEngine, TorchEngine
 from .modeling_word2vec import Word2VecForPreTraining
 
-# Averaging dilutes each process's changes, so each trains at this times the rate. Much more would diverge.
-_SHARED_RATE = 2
+# Averaging dilutes each process's changes, so each trains at this times the learning rate. Much more would diverge.
+_MULTI_PROCESS_FACTOR = 2
 
 
 class _Blocks(Dataset):
@@ -23,7 +23,7 @@ class _Blocks(Dataset):
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
-        # Small corpora still need enough steps for the rate to fall smoothly.
+        # Small corpora still need enough steps for the learning rate to fall smoothly.
         self._bounds = corpus.block_bounds(min(max(len(corpus) // 2048, 1), 10_000))
 
     def __len__(self) -> int:
@@ -47,13 +47,13 @@ def _merge(weight: torch.Tensor, before: torch.Tensor) -> None:
     for total in (change, separate):
         torch.distributed.all_reduce(total)
     share = separate / change.square().sum(1, keepdim=True).clamp(min=1e-30)
-    weight.copy_(before + change * share.clamp(max=1 / _SHARED_RATE))
+    weight.copy_(before + change * share.clamp(max=1 / _MULTI_PROCESS_FACTOR))
 
 
 class Word2VecTrainer(BatchingTrainer):
     """Trains a `Word2VecForPreTraining` on a `Corpus`, with Trainer's logging, checkpoints, resuming and pushing.
 
-    A batch is `per_device_train_batch_size` blocks of up to about 10,000 tokens. `learning_rate` is the rate of
+    A batch is `per_device_train_batch_size` blocks of up to about 10,000 tokens. `learning_rate` is that of
     per-example SGD (the authors use 0.025 for skip-gram and 0.05 for CBOW) and follows the usual scheduler.
     Several processes each take their own blocks, and merge their changes after every batch.
 
@@ -85,7 +85,7 @@ class Word2VecTrainer(BatchingTrainer):
         self._engine: KernelEngine | TorchEngine | None = None
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
-        """A stand-in that never sees a gradient; the scheduler keeps the rate in it."""
+        """A stand-in that never sees a gradient; the scheduler keeps the learning rate in it."""
         self.optimizer: torch.optim.Optimizer = self.optimizer or torch.optim.SGD(
             self.model.parameters(), lr=self.args.learning_rate
         )
@@ -101,8 +101,8 @@ class Word2VecTrainer(BatchingTrainer):
         # Derived from the step, so that resuming needs no generator state.
         seed = (self.args.seed, self.state.global_step, len(blocks[0]), self.args.process_index)
         shared = [(weight.data, weight.data.clone()) for weight in self.model.parameters() if self.args.world_size > 1]
-        rate = self.optimizer.param_groups[0]["lr"] * (_SHARED_RATE if shared else 1)
-        loss, predictions = self._engine.update(blocks, rate, seed)
+        learning_rate = self.optimizer.param_groups[0]["lr"] * (_MULTI_PROCESS_FACTOR if shared else 1)
+        loss, predictions = self._engine.update(blocks, learning_rate, seed)
         for weight, before in shared:
             _merge(weight, before)
         mean = loss / max(predictions, 1) / self.current_gradient_accumulation_steps

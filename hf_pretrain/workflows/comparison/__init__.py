@@ -1,1 +1,1 @@
-"""`compare`: every method on one data set, in one time budget."""
+"""`compare`: every method on one dataset, in one time budget."""
