@@ -1,6 +1,5 @@
 """Opening files as people save them, and writing files whole or not at all."""
 
-import codecs
 import errno
 import gzip
 import io
@@ -27,12 +26,10 @@ _BLOCK = 1 << 20
 _FULL_DISK = re.compile(
     "No space left|File too large|quota exceeded|PytorchStreamWriter failed|unexpected pos|ios_base|basic_ios"
 )
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+_ENCODINGS += [*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "gb18030", "big5hkscs"]
+# Lines of ASCII read the same in all of them, but for the zero bytes of UTF-16 and UTF-32.
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]|\0.\0", re.DOTALL)
 
 
 def extension(path: Path) -> str:
@@ -93,72 +90,32 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{path}: permission denied. Make the file readable.") from None
 
 
-def detect_encoding(path: Path) -> str:
-    """UTF-8, UTF-16, UTF-32, GBK or Windows-1252. Anything else is refused rather than guessed."""
-    status = path.stat() if path.is_file() else None
-    return _detect_encoding(path, status and (status.st_ino, status.st_mtime_ns, status.st_size))
-
-
-@lru_cache(maxsize=1)  # Finding out takes a pass over the file, and readers often look at its start first.
+@lru_cache(maxsize=8)  # Readers look at a file's start before they read it.
 def _detect_encoding(path: Path, version: object) -> str:
+    import chardet
+
+    sample = bytearray()
     with open_bytes(path) as file:
-        block = file.read(_BLOCK)
-        if marked := next((name for mark, name in _MARKS.items() if block.startswith(mark)), None):
-            return marked
-        even, odd = block[0::2].count(0), block[1::2].count(0)
-        if max(even, odd) > len(block) / 8 and min(even, odd) < max(even, odd) / 4:
-            return "utf-16-be" if even > odd else "utf-16-le"
-        # A stray NUL is common in exports; many control bytes are not.
-        if len(re.findall(rb"[\x00-\x08]", block)) > max(len(block) / 100, 4) or block.startswith(
-            (b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"%PDF")
-        ):
-            raise InputError(f"{path}: this is a binary file, not text. Unpack it, or save it as UTF-8 text.")
-        decoder, lines, saw_utf8 = codecs.getincrementaldecoder("utf-8")(), 1, False
-        while True:
-            try:
-                saw_utf8 |= not decoder.decode(block, final=not block).isascii()
-            except UnicodeDecodeError as error:
-                line = lines + error.object[: error.start].count(b"\n")
-                return _legacy_encoding(path, block, line, saw_utf8)
-            if not block:
-                return "utf-8-sig"
-            lines += block.count(b"\n")
-            block = file.read(_BLOCK)
-
-
-def _legacy_encoding(path: Path, sample: bytes, line: int, saw_utf8: bool) -> str:
-    as_utf8 = sample.decode("utf-8", "replace")
-    valid, invalid = len(re.findall("[^\x00-\x7f\ufffd]", as_utf8)), as_utf8.count("\ufffd")
-    if saw_utf8 or valid >= invalid:
-        raise InputError(f"{path}, line {line}: bytes that are not UTF-8 in a UTF-8 file. Mend or remove that line.")
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    high_bytes = sum(map(len, runs))
-    # Western accents stand alone; Chinese comes in pairs of bytes, nearly all from GB 2312's common rows.
-    common_pairs = re.findall(rb"[\xa1-\xa3\xb0-\xd7][\xa1-\xfe]|([\x81-\xfe].)", sample, re.DOTALL).count(b"")
-    if high_bytes < 1.8 * len(runs):
-        encoding = "cp1252"
-    elif 2 * common_pairs > 0.9 * high_bytes and _likely_encoding(sample) != "euc_kr":
-        encoding = "gb18030"
-    else:
-        guess = _likely_encoding(sample) or "unknown"
-        raise InputError(f"{path}, line {line}: the text is not UTF-8 (best guess: {guess}). Save it as UTF-8.")
-    logger.warning(f"{path} is not UTF-8; reading it as {'Windows-1252' if encoding == 'cp1252' else 'GBK'}.")
+        while len(sample) < _BLOCK and (line := file.readline(_BLOCK)):
+            sample += line if (not line.isascii() or b"\0" in line) and _BEYOND_ASCII.search(line) else b""
+    encoding = chardet.detect(sample, prefer_superset=True, include_encodings=_ENCODINGS, max_bytes=2 * _BLOCK)[
+        "encoding"
+    ]
+    if encoding is None:
+        raise InputError(f"{path}: this is a binary file, not text. Unpack it, or name its encoding with --encoding.")
+    if not encoding.lower().startswith("utf-8"):
+        words = sample.decode(encoding, "replace").split() or [""]
+        word = next((word for word in words if not word.isascii()), words[0])
+        logger.warning(f"Reading {path} as {encoding}, which gives {word[:40]!r}. If that is wrong, pass --encoding.")
     return encoding
-
-
-def _likely_encoding(sample: bytes) -> str | None:
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(sample[: sample.rfind(b"\n") + 1] or sample).best()
-    if best is None or not best.coherence:
-        return None
-    return "euc_kr" if best.language == "Korean" else best.encoding
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Each line with its end, which is always `\\n`. Only LF, CRLF and CR end a line."""
-    encoding = encoding or detect_encoding(path)
     with open_bytes(path) as file:
+        encoding = encoding or _detect_encoding(
+            path, (path.stat().st_ino, path.stat().st_mtime_ns, path.stat().st_size)
+        )
         text, number = io.TextIOWrapper(file, encoding), 0
         try:
             while line := text.readline(MAX_LINE_LENGTH + 1):
@@ -170,7 +127,9 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
                 # Files that were joined keep their byte-order marks.
                 yield line.removeprefix("\ufeff")
         except UnicodeError:
-            raise InputError(f"{path}, after line {number}: not valid {encoding}. Save the file as UTF-8.") from None
+            raise InputError(
+                f"{path}, after line {number}: not valid {encoding}. Mend it, or pass --encoding."
+            ) from None
 
 
 def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -210,4 +169,4 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_whole(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, "utf-8")
+        partial.write_text(text, "utf-8", newline="\n")

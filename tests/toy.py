@@ -34,6 +34,13 @@ def reviews(count, seed=0):
     return rows
 
 
+def topics(count, seed=0):
+    """Each has its opinion as a label, and some `food` or `music` too."""
+    extra = {"meal": ["food"], "song": ["music"]}
+    rows = reviews(count, seed)
+    return [{"text": row["text"], "labels": [row["label"], *extra.get(row["text"].split()[1], [])]} for row in rows]
+
+
 def _tagged(words):
     tags = {"The": "B-THING"} | dict.fromkeys(THINGS, "I-THING")
     return {"tokens": words, "tags": [tags.get(word, "O") for word in words]}
@@ -86,6 +93,7 @@ def translations(count, seed=0):
 # For each task: the `task` argument, its data, and a measure from 0 to 1 or to 100.
 TOY_TASKS = {
     "classification": ("classification", reviews, "f1"),
+    "multi-label": ("multi-label", topics, "f1"),
     "similarity": ("similarity", pairs, "pearson"),
     "multiple-choice": ("multiple-choice", questions, "accuracy"),
     "tagging": ("tagging", tagged_sentences, "f1"),

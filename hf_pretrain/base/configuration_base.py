@@ -22,10 +22,13 @@ class EncoderConfig(PreTrainedConfig):
         classifier_dropout: Dropout on the pooled features.
         classifier_hidden_dropout: Dropout after the ReLU layer.
         classifier_l2: The training loss gains half this times the squared norm of the last linear layer.
+        classifier_min_labels: With several labels for a text, `predict` gives this many even if none is likely.
         tagger_hidden_size: Cells per direction in the tagger's BiLSTM; 0 makes the tagger linear.
         tagger_dropout: Dropout on the inputs and outputs of that BiLSTM.
         tag_scheme: The scheme of the training data's spans, which `predict` writes. The labels are always BIO.
         tag_column: The CoNLL-U column that the tags came from, and that `predict` fills.
+        tag_from_spans: The tags came from spans of characters, so `predict` splits raw text as those texts were split.
+        input_columns: The `text` and `pair` columns of the training data, which `predict` and `evaluate` look for.
     """
 
     format_version: int = FORMAT_VERSION
@@ -46,10 +49,13 @@ class EncoderConfig(PreTrainedConfig):
     classifier_dropout: float = 0.0
     classifier_hidden_dropout: float = 0.0
     classifier_l2: float = 0.0
+    classifier_min_labels: int = 0
     tagger_hidden_size: int = 128
     tagger_dropout: float = 0.3
     tag_scheme: str | None = None
     tag_column: str | None = None
+    tag_from_spans: bool = False
+    input_columns: dict[str, list[str]] | None = None
 
     # Which field sets the width of the embedding matrix.
     embedding_size_field = "hidden_size"
@@ -67,6 +73,10 @@ class EncoderConfig(PreTrainedConfig):
     def task_size(self) -> int:
         """The width of what the task heads get for each word."""
         return sum(self.layer_sizes) if self.pool_all_layers else self.layer_sizes[-1]
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.problem_type == "multi_label_classification"
 
     @property
     def token_count(self) -> int:

@@ -66,7 +66,10 @@ class Classifier(nn.Module):
 
 
 class SequenceClassification(EncoderPreTrainedModel):
-    """Pools the encoder's states and classifies them. With one label it is a regression."""
+    """Pools the encoder's states and classifies them. With one label it is a regression.
+
+    For `problem_type="multi_label_classification"`, `labels` are (batch, num_labels), each 0 or 1.
+    """
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
@@ -93,6 +96,8 @@ class SequenceClassification(EncoderPreTrainedModel):
         return self.pool(self.read(input_ids.long(), real_tokens(input_ids, attention_mask), **inputs))
 
     def example_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.config.is_multi_label and labels.shape == logits.shape:
+            return F.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none").mean(1)
         if self.config.num_labels == 1:
             return (logits[:, 0].float() - labels.flatten()).square()
         return F.cross_entropy(logits.float(), labels.flatten().long(), reduction="none")

@@ -1,6 +1,8 @@
 """The base of the tokenizers that spell out every word, known or not."""
 
+import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 from transformers import BatchEncoding, PreTrainedConfig
@@ -44,9 +46,28 @@ class SpellingTokenizer(WordTokenizer):
     def look_up(self, words: Sequence[str]) -> list[Sequence[int]]:
         return super().look_up(list(map(self.table_key, words)))
 
+    @cached_property
+    def _composes(self) -> bool:
+        return self.table_key("e\u0301") == "é"
+
     def spell(self, words: list[str]) -> list[list[int]]:
-        width = self.max_characters
+        width, words = (
+            self.max_characters,
+            [unicodedata.normalize("NFC", word) for word in words] if self._composes else words,
+        )
         return [list(spell(word, width)) for word in words]
+
+    def _slice(self, text: str, start: int, end: int) -> str:
+        # A composed letter has the offsets of its first part alone.
+        while (
+            self._composes
+            and not text.isascii()
+            and len(unicodedata.normalize("NFC", text[start : end + 1]))
+            == len(unicodedata.normalize("NFC", text[start:end]))
+            and end < len(text)
+        ):
+            end += 1
+        return text[start:end]
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
         text, text_pair, tensors = encodable(text), encodable(text_pair), kwargs.pop("return_tensors", None)
@@ -69,7 +90,7 @@ class SpellingTokenizer(WordTokenizer):
                 encoding.sequence_ids, encoding.word_ids, encoding.offsets, encoding.attention_mask, strict=True
             )
             words = {
-                position: parts[part or 0][word] if is_split else parts[part or 0][start:end]
+                position: parts[part or 0][word] if is_split else self._slice(parts[part or 0], start, end)
                 for position, (part, word, (start, end), real) in enumerate(spans)
                 if real
             }

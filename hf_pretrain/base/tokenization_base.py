@@ -13,25 +13,9 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from transformers import PreTrainedConfig, TokenizersBackend
 
 from .bundling import base_name, bundle
+from .scripts import LETTER, UNIT_BOUNDARY, VISIBLE, WORD
 
-LETTER = r"[\p{L}\p{M}\p{N}\p{Pc}]"
-# Anything but what `str.split` takes for white space.
-VISIBLE = r"[^\s\x1c-\x1f]"
-WORD = rf"{LETTER}+(?:['’]{LETTER}+)*"
-
-HAN = "[\u3400-\u9fff]"
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def is_chinese(texts: Iterable[str]) -> bool:
-    sample = "".join(texts)
-    return len(re.findall(HAN, sample)) > len(sample) / 4
-
-
-def is_segmented_chinese(texts: Iterable[str]) -> bool:
-    """Whether spaces already separate Chinese words: they then come every two characters or so."""
-    sample = "\n".join(texts)
-    return 0 < len(re.findall(HAN, sample)) < 4 * len(re.findall(f"{HAN} (?={HAN})", sample))
 
 
 def encodable(text: Any) -> Any:
@@ -41,6 +25,11 @@ def encodable(text: Any) -> Any:
     return type(text)(map(encodable, text)) if isinstance(text, list | tuple) else text
 
 
+def spelling_rules(lowercase: bool) -> list[normalizers.Normalizer]:
+    """Make composed and decomposed spellings one. Lower-casing İ would leave its dot as a character of its own."""
+    return [normalizers.NFC(), *[normalizers.Replace("İ", "I")] * lowercase]
+
+
 class TextTokenizer(TokenizersBackend):
     """What the commands ask of every tokenizer here. Each is saved with its code.
 
@@ -48,6 +37,8 @@ class TextTokenizer(TokenizersBackend):
     """
 
     model_input_names = ["input_ids", "attention_mask"]
+    # Tokens that stand for case or repetition, and not for a word.
+    markers: ClassVar[tuple[str, ...]] = ()
 
     @property
     def words(self) -> list[str]:
@@ -114,9 +105,17 @@ class WordTokenizer(TextTokenizer):
 
     @classmethod
     def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
-        """A tokenizer for the special tokens followed by `words`. `split_chinese` makes each Han character a word."""
+        """A tokenizer for the special tokens followed by `words`.
+
+        `split_chinese` cuts scripts without spaces into small units: a Han character, a Thai syllable or less, a kana.
+        """
         vocabulary = dict.fromkeys([*cls.named_tokens.values(), *words])
-        return cls._build(list(vocabulary), [cls._basic_normalizer(lowercase, split_chinese)])
+        return cls._build(list(vocabulary), cls._rules(lowercase, split_chinese))
+
+    @classmethod
+    def _rules(cls, lowercase: bool, split_chinese: bool) -> list[normalizers.Normalizer]:
+        units = [normalizers.Replace(Regex(UNIT_BOUNDARY), " ")] * split_chinese
+        return [*spelling_rules(lowercase), cls._basic_normalizer(lowercase, split_chinese), *units]
 
     @staticmethod
     def _basic_normalizer(lowercase: bool, split_chinese: bool) -> normalizers.Normalizer:
@@ -146,7 +145,7 @@ class WordTokenizer(TextTokenizer):
     def _rebuilt(self, backend: Tokenizer, **changes: Any) -> Self:
         kept = {
             key: self.init_kwargs[key]
-            for key in ("spans_whitespace", "phrase_rules", "max_characters", "target_backend")
+            for key in ("spans_whitespace", "own_pattern", "phrase_rules", "max_characters", "target_backend")
             if key in self.init_kwargs
         }
         return type(self)(
@@ -168,7 +167,7 @@ class WordTokenizer(TextTokenizer):
         split = self.backend_tokenizer.pre_tokenizer.pre_tokenize_str
         # On short ASCII text Python's engine gives the same tokens several times faster.
         split_ascii = re.compile(self.token_pattern.replace(LETTER, r"\w")).findall
-        has_own_pattern = bool(self.init_kwargs.get("spans_whitespace"))
+        has_own_pattern = self.init_kwargs.get("spans_whitespace") or self.init_kwargs.get("own_pattern")
 
         def split_words(text: str) -> list[str]:
             normalized = normalize(text if text.isascii() else encodable(text))

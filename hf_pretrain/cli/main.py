@@ -1,6 +1,7 @@
 """The `hf-pretrain` command. Each subcommand calls the function of the same name, and nothing heavy loads before."""
 
 import ctypes
+import io
 import json as json_format
 import logging
 import os
@@ -91,6 +92,9 @@ def pretrain(
     out: o.OutFolder,
     validation: Annotated[str | None, Option(metavar="SOURCE", help="Text to report perplexity on.")] = None,
     text_column: o.TextColumn = None,
+    pair_column: o.PairColumn = None,
+    header: o.Header = None,
+    encoding: o.Encoding = None,
     size: o.Size = "small",
     seed: o.Seed = 0,
     vectors: o.Vectors = None,
@@ -125,6 +129,9 @@ def train(
         bool, Option("--self-train", help="Label the raw text in rounds, and train on that.")
     ] = False,
     text_column: o.TextColumn = None,
+    pair_column: o.PairColumn = None,
+    header: o.Header = None,
+    encoding: o.Encoding = None,
     label_column: o.LabelColumn = None,
     labels: Annotated[int | None, Option(metavar="N", help="Train on a seeded, stratified sample.")] = None,
     size: o.Size = "small",
@@ -151,7 +158,11 @@ def evaluate(
     model: o.Model,
     data: o.Data,
     text_column: o.TextColumn = None,
+    pair_column: o.PairColumn = None,
+    header: o.Header = None,
+    encoding: o.Encoding = None,
     label_column: o.LabelColumn = None,
+    report: Annotated[bool, Option("--report", help="Add each class's scores and the confusion counts.")] = False,
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
@@ -165,21 +176,34 @@ def predict(
     model: o.Model,
     data: o.Data,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help=".jsonl, .csv, .tsv, .conll or .conllu; by default standard output.")
+        Path | None,
+        Option(metavar="FILE", help=".jsonl, .csv, .tsv, .xlsx, .conll or .conllu; by default standard output."),
     ] = None,
     text_column: o.TextColumn = None,
+    pair_column: o.PairColumn = None,
+    header: o.Header = None,
+    encoding: o.Encoding = None,
+    top_k: Annotated[int | None, Option(metavar="N", help="Add the N likeliest labels.")] = None,
+    threshold: Annotated[float | None, Option(metavar="P", help="Give no label that is less likely than P.")] = None,
+    least_sure: Annotated[int | None, Option(metavar="N", help="Give only the N rows to label next.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Add the words that decided the label.")] = False,
     device: o.Device = None,
 ) -> None:
     """Label, tag, parse or translate texts."""
     if out is not None:
         _call("predict", locals())
         return
+    from ..data.records import Columns
     from ..data.writing import json_line
     from ..models import registry  # noqa: F401 (registers the methods)
-    from ..workflows.prediction import stream_predictions
+    from ..workflows.prediction import View, stream_predictions
 
     _quieten_transformers()
-    sys.stdout.writelines(map(json_line, stream_predictions(model, data, text_column, device=device)))
+    columns, view = (
+        Columns(text_column, None, pair_column, header, encoding),
+        View(top_k, threshold, least_sure, explain),
+    )
+    sys.stdout.writelines(map(json_line, stream_predictions(model, data, columns, view, device)))
 
 
 @app.command()
@@ -189,6 +213,9 @@ def embed(
     out: Annotated[Path, Option(metavar="FILE", help=".npy or .jsonl for a vector per text; .hdf5 for one per word.")],
     layers: Annotated[str, Option(metavar="top|average|all", help="Which layers' vectors.")] = "top",
     text_column: o.TextColumn = None,
+    pair_column: o.PairColumn = None,
+    header: o.Header = None,
+    encoding: o.Encoding = None,
     device: o.Device = None,
 ) -> None:
     """Write vectors for texts."""
@@ -229,13 +256,18 @@ def compare(
     train: o.Data,
     test: Annotated[str, Option(metavar="SOURCE", help="Only scored on, never chosen by.")],
     out: Annotated[Path, Option(metavar="DIR", help="Gets best/, results.json and report.html.")],
-    task: Annotated[str, Option(metavar="classification|tagging", help="What the labels are of.")] = "classification",
+    task: Annotated[
+        str, Option(metavar="classification|multi-label|tagging", help="What the labels are of.")
+    ] = "classification",
     unlabeled: o.Unlabeled = None,
     validation: Annotated[str | None, Option(metavar="SOURCE", help="By default held out from --train.")] = None,
     methods: Annotated[str | None, Option(metavar="A,B", help="Methods, folders, Hub ids; by default all.")] = None,
     labels: Annotated[str | None, Option(metavar="N,N", help="Numbers of labels, for learning curves.")] = None,
     minutes: Annotated[float, Option(help="For the whole run.")] = 30.0,
     text_column: o.TextColumn = None,
+    pair_column: o.PairColumn = None,
+    header: o.Header = None,
+    encoding: o.Encoding = None,
     label_column: o.LabelColumn = None,
     size: o.Size = "small",
     seed: o.Seed = 0,
@@ -308,6 +340,8 @@ def main() -> None:
             os.environ.pop(name, None)
     warnings.showwarning = lambda message, *where: logger.warning(message)
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     try:
         with exiting_on_sigterm():
             try:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from ..errors import InputError
 from ..models import BUILT_IN
 
-SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split])."
+SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split]), or - for standard input."
 # These take every value up to the next option, as a shell's glob gives them.
 MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation")
 
@@ -17,7 +17,18 @@ Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]
 Data = Annotated[str, Option(metavar="SOURCE", help=SOURCE)]
 Unlabeled = Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to learn from too.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="Where the model goes.")]
-TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column of texts or tokens, by name or number.")]
+TextColumn = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="The column of texts or tokens, by name or number. Repeat it to join several."),
+]
+PairColumn = Annotated[str | None, Option(metavar="NAME", help="The column of each pair's second text.")]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Whether a table's first row names its columns.", show_default=False),
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of the text files, such as cp1252; by default it is detected.")
+]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of labels or tags, by name or number.")]
 Size = Annotated[str, Option(metavar="tiny|small|paper", help="The preset; small takes minutes on two cores.")]
 Seed = Annotated[int, Option(help="For initial weights, sampling and order.")]
@@ -45,7 +56,7 @@ def repeat_options(arguments: list[str]) -> list[str]:
     expanded: list[str] = []
     option = None
     for argument in arguments:
-        if argument.startswith("-"):
+        if argument.startswith("-") and argument != "-":
             option = argument if argument in MANY_VALUES else None
         elif option is not None and expanded[-1] != option:
             expanded.append(option)

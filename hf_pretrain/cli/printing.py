@@ -7,6 +7,8 @@ from typing import Any
 
 from .._text import table, visible
 
+_MOST_CLASSES = 12
+
 
 class MessageHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -14,8 +16,29 @@ class MessageHandler(logging.Handler):
         print(prefix + visible(record.getMessage()), file=sys.stderr)
 
 
-def scores_text(scores: dict[str, float]) -> str:
-    return table(list(scores.items()))
+def scores_text(scores: dict[str, Any]) -> str:
+    def grid(title: str, rows: dict[str, dict[str, float]]) -> str:
+        return table([[title, *next(iter(rows.values()), ())], *([name, *row.values()] for name, row in rows.items())])
+
+    parts = [table([pair for pair in scores.items() if not isinstance(pair[1], dict)])]
+    if confusion := scores.get("confusion"):
+        is_square = all(row.keys() == confusion.keys() for row in confusion.values())
+        parts.append(grid("class", scores["per_class"]))
+        if is_square and len(confusion) > _MOST_CLASSES:
+            mistakes = [
+                (truth, guess, n)
+                for truth, row in confusion.items()
+                for guess, n in row.items()
+                if n and truth != guess
+            ]
+            parts.append(
+                table(
+                    [("expected", "predicted", "commonest mistakes"), *sorted(mistakes, key=lambda row: -row[2])[:20]]
+                )
+            )
+        else:
+            parts.append(grid("expected \\ predicted" if is_square else "class", confusion))
+    return "\n\n".join(parts)
 
 
 def recipe_text(results: dict[str, dict[str, Any]]) -> str:

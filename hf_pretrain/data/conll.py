@@ -3,20 +3,24 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import groupby, islice, pairwise, takewhile
 from pathlib import Path
 
-from .._files import detect_encoding, read_lines
+from conllu.exceptions import ParseException
+from conllu.parser import parse_token_and_metadata
+
+from .._files import extension, read_lines
 from ..errors import InputError
-from .records import Columns, Record
-from .tag_schemes import SPAN_TAG
+from .records import Columns, Fields, Record
+from .tag_schemes import is_span_tag
 
 CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_SPAN_TAG = re.compile(f"O|{SPAN_TAG.pattern}")
 _SAMPLE = 2000
 
 
-def _cells(line: str) -> list[str]:
+def _cells(line: str, width: int = 0) -> list[str]:
+    if len(cells := line.rstrip("\n").split("\t")) == width > 1 and cells[-1].strip():
+        return [cell.strip(" ") or " " for cell in cells]  # A token may be blank.
     # Not `str.split`: a no-break space can be a token.
     return [cell.strip(" ") for cell in re.split(r"\t+" if "\t" in line.strip() else " +", line.strip(" \t\n"))]
 
@@ -26,73 +30,110 @@ def _width(lines: list[str]) -> int:
     return widths.most_common(1)[0][0] if widths else 0
 
 
-def looks_like_conll(path: Path) -> bool:
-    """Whether a text file has columns: the same number on every line, one of them tags."""
-    lines = list(islice(takewhile(lambda line: len(line) < 10_000, read_lines(path)), _SAMPLE))
-    rows = [_cells(line) for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
-    if not rows or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
+def looks_like_conll(path: Path, encoding: str | None) -> bool:
+    """Whether a text file has columns: the same number on every line, one of them tags that recur."""
+    lines = list(islice(takewhile(lambda line: len(line) < 10_000, read_lines(path, encoding)), _SAMPLE))
+    width = _width(lines)
+    rows = [_cells(line, width) for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+    if width < 2 or any(len(row) != width for row in rows):
         return False
-    tags = {row[-1] for row in rows}
-    if any(all(map(_SPAN_TAG.fullmatch, column)) for column in list(zip(*rows, strict=True))[1:]):
+    columns = [set(column) for column in list(zip(*rows, strict=True))[1:]]
+    spans = [tags for tags in columns if all(map(is_span_tag, tags))]
+    if any("O" in tags and any(len(tag) > 2 for tag in tags) for tags in spans):
         return True
-    breaks = sum(not line.strip() for line in lines)
-    return 0 < breaks < len(rows) / 2 and len(tags) < len(rows) / 2 and all(tag == tag.upper() for tag in tags)
+    breaks, tags = sum(not line.strip() for line in lines), columns[-1]
+    are_tags = bool(spans) or (all(tag == tag.upper() for tag in tags) and any(map(str.isupper, tags)))
+    return are_tags and 0 < breaks < len(rows) / 2 and len(tags) < len(rows) / 2
 
 
 def _is_comment(line: str, width: int, numbered: bool) -> bool:
     """`#` is a token wherever its line has the columns of one."""
     if not line.startswith("#"):
         return False
-    return numbered or len(_cells(line)) != width or re.match(r"# \S+ = ", line) is not None
+    return numbered or len(_cells(line, width)) != width or re.match(r"# \S+ = ", line) is not None
+
+
+def _sentences(path: Path, encoding: str | None) -> Iterator[list[tuple[int, str]]]:
+    """Each one's lines with their numbers."""
+    lines = enumerate(read_lines(path, encoding), 1)
+    for is_text, group in groupby(
+        lines, lambda entry: bool(entry[1].strip()) and not entry[1].startswith("-DOCSTART-")
+    ):
+        yield from [list(group)] * is_text
+
+
+def _tag_column(rows: list[list[str]], first: int) -> int | None:
+    """The last column of span tags, or else the last of all. Entities nested in those before them are passed over."""
+    columns = dict(list(enumerate(zip(*rows, strict=True)))[first:])
+    spans = {
+        index: [tag[2:] for tag in tags if tag != "O"] for index, tags in columns.items() if all(map(is_span_tag, tags))
+    }
+    nested = {
+        b for a, b in pairwise(spans) if len(spans[b]) < len(spans[a]) and (not spans[b] or {*spans[a]} & {*spans[b]})
+    }
+    return max(spans.keys() - nested or columns, default=None)
 
 
 def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
     """A record per sentence, with `tokens`, `tags`, and every column under its number from 1."""
-    encoding = detect_encoding(path)
-    sample = list(islice(read_lines(path, encoding), _SAMPLE))
+    sample = list(islice(read_lines(path, columns.encoding), _SAMPLE))
     width = _width(sample)
-    rows = [
-        cells for line in sample if not line.startswith("#") and len(cells := _cells(line)) == width and line.strip()
-    ]
+    cells = (_cells(line, width) for line in sample if line.strip() and not line.startswith(("#", "-DOCSTART-")))
+    rows = [row for row in cells if len(row) == width]
     numbered = width > 2 and all(re.fullmatch(r"\d+([-.]\d+)?", row[0]) for row in rows)
-    is_conllu = numbered and width == len(CONLLU_FIELDS)
-    after_token = range(int(numbered) + 1, width)
-    spans = [column for column in after_token if all(_SPAN_TAG.fullmatch(row[column]) for row in rows)]
-    tag_column = 3 if is_conllu else max(spans or after_token, default=None)
+    if numbered and (width == len(CONLLU_FIELDS) or (width > len(CONLLU_FIELDS) and extension(path) == ".conllu")):
+        yield from _read_conllu(path, columns)
+        return
+    tag_column = _tag_column(rows, numbered + 1)
+    tokens, tags = columns.chosen("tokens") or numbered + 1, columns.chosen("tags") or (tag_column and tag_column + 1)
+    columns.notes[f"a token on each line, from column {tokens}" + (f", with tags in column {tags}" if tags else "")] = (
+        None
+    )
+    for lines in _sentences(path, columns.encoding):
+        sentence: list[list[str]] = []
+        for number, line in lines:
+            if _is_comment(line, width, numbered) and (numbered or not sentence):
+                continue
+            row = _cells(line, width)
+            _check_width(row, len(row) == width, width, f"{path}, line {number}")
+            sentence += [row] * (not numbered or row[0].isdecimal())
+        if values := list(map(list, zip(*sentence, strict=True))):
+            fields = {str(number): column for number, column in enumerate(values, 1)} | {"tokens": values[numbered]}
+            yield Record(
+                f"{path}, line {lines[0][0]}", Fields(fields | ({"tags": values[tag_column]} if tag_column else {}))
+            )
 
-    def record(sentence: list[list[str]], line: int) -> Record:
-        values = [list(column) for column in zip(*sentence, strict=True)]
-        fields = {str(number): column for number, column in enumerate(values, 1)}
-        if is_conllu:
-            fields |= dict(zip(CONLLU_FIELDS, values, strict=True))
-        fields["tokens"] = values[int(numbered)]
-        if tag_column is not None:
-            fields["tags"] = values[tag_column]
-        return Record(f"{path}, line {line}", fields, tuple(written) if is_conllu else ())
 
-    sentence: list[list[str]] = []
-    written: list[str] = []
-    first_line = 0
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.strip() or line.startswith("-DOCSTART-"):
-            if sentence:
-                yield record(sentence, first_line)
-                sentence, written = [], []
-            continue
-        written.append(line.rstrip("\n"))
-        if not (_is_comment(line, width, numbered) and (numbered or not sentence)):
-            cells = _cells(line)
-            if len(cells) != width:
-                raise InputError(
-                    f"{path}, line {number}: {len(cells)} columns where the rest have {width}. "
-                    "Give every token all its columns, with tabs between them if a token contains a space."
-                )
+def _check_width(row: list[str], fits: bool, width: int, where: str) -> None:
+    if not fits:
+        raise InputError(
+            f"{where}: {len(row)} columns where the rest have {width}. "
+            "Give every token all its columns, with tabs between them if a token contains a space."
+        )
+
+
+def _read_conllu(path: Path, columns: Columns) -> Iterator[Record]:
+    columns.notes["CoNLL-U"] = None
+    # `conllu` would take two spaces inside a word for a column break, and `_` for no value.
+    as_written = dict.fromkeys(CONLLU_FIELDS[1:], lambda cells, index: cells[index].replace(" \0", "  "))
+    for lines in _sentences(path, columns.encoding):
+        where, rows = (
+            f"{path}, line {lines[0][0]}",
+            {number: _cells(line, 10) for number, line in lines if line[0] != "#"},
+        )
+        for number, row in rows.items():
+            _check_width(row, len(row) >= len(CONLLU_FIELDS), len(CONLLU_FIELDS), f"{path}, line {number}")
+        try:
+            text = "\n".join(["#", *("\t".join(row).replace("  ", " \0") for row in rows.values())])
             # Multiword ranges (1-2) and empty nodes (1.1) are not words of the sentence.
-            if not numbered or cells[0].isdecimal():
-                first_line = first_line if sentence else number
-                sentence.append(cells)
-    if sentence:
-        yield record(sentence, first_line)
+            words = parse_token_and_metadata(text, field_parsers=as_written).filter(id=lambda id: isinstance(id, int))
+        except ParseException as error:
+            raise InputError(f"{where}: not valid CoNLL-U ({error}). Mend that sentence.") from None
+        if words:
+            values = {name: [str(word.get(name, "_")) for word in words] for name in CONLLU_FIELDS}
+            fields = {str(number): column for number, column in enumerate(values.values(), 1)} | values
+            fields |= {"tokens": values["form"], "tags": values["upos"]}
+            yield Record(where, Fields(fields), lines=tuple(line.rstrip("\n") for _, line in lines))
 
 
 def fill_conllu(tokens: list[str], written: Sequence[str], columns: dict[str, list[str]]) -> list[str]:
@@ -102,12 +143,13 @@ def fill_conllu(tokens: list[str], written: Sequence[str], columns: dict[str, li
     lines = list(written) or ["\t".join([str(number), token, *"_" * 8]) for number, token in enumerate(tokens, 1)]
     words = [index for index, line in enumerate(lines) if _cells(line)[0].isdecimal()]
     for position, index in enumerate(words):
-        cells = dict(zip(CONLLU_FIELDS, _cells(lines[index]), strict=True))
+        row = _cells(lines[index], 10)
+        cells = dict(zip(CONLLU_FIELDS, row, strict=False))
         for name, values in columns.items():
             if name in cells:
                 cells[name] = values[position]
             else:
                 kept = [item for item in cells["misc"].split("|") if item != "_" and not item.startswith(f"{name}=")]
                 cells["misc"] = "|".join([*kept, f"{name}={values[position]}"])
-        lines[index] = "\t".join(cells.values())
+        lines[index] = "\t".join([*cells.values(), *row[len(cells) :]])
     return lines

@@ -1,22 +1,25 @@
 """Examples as model inputs, for our tokenizers and for any other that is backed by `tokenizers`."""
 
 import re
+import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import islice
+from functools import cache, cached_property
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from tokenizers import Regex, pre_tokenizers
 from transformers import TokenizersBackend
 
 from ..base.heads import IGNORED
-from ..base.tokenization_base import HAN, ChunkEncoder, WordTokenizer, is_segmented_chinese
+from ..base.scripts import HAN, UNIT_BOUNDARY, is_segmented
+from ..base.tokenization_base import ChunkEncoder, WordTokenizer
 from .examples import Example, texts_of
 from .padding import width_of
 
 T = TypeVar("T")
+UNKNOWN_IN_TRAINING, _UNKNOWN_IN_USE = 0.2, 0.5  # Shares of the tokens past which a warning is due.
 _WORDS = pre_tokenizers.Split(Regex(WordTokenizer.token_pattern), "removed", invert=True)
 
 
@@ -33,6 +36,7 @@ class Encoded:
     inputs: dict[str, list[Any]]
     words: list[str] = field(default_factory=list)
     word_ids: list[int | None] = field(default_factory=list)
+    text: str | None = None  # The raw text that the words were split from.
 
     def __len__(self) -> int:
         return width_of(self.inputs)
@@ -85,20 +89,26 @@ class Encoder:
         # A word of white space alone would get no token, and so no result.
         visible = [[word if word.strip() else "\ufffd" for word in words] for words in sentences]
         batch = self._tokenize(visible, None, is_split_into_words=True)
+        texts = [example.get("text") if "tokens" in example else " ".join(texts_of(example)) for example in examples]
         return self._counted(
-            [Encoded(self._row(batch, index), words, batch.word_ids(index)) for index, words in enumerate(sentences)]
+            [
+                Encoded(self._row(batch, row), words, batch.word_ids(row), texts[row])
+                for row, words in enumerate(sentences)
+            ]
         )
 
     def words(self, example: Example) -> list[str]:
         return example["tokens"] if "tokens" in example else self._split(" ".join(texts_of(example)))
 
     @cached_property
-    def _splits_chinese(self) -> bool:
-        return len(self.tokenizer.tokenize("中文")) > 1
+    def _boundaries(self) -> str:
+        """Where the tokenizer cuts a script without spaces."""
+        patterns = {"中文": f"(?={HAN})|(?<={HAN})", "ดีมาก": UNIT_BOUNDARY}
+        return "|".join(pattern for sample, pattern in patterns.items() if len(self.tokenizer.tokenize(sample)) > 1)
 
     def _split(self, text: str) -> list[str]:
-        if not is_segmented_chinese([text]) and self._splits_chinese:
-            text = re.sub(HAN, r" \g<0> ", text)
+        if not text.isascii() and self._boundaries and not is_segmented([text]):
+            text = re.sub(self._boundaries, " ", text)
         splitter = (
             self.tokenizer.backend_tokenizer.pre_tokenizer if isinstance(self.tokenizer, WordTokenizer) else _WORDS
         )
@@ -122,11 +132,32 @@ class Encoder:
         self.unknown += sum(example.inputs["input_ids"].count(unknown) for example in encoded)
         return encoded
 
-    def notices(self) -> list[str]:
+    def has_known_word(self, encoded: Encoded) -> bool:
+        """Punctuation and special tokens do not count."""
+        ids = encoded.inputs["input_ids"]
+        return any(map(self._is_word, chain(*ids) if ids and isinstance(ids[0], list) else ids))
+
+    @cached_property
+    def _is_word(self) -> Callable[[int], bool]:
+        marks = {
+            *self.tokenizer.all_special_tokens,
+            *self.tokenizer.get_added_vocab(),
+            *getattr(self.tokenizer, "markers", ()),
+        }
+
+        @cache
+        def is_word(index: int) -> bool:
+            token = self.tokenizer.convert_ids_to_tokens(index)
+            text = "" if token in marks else self.tokenizer.convert_tokens_to_string([token])
+            return any(unicodedata.category(character)[0] not in "PZC" for character in text)
+
+        return is_word
+
+    def notices(self, is_training: bool = False) -> list[str]:
         found = []
         if self.cut:
             found.append(f"{self.cut:,} text(s) were cut to {self.max_length} tokens to fit the model.")
-        if self.unknown > self.tokens / 2 and not self._spells:
+        if self.unknown > self.tokens * (UNKNOWN_IN_TRAINING if is_training else _UNKNOWN_IN_USE) and not self._spells:
             found.append(
                 f"{self.unknown / self.tokens:.0%} of the tokens are not in the model's vocabulary. "
                 "Check the text's language, and that it is segmented as the training text was."

@@ -1,16 +1,21 @@
 """Records as a model's inputs: `text` and perhaps `text_pair` or `choices`, or `tokens`."""
 
+import ast
+import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ..base.tokenization_base import encodable
 from ..errors import InputError
-from .records import Columns, Record
+from .records import USUAL_NAMES, Columns, Expect, Fields, Record
 from .sources import Source, read_records
+from .summary import Summary
 
 Example = dict[str, Any]
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 
 
 def as_text(value: Any, record: Record) -> str:
@@ -21,32 +26,85 @@ def as_text(value: Any, record: Record) -> str:
     return encodable(str(value))
 
 
-def as_items(value: Any, record: Record) -> list[Any]:
+def parsed_list(cell: str) -> list[Any] | None:
+    """The items of a cell into which a Python, JSON or NumPy list was written."""
+    if not re.fullmatch(r"""\[\s*(['"\[{\d].*)?\]""", cell := cell.strip(), re.DOTALL):
+        return None
+    # NumPy leaves out the commas, and Python would then join the strings.
+    if re.fullmatch(rf"\[\s*(({_QUOTED}|\d+)\s+)*({_QUOTED}|\d+)\s*\]", cell):
+        cell = "[" + ",".join(match[0] for match in re.finditer(rf"{_QUOTED}|\d+", cell)) + "]"
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            return list(parse(cell))
+    return None
+
+
+def as_items(value: Any) -> list[Any]:
     if isinstance(value, str):
-        if re.fullmatch(r"""\[['"].*['"]\]""", value, re.DOTALL):
-            raise InputError(f"{record.where}: a list was saved as text. Use JSON Lines, or spaces between the items.")
-        return value.split()
+        return items if (items := parsed_list(value)) is not None else value.split()
     return [] if value is None else list(value) if hasattr(value, "__len__") else [value]
 
 
+def tokens_column(record: Record, columns: Columns) -> str | None:
+    """Not a column of the same name that holds a count, a questionnaire's name, or an annotation tool's own tokens."""
+    value = record.fields.get(name := columns.find("tokens", record.fields) or "")
+    if isinstance(value, str):
+        return name if columns.chosen("tokens") or (name in ("tokens", "words") and not value.isdecimal()) else None
+    return (
+        name
+        if name and hasattr(value, "__len__") and not any(isinstance(item, dict) for item in as_items(value))
+        else None
+    )
+
+
 def text_input(record: Record, columns: Columns, prefer_tokens: bool = False) -> Example:
-    fields = record.fields
-    text_name, tokens_name = columns.find("text", fields), columns.find("tokens", fields)
-    if tokens_name is not None and (text_name is None or prefer_tokens or isinstance(fields[text_name], list)):
-        tokens = [as_text(token, record) for token in as_items(fields[tokens_name], record)]
+    fields, name = record.fields, tokens_column(record, columns)
+    is_tokens = name is not None and not isinstance(fields.get(name), str) and columns.chosen("tokens") is not None
+    if name is not None and columns.chosen("tokens") is None:
+        is_tokens = prefer_tokens or not any(isinstance(fields.get(one), str) for one in USUAL_NAMES["text"])
+    elif name is not None and prefer_tokens and len(columns.named["text"]) == 1:
+        # A text in a column that the user names is already split into tokens if there are tags for them.
+        is_tokens |= columns.find("tags", fields) is not None or parsed_list(str(fields.get(name))) is not None
+    if is_tokens:
+        tokens = [as_text(token, record) for token in as_items(fields[str(name)])]
         return {"tokens": tokens} | ({"lines": record.lines} if record.lines else {})
-    example = {"text": as_text(fields[columns.require("text", record)], record)}
-    if (pair_name := columns.find("text_pair", fields)) not in (None, text_name):
-        example["text_pair"] = as_text(fields[str(pair_name)], record)
-    return example
+    names, pair = columns.text_columns(record)
+    texts = [as_text(fields[name], record) for name in names]
+    example = {"text": " ".join(filter(str.strip, texts)) if len(texts) > 1 else texts[0]}
+    return example | ({"text_pair": as_text(fields[pair], record)} if pair else {})
 
 
 def read_inputs(
-    source: Source, columns: Columns, prefer_tokens: bool = False, split: str = "test"
+    source: Source,
+    columns: Columns,
+    prefer_tokens: bool = False,
+    split: str = "test",
+    read: Callable[[Record, Columns], Example] | None = None,
+    keeps_columns: bool = False,
+    expect: Expect | None = None,
 ) -> Iterator[Example]:
-    """Stream one example for every row, empty ones too, so that results line up with the source."""
-    for record in read_records(source, columns, "text", split):
-        yield text_input(record, columns, prefer_tokens)
+    """Stream one example for every row, empty ones too, so that results line up with the source.
+
+    With `keeps_columns`, each has the fields that were not read as `columns`.
+    """
+    summary = Summary(source, columns)
+    for record in with_all_columns(
+        read_records(source, columns, expect or ("words" if prefer_tokens else "text"), split)
+    ):
+        example = read(record, columns) if read else text_input(record, columns, prefer_tokens)
+        summary.add(record)
+        yield example | {"columns": record.other_columns()} if keeps_columns else example
+    summary.say()
+
+
+def with_all_columns(records: Iterable[Record]) -> Iterator[Record]:
+    """JSON rows leave out a field that has no value, but the first row has to show the columns."""
+    first = None
+    for record in records:
+        first = first or record
+        if record.headers and record.fields.keys() < first.fields.keys():
+            record = record._replace(fields=Fields(dict.fromkeys(first.fields) | dict(record.fields.items())))
+        yield record
 
 
 def texts_of(example: Example) -> list[str]:

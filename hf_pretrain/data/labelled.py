@@ -10,11 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import InputError
-from .examples import Example, as_items, as_text
+from .examples import Example, as_items, as_text, parsed_list, texts_of, tokens_column
 from .records import Columns, Record
-from .sources import Expect, Source, describe, read_records
+from .summary import Summary
 
 logger = logging.getLogger(__name__)
+
+Reader = Callable[[Record, Columns], Example | None]
+_ERROR_CELL = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!)")
 
 
 def as_label(value: Any, record: Record) -> str:
@@ -28,6 +31,23 @@ def as_label(value: Any, record: Record) -> str:
     return unicodedata.normalize("NFKC", whole[1]) if whole else label
 
 
+def class_label(value: Any, record: Record) -> str:
+    """Empty for no label, which is also what a spreadsheet's error cell stands for."""
+    return "" if _ERROR_CELL.fullmatch(label := as_label(value, record)) else label
+
+
+def label_list(value: Any, record: Record) -> list[str] | None:
+    """From a list, a list written into a cell, or spaCy's `cats`. None if the value is none of these."""
+    if isinstance(value, dict):
+        value = [name for name, score in value.items() if isinstance(score, int | float) and score >= 0.5]
+    items = parsed_list(value) if isinstance(value, str) else as_items(value) if hasattr(value, "__len__") else None
+    if any(isinstance(item, list | dict) for item in items or ()):
+        raise InputError(
+            f"{record.where}: expected labels, not a list of lists or objects. For spans, pass --task tagging."
+        )
+    return None if items is None else list(dict.fromkeys(filter(None, (class_label(item, record) for item in items))))
+
+
 def as_number(label: str) -> float | None:
     """With a decimal point or a decimal comma; None for anything else."""
     label = unicodedata.normalize("NFKC", label)
@@ -38,11 +58,9 @@ def as_number(label: str) -> float | None:
 def word_columns(record: Record, columns: Columns, *roles: str) -> list[list[str]] | None:
     """The tokens, then for each role a value for every token."""
     fields = record.fields
-    role = "text" if columns.find("tokens", fields) is None and columns.find("text", fields) else "tokens"
-    tokens = [as_text(token, record) for token in as_items(fields[columns.require(role, record)], record)]
-    lists = [
-        [as_label(one, record) for one in as_items(fields[columns.require(role, record)], record)] for role in roles
-    ]
+    role = "text" if tokens_column(record, columns) is None and columns.find("text", fields) else "tokens"
+    tokens = [as_text(token, record) for token in as_items(fields[columns.require(role, record)])]
+    lists = [[as_label(one, record) for one in as_items(fields[columns.require(role, record)])] for role in roles]
     # CoNLL-U writes _ for what is not annotated.
     if not tokens or not any(value.strip("_") if "upos" in fields else value for value in lists[0]):
         return None
@@ -54,28 +72,48 @@ def word_columns(record: Record, columns: Columns, *roles: str) -> list[list[str
     return [tokens, *lists]
 
 
+class Labelled(list[Example]):
+    """The labelled examples of a source. Its `unlabelled` ones have a text and no label."""
+
+    def __init__(self) -> None:
+        self.unlabelled: list[Example] = []
+
+
+def _is_rejected(record: Record, columns: Columns) -> bool:
+    """Prodigy keeps the suggestions that its annotator turned down."""
+    is_verdict = columns.chosen("label") != "answer" and bool({"label", "accept", "spans"} & record.fields.keys())
+    return (
+        is_verdict
+        and record.fields.get("answer") in ("accept", "reject", "ignore")
+        and record.fields["answer"] != "accept"
+    )
+
+
 def load_labelled(
-    source: Source, read: Callable[[Record, Columns], Example | None], columns: Columns, expect: Expect, split: str
-) -> list[Example]:
-    """All the labelled examples of `source`. Rows without text or without a label are left out and counted."""
-    examples: list[Example] = []
-    incomplete, names = [], None
-    for record in read_records(source, columns, expect, split):
-        # JSON rows leave out a field that has no value, but the first row has to show the columns.
-        names = names or dict.fromkeys(record.fields)
-        example = read(
-            Record(record.where, names | record.fields) if record.fields.keys() < names.keys() else record, columns
-        )
-        if example is None:
-            incomplete.append(record.where)
-            continue
-        if examples and example.keys() != examples[0].keys():
-            raise InputError(f"{record.where}: some rows have a second text and some do not. Use one form throughout.")
-        examples.append(example)
-    if not examples:
-        raise InputError(f"{describe(source)}: no row has both a text and a label. Check the file and its columns.")
-    if incomplete:
-        logger.warning(f"Left out {len(incomplete):,} row(s) with no text or no label; the first is {incomplete[0]}.")
+    records: list[Record],
+    read: Reader,
+    read_input: Callable[[Record, Columns], Example],
+    columns: Columns,
+    summary: Summary,
+) -> Labelled:
+    """Rows without a text or without a label are left out, and counted in `summary`."""
+    examples = Labelled()
+    for record in records:
+        if _is_rejected(record, columns):
+            summary.leave_out(record, "that the annotator rejected or ignored")
+        elif (example := read(record, columns)) is not None:
+            if examples and ("text_pair" in example) != ("text_pair" in examples[0]):
+                raise InputError(
+                    f"{record.where}: some rows have a second text and some do not. Use one form throughout."
+                )
+            examples.append(example)
+        elif not texts_of(example := read_input(record, columns))[0].strip():
+            summary.leave_out(record, "with no text")
+        else:
+            examples.unlabelled.append(example)
+            if not columns.keeps_unlabelled:
+                summary.leave_out(record, "with no label")
+        summary.add(record)
     return examples
 
 
@@ -84,8 +122,7 @@ def sorted_labels(names: set[str]) -> list[str]:
     return sorted(names, key=int) if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) else sorted(names)
 
 
-def class_names(examples: list[Example]) -> list[str]:
-    names = {example["label"] for example in examples}
+def class_names(names: set[str]) -> list[str]:
     if len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names):
         logger.warning(
             f"Some labels differ only in case, width or a full stop, and are kept apart: {sorted(names)[:20]}."

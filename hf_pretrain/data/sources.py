@@ -1,45 +1,65 @@
 """Turns a SOURCE into records: a file, a folder, a glob, a Hub dataset, or data already in Python."""
 
+import atexit
 import glob
 import os
 import re
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any
 
-from .._files import extension, read_lines
+from .._files import extension, open_bytes, read_lines
 from ..errors import InputError
 from .conll import looks_like_conll, read_conll
-from .records import Columns, Record
+from .headers import has_known_name
+from .records import Columns, Expect, Fields, Record
 from .tables import as_record, read_delimited, read_excel, read_json, read_parquet, with_label_names
+from .tag_schemes import is_span_tag
+from .token_rows import as_sentences
 
 Source = str | os.PathLike[str] | Iterable[Any]
-# What a plain text file is expected to hold.
-Expect = Literal["text", "labels", "tags"]
 
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), read_delimited),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
-    **dict.fromkeys((".conll", ".conllu", ".iob", ".iob2", ".bio"), read_conll),
     ".xlsx": read_excel,
     ".parquet": read_parquet,
 }
+_CONLL_ENDINGS = (".conll", ".conllu", ".iob", ".iob2", ".bio")
+_KNOWN_ENDINGS = (*_READERS, *_CONLL_ENDINGS, ".txt")
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: , |\s*)")
 _HUB_ID = re.compile(r"(?P<path>\w[\w.-]*/\w[\w.-]*)(?::(?P<name>[^@]+))?(?:@(?P<split>.+))?")
 
 
 class NamedData(list[Any]):
     """Rows in memory, with the name that cards should give them."""
 
+    is_read = True  # So no summary is due.
+
     def __init__(self, rows: Iterable[Any], name: str) -> None:
         super().__init__(rows)
         self.name = name
+
+
+def is_stdin(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source) == "-"
+
+
+def is_same(first: Source, second: Source) -> bool:
+    if not (isinstance(first, str | os.PathLike) and isinstance(second, str | os.PathLike)):
+        return first is second
+    return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
 
 
 def _is_location(source: Any) -> bool:
     """In a list, a string is a location if it names a file or a dataset, and otherwise a text."""
     if not isinstance(source, str):
         return isinstance(source, os.PathLike)
-    is_file_name = extension(Path(source)) in (*_READERS, ".txt") and "\n" not in source
+    is_file_name = extension(Path(source)) in _KNOWN_ENDINGS and "\n" not in source
     return (
         os.path.exists(source) or is_file_name or bool(_parallel_files(source)) or _HUB_ID.fullmatch(source) is not None
     )
@@ -62,6 +82,8 @@ def describe(source: Source) -> str:
                 if isinstance(given := getattr(one, "name", None), str) and not hasattr(one, "read")
                 else "data passed in Python"
             )
+        if is_stdin(one):
+            return "standard input"
         if pair := _parallel_files(os.fspath(one)):
             return ",".join(path.name for path in pair)
         return str(one) if _hub_match(os.fspath(one)) else Path(one).name
@@ -73,11 +95,13 @@ def read_records(source: Source, columns: Columns, expect: Expect, split: str = 
     """Stream the records of `source`. `split` is used for a dataset that has several and names none."""
     for one in split_sources(source):
         if not isinstance(one, str | os.PathLike):
-            yield from _read_object(one, split)
+            yield from _by_sentence(_read_object(one, split), columns, expect)
+        elif is_stdin(one):
+            yield from _read_stdin(columns, expect)
         elif pair := _parallel_files(os.fspath(one)):
-            yield from _read_parallel(*pair)
+            yield from _read_parallel(pair[0], pair[1], columns.encoding)
         elif match := _hub_match(os.fspath(one)):
-            yield from _read_hub(match, split, streaming=expect == "text")
+            yield from _read_hub(match, split, streaming=expect in ("text", "words"))
         elif (path := Path(one).expanduser()).is_dir():
             yield from _read_folder(path, columns, expect, split)
         else:
@@ -116,35 +140,98 @@ def _parallel_files(location: str) -> list[Path]:
     return []
 
 
-def _read_parallel(source: Path, target: Path) -> Iterator[Record]:
+def _read_parallel(source: Path, target: Path, encoding: str | None) -> Iterator[Record]:
     # Blank lines at the end of a file do not count.
     counts = [
-        max((number for number, line in enumerate(read_lines(path), 1) if line.strip()), default=0)
+        max((number for number, line in enumerate(read_lines(path, encoding), 1) if line.strip()), default=0)
         for path in (source, target)
     ]
     if counts[0] != counts[1]:
         raise InputError(
             f"{source} has {counts[0]:,} lines and {target} has {counts[1]:,}. Give each line its translation."
         )
-    for number, lines in enumerate(zip(read_lines(source), read_lines(target), strict=False), 1):
-        yield Record(f"{source}, line {number}", {"text": lines[0].rstrip("\n"), "target": lines[1].rstrip("\n")})
+    for number, lines in enumerate(zip(read_lines(source, encoding), read_lines(target, encoding), strict=False), 1):
+        yield Record(
+            f"{source}, line {number}", Fields({"text": lines[0].rstrip("\n"), "target": lines[1].rstrip("\n")})
+        )
 
 
 def _hub_match(location: str) -> re.Match[str] | None:
-    if os.path.exists(location) or extension(Path(location)) in (*_READERS, ".txt"):
+    if os.path.exists(location) or extension(Path(location)) in _KNOWN_ENDINGS:
         return None
     return _HUB_ID.fullmatch(location)
 
 
-def _read_file(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]:
-    if reader := _READERS.get(extension(path)):
-        return reader(path, columns)
-    if expect == "labels":
-        return read_delimited(path, columns)
-    if expect == "tags" or looks_like_conll(path):
+def _by_sentence(records: Iterator[Record], columns: Columns, expect: Expect) -> Iterator[Record]:
+    return as_sentences(records, columns, expect) if expect in ("words", "tags") else records
+
+
+def _read_file(path: Path, columns: Columns, expect: Expect, ending: str | None = None) -> Iterator[Record]:
+    ending = extension(path) if ending is None else ending
+    if ending in _CONLL_ENDINGS:
         return read_conll(path, columns)
-    lines = enumerate(read_lines(path), 1)
-    return (Record(f"{path}, line {number}", {"text": line.removesuffix("\n")}) for number, line in lines)
+    reader = _READERS.get(ending)
+    if reader in (read_json, read_parquet):
+        return _by_sentence(reader(path, columns, expect), columns, expect)
+    first = "" if reader is read_excel else next(filter(str.strip, read_lines(path, columns.encoding)), "")
+    cells = first.strip().split("\t")
+    if reader is None and _FASTTEXT_LABEL.search(first):
+        return _read_fasttext(path, columns)
+    has_header = len(cells) > 1 and (
+        columns.header
+        or (
+            has_known_name(cells, columns)
+            and all(len(cell.split()) <= 2 and not is_span_tag(cell) and not cell.isupper() for cell in cells[1:])
+        )
+    )
+    if expect != "labels" and not has_header and ending not in (".csv", ".xlsx"):
+        if (expect == "tags" and reader is None) or looks_like_conll(path, columns.encoding):
+            return read_conll(path, columns)
+        if reader is None:
+            lines = enumerate(read_lines(path, columns.encoding), 1)
+            return (
+                Record(f"{path}, line {number}", Fields({"text": line.removesuffix("\n")})) for number, line in lines
+            )
+    records = (reader or read_delimited)(path, columns, expect)
+    return (
+        (record for record in records if record.fields)
+        if expect == "labels"
+        else as_sentences(records, columns, expect)
+    )
+
+
+def _read_fasttext(path: Path, columns: Columns) -> Iterator[Record]:
+    columns.notes["fastText's format"] = None
+    for number, line in enumerate(read_lines(path, columns.encoding), 1):
+        fields = {"text": _FASTTEXT_LABEL.sub("", line).strip(), "label": _FASTTEXT_LABEL.findall(line) or None}
+        yield Record(f"{path}, line {number}", Fields(fields), {"text": "text", "label": "label"})
+
+
+@cache
+def _saved_stdin(stream: IO[str]) -> Path:
+    """The readers need several passes."""
+    path = Path(tempfile.mkdtemp(prefix="hf-pretrain-"), "standard input")
+    atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
+    with path.open("wb") as file:
+        shutil.copyfileobj(stream.buffer, file)  # type: ignore[attr-defined]
+    return path
+
+
+def _read_stdin(columns: Columns, expect: Expect) -> Iterator[Record]:
+    """It has no file extension, so its start stands in for one."""
+    with open_bytes(path := _saved_stdin(sys.stdin)) as file:
+        ending = {b"PK\x03\x04": ".xlsx", b"PAR1": ".parquet"}.get(file.read(4))
+    first = "" if ending else next(filter(str.strip, read_lines(path, columns.encoding)), "")
+    cells = [cell.strip('" ') for cell in re.split("[,;\t]", first.strip())]
+    if re.match(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$', first):
+        ending = ".jsonl"
+    elif (
+        columns.header is not None
+        or columns.named["text"]
+        or (has_known_name(cells, columns) and " " not in first.strip())
+    ):
+        ending = ending or (".tsv" if "\t" in first else ".csv")
+    return _read_file(path, columns, expect, ending or "")
 
 
 def _visible_files(folder: Path) -> list[Path]:
@@ -162,15 +249,21 @@ def _read_folder(folder: Path, columns: Columns, expect: Expect, split: str) -> 
     if not files:
         raise InputError(f"{folder}: the folder holds no files. Check the path.")
     top_names = {file.relative_to(folder).parts[0].partition(".")[0].lower() for file in files}
-    if expect != "text" and {"train", "test"} <= top_names:
+    if expect in ("labels", "tags") and {"train", "test"} <= top_names:
         raise InputError(f"{folder} holds both train and test data. Name the one to read.")
-    documents = [file for file in files if file.parent != folder and extension(file) not in _READERS]
+    documents = [file for file in files if file.parent != folder and extension(file) not in _KNOWN_ENDINGS[:-1]]
     if expect == "labels" and documents:
         if strays := set(files) - set(documents):
             raise InputError(f"{min(strays)} is not a text inside a class's folder. Move it out of {folder}.")
         for file in documents:
             yield Record(
-                str(file), {"text": "".join(read_lines(file)).strip(), "label": file.relative_to(folder).parts[0]}
+                str(file),
+                Fields(
+                    {
+                        "text": "".join(read_lines(file, columns.encoding)).strip(),
+                        "label": file.relative_to(folder).parts[0],
+                    }
+                ),
             )
         return
     for file in files:

@@ -3,146 +3,178 @@
 import csv
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice, repeat
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-from .._files import MAX_LINE_LENGTH, check_expansion, check_zip, detect_encoding, extension, open_bytes, read_lines
+from .._files import MAX_LINE_LENGTH, check_expansion, check_zip, extension, open_bytes, read_lines
 from ..errors import InputError
-from .records import Columns, Record, column_key
+from .annotations import flattened
+from .headers import HEADER_WITHIN, Row, find_header, has_known_name
+from .records import Columns, Expect, Fields, Record, column_key, is_blank
 
-Rows = Iterable[tuple[int, list[Any]]]  # line number and cells
-_HEADER_WITHIN = 20
+Rows = Iterable[tuple[int, Row]]  # A line's number and its cells, of which an empty line has none.
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_SAMPLE, _SPARE_COLUMNS = 1000, 4
+_QUOTE_THEM = "Put double quotes around any text that contains the separator."
 
 
-def _is_header(cells: list[Any], columns: Columns) -> bool:
-    names = {column_key(cell) for cell in cells}
-    return any(name in names for role in ("context", "tokens", "label") for name in columns.candidates(role))
-
-
-def _is_blank(cell: Any) -> bool:
-    return cell is None or not str(cell).strip()
-
-
-def _named(rows: Rows, path: Path, columns: Columns) -> Iterator[Record]:
+def _named(rows: Rows, path: Path, columns: Columns, expect: Expect) -> Iterator[Record]:
     """Finds the header, perhaps below a title, and names the cells of each row after it."""
-    filled = ((number, cells) for number, cells in rows if not all(map(_is_blank, cells)))
-    start = list(islice(filled, _HEADER_WITHIN))
-    if not start:
+    rows = dropwhile(lambda row: all(map(is_blank, row[1])), rows)
+    if not (start := list(islice(rows, _SAMPLE))):
         return
-    chosen = [name for name in (columns.text, columns.label) if name is not None]
-    widths = [sum(not _is_blank(cell) for cell in cells) for _, cells in start]
-    headers = [index for index, (_, cells) in enumerate(start) if _is_header(cells, columns)]
-    if chosen and all(str(name).isdecimal() for name in chosen):
-        first = int(_is_header(start[0][1], Columns()))
-        names = [str(number + 1) for number in range(len(start[0][1]))]
-    else:
-        # A title of one cell, such as "Review", is not the header if a wider one follows.
-        position = next((index for index in headers if widths[index] > 1), headers[0] if headers else 0)
-        first, names = position + 1, ["" if cell is None else column_key(cell) for cell in start[position][1]]
-    if repeated := [name for name, count in Counter(names).items() if count > 1 and _is_header([name], columns)]:
+    position = find_header([cells for _, cells in start], columns, expect, str(path))
+    header = [] if position is None else ["" if is_blank(cell) else str(cell).strip() for cell in start[position][1]]
+    while header and not header[-1]:
+        header.pop()
+    width = len(header) or max(index for _, cells in start for index, cell in enumerate(cells, 1) if not is_blank(cell))
+    keys = list(map(column_key, header))
+    if repeated := [key for key, count in Counter(keys).items() if count > 1 and has_known_name([key], columns)]:
         raise InputError(f"{path}: two columns are called {repeated[0]!r}. Rename one of them.")
-    while names and not names[-1]:
-        names.pop()
-    for number, cells in chain(start[first:], filled):
-        if not all(map(_is_blank, cells[len(names) :])):
-            raise InputError(
-                f"{path}, line {number}: {len(cells)} fields under a header of {len(names)}. "
-                "Put double quotes around any text that contains the separator."
-            )
-        # Files that were joined repeat their header.
-        if len(names) < 2 or [column_key(cell) for cell in cells[: len(names)]] != names:
-            yield Record(f"{path}, line {number}", dict(zip(names, [*cells, *[None] * len(names)], strict=False)))
+    # A column with no name of its own goes by its number. So does one whose name is another's number.
+    is_own = [bool(key) and keys.count(key) == 1 and not (key.isdecimal() and int(key) <= width) for key in keys]
+    headers = {
+        keys[index] if header and is_own[index] else str(index + 1): f"{header[index]}"
+        if header and header[index] and keys.count(keys[index]) == 1
+        else f"{''.join(header[index : index + 1])} column {index + 1}".strip()
+        for index in range(width)
+    }
+    if position != 0:
+        columns.notes["no header" if position is None else f"header on line {start[position][0]}"] = None
+    blanks: list[Record] = []
+    for number, cells in chain(start[0 if position is None else position + 1 :], rows):
+        if not all(map(is_blank, cells[width:])):
+            raise InputError(f"{path}, line {number}: {len(cells)} fields under a header of {width}. {_QUOTE_THEM}")
+        # An empty line is a row only where a row has one cell.
+        fields = zip(headers, chain(cells, repeat(None)), strict=False) if cells or width == 1 else ()
+        record = Record(f"{path}, line {number}", Fields(fields), headers)
+        if all(map(is_blank, cells)) and not (cells == [""] and width == 1 and extension(path) != ".xlsx"):
+            blanks.append(record)  # Those at the end are not rows.
+        elif width < 2 or list(map(column_key, cells[:width])) != keys:  # Files that were joined repeat their header.
+            yield from (*blanks, record)
+            blanks = []
 
 
 def _choose_delimiter(lines: list[str], path: Path, columns: Columns) -> str:
     def merit(delimiter: str) -> tuple[int, int]:
         rows = [cells for cells in csv.reader(lines, delimiter=delimiter) if cells]
-        header_width = max((len(cells) for cells in rows if _is_header(cells, columns)), default=0)
+        header_width = max((len(cells) for cells in rows if has_known_name(cells, columns)), default=0)
         width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
         return header_width, count * (width > 1 and not header_width)
 
     return max(",;\t|" if extension(path) == ".csv" else "\t,;|", key=merit)
 
 
-def read_delimited(path: Path, columns: Columns) -> Iterator[Record]:
+class _LineStream(io.TextIOBase):
+    """Our decoded and limited lines, as the file that pandas wants."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = lines
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        return next(self._lines, "")
+
+
+def read_delimited(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]:
+    import pandas as pd
+
     csv.field_size_limit(MAX_LINE_LENGTH)
-    encoding = detect_encoding(path)
-    start = list(islice(read_lines(path, encoding), _HEADER_WITHIN))
+    start = list(islice(read_lines(path, columns.encoding), HEADER_WITHIN))
     declared = re.fullmatch(r'(?i)"?sep=(.)"?[,;\t]*\n', start[0]) if start else None
-    skipped = int(declared is not None)
-    delimiter = declared[1] if declared else _choose_delimiter(start, path, columns)
+    skipped, delimiter = int(declared is not None), declared[1] if declared else _choose_delimiter(start, path, columns)
 
     def lines() -> Iterator[str]:
-        return islice(read_lines(path, encoding), skipped, None)
-
-    def parsed() -> Rows:
-        reader, line = csv.reader(lines(), delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t"), 1
-        try:
-            for cells in reader:
-                yield line + skipped, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(
-                f"{path}, line {line + skipped}: a quoted field is not closed properly ({error}). "
-                'Inside quotes, write a quote as "".'
-            ) from None
-
-    def split() -> Rows:
-        for number, line in enumerate(lines(), 1 + skipped):
-            cells = line.removesuffix("\n").split("\t")
-            yield (
-                number,
-                [match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell for cell in cells],
-            )
+        return islice(read_lines(path, columns.encoding), skipped, None)
 
     # Many TSV files never quote, and a text that opens with a quote must not swallow the rows after it.
     tabs = {line.count("\t") for line in lines() if line.strip()} if delimiter == "\t" else set()
-    return _named(split() if len(tabs) == 1 and tabs != {0} else parsed(), path, columns)
+    is_unquoted = len(tabs) == 1 and tabs != {0}
+    options = {"sep": delimiter, "skipinitialspace": delimiter != "\t", "quoting": csv.QUOTE_NONE * is_unquoted}
+    # Only the Python engine refuses a stray quote. The spare columns catch a row with too many fields.
+    options |= {"engine": "python", "dtype": object, "na_filter": False, "skip_blank_lines": False, "header": None}
+    options["names"] = range(max((line.count(delimiter) for line in start), default=0) + 1 + _SPARE_COLUMNS)
+
+    def rows(chunk_size: int) -> Rows:
+        number = 1 + skipped
+        try:
+            for chunk in pd.read_csv(_LineStream(lines()), chunksize=chunk_size, **options):
+                for row in chunk.to_numpy().tolist():
+                    cells = [cell for cell in row if isinstance(cell, str)]
+                    yield number, list(map(_unquoted, cells)) if is_unquoted else cells
+                    number += 1 + sum(cell.count("\n") for cell in cells)
+        except (pd.errors.ParserError, csv.Error) as error:
+            for _ in rows(1) if chunk_size > 1 else ():
+                pass  # Fails again, and then knows the line.
+            cause = f'a quoted field is not closed properly ({error}). Inside quotes, write a quote as "".'
+            cause = f"too many fields. {_QUOTE_THEM}" if "fields in line" in str(error) else cause
+            raise InputError(f"{path}, line {number}: {cause}") from None
+
+    return _named(rows(_SAMPLE) if start[skipped:] else (), path, columns, expect)
 
 
-def read_excel(path: Path, columns: Columns) -> Iterator[Record]:
-    from openpyxl import load_workbook
+def _unquoted(cell: str) -> str:
+    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell
+
+
+def read_excel(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]:
+    import pandas as pd
 
     with open_bytes(path) as file:
         try:
             check_zip(path, content := io.BytesIO(file.read()))
-            sheets = load_workbook(content, read_only=True, data_only=True).worksheets
+            frames = pd.read_excel(content, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
         except (BadZipFile, KeyError):
             raise InputError(f"{path}: not a whole .xlsx workbook. Save it again from the spreadsheet.") from None
-    for sheet in sheets:
-        sheet.reset_dimensions()  # Some programs write wrong ones, which would cut the rows short.
+    # A cell with an error, such as #DIV/0!, arrives as NaN.
+    sheets = {
+        name: frame.where(frame.notna(), None).to_numpy().tolist() for name, frame in frames.items() if frame.size
+    }
     tables = [
-        sheet for sheet in sheets if any(_is_header(list(row), columns) for row in islice(sheet.values, _HEADER_WITHIN))
+        name for name, rows in sheets.items() if any(has_known_name(row, columns) for row in rows[:HEADER_WITHIN])
     ]
     if len(tables) > 1:
-        names = ", ".join(repr(sheet.title) for sheet in tables)
-        raise InputError(f"{path}: several sheets hold data ({names}). Save the one to read as its own file.")
-    return _named(enumerate(map(list, (tables or sheets)[0].values), 1), path, columns)
+        raise InputError(
+            f"{path}: several sheets hold data ({', '.join(map(repr, tables))}). Save the one to read as its own file."
+        )
+    name = next(iter(tables or sheets), "")
+    columns.notes.update({f"the sheet {name!r} of {len(sheets)}": None} if len(sheets) > 1 else {})
+    return _named(enumerate(sheets.get(name, []), 1), path, columns, expect)
 
 
 def as_record(where: str, row: Any) -> Record:
     """A mapping keeps its fields; a string is a text; a list of strings is a sentence's tokens."""
-    if isinstance(row, str):
-        return Record(where, {"text": row})
-    if isinstance(row, list):
-        return Record(where, {"tokens": row})
+    if isinstance(row, list | tuple) and len(row) == 2 and isinstance(row[0], str) and isinstance(row[1], dict):
+        row = {"text": row[0], **row[1]}  # spaCy's training examples.
+    if isinstance(row, str | list) or row is None or (isinstance(row, float) and math.isnan(row)):
+        return Record(where, Fields({"tokens" if isinstance(row, list) else "text": row}))
     if not hasattr(row, "items"):
         raise InputError(f'{where}: expected a text or an object such as {{"text": ...}}, not {type(row).__name__}.')
-    # Parallel datasets on the Hub keep their languages inside one column.
-    languages = row["translation"] if isinstance(row.get("translation"), dict) else {}
-    return Record(where, {column_key(name): value for name, value in (*row.items(), *languages.items())})
+    row = flattened(row)
+    headers = {column_key(name): str(name) for name in row.keys()}  # noqa: SIM118 (a pandas row iterates over values)
+    # pandas writes NaN for no value.
+    values = (None if isinstance(value, float) and math.isnan(value) else value for _, value in row.items())
+    return Record(where, Fields(zip(map(column_key, row.keys()), values, strict=True)), headers)
+
+
+class _Decimal(float):
+    """Prints as it was written, in case it is a text."""
+
+    def __init__(self, written: str) -> None:
+        self._written = written
+
+    def __str__(self) -> str:
+        return self._written
 
 
 def _parse_json(text: str, path: Path, first_line: int) -> Any:
     try:
-        # Decimals stay as they were written, in case they are texts.
-        return json.loads(text, parse_float=str, strict=False)
+        return json.loads(text, parse_float=_Decimal, strict=False)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise InputError(f"{path}, line {line}: not valid JSON ({error.msg}). Write one object per line.") from None
@@ -152,18 +184,30 @@ def _parse_json(text: str, path: Path, first_line: int) -> Any:
         ) from None
 
 
-def read_json(path: Path, columns: Columns) -> Iterator[Record]:
-    """JSON Lines, or one array of objects."""
-    lines = enumerate(read_lines(path), 1)
+def read_json(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]:
+    """JSON Lines, or one array of objects. pandas would turn `17` into `17.0` where another row lacks it."""
+    lines = enumerate(read_lines(path, columns.encoding), 1)
     for number, line in lines:
-        if re.match(r"\s*\[\s*(\{|$)", line) or (extension(path) == ".json" and line.lstrip().startswith("[")):
+        is_json = extension(path) == ".json"
+        if re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", line) or (is_json and line.lstrip().startswith("[")):
             rows = _parse_json(line + "".join(rest for _, rest in lines), path, number)
-            yield from (as_record(f"{path}, item {index}", row) for index, row in enumerate(rows, 1))
-        elif line.strip():
-            yield as_record(f"{path}, line {number}", _parse_json(line.rstrip(), path, number))
+        else:
+            rows = [_parse_json(line.rstrip(), path, number)] if line.strip() else []
+            if not (is_json and rows and _wrapped(rows[0])):
+                yield from (as_record(f"{path}, line {number}", row) for row in rows)
+                continue
+            rows = rows[0]
+        rows = rows if isinstance(rows, list) else _wrapped(rows) or [rows]
+        yield from (as_record(f"{path}, item {index}", row) for index, row in enumerate(rows, 1))
 
 
-def read_parquet(path: Path, columns: Columns) -> Iterator[Record]:
+def _wrapped(value: object) -> list[Any]:
+    """The rows of a file that is one object around them, as spaCy's annotators write."""
+    is_wrapper = isinstance(value, dict) and value.keys() <= {"classes", "annotations"}
+    return list(filter(None, value.get("annotations", ()))) if is_wrapper and isinstance(value, dict) else []
+
+
+def read_parquet(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]:
     import pyarrow
     from datasets import Features
     from pyarrow.parquet import ParquetFile

@@ -6,64 +6,109 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from itertools import count, takewhile
+from itertools import count, islice, takewhile
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 
 from .._files import refuse_inputs, replacing
+from ..base.tokenization_base import encodable
 from ..errors import InputError
 
 Results = Iterable[dict[str, Any]]
+_EXCEL_ROWS, _EXCEL_CHARACTERS = 1 << 20, 32_767
+
+
+def _plain(value: Any) -> Any:
+    """For the dates and arrays in an input's other columns."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def json_line(result: dict[str, Any]) -> str:
     """Readable, but with nothing that a terminal or a line splitter would act on."""
-    text = json.dumps(result, ensure_ascii=False)
-    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
+    text = json.dumps(result, ensure_ascii=False, default=_plain)
+    return re.sub("[\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
 def _write_json(results: Results, path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(map(json_line, results))
 
 
 def _cell(value: Any) -> Any:
+    """Lists as text. An item with several fields, such as an entity, is their values in order."""
     if isinstance(value, list):
-        value = (" | " if any(" " in str(item) for item in value) else " ").join(map(str, value))
-    # A spreadsheet would run such a text as a formula.
-    is_formula = (
-        isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"[-+]?\d+", value)
-    )
-    return f"'{value}" if is_formula else value
+        items = [" ".join(map(str, item.values())) if isinstance(item, dict) else str(item) for item in value]
+        value = (" | " if any(" " in item for item in items) else " ").join(items)
+    return encodable(json.dumps(value, ensure_ascii=False, default=_plain) if isinstance(value, dict) else value)
 
 
 def _flat(result: dict[str, Any]) -> dict[str, Any]:
-    """Several tasks' results as columns named `task/key`."""
+    """Several tasks' results as columns named `task/key`, and several labels as `a;b`, which reads back."""
     parts = (
         {f"{name}/{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
         for name, value in result.items()
     )
-    return {name: value for part in parts for name, value in part.items()}
+    flat = {name: _cell(value) for part in parts for name, value in part.items()}
+    return flat | (
+        {"labels": ";".join(result["labels"])}
+        if isinstance(result.get("labels"), list) and "tokens" not in result
+        else {}
+    )
+
+
+def _not_a_formula(cell: Any) -> Any:
+    """A spreadsheet would run a text that starts like one."""
+    is_formula = (
+        isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"[-+]?\d+([.,]\d+)?", cell)
+    )
+    return f"'{cell}" if is_formula else cell
 
 
 def _write_table(results: Results, path: Path, delimiter: str) -> None:
-    # The byte-order mark is what tells Excel that the file is UTF-8.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer, names = csv.writer(file, delimiter=delimiter), None
-        for result in map(_flat, results):
-            if names is None:
-                writer.writerow(names := list(result))
-            if list(result) != names:
-                raise InputError(
-                    "The inputs do not all have the same fields, which a table needs. Write .jsonl instead."
+    # The header needs every row's fields, so the rows wait on disk.
+    with TemporaryFile("w+", encoding="utf-8", newline="\n", dir=path.parent) as waiting:
+        names: dict[str, None] = {}
+        for row in map(_flat, results):
+            names |= dict.fromkeys(row)
+            waiting.write(json_line(row))
+        waiting.seek(0)
+        # The byte-order mark is what tells Excel that the file is UTF-8.
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+            writer.writerows([map(_not_a_formula, names)] if names else [])
+            writer.writerows([_not_a_formula(row.get(name)) for name in names] for row in map(json.loads, waiting))
+
+
+def _write_excel(results: Results, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import KNOWN_TYPES
+
+    rows, sheet = list(map(_flat, islice(results, _EXCEL_ROWS))), (book := Workbook()).active
+    names = list({name: None for row in rows for name in row})
+    grid: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
+    for number, values in enumerate(grid, 1):
+        for column, value in enumerate(values, 1):
+            # Excel keeps 15 digits of a number, and no time zones.
+            is_native = isinstance(value, KNOWN_TYPES) and not getattr(value, "tzinfo", None)
+            if isinstance(value, str) or not is_native or (isinstance(value, int) and abs(value) >= 10**15):
+                value = re.sub(
+                    "[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", lambda match: f"_x{ord(match[0]):04X}_", str(value)
                 )
-            writer.writerow(map(_cell, result.values()))
+            if number > _EXCEL_ROWS or (isinstance(value, str) and len(value) > _EXCEL_CHARACTERS):
+                raise InputError(
+                    f"Row {number:,} is past Excel's limit on rows or on a cell's characters. Write .csv instead."
+                )
+            cell = sheet.cell(number, column, value)
+            cell.data_type = "s" if isinstance(value, str) else cell.data_type  # Never a formula.
+    book.save(content := io.BytesIO())
+    path.write_bytes(content.getvalue())
 
 
 def _write_conll(results: Results, path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
         for result in results:
             if "tags" not in result or any(re.search(r"[\t\r\n]", token) for token in result["tokens"]):
                 raise InputError(
@@ -76,7 +121,7 @@ def _write_conll(results: Results, path: Path) -> None:
 
 
 def _write_conllu(results: Results, path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines("\n".join(result["lines"]) + "\n\n" for result in results if result["lines"])
 
 
@@ -132,6 +177,7 @@ RESULT_WRITERS: dict[str, Callable[[Any, Path], None]] = {
     ".jsonl": _write_json,
     ".csv": partial(_write_table, delimiter=","),
     ".tsv": partial(_write_table, delimiter="\t"),
+    ".xlsx": _write_excel,
     ".conll": _write_conll,
     ".conllu": _write_conllu,
 }

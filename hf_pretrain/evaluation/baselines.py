@@ -2,15 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
+import regex
+from numpy.typing import NDArray
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from ..base.tokenization_base import is_chinese
+from ..base.scripts import is_unspaced
+
+TFIDF_STRENGTHS = [1.0, 3.0, 10.0, 30.0, 100.0, 300.0]
 
 
 def fit_logistic(features: Any, labels: Sequence[Any], strengths: Sequence[float], seed: int) -> LogisticRegression:
@@ -29,10 +35,29 @@ def fit_logistic(features: Any, labels: Sequence[Any], strengths: Sequence[float
     return LogisticRegression(C=chosen, max_iter=1000).fit(features, targets)
 
 
+def fit_each_label(
+    features: Any, labels: NDArray[np.bool_], strengths: Sequence[float], seed: int
+) -> tuple[NDArray, NDArray, float]:
+    """One logistic regression for each column of `labels`: their weights, their biases, and the geometric mean of C."""
+    shares = (labels.sum(0) + 0.5) / (len(labels) + 1)
+    weights, biases, chosen = np.zeros((labels.shape[1], features.shape[1])), np.log(shares / (1 - shares)), []
+    for index in np.flatnonzero(labels.any(0) & ~labels.all(0)):
+        fitted = fit_logistic(features, labels[:, index].tolist(), strengths, seed)
+        weights[index], biases[index] = fitted.coef_[0], fitted.intercept_[0]
+        chosen.append(fitted.C)
+    return weights, biases, geometric_mean(chosen or strengths)
+
+
+def tfidf_vectorizer(texts: Sequence[str]) -> TfidfVectorizer:
+    """Words and word pairs, or up to three characters in scripts without spaces, with sublinear counts."""
+    if is_unspaced(texts[:: max(len(texts) // 1000, 1)]):
+        return TfidfVectorizer(sublinear_tf=True, analyzer="char", ngram_range=(1, 3))
+    # To `regex`, unlike `re`, a vowel sign is part of its word.
+    return TfidfVectorizer(
+        sublinear_tf=True, tokenizer=partial(regex.findall, r"\w\w+"), token_pattern=None, ngram_range=(1, 2)
+    )
+
+
 def tfidf_classifier(texts: Sequence[str], labels: Sequence[str], seed: int = 0) -> Pipeline:
-    """Words and word pairs, or for Chinese up to three characters, with sublinear counts."""
-    by_character = is_chinese(texts[:: max(len(texts) // 1000, 1)])
-    units = {"analyzer": "char", "ngram_range": (1, 3)} if by_character else {"ngram_range": (1, 2)}
-    vectorizer = TfidfVectorizer(sublinear_tf=True, **units)
-    features = vectorizer.fit_transform(texts)
-    return make_pipeline(vectorizer, fit_logistic(features, labels, [1.0, 3.0, 10.0, 30.0, 100.0, 300.0], seed))
+    vectorizer = tfidf_vectorizer(texts)
+    return make_pipeline(vectorizer, fit_logistic(vectorizer.fit_transform(texts), labels, TFIDF_STRENGTHS, seed))

@@ -7,19 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import bootstrap
 
-from ..data.tag_schemes import spans
-
 _RESAMPLES = 1000
 # An example's correct, predicted and expected items. Accuracy is the F1 of items that are each predicted once.
 Counts = Sequence[Sequence[int]]
-
-
-def count_items(guess: Any, truth: Any, by_span: bool) -> list[int]:
-    """Of one label, or of one sentence's tags."""
-    if not isinstance(truth, list):
-        return [int(guess == truth), 1, 1]
-    found, wanted = (spans(tags) if by_span else set(enumerate(tags)) for tags in ([one or "" for one in guess], truth))
-    return [len(found & wanted), len(found), len(wanted)]
 
 
 def _f1(totals: NDArray[Any]) -> Any:

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
-from ..base.tokenization_base import is_chinese
-from ..data.tag_schemes import spans
+from ..base.scripts import is_chinese
+from ..data.tag_schemes import span_reader
 
 
 class _OfflineMetric(evaluate.Metric):
@@ -45,7 +45,8 @@ class TaggingMetric(_OfflineMetric):
         right = [guess == truth for tags in sentences for guess, truth in zip(*tags, strict=True)]
         scores = {"accuracy": sum(right) / max(len(right), 1)}
         # Each span that either side has is one yes-or-no decision.
-        pairs = (map(spans, tags) for tags in sentences)
+        spans = span_reader(tag for tags in (*references, *predictions) for tag in tags)
+        pairs = (map(spans, tags) for tags in sentences) if spans else ()
         if decisions := [(span in true, span in found) for found, true in pairs for span in found | true]:
             values = precision_recall_fscore_support(*zip(*decisions, strict=True), average="binary", zero_division=0)
             scores |= zip(("precision", "recall", "f1"), map(float, values[:3]), strict=True)

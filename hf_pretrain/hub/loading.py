@@ -117,10 +117,13 @@ def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head:
     faulty = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
     faulty = {key for key in faulty if ".pooler." not in f".{key}" and (key.startswith(prefix) or not new_head)}
+    saved, wanted = load_config(name).to_dict(), config.to_dict()
+    changed = [key for key in wanted if wanted[key] != saved.get(key) and re.search("layers?$|highways|size$", key)]
+    restore = "Put back the config.json that was saved with them."
     if faulty:
+        fix = "A trained model's sizes cannot be changed; start from a METHOD name for that." if changed else restore
         raise InputError(
-            f"{name}: {len(faulty)} weight(s) are missing or do not fit the settings, such as {min(faulty)}. "
-            "A trained model's sizes cannot be changed; start from a METHOD name for that."
+            f"{name}: {len(faulty)} weight(s) are missing or do not fit the settings, such as {min(faulty)}. {fix}"
         )
 
     def in_any_layer(key: str) -> str:
@@ -129,11 +132,8 @@ def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head:
     layered = set(map(in_any_layer, (model.base_model if new_head else model).state_dict()))
     if dropped := [key for key in report["unexpected_keys"] if in_any_layer(key) in layered]:
         cause = f"{name}: the config has fewer layers than the weights, which leaves out {min(dropped)} and others."
-        saved = load_config(name).to_dict()
-        if all(
-            value == saved.get(key) for key, value in config.to_dict().items() if re.search("layers?$|highways", key)
-        ):
-            raise InputError(f"{cause} Put back the config.json that was saved with them.")
+        if all(key.endswith("size") for key in changed):
+            raise InputError(f"{cause} {restore}")
         logger.warning(cause)  # The user has asked for fewer.
     weights = (key for key, value in model.named_parameters() if not value.sum().isfinite())
     if broken := next(chain(weights, (key for key, value in model.named_buffers() if value.isnan().any())), None):

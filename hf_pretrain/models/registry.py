@@ -25,6 +25,8 @@ METHODS: dict[str, Method] = {}
 
 def register_method(method: Method) -> None:
     """Make a method known to the Auto classes and to every command of this process."""
+    if not isinstance(method, Method):
+        raise InputError(f"register_method takes an hf_pretrain.Method, not {method!r:.60}. See docs/architecture.md.")
     if METHODS.get(method.name, method).config_class.model_type != method.config_class.model_type:
         raise InputError(f"There is already a method called {method.name!r}. Give yours another name.")
     if method.presets.keys() != set(SIZES):

@@ -12,10 +12,11 @@ from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from .._progress import progress
 from ..data.encoding import Encoded, Encoder, batched
-from ..data.examples import Example, read_inputs
-from ..data.labelled import load_labelled
-from ..data.records import Columns, Record
-from ..data.sources import Source
+from ..data.examples import Example, read_inputs, text_input, with_all_columns
+from ..data.labelled import Reader, load_labelled
+from ..data.records import Columns, Expect, Record
+from ..data.sources import Source, describe, read_records
+from ..data.summary import Summary, listed
 from ..errors import InputError
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
@@ -45,6 +46,7 @@ class Task:
     card: ClassVar[CardKind]
     pipeline_name: ClassVar[str | None] = None  # To register, if transformers has no pipeline for it.
     by_word: ClassVar[bool] = False  # Whether a text is first split into words, each of which gets a result.
+    expects: ClassVar[Expect | None] = None  # What its inputs are read as, if a line of text cannot be one.
     # Where examples and results both hold the label. Only then do self-training and `compare` take the task.
     label_key: ClassVar[str] = ""
     baseline_name: ClassVar[str]
@@ -103,15 +105,36 @@ class Task:
         """A labelled example; None if the row lacks its text or its label."""
         raise NotImplementedError
 
+    def reader(self, records: list[Record], columns: Columns) -> Reader:
+        """`read`, suited to what only all the rows can show."""
+        return self.read
+
+    def read_input(self, record: Record, columns: Columns) -> Example:
+        return text_input(record, columns, self.by_word)
+
     def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
-        return load_labelled(source, self.read, columns, "tags" if self.by_word else "labels", split)
+        """All the labelled examples of `source`, with a line that says what was read."""
+        records = list(with_all_columns(read_records(source, columns, "tags" if self.by_word else "labels", split)))
+        summary, read = Summary(source, columns), self.reader(records, columns) if records else self.read
+        if not (examples := load_labelled(records, read, self.read_input, columns, summary)):
+            raise InputError(f"{describe(source)}: no row has both a text and a label. Check the file and its columns.")
+        labels, raw = self.count_labels(examples), len(examples.unlabelled) * columns.keeps_unlabelled
+        facts = [f"{len(labels):,} labels: {listed(label for label, _ in labels.most_common())}"] * bool(labels)
+        summary.say(*facts, *[f"{raw:,} row(s) with no label are raw text"] * bool(raw))
+        return examples
+
+    def count_labels(self, examples: list[Example]) -> Counter[str]:
+        values = (example[self.label_key] for example in examples if self.label_key)
+        return Counter(label for value in values for label in (value if isinstance(value, list) else [value]))
 
     def raw_inputs(self, source: Source, columns: Columns) -> Iterator[Example]:
         """Unlabelled text to learn from."""
         return self.inputs(source, columns, "train")
 
-    def inputs(self, source: Source, columns: Columns, split: str = "test") -> Iterator[Example]:
-        return read_inputs(source, columns, self.by_word, split)
+    def inputs(
+        self, source: Source, columns: Columns, split: str = "test", keeps_columns: bool = False
+    ) -> Iterator[Example]:
+        return read_inputs(source, columns, self.by_word, split, self.read_input, keeps_columns, self.expects)
 
     def encode(self, encoder: Encoder, examples: list[Example]) -> list[Encoded]:
         return encoder.sentences(examples) if self.by_word else encoder.texts(examples)
@@ -136,6 +159,22 @@ class Task:
         """By which self-training ranks pseudo-labels."""
         raise NotImplementedError
 
+    def certainty(self, result: Result, output: Any) -> float:
+        """By which `predict` finds the rows to label next."""
+        return self.confidence(result)
+
+    def report(self, results: list[Result], examples: list[Example]) -> dict[str, Any]:
+        """`per_class` and `confusion`."""
+        raise InputError(f"--report is for classifiers and taggers, and this model is for {self.name}.")
+
+    def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
+        """The metric that `compare` uses, and the items that a label stands for, over which that metric is an F1."""
+        raise NotImplementedError
+
+    def source_fields(self) -> dict[str, Any]:
+        """The config fields that `load` has learnt from the form of the data."""
+        return {}
+
     def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
         """A plain model fitted to `examples`, and its size in bytes."""
         raise NotImplementedError
@@ -145,13 +184,12 @@ class Task:
         raise NotImplementedError
 
     def encoded_batches(
-        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: Iterable[Example], description: str
+        self, encoder: Encoder, examples: Iterable[Example], description: str, is_training: bool = False
     ) -> Iterator[tuple[list[Example], list[Encoded]]]:
         """A bounded number of examples at a time, with a progress bar, and the encoder's notices at the end."""
-        encoder = encoder_for(model, tokenizer)
         for batch in batched(progress(examples, description, "texts"), _EXAMPLES_AT_ONCE):
             yield batch, self.encode(encoder, batch)
-        for notice in encoder.notices():
+        for notice in encoder.notices(is_training):
             logger.warning(notice)
 
     def rows(
@@ -160,24 +198,35 @@ class Task:
         """The examples as `Trainer` takes them."""
         return [
             one.inputs | targets
-            for batch, encoded in self.encoded_batches(model, tokenizer, examples, "Tokenizing")
+            for batch, encoded in self.encoded_batches(encoder_for(model, tokenizer), examples, "Tokenizing", True)
             for example, one in zip(batch, encoded, strict=True)
             if (targets := self.targets(example, one, tokenizer)) is not None
         ]
 
+    def run(
+        self, model: PreTrainedModel, encoder: Encoder, examples: Iterable[Example]
+    ) -> Iterator[tuple[Example, Encoded, Any, Result]]:
+        """In order, each example with its encoding, the model's output, and its input followed by its result."""
+        for batch, encoded in self.encoded_batches(encoder, examples, "Predicting"):
+            for example, one, output in zip(batch, encoded, self.outputs(model, encoded), strict=True):
+                kept = {name: example[name] for name in ("text", "text_pair", "tokens", "choices") if name in example}
+                result = ({"tokens": one.words} if self.by_word else kept) | self.result(one, output, encoder.tokenizer)
+                yield example, one, output, result
+
     def predict(
         self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: Iterable[Example]
     ) -> Iterator[Result]:
-        """In order, each example's input with its result."""
-        for batch, encoded in self.encoded_batches(model, tokenizer, examples, "Predicting"):
-            for example, one, output in zip(batch, encoded, self.outputs(model, encoded), strict=True):
-                kept = {name: example[name] for name in ("text", "text_pair", "tokens", "choices") if name in example}
-                yield ({"tokens": one.words} if self.by_word else kept) | self.result(one, output, tokenizer)
+        return (result for *_, result in self.run(model, encoder_for(model, tokenizer), examples))
 
     def evaluate(
-        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example]
-    ) -> dict[str, float]:
-        return self.score(list(self.predict(model, tokenizer, examples)), examples) | {"examples": len(examples)}
+        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example], report: bool = False
+    ) -> dict[str, Any]:
+        results = list(self.predict(model, tokenizer, examples))
+        return (
+            self.score(results, examples)
+            | {"examples": len(examples)}
+            | (self.report(results, examples) if report else {})
+        )
 
     def report_unseen(self, labels: Iterable[str]) -> None:
         counts = Counter(labels)

@@ -1,7 +1,9 @@
 """Text classification."""
 
+import logging
 import pickle
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from torch import Tensor
@@ -9,10 +11,15 @@ from transformers import TokenizersBackend
 
 from ..data.encoding import Encoded
 from ..data.examples import Example, text_input, texts_of
-from ..data.labelled import as_label, class_names
+from ..data.labelled import Reader, class_label, class_names, label_list
 from ..data.records import Columns, Record
+from ..errors import InputError
 from ..hub.cards import CardKind
 from .base import Labeller, Result, Task, metric, require_two
+
+logger = logging.getLogger(__name__)
+
+SEPARATORS = ";|,"  # Between several labels in one cell.
 
 
 class TextLabels(Task):
@@ -22,20 +29,80 @@ class TextLabels(Task):
     card = CardKind("text-classification", "A text classifier.")
     label_role = "label"
 
+    @property
+    def ranks_labels(self) -> bool:
+        return True
+
+    def read_texts(self, record: Record, columns: Columns) -> Example:
+        return dict(zip(("text", "text_pair"), texts_of(text_input(record, columns)), strict=False))
+
     def read(self, record: Record, columns: Columns) -> Example | None:
-        example = dict(zip(("text", "text_pair"), texts_of(text_input(record, columns)), strict=False))
-        label = as_label(record.fields[columns.require(self.label_role, record)], record)
+        example, cell = self.read_texts(record, columns), record.fields[columns.require(self.label_role, record)]
+        labels = label_list(cell, record)
+        if labels and labels[1:]:
+            raise InputError(
+                f"{record.where}: this row has the labels {labels}. For several at once, pass --task multi-label."
+            )
+        label = class_label(cell, record) if labels is None else "".join(labels)
         return example | {"label": label} if label and example["text"].strip() else None
 
+    def reader(self, records: list[Record], columns: Columns) -> Reader:
+        def cell(record: Record) -> str:
+            return str(record.fields.get(columns.find(self.label_role, record.fields) or "") or "").strip()
+
+        cells = set(map(cell, records)) - {""}
+        # SNLI writes a dash where its annotators did not agree.
+        is_dash_a_class = "-" in self.labels if self.labels else "+" in cells or len(cells) <= 2
+        parts = {one: set(map(str.strip, re.split(f"[{SEPARATORS}]", one))) for one in cells if self.label_key}
+        if combined := sorted(one for one in parts if len(parts[one]) > 1 and parts[one] <= cells):
+            logger.warning(
+                f"Labels such as {combined[0]!r} join other labels, and each is read as one class. "
+                "If a text can have several, pass --task multi-label."
+            )
+
+        def read(record: Record, columns: Columns) -> Example | None:
+            example = self.read(record, columns)
+            if example is None or (example["label"] == "-" and not is_dash_a_class):
+                return None
+            return example | {"label": cell(record)} if combined and cell(record) in combined else example
+
+        return read
+
     def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
-        return type(self)(require_two(class_names(examples)))
+        return type(self)(require_two(class_names({example["label"] for example in examples})))
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
         return {"labels": self.ids[example["label"]]} if example["label"] in self.ids else None
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)
+
+    def top(self, output: Tensor, count: int) -> list[Result]:
+        scores, indices = self.probabilities(output).sort(descending=True, stable=True)
+        pairs = zip(indices[:count].tolist(), scores[:count].tolist(), strict=True)
+        return [{"label": self.labels[index], "score": round(score, 6)} for index, score in pairs]
+
     def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
         score, index = output.softmax(-1).max(-1)
         return {"label": self.labels[int(index)], "score": round(float(score), 6)}
+
+    def above(self, output: Tensor, threshold: float) -> Result:
+        """What a threshold changes in the result."""
+        return {} if self.top(output, 1)[0]["score"] >= threshold else {"label": None}
+
+    def confidence(self, result: Result) -> float:
+        return result["score"]
+
+    def report(self, results: list[Result], examples: list[Example]) -> dict[str, Any]:
+        from ..evaluation.reports import confusion, per_class
+
+        if not self.ranks_labels:
+            return super().report(results, examples)
+        expected, predicted = ([row["label"] for row in rows] for rows in (examples, results))
+        return {
+            "per_class": per_class([[one] for one in expected], [[one] for one in predicted]),
+            "confusion": confusion(expected, predicted),
+        }
 
     def score(self, results: list[Result], examples: list[Example]) -> dict[str, float]:
         references = [example["label"] for example in examples]
@@ -48,8 +115,8 @@ class Classification(TextLabels):
     label_key = "label"
     baseline_name = "TF-IDF"
 
-    def confidence(self, result: Result) -> float:
-        return result["score"]
+    def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
+        return "accuracy", lambda label: {label}
 
     def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
         from ..evaluation.baselines import tfidf_classifier  # scikit-learn is slow to import.

@@ -10,6 +10,7 @@ from ..errors import InputError, suggestion
 from ..hub.loading import ModelName, head_of
 from . import TASK_MODULES
 from .base import TASKS, Task
+from .multi_label import MultiLabel
 from .multi_task import MultiTask
 from .translation import Translation
 
@@ -37,6 +38,8 @@ def named_task(description: str, offered: Sequence[str], model_name: str) -> Tas
         raise InputError("Names and columns are for several tasks. Write just the task, and use --label-column.")
     if MultiTask.name not in offered:
         raise InputError(f"{model_name} learns one task at a time. For several at once, use the method cvt.")
+    if any(isinstance(part, MultiLabel) for part in task.parts.values()):
+        raise InputError("multi-label cannot be one of several tasks. Train it by itself.")
     if sum(isinstance(part, Translation) for part in task.parts.values()) > 1:
         raise InputError("A model has one target vocabulary, so give it one translation task.")
     return task

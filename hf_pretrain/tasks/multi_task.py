@@ -4,7 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
@@ -16,7 +16,7 @@ from ..data.sources import Source
 from ..errors import InputError
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
-from .base import TASKS, Result, Task
+from .base import TASKS, Result, Task, encoder_for
 from .parsing import Parsing
 
 logger = logging.getLogger(__name__)
@@ -81,7 +81,9 @@ class MultiTask(Task):
         sources: Any = source if is_list else [shared] * len(self.parts)
         examples = self._where_possible(
             lambda name, part: part.load(
-                sources[list(self.parts).index(name)], Columns(columns.text, self.columns[name] or columns.label), split
+                sources[list(self.parts).index(name)],
+                replace(columns, label=self.columns[name] or columns.label),
+                split,
             ),
             strict=split == "train",
         )
@@ -127,9 +129,11 @@ class MultiTask(Task):
         }
 
     def evaluate(
-        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example]
-    ) -> dict[str, float]:
+        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example], report: bool = False
+    ) -> dict[str, Any]:
         """A metric that several tasks have is named `task/metric`."""
+        if report:
+            return self.report([], examples)
 
         def score(name: str, part: Task) -> dict[str, float]:
             own = self._own(name, examples)
@@ -139,7 +143,7 @@ class MultiTask(Task):
 
             results = [
                 part.result(one, output, tokenizer)
-                for _, encoded in part.encoded_batches(model, tokenizer, own, "Predicting")
+                for _, encoded in part.encoded_batches(encoder_for(model, tokenizer), own, "Predicting")
                 for one, output in zip(encoded, run_model(model, encoded, compute, budget=2048), strict=True)
             ]
             return part.score(results, own) if own else {}

@@ -14,7 +14,7 @@ from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example, as_text, read_inputs
 from ..data.labelled import as_label
 from ..data.records import Columns, Record
-from ..data.sources import Source, describe, read_records
+from ..data.sources import Source, describe
 from ..errors import InputError
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
@@ -58,6 +58,7 @@ def _question(record: Record, columns: Columns) -> Example:
 class MultipleChoice(Task):
     name = "multiple-choice"
     head = "ForMultipleChoice"
+    expects = "labels"
     card = CardKind("multiple-choice", "A model that picks one of several choices.", usage=_USAGE)
 
     @classmethod
@@ -102,8 +103,8 @@ class MultipleChoice(Task):
     def raw_inputs(self, source: Source, columns: Columns) -> Iterator[Example]:
         return read_inputs(source, columns, split="train")
 
-    def inputs(self, source: Source, columns: Columns, split: str = "test") -> Iterator[Example]:
-        return (_question(record, columns) for record in read_records(source, columns, "labels", split))
+    def read_input(self, record: Record, columns: Columns) -> Example:
+        return _question(record, columns)
 
     def encode(self, encoder: Encoder, examples: list[Example]) -> list[Encoded]:
         pairs = [{"text": one["text"], "text_pair": choice} for one in examples for choice in one["choices"]]

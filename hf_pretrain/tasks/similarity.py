@@ -36,12 +36,17 @@ class Similarity(TextLabels):
     def has_class_logits(self) -> bool:
         return not self.is_score
 
+    @property
+    def ranks_labels(self) -> bool:
+        return not self.is_score
+
     @classmethod
     def claims(cls, config: PreTrainedConfig) -> bool | None:
         return getattr(config, "symmetric", False) or config.problem_type == "regression"
 
     def read(self, record: Record, columns: Columns) -> Example | None:
-        columns.require("text_pair", record)
+        if columns.text_columns(record)[1] is None:
+            raise InputError(f"{record.where}: similarity needs a second text. Name its column with --pair-column.")
         return super().read(record, columns)
 
     @staticmethod

@@ -1,23 +1,59 @@
 """Token classification: named entities, chunks and parts of speech."""
 
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import Any, Self
 
 from torch import Tensor
 from transformers import PreTrainedConfig, TokenizersBackend
 
+from ..data.annotations import spans_as_tags
 from ..data.conll import CONLLU_FIELDS
-from ..data.encoding import Encoded
-from ..data.examples import Example, texts_of
-from ..data.labelled import sorted_labels, word_columns
-from ..data.records import Columns, Record
-from ..data.sources import Source, read_records
-from ..data.tag_schemes import detect_scheme, in_scheme
+from ..data.encoding import Encoded, Encoder
+from ..data.examples import Example, parsed_list, text_input, texts_of, tokens_column
+from ..data.labelled import Reader, sorted_labels, word_columns
+from ..data.records import USUAL_NAMES, Columns, Record
+from ..data.sources import NamedData, Source, describe
+from ..data.tag_schemes import Spans, detect_scheme, in_scheme, span_reader
+from ..data.words import word_offsets
 from ..hub.cards import CardKind
 from .base import Labeller, Result, Task, metric, require_two
+
+logger = logging.getLogger(__name__)
+
+
+def _spans_of(record: Record, columns: Columns) -> list[Any] | None:
+    """The row's spans of characters; None if it has no such field."""
+    chosen = [columns.find("spans", record.fields)] if columns.chosen("spans") else USUAL_NAMES["spans"]
+    # Beside a list of tokens, only a text shows that the offsets are of characters.
+    for name in (
+        chosen if "text" in record.fields or columns.chosen("text") or not tokens_column(record, columns) else ()
+    ):
+        value = record.fields.get(name or "")
+        items = (
+            parsed_list(value) if isinstance(value, str) else list(value) if isinstance(value, list | tuple) else None
+        )
+        if items is not None and all(isinstance(item, list | tuple | dict) for item in items):
+            record.fields.taken[str(name)] = None
+            return items
+    return None
+
+
+def _entities(text: str, words: list[str], spans: Spans, scores: list[Any]) -> list[Result]:
+    offsets, end = [], 0
+    for word in words:
+        start = max(text.find(word, end), end)
+        offsets.append((start, end := start + len(word)))
+    entities = []
+    for label, first, stop in sorted(spans, key=lambda span: span[1]):
+        start, end, score = offsets[first][0], offsets[stop - 1][1], round(fmean(scores[first:stop]), 6)
+        entities.append({"start": start, "end": end, "text": text[start:end], "label": label, "score": score})
+    return entities
 
 
 @dataclass
@@ -32,36 +68,85 @@ class Tagging(Task):
     baseline_name = "most frequent tag"
     tag_scheme: str | None = None
     tag_column: str | None = None
+    tag_from_spans: bool = False
 
     @classmethod
     def of(cls, config: PreTrainedConfig) -> Self:
         task = super().of(config)
         task.tag_scheme, task.tag_column = getattr(config, "tag_scheme", None), getattr(config, "tag_column", None)
+        task.tag_from_spans = getattr(config, "tag_from_spans", False)
         return task
 
     def _learnt(self, example: Example) -> list[str]:
         return in_scheme(example["tags"], self.tag_scheme and "BIO")
 
     def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
-        task = type(self)([], detect_scheme(example["tags"] for example in examples), self.tag_column)
+        task = type(self)(
+            [], detect_scheme(example["tags"] for example in examples), self.tag_column, self.tag_from_spans
+        )
         task.labels = require_two(sorted_labels({tag for example in examples for tag in task._learnt(example)}))
         return task
 
     def config_fields(self) -> dict[str, Any]:
-        return super().config_fields() | {"tag_scheme": self.tag_scheme, "tag_column": self.tag_column}
+        return super().config_fields() | {"tag_scheme": self.tag_scheme} | self.source_fields()
+
+    def source_fields(self) -> dict[str, Any]:
+        return {"tag_column": self.tag_column, "tag_from_spans": self.tag_from_spans}
 
     def read(self, record: Record, columns: Columns) -> Example | None:
         lists = word_columns(record, columns, "tags")
         return None if lists is None else {"tokens": lists[0], "tags": lists[1]}
 
-    def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
-        """CoNLL-U is read from the column that the model learnt, and the first such file sets that."""
-        first = None if isinstance(source, Iterator) else next(read_records(source, columns, "tags", split), None)
-        if first is not None and first.lines:
+    def reader(self, records: list[Record], columns: Columns) -> Reader:
+        if records[0].lines:
+            # CoNLL-U is read from the column that the model learnt, and the first such file sets that.
             column = columns.chosen("tags") or self.tag_column or "upos"
             column = dict(zip(map(str, range(1, 11)), CONLLU_FIELDS, strict=True)).get(column, column)
-            columns, self.tag_column = Columns(columns.text, column), self.tag_column or column
-        return super().load(source, columns, split)
+            self.tag_column, columns.notes[f"tags from {column}"] = self.tag_column or column, None
+            return lambda record, columns: self.read(record, replace(columns, label=column))
+        has_tags = (
+            tokens_column(records[0], columns)
+            and columns.find("tags", records[0].fields)
+            and not columns.chosen("text")
+        )
+        if (has_tags and not columns.chosen("spans")) or not any(_spans_of(record, columns) for record in records):
+            return self.read
+        self.tag_from_spans = True
+
+        def read(record: Record, columns: Columns) -> Example | None:
+            text = " ".join(texts_of(text_input(record, columns)))
+            spans = _spans_of(record, columns)
+            # Prodigy leaves the field out of an accepted text that has none.
+            if not text.strip() or (spans is None and record.fields.get("answer") != "accept"):
+                return None
+            return dict(zip(("tokens", "tags"), spans_as_tags(text, spans or [], record, self._changes), strict=True))
+
+        return read
+
+    def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
+        self._changes: Counter[str] = Counter()
+        examples = super().load(source, columns, split)
+        if +self._changes:
+            logger.warning(
+                f"{describe(source)}: {'; '.join(f'{n:,} span(s) {what}' for what, n in (+self._changes).items())}."
+            )
+        if not isinstance(source, NamedData) and all(tag.isdecimal() for tag in self.count_labels(examples)):
+            logger.warning(
+                "The tags are numbers, so only token accuracy can be measured. "
+                "Span F1 needs their names, such as B-PER."
+            )
+        return examples
+
+    def encode(self, encoder: Encoder, examples: list[Example]) -> list[Encoded]:
+        """A model that learnt from spans splits raw text as its training texts were split."""
+
+        def with_words(text: str) -> Example:
+            return {"text": text, "tokens": [text[start:end] for start, end in word_offsets(text)]}
+
+        is_split = [not self.tag_from_spans or "tokens" in example for example in examples]
+        return encoder.sentences(
+            [one if done else with_words(" ".join(texts_of(one))) for one, done in zip(examples, is_split, strict=True)]
+        )
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
         return {"labels": encoded.aligned_tags(self._learnt(example), self.ids)}
@@ -71,10 +156,15 @@ class Tagging(Task):
         # A word beyond the model's length has no position; the encoder reports it.
         positions = encoded.first_positions()
         tags = in_scheme(["" if place is None else self.labels[indices[place]] for place in positions], self.tag_scheme)
-        return {
-            "tags": [tag or None for tag in tags],
-            "scores": [None if place is None else round(scores[place], 6) for place in positions],
-        }
+        word_scores = [None if place is None else round(scores[place], 6) for place in positions]
+        result: Result = {"tags": [tag or None for tag in tags], "scores": word_scores}
+        if encoded.text is not None and self._spans is not None:
+            result["entities"] = _entities(encoded.text, encoded.words, self._spans(tags), word_scores)
+        return result
+
+    @cached_property
+    def _spans(self) -> Callable[[Sequence[str]], Spans] | None:
+        return span_reader(self.labels)
 
     def conllu_columns(self, result: Result) -> dict[str, list[str]]:
         return {self.tag_column or "Tag": [tag or "_" for tag in result["tags"]]}
@@ -84,9 +174,28 @@ class Tagging(Task):
         references = [in_scheme(example["tags"], self.tag_scheme) for example in examples]
         return metric("TaggingMetric", [[tag or "" for tag in result["tags"]] for result in results], references)
 
+    def report(self, results: list[Result], examples: list[Example]) -> dict[str, Any]:
+        """`per_class` is of whole spans if the tags mark any, and `confusion` of words."""
+        from ..evaluation.reports import confusion, per_class
+
+        expected = [in_scheme(example["tags"], self.tag_scheme) for example in examples]
+        predicted = [[tag or "" for tag in result["tags"]] for result in results]
+        items = self._spans or (lambda tags: {(tag, index, index) for index, tag in enumerate(tags)})
+        sides = [(items(truths), items(guesses)) for truths, guesses in zip(expected, predicted, strict=True)]
+        pairs = [
+            ([span[0]] * (span in true), [span[0]] * (span in found)) for true, found in sides for span in true | found
+        ]
+        classes = per_class(*zip(*pairs, strict=True)) if pairs else {}
+        return {"per_class": classes, "confusion": confusion(chain(*expected), chain(*predicted))}
+
+    def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
+        if spans := span_reader(self.count_labels(examples)):
+            return "f1", lambda tags: spans([tag or "" for tag in tags])
+        return "accuracy", lambda tags: set(enumerate(tags))
+
     def confidence(self, result: Result) -> float:
         """The mean over the words. A sentence that was truncated is never chosen."""
-        return -1.0 if None in result["scores"] else fmean(result["scores"])
+        return -1.0 if None in result["scores"] or not result["scores"] else fmean(result["scores"])
 
     def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
         """Gives each word the tag that it had most often; an unseen word gets the commonest tag of words seen once."""

@@ -1,6 +1,5 @@
 """Translation."""
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 from torch import Tensor
@@ -9,7 +8,6 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 from ..data.encoding import Encoded
 from ..data.examples import Example, as_text, text_input, texts_of
 from ..data.records import Columns, Record
-from ..data.sources import Source, read_records
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
 from .base import Result, Task, metric
@@ -17,7 +15,7 @@ from .base import Result, Task, metric
 
 def _source(record: Record, columns: Columns) -> Example:
     """What is to be translated."""
-    if (name := columns.find("source", record.fields)) is not None:
+    if (name := columns.find("source", record.fields)) is not None and not columns.named["text"][1:]:
         return {"text": as_text(record.fields[name], record)}
     return {"text": texts_of(text_input(record, columns))[0]}
 
@@ -51,8 +49,8 @@ class Translation(Task):
         config.target_vocab_size = len(tokenizer.targets)
         return tokenizer
 
-    def inputs(self, source: Source, columns: Columns, split: str = "test") -> Iterator[Example]:
-        return (_source(record, columns) for record in read_records(source, columns, "text", split))
+    def read_input(self, record: Record, columns: Columns) -> Example:
+        return _source(record, columns)
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
         return {"labels": tokenizer(text_target=example["target"])["input_ids"]}

@@ -7,26 +7,36 @@ from itertools import chain, islice
 from transformers import PreTrainedModel, TokenizersBackend
 
 from ..base.configuration_base import EncoderConfig
-from ..base.tokenization_base import TextTokenizer, WordTokenizer, is_segmented_chinese
+from ..base.scripts import is_segmented
+from ..base.tokenization_base import TextTokenizer, WordTokenizer
 from ..data.vocabulary import start_from_vectors, vocabulary_settings, word_embeddings
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
+from .run import Run
 from .stage import Stage
 
 logger = logging.getLogger(__name__)
 
 
-def empty_tokenizer(stage: Stage, texts: Iterable[str]) -> tuple[TextTokenizer, Iterator[str]]:
+def empty_tokenizer(stage: Stage, run: Run, texts: Iterable[str]) -> tuple[TextTokenizer, Iterator[str]]:
     """A tokenizer with no words yet, suited to the first texts; and all the texts again."""
     rest, options = iter(texts), stage.options
     sample, split_chinese = list(islice(rest, 1000)), options.split_chinese
     if split_chinese is None:
-        split_chinese = not is_segmented_chinese(text[:10_000] for text in sample)
+        split_chinese = not is_segmented(text[:10_000] for text in sample)
     case = {} if options.lowercase is None else {"lowercase": options.lowercase}
     try:
-        return stage.method.tokenizer_class.from_words(split_chinese=split_chinese, **case), chain(sample, rest)
+        tokenizer = stage.method.tokenizer_class.from_words(split_chinese=split_chinese, **case)
     except ValueError as error:
         raise InputError(str(error)) from None
+    if checkpoint := run.folder.any_checkpoint():
+        # The release that began the run may have split text by other rules. A tagger's tokenizer has no phrases.
+        saved = type(tokenizer).from_pretrained(checkpoint).for_task("tagging").backend_tokenizer
+        tokenizer.backend_tokenizer.normalizer, tokenizer.backend_tokenizer.pre_tokenizer = (
+            saved.normalizer,
+            saved.pre_tokenizer,
+        )
+    return tokenizer, chain(sample, rest)
 
 
 def with_padding(tokenizer: TokenizersBackend) -> TokenizersBackend:

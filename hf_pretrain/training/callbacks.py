@@ -62,6 +62,8 @@ class DiscriminativeLRCallback(TrainerCallback):
 
     def on_pre_optimizer_step(self, *args: Any, optimizer: Any, **kwargs: Any) -> None:
         # The split lasts for this step only: a checkpoint with more groups than a fresh optimizer would not resume.
+        if any("layer_group" in group for group in optimizer.param_groups):
+            raise InputError("This Trainer has two DiscriminativeLRCallbacks. Take one out with `remove_callback`.")
         self._whole_groups = list(optimizer.param_groups)
         self._parts, self._learning_rates = [], {}
         for whole in self._whole_groups:
@@ -69,14 +71,16 @@ class DiscriminativeLRCallback(TrainerCallback):
             for parameter in whole["params"]:
                 members[self._owners.get(id(parameter), ("other", 1.0))].append(parameter)
             for (name, scale), parameters in members.items():
-                self._parts.append((whole, whole | {"params": parameters, "lr": whole["lr"] * scale}))
+                self._parts.append(
+                    (whole, whole | {"params": parameters, "lr": whole["lr"] * scale, "layer_group": name})
+                )
                 self._learning_rates.setdefault(f"learning_rate/{name}", float(whole["lr"] * scale))
         optimizer.param_groups[:] = [part for _, part in self._parts]
 
     def on_optimizer_step(self, *args: Any, optimizer: Any, **kwargs: Any) -> None:
         # Some optimizers count their steps in the group.
         for whole, part in self._parts:
-            whole.update({key: value for key, value in part.items() if key not in ("params", "lr")})
+            whole.update({key: value for key, value in part.items() if key not in ("params", "lr", "layer_group")})
         optimizer.param_groups[:] = self._whole_groups
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:

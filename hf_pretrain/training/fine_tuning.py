@@ -17,6 +17,7 @@ from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..hub.loading import load_config, load_tokenizer, load_weights
 from ..tasks.base import Task
+from ..tasks.classification import TextLabels
 from ..tasks.lookup import trained_task
 from .building import empty_tokenizer, new_config, use_vectors, with_padding
 from .corpus import Corpus
@@ -85,7 +86,8 @@ class FineTuning(Stage):
         return (
             self.options.linear_probe
             and not self._from_scratch
-            and task.has_class_logits
+            and isinstance(task, TextLabels)
+            and task.ranks_labels
             and can_probe(self.config, task.head)
         )
 
@@ -148,7 +150,7 @@ class FineTuning(Stage):
         """A model with a head for the task."""
         task = self.request.task
         if start.is_new:
-            tokenizer = self.with_task_words(empty_tokenizer(self, _texts(examples))[0], examples)
+            tokenizer = self.with_task_words(empty_tokenizer(self, run, _texts(examples))[0], examples)
             config = new_config(self, tokenizer)
             config.update(task.config_fields())
             tokenizer = task.prepare(tokenizer, config, examples)

@@ -13,7 +13,7 @@ from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..evaluation.perplexity import sentence_perplexity, stream_perplexity
 from .corpus import Corpus
-from .pretraining import Pretraining, VectorOptions, plan_vector_stage
+from .pretraining import Pretraining, VectorOptions, plan_vector_stage, unread_vector_options
 from .request import Request
 from .stage import new_trainer
 from .streams import CarryStateCallback, SpeltSegments, TextSegments, TextStream
@@ -35,7 +35,7 @@ class LanguageModeling(Pretraining):
         self.vector_stage = plan_vector_stage(self, self.options)
 
     def unread(self) -> set[str]:
-        return super().unread() | {"segment_length"} | (set() if self.vector_stage else {"vector_epochs", "threads"})
+        return super().unread() | {"segment_length"} | unread_vector_options(self, self.options)
 
 
 def text_stream(model: PreTrainedModel, corpus: Corpus, rows: int, length: int) -> TextStream:

@@ -114,7 +114,7 @@ class Method:
         # The model's own settings hold for both stages.
         shared = {*field_types(request.start.config_class), *VOCABULARY_OPTIONS, "threads", "use_cpu"}
         given = Overrides({name: main[name] for name in main if name in shared} | early)
-        first = self.plan_pretraining(replace(request, overrides=given, held_out=[]), 2 / 3)
+        first = self.plan_pretraining(replace(request, overrides=given, held_out=[], callbacks=()), 2 / 3)
         first.config.architectures = [self.models[first.head].__name__]
         start = Start(first.name, self, first.config)
         return [first, self.fine_tuning(replace(request, start=start, raw=None, vectors=None))]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, ClassVar
 
@@ -12,6 +12,7 @@ from transformers import PreTrainedModel, TrainingArguments, set_seed
 
 from .._progress import progress
 from ..base.tokenization_base import TextTokenizer
+from ..data.encoding import UNKNOWN_IN_TRAINING
 from ..data.examples import read_texts, texts_of
 from ..data.records import Columns
 from ..data.sources import Source, describe
@@ -53,6 +54,11 @@ def plan_vector_stage(stage: Stage, options: VectorOptions) -> "Pretraining | No
     return vector_stage
 
 
+def unread_vector_options(stage: Stage, options: VectorOptions) -> set[str]:
+    """No epochs are a wish that is met."""
+    return set() if stage.vector_stage else {"threads", *["vector_epochs"] * bool(options.vector_epochs)}
+
+
 def initial_vectors(stage: Stage, run: Run, corpus: Corpus, tokenizer: TextTokenizer) -> WordVectors | None:
     """From the stage's `vector_stage`, unless it is about to resume from a checkpoint."""
     source = stage.vector_stage
@@ -60,7 +66,7 @@ def initial_vectors(stage: Stage, run: Run, corpus: Corpus, tokenizer: TextToken
         return None
     config = source.settings.apply_to(source.method.config_class(**vocabulary_settings(tokenizer)))
     model = source.method.models[source.head](config)
-    source.train(replace(run, callbacks=()), model, tokenizer, corpus)
+    source.train(run, model, tokenizer, corpus)
     return WordVectors(model, tokenizer)
 
 
@@ -122,7 +128,7 @@ class Pretraining(Stage):
         source = raw.name + (f", and the texts of {request.source}" if request.source else "")
         texts: Iterable[str] = (text for example in chain(raw, request.pool) for text in texts_of(example))
         if start.is_new:
-            old_tokenizer, texts = empty_tokenizer(self, texts)
+            old_tokenizer, texts = empty_tokenizer(self, run, texts)
         else:
             old_tokenizer = load_tokenizer(start.name, start.config).for_task(Pretraining.name)
         corpus, tokenizer = self._read(texts, source, old_tokenizer)
@@ -162,6 +168,10 @@ class Pretraining(Stage):
         corpus = corpus.in_vocabulary(tokenizer)
         unknown = corpus.share_of(tokenizer.unk_token_id)
         logger.info(f"{corpus.tokens:,} tokens, {len(tokenizer):,} words; {unknown:.1%} of the tokens are unknown.")
+        if unknown > UNKNOWN_IN_TRAINING and corpus.spelt is None:
+            logger.warning(
+                f"{unknown:.0%} of the tokens are unknown. Add text, lower min_count or raise max_vocab_size."
+            )
         return corpus, tokenizer
 
     def _continued(self, start: Start, old_tokenizer: TextTokenizer, tokenizer: TextTokenizer) -> PreTrainedModel:

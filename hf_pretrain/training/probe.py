@@ -27,9 +27,12 @@ def can_probe(config: PreTrainedConfig, head: str) -> bool:
 @torch.no_grad()
 def fit_linear_head(model: SequenceClassification, rows: list[Example], seed: int) -> float:
     """Fit the head's statistics and weights, and return the L2 penalty on the mean loss that cross-validation chose."""
-    from ..evaluation.baselines import fit_logistic  # scikit-learn is slow to import.
+    from ..evaluation.baselines import fit_each_label, fit_logistic  # scikit-learn is slow to import.
 
-    sample = split_sample([{"label": row["labels"], "row": row} for row in rows], _MOST_EXAMPLES, seed)[0]
+    is_multi_label = model.config.is_multi_label
+    sample = split_sample(
+        [{"label": None if is_multi_label else row["labels"], "row": row} for row in rows], _MOST_EXAMPLES, seed
+    )[0]
     inputs = [Encoded({name: one["row"][name] for name in ("input_ids", *model.extra_inputs)}) for one in sample]
     batches = batched(progress(inputs, "Fitting the head", "texts"), 1024)
     features, head = (
@@ -38,6 +41,11 @@ def fit_linear_head(model: SequenceClassification, rows: list[Example], seed: in
     )
     head.norm.fit(features)
     standardized = head.norm(features.to(model.device)).cpu().numpy()
+    if is_multi_label:
+        truths = np.array([one["row"]["labels"] for one in sample]) > 0.5
+        weight, bias, strength = fit_each_label(standardized, truths, _STRENGTHS, seed)
+        head.output.load_state_dict({"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)})
+        return 1 / (strength * truths.shape[1] * len(rows))  # The loss is a mean over the labels too.
     fitted = fit_logistic(standardized, [one["label"] for one in sample], _STRENGTHS, seed)
     weight, bias, strength = fitted.coef_, fitted.intercept_, fitted.C
     if len(fitted.classes_) == 2:

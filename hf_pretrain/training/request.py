@@ -1,10 +1,11 @@
 """What a training command was asked for, from which its method plans the stages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainerCallback
 
 from ..data.examples import Example
 from ..data.fingerprints import RawText
@@ -64,6 +65,7 @@ class Request:
     raw: RawText | None = None
     vectors: WordVectors | None = None
     held_out: list[Example] = field(default_factory=list)
+    callbacks: Sequence[TrainerCallback] = ()  # The user's. One of a kind that the preset has takes its place.
     # The rest is for `train`.
     task: Task = field(default_factory=Task)
     source: str = ""  # The name of the labelled data.
@@ -79,6 +81,8 @@ class Request:
             raise InputError(f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
         if self.device not in (None, "cpu") and self.overrides.main.get("use_cpu"):
             raise InputError(f"use_cpu contradicts the device {self.device!r}. Leave one out.")
+        if odd := [one for one in self.callbacks if not isinstance(one, TrainerCallback) and not isinstance(one, type)]:
+            raise InputError(f"callbacks must hold TrainerCallback objects, not {odd[0]!r}.")
         pick_device(self.device)
 
     @property

@@ -1,12 +1,9 @@
 """What the stages of one command share, and what each leaves behind."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
-
-from transformers import TrainerCallback
 
 from ..hub.cards import TRAINING_LOG, CardFacts
 from .budget import Budget
@@ -37,7 +34,6 @@ class StageResult:
 class Run:
     folder: RunFolder
     budget: Budget
-    callbacks: Sequence[TrainerCallback] = ()  # The user's.
     facts: CardFacts = field(default_factory=CardFacts)
     results: dict[str, StageResult] = field(default_factory=dict)
     reports: dict[str, Any] = field(default_factory=dict)  # Further entries for the training log.

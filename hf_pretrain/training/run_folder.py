@@ -139,10 +139,14 @@ class RunFolder:
     def _run_id(self, options: Mapping[str, Any], by_content: Iterable[str] = ()) -> str:
         return fingerprint([json.dumps({name: options[name] for name in options.keys() - by_content}, sort_keys=True)])
 
+    def _option_id(self, name: str) -> str:
+        return self._run_id({name: self._options.get(name)})[:8]
+
     def identity(self) -> dict[str, Any]:
         """For the layout's `log`. It may be shared, so it holds only hashes."""
         fingerprints = {name: content() for name, content in self.contents.items()}
-        return {"run": self._run_id(self._options, fingerprints), "fingerprints": fingerprints}
+        each = {name: self._option_id(name) for name in self._options if name not in fingerprints}
+        return {"run": self._run_id(self._options, fingerprints), "fingerprints": fingerprints, "option_ids": each}
 
     def is_finished(self) -> bool:
         """Whether this resumes a run whose results are already in place."""
@@ -151,10 +155,20 @@ class RunFolder:
         saved = json.loads(self._log.read_text())
         run_id = saved.get("run") or self._run_id(saved.get("options", {}))
         is_same = run_id == self._run_id(self._options, saved.get("fingerprints", ()))
-        difference = self._other_content(saved) if is_same else "other options"
+        changed = (name for name, before in saved.get("option_ids", {}).items() if before != self._option_id(name))
+        other = next((f"another value for `{name}`" for name in changed), "other options")
+        difference = self._other_content(saved) if is_same else other
         if difference and not self._overwrite:
             raise self._mismatch(difference)
         return not difference
+
+    def any_checkpoint(self) -> Path | None:
+        """A whole one of the run that is being resumed."""
+        return next((mark.parent for mark in self.work.glob("*/checkpoint-*/.whole") if self.is_resuming), None)
+
+    @property
+    def predates_fingerprints(self) -> bool:
+        return self.is_resuming and "fingerprints" not in json.loads(self._record.read_text())
 
     def stage(self, name: str) -> Path:
         """A working folder. Nothing is created or removed before the first call, by when the input has been read."""

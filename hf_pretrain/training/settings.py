@@ -20,7 +20,17 @@ Size = Literal["tiny", "small", "paper"]
 SIZES: tuple[Size, ...] = get_args(Size)
 Values = dict[str, Any]
 PRETRAINING_PREFIX = "pretrain."
-_DERIVED = ("output_dir", "push_to_hub", "vocab_size", "format_version", "method", "id2label", "label2id", "tasks")
+_DERIVED = (
+    "output_dir",
+    "push_to_hub",
+    "vocab_size",
+    "format_version",
+    "method",
+    "id2label",
+    "label2id",
+    "tasks",
+    "input_columns",
+)
 _TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
 
 

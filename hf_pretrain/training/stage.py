@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from transformers import PrinterCallback, TrainerCallback, TrainerState, TrainingArguments, set_seed
+from transformers import AutoTokenizer, PrinterCallback, TrainerCallback, TrainerState, TrainingArguments, set_seed
 
 from .._signals import deferring_signals
 from ..data.vocabulary import word_embeddings
@@ -32,6 +32,12 @@ logger = logging.getLogger(__name__)
 
 _LOGS_PER_STAGE = 50
 VOCABULARY_OPTIONS = {"min_count", "max_vocab_size", "lowercase", "split_chinese"}
+_CALLBACK_OPTIONS = {
+    DiscriminativeLRCallback: ("discriminative_factor",),
+    SlantedTriangularLRCallback: ("slanted_triangular", "cut_fraction", "ratio"),
+    GradualUnfreezingCallback: ("gradual_unfreezing", "epochs_per_stage", "unfreezing_stages"),
+    WeightAveragingCallback: ("average_decay",),
+}
 
 
 def new_trainer(*args: Any, **kwargs: Any) -> "Trainer":
@@ -89,8 +95,12 @@ class Stage:
             ("lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps"): options.slanted_triangular,
             ("epochs_per_stage", "unfreezing_stages"): not options.gradual_unfreezing,
             ("num_train_epochs", "min_steps"): arguments.get("max_steps", -1) >= 0,
+            **{names: True for kind, names in _CALLBACK_OPTIONS.items() if self._is_replaced(kind)},
         }
         return {name for names, holds in cases.items() if holds for name in names}
+
+    def _is_replaced(self, kind: type[TrainerCallback]) -> bool:
+        return any(isinstance(callback, kind) for callback in self.request.callbacks)
 
     def values(self) -> Values:
         """Every setting that the preset or the user gave, and that takes effect."""
@@ -134,7 +144,7 @@ class Stage:
             callbacks.append(GradualUnfreezingCallback(options.epochs_per_stage, stages=options.unfreezing_stages))
         if options.average_decay:
             callbacks.append(WeightAveragingCallback(options.average_decay))
-        return callbacks
+        return [callback for callback in callbacks if not self._is_replaced(type(callback))]
 
     def prepare(self, trainer: "Trainer") -> int:
         """Freeze what the options ask, and return the steps that the stage takes without a time limit."""
@@ -157,7 +167,8 @@ class Stage:
                 callback.epochs_per_stage = min(
                     callback.epochs_per_stage, epochs / (len(layer_groups(trainer.model)) + 1)
                 )
-        if self.options.gradual_unfreezing or self.options.discriminative_factor != 1:
+        callbacks += self.request.callbacks
+        if any(isinstance(one, DiscriminativeLRCallback | GradualUnfreezingCallback) for one in callbacks):
             logger.info(fine_tuning_plan(trainer.model, callbacks, arguments.learning_rate))
         return callbacks
 
@@ -173,7 +184,7 @@ class Stage:
             most, done = math.inf if is_open else steps, step_of(checkpoint) if checkpoint else 0
             steps = run.budget.plan_steps(trainer, time_share, most, done)
         callbacks = self.schedule(trainer, steps, run.budget.minutes is not None)
-        self._train(trainer, [*callbacks, *run.callbacks, ProgressBar(name.capitalize())], checkpoint)
+        self._train(trainer, [*callbacks, ProgressBar(name.capitalize())], checkpoint)
 
         result = run.results[name] = StageResult(trainer.state.log_history, preset_steps)
         basics = {key: getattr(trainer.args, key) for key in ("learning_rate", "per_device_train_batch_size")}
@@ -190,6 +201,10 @@ class Stage:
 
     def _train(self, trainer: "Trainer", callbacks: list[TrainerCallback], checkpoint: Path | None) -> None:
         if checkpoint is not None:
+            if AutoTokenizer.from_pretrained(checkpoint).get_vocab() != trainer.processing_class.get_vocab():
+                raise InputError(
+                    f"{checkpoint} has another vocabulary, so the data has changed. Start again with --overwrite."
+                )
             state = TrainerState.load_from_json(str(checkpoint / "trainer_state.json"))
             if state.global_step >= state.max_steps:
                 # Trainer would take one step more.

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from .._arguments import checked
 from ..data.examples import Example
 from ..data.labelled import split_sample
 from ..data.records import Columns
@@ -37,6 +38,7 @@ def _reviews() -> list[Example]:
     return [{"text": text, "label": label} for text, label in labels.items()]
 
 
+@checked
 def demo(out: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, overwrite: bool = False) -> dict[str, Any]:
     """Pre-train word vectors on raw reviews, train on 100 labels, and compare with two baselines. Needs no network.
 

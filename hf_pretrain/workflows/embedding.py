@@ -9,29 +9,36 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, TokenizersBackend
 
+from .._arguments import checked
 from ..data.encoding import Encoded
 from ..data.examples import Example, read_inputs
-from ..data.records import Columns
+from ..data.records import ColumnNames, Columns
 from ..data.sources import Source, source_files
 from ..data.writing import VECTOR_WRITERS, WORD_VECTOR_FILES, check_result_file, write_vectors
 from ..errors import InputError, suggestion
 from ..evaluation.inference import run_model
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
-from ..tasks.base import Task
+from ..tasks.base import Task, encoder_for
 from ..tasks.tagging import Tagging
+from .inputs import data_or_texts
 
 _LAYERS = ("top", "average", "all")
 # Results wait in memory until their turn, so only this many tokens are run ahead.
 _TOKENS_AHEAD = 32768
 
 
+@checked
 def embed(
     model: ModelName,
-    data: Source,
-    out: str | os.PathLike[str],
+    data: Source | None = None,
+    out: str | os.PathLike[str] | None = None,
     *,
+    texts: Iterable[str] | None = None,
     layers: str = "top",
-    text_column: str | None = None,
+    text_column: ColumnNames | None = None,
+    pair_column: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
     device: str | None = None,
 ) -> Path:
     """Write vectors for every input, in order, streaming. Returns `out`.
@@ -39,15 +46,18 @@ def embed(
     Args:
         out: `.npy` or `.jsonl` gets each text's mean vector. `.hdf5` gets a dataset per text, named by its index,
             with a vector per word: (words, size).
+        texts: In place of `data`: strings that are never taken for paths.
         layers: `top`, `average`, or `all`, which adds an axis of layers in front.
     """
-    path = Path(out)
+    if out is None:
+        raise InputError("`embed` needs `out`, the file to write.")
+    path, data = Path(out), data_or_texts(data, texts)
     if layers not in _LAYERS:
         raise InputError(f"layers is {layers!r}.{suggestion(layers, _LAYERS)}")
     check_result_file(path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)], VECTOR_WRITERS)
     loaded, tokenizer = load_model(model, device)
     by_word = path.suffix.lower() in WORD_VECTOR_FILES
-    examples = read_inputs(data, Columns(text_column), prefer_tokens=by_word)
+    examples = read_inputs(data, Columns(text_column, None, pair_column, header, encoding), prefer_tokens=by_word)
     write_vectors(stream_vectors(loaded, tokenizer, examples, layers, by_word), path)
     return path
 
@@ -64,7 +74,9 @@ def stream_vectors(
             raise InputError(f"This model's layers have the widths {sorted(sizes)}, so use --layers top.")
         return torch.stack(hidden, 1)
 
-    for _, encoded in (Tagging() if by_word else Task()).encoded_batches(model, tokenizer, examples, "Embedding"):
+    for _, encoded in (Tagging() if by_word else Task()).encoded_batches(
+        encoder_for(model, tokenizer), examples, "Embedding"
+    ):
         for part in _limited(encoded):
             for one, row in zip(part, run_model(model, part, states), strict=True):
                 result = _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._arguments import checked
 from .._files import refuse_inputs, replacing, write_whole
 from ..data.sources import Source, source_files
 from ..errors import InputError, suggestion
@@ -27,6 +28,7 @@ def check_paths(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     return files
 
 
+@checked
 def convert(
     paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     out: str | os.PathLike[str],
@@ -62,6 +64,7 @@ def convert(
         return save(Run(folder, Budget(None), facts=facts), Trained(model, tokenizer))
 
 
+@checked
 def export(model: ModelName, format: str, out: str | os.PathLike[str]) -> Path:
     """Write a model's word vectors as `word2vec-text` or `word2vec-binary`, gzipped if `out` ends in .gz;
     or ELMo's weights as `elmo-hdf5`, with `<name>.options.json` beside them.

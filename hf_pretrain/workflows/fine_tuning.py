@@ -5,15 +5,17 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
 
+from .._arguments import checked
 from ..data.examples import Example
 from ..data.fingerprints import RawText, fingerprint
-from ..data.labelled import split_sample
-from ..data.records import Columns
+from ..data.labelled import Labelled, split_sample
+from ..data.records import ColumnNames, Columns
 from ..data.sources import Source, describe, source_files
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
@@ -27,6 +29,7 @@ from ..training.request import Request, Trained
 from ..training.run import Run
 from ..training.run_folder import RunFolder
 from ..training.settings import Overrides
+from .inputs import as_released, is_also_unlabeled, learn_columns, raw_examples
 from .planning import check_plan, model_contents, print_plan, run_plan, save
 from .publishing import check_push, pushed
 
@@ -35,6 +38,7 @@ logger = logging.getLogger(__name__)
 _MOST_SCORED = 1000
 
 
+@checked
 def train(
     model: ModelName,
     train: Source,
@@ -44,8 +48,11 @@ def train(
     validation: Source | float | None = None,
     unlabeled: Source | None = None,
     self_train: bool = False,
-    text_column: str | None = None,
-    label_column: str | None = None,
+    text_column: ColumnNames | None = None,
+    pair_column: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    label_column: str | int | None = None,
     labels: int | None = None,
     size: str = "small",
     seed: int = 0,
@@ -75,23 +82,26 @@ def train(
         callbacks: For the `Trainer` of each stage that learns from labels.
         dry_run: Print the data as read, the stages and their settings, and write nothing.
     """
-    budget, start, columns = Budget(minutes), find_start(model), Columns(text_column, label_column)
+    budget, start = Budget(minutes), find_start(model)
+    columns = Columns(text_column, label_column, pair_column, header, encoding)
     kind, overrides = named_task(task, start.method.tasks, start.name), Overrides.parse(set, start.config_class)
     if self_train and (unlabeled is None or not kind.label_key):
-        raise InputError("--self-train needs --unlabeled text, and the task classification or tagging.")
-    raw = (
-        None if unlabeled is None else RawText(unlabeled, lambda source: kind.raw_inputs(source, Columns(text_column)))
+        raise InputError("--self-train needs --unlabeled text, and the task classification, multi-label or tagging.")
+    request = Request(
+        start, overrides, size, seed, device, callbacks=callbacks, source=describe(train), self_train=self_train
     )
-    request = Request(start, overrides, size, seed, device, raw, source=describe(train), self_train=self_train)
     check_push(push_to_hub)
 
     share = validation if isinstance(validation, float) else None
-    everything = kind.load(train, columns, "train")
+    everything = kind.load(train, replace(columns, keeps_unlabelled=is_also_unlabeled(train, unlabeled)), "train")
+    raw_columns = replace(columns, label=None, pair=None)
+    raw = None if unlabeled is None else RawText(unlabeled, partial(raw_examples, kind, raw_columns, train, everything))
     given = [] if validation is None or isinstance(validation, float) else kind.load(validation, columns, "validation")
     take_first = overrides.main.get("take_first", False)
-    pool, examples, held_out = _choose_examples(everything, given, share, labels, seed, take_first)
+    pool, examples, held_out = choose_examples(everything, given, share, labels, seed, take_first)
     request = replace(
         request,
+        raw=raw,
         vectors=None if vectors is None else WordVectors.from_pretrained(vectors),
         held_out=held_out,
         task=kind.fitted(examples, overrides.main),
@@ -106,16 +116,19 @@ def train(
 
     options: dict[str, Any] = {"model": model, "train": request.source, "unlabeled": raw and raw.name}
     options |= {"vectors": vectors, "task": task, "self_train": self_train, "validation share": share, "labels": labels}
-    options |= {"text_column": text_column, "label_column": label_column}
+    options |= {"text_column": as_released(text_column), "label_column": label_column}
     options |= {"size": size, "seed": seed, "minutes": minutes, "set": dict(set or {})}
     inputs = [*source_files(train, validation, unlabeled), *model_files(start.path), *model_files(vectors)]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
         folder.contents = model_contents({"model": start.path, "vectors": vectors})
         folder.contents |= {"train": lambda: fingerprint(everything), "validation": lambda: fingerprint(given)}
         folder.contents |= {"unlabeled": raw.fingerprint} if raw else {}
+        if folder.predates_fingerprints and isinstance(everything, Labelled):
+            everything.unlabelled.clear()  # That run read all of a partly labelled sheet as raw text.
         if not folder.is_finished():
-            run = Run(folder, budget, callbacks, CardFacts(unread=unread))
+            run = Run(folder, budget, CardFacts(unread=unread))
             trained = run_plan(run, request, stages)
+            learn_columns(columns, trained.model.config)
             try:
                 _score(run, request, trained, describe(validation) if given else None)  # type: ignore[arg-type]
             finally:
@@ -138,7 +151,7 @@ def self_train(
     return train(model, labelled, out, unlabeled=unlabeled, self_train=True, **options)
 
 
-def _choose_examples(
+def choose_examples(
     everything: list[Example],
     held_out: list[Example],
     share: float | None,

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
@@ -59,11 +58,10 @@ def _sample(example: Example) -> str:
 
 def print_plan(request: Request, stages: Sequence[Stage]) -> None:
     """For `dry_run`."""
-    lines, examples, key = ["Data"], request.examples, request.task.label_key
+    lines, examples = ["Data"], request.examples
     if examples:
         lines.append(f"  {request.source}: {len(examples):,} labelled examples, such as {_sample(examples[0])}")
-    if key:
-        labels = Counter(one for row in examples for one in (row[key] if isinstance(row[key], list) else [row[key]]))
+    if labels := request.task.count_labels(examples):
         lines.append(f"  {len(labels):,} labels: {', '.join(f'{name!r} {n:,}' for name, n in labels.most_common(20))}")
     if request.held_out:
         lines.append(f"  Held out: {len(request.held_out):,} examples")
@@ -89,7 +87,7 @@ def run_plan(run: Run, request: Request, stages: Sequence[Stage]) -> Trained:
     start = request.start
     run.facts.base_model = start.public_name
     for stage in stages[:-1]:
-        trained, folder = stage.run(replace(run, callbacks=()), start), run.folder.stage("pre-trained")
+        trained, folder = stage.run(run, start), run.folder.stage("pre-trained")
         with writing() as writes:
             for part in trained if writes else ():
                 part.save_pretrained(folder)

@@ -1,51 +1,163 @@
 """`predict`: a trained model and text in, one result per input out."""
 
+import heapq
+import logging
+import math
 import os
-from collections.abc import Iterator
-from itertools import tee
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
+from transformers import PreTrainedModel, TokenizersBackend
+
+from .._arguments import checked
 from ..data.conll import fill_conllu
-from ..data.records import Columns
+from ..data.examples import Example, texts_of
+from ..data.records import USUAL_NAMES, ColumnNames, Columns, column_key
 from ..data.sources import Source, source_files
 from ..data.writing import check_result_file, write_results
 from ..errors import InputError
+from ..evaluation.explanation import word_weights
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
+from ..tasks.base import Result, encoder_for
+from ..tasks.classification import TextLabels
 from ..tasks.lookup import require_task
+from .inputs import data_or_texts, with_learnt_columns
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class View:
+    """What the results show beyond the usual."""
+
+    top_k: int | None = None
+    threshold: float | None = None
+    least_sure: int | None = None
+    explain: bool = False
+    as_conllu: bool = False
+
+    def __post_init__(self) -> None:
+        if any(count is not None and count < 1 for count in (self.top_k, self.least_sure)):
+            raise InputError("--top-k and --least-sure take a number of at least 1.")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise InputError(f"--threshold is {self.threshold}; it is a probability, from 0 to 1.")
+
+
+class _Row(NamedTuple):
+    """In the order in which rows should be labelled."""
+
+    is_labelled: bool
+    certainty: float
+    number: int
+    example: Example
+    result: Result
 
 
 def stream_predictions(
-    model: ModelName, data: Source, text_column: str | None = None, as_conllu: bool = False, device: str | None = None
-) -> Iterator[dict[str, Any]]:
+    model: ModelName, data: Source, columns: Columns, view: View, device: str | None
+) -> Iterator[Result]:
     loaded, tokenizer = load_model(model, device)
     task = require_task(model, loaded.config)
-    if not as_conllu:
-        return task.predict(loaded, tokenizer, task.inputs(data, Columns(text_column)))
-    if not task.by_word:
+    if view.as_conllu and not task.by_word:
         raise InputError(f"CoNLL-U holds results for words, and {model} is for {task.name}. Write .jsonl instead.")
-    examples, again = tee(task.inputs(data, Columns(text_column)))
-    return (
-        {"lines": fill_conllu(result["tokens"], example.get("lines", ()), task.conllu_columns(result))}
-        for result, example in zip(task.predict(loaded, tokenizer, examples), again, strict=True)
-    )
+    ranks = isinstance(task, TextLabels) and task.ranks_labels
+    if not ranks and (
+        view.top_k or view.threshold is not None or view.explain or (view.least_sure and not task.label_key)
+    ):
+        raise InputError(
+            f"--top-k, --threshold, --least-sure and --explain are for classifiers, and {model} is for {task.name}."
+        )
+    encoder, unknown = encoder_for(loaded, tokenizer), 0
+
+    def rows() -> Iterator[_Row]:
+        nonlocal unknown
+        examples = task.inputs(data, with_learnt_columns(columns, loaded.config), keeps_columns=True)
+        for number, (example, encoded, output, result) in enumerate(task.run(loaded, encoder, examples), 1):
+            is_known = encoder.has_known_word(encoded)
+            if isinstance(task, TextLabels) and view.threshold is not None:
+                result |= task.above(output, view.threshold if is_known else math.inf)
+            if isinstance(task, TextLabels) and view.top_k:
+                result["top"] = task.top(output, view.top_k)
+            if not is_known:
+                result["no_known_words"], unknown = True, unknown + 1
+            certainty = task.certainty(result, output) if view.least_sure and is_known else 0.0
+            yield _Row(bool(view.least_sure) and _has_label(example), certainty, number, example, result)
+
+    def finished(row: _Row) -> Result:
+        result: Result = row.result | ({"row": row.number} if view.least_sure else {})
+        if view.as_conllu:
+            return {"lines": fill_conllu(result["tokens"], row.example.get("lines", ()), task.conllu_columns(result))}
+        if view.explain and isinstance(task, TextLabels):
+            result["words"] = _explained(loaded, tokenizer, task, row.example)
+        for name, value in row.example["columns"].items():
+            # A spreadsheet would not tell `Label` from `label`.
+            while name in result or (column_key(name) in result and column_key(name) not in row.example["columns"]):
+                name = f"input_{name}"
+            result[name] = value
+        return result
+
+    def results() -> Iterator[Result]:
+        yield from map(finished, _least_sure(rows(), view.least_sure) if view.least_sure else rows())
+        if unknown:
+            logger.warning(f"{unknown:,} text(s) have no word that the model knows, and are marked no_known_words.")
+
+    return results()
 
 
+def _has_label(example: Example) -> bool:
+    values = (value for name, value in example["columns"].items() if column_key(name) in USUAL_NAMES["label"])
+    return any(str(value).strip() not in ("", "None", "nan", "[]") for value in values)
+
+
+def _least_sure(rows: Iterable[_Row], count: int) -> list[_Row]:
+    """Without blank texts, and without the rows that have a label unless all do."""
+    chosen = heapq.nsmallest(count, (row for row in rows if "".join(texts_of(row.example)).strip()))
+    return [row for row in chosen if row.is_labelled == chosen[0].is_labelled]
+
+
+def _explained(model: PreTrainedModel, tokenizer: TokenizersBackend, task: TextLabels, example: Example) -> list[Any]:
+    def probabilities(examples: list[Example]) -> torch.Tensor:
+        return task.probabilities(torch.stack(task.outputs(model, task.encode(encoder, examples))).double())
+
+    encoder = encoder_for(model, tokenizer)
+    return word_weights(example, probabilities)
+
+
+@checked
 def predict(
     model: ModelName,
-    data: Source,
+    data: Source | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
-    text_column: str | None = None,
+    texts: Iterable[str] | None = None,
+    text_column: ColumnNames | None = None,
+    pair_column: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    top_k: int | None = None,
+    threshold: float | None = None,
+    least_sure: int | None = None,
+    explain: bool = False,
     device: str | None = None,
 ) -> list[dict[str, Any]] | Path:
-    """Label every input, in order. docs/commands.md lists each task's fields.
+    """Label every input, in order. docs/commands.md lists each task's fields, which the input's other columns follow.
 
-    Returns the results; or streams them to `out` (.jsonl, .csv, .tsv, .conll or .conllu) and returns its path.
+    Returns the results; or streams them to `out` (.jsonl, .csv, .tsv, .xlsx, .conll or .conllu) and returns its path.
+
+    Args:
+        texts: In place of `data`: strings that are never taken for paths.
+        top_k: Add `top`, the likeliest labels with their scores.
+        threshold: A label that is less likely than this becomes None, or is left out of `labels`.
+        least_sure: Give only this many rows, those to label next, each with its `row` number.
+        explain: Add `words`: how far each word raised the log-odds of the label.
     """
+    source, columns = data_or_texts(data, texts), Columns(text_column, None, pair_column, header, encoding)
+    view = View(top_k, threshold, least_sure, explain, out is not None and Path(out).suffix.lower() == ".conllu")
     if out is None:
-        return list(stream_predictions(model, data, text_column, device=device))
-    path = Path(out)
-    check_result_file(path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)])
-    write_results(stream_predictions(model, data, text_column, path.suffix.lower() == ".conllu", device), path)
-    return path
+        return list(stream_predictions(model, source, columns, view, device))
+    check_result_file(Path(out), [*source_files(source), *model_files(model, ALL_MODEL_FILES)])
+    write_results(stream_predictions(model, source, columns, view, device), Path(out))
+    return Path(out)

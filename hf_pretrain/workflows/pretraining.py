@@ -8,9 +8,10 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from .._arguments import checked
 from ..data.examples import read_inputs, texts_of
 from ..data.fingerprints import RawText, fingerprint
-from ..data.records import Columns
+from ..data.records import ColumnNames, Columns
 from ..data.sources import Source, describe, source_files
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
@@ -23,19 +24,24 @@ from ..training.request import Request
 from ..training.run import Run
 from ..training.run_folder import RunFolder
 from ..training.settings import Overrides
+from .inputs import as_released
 from .planning import check_plan, model_contents, print_plan, run_plan, save
 from .publishing import check_push, pushed
 
 logger = logging.getLogger(__name__)
 
 
+@checked
 def pretrain(
     model: ModelName,
     text: Source,
     out: str | os.PathLike[str],
     *,
     validation: Source | None = None,
-    text_column: str | None = None,
+    text_column: ColumnNames | None = None,
+    pair_column: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
     size: str = "small",
     seed: int = 0,
     vectors: ModelName | None = None,
@@ -60,7 +66,8 @@ def pretrain(
         callbacks: For the pre-training stage's `Trainer`.
         dry_run: Print the data as read, the stages and their settings, and write nothing.
     """
-    budget, start, columns = Budget(minutes), find_start(model), Columns(text_column)
+    budget, start = Budget(minutes), find_start(model)
+    columns = Columns(text_column, None, pair_column, header, encoding)
     overrides = Overrides.parse(set, start.config_class)
     if overrides.pretraining:
         raise InputError("The prefix `pretrain.` is for `train`, which has other stages too. Leave it out here.")
@@ -68,21 +75,22 @@ def pretrain(
     raw = RawText(text, lambda source: read_inputs(source, columns, split="train"))
     held_out = [] if validation is None else list(read_inputs(validation, columns, split="validation"))
     word_vectors = None if vectors is None else WordVectors.from_pretrained(vectors)
-    request = Request(start, overrides, size, seed, device, raw, word_vectors, held_out)
+    request = Request(start, overrides, size, seed, device, raw, word_vectors, held_out, callbacks)
     stage = start.method.plan_pretraining(request)
     unread = check_plan(request, [stage])
     if dry_run:
         print_plan(request, [stage])
         return Path(out)
 
-    options: dict[str, Any] = {"model": model, "text": raw.name, "text_column": text_column, "vectors": vectors}
+    options: dict[str, Any] = {"model": model, "text": raw.name, "vectors": vectors}
+    options |= {"text_column": as_released(text_column)}
     options |= {"size": size, "seed": seed, "minutes": minutes, "set": dict(set or {})}
     inputs = [*source_files(text, validation), *model_files(start.path), *model_files(vectors)]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
         folder.contents = model_contents({"model": start.path, "vectors": vectors})
         folder.contents |= {"text": raw.fingerprint, "validation": lambda: fingerprint(held_out)}
         if not folder.is_finished():
-            run = Run(folder, budget, callbacks, CardFacts(unread=unread))
+            run = Run(folder, budget, CardFacts(unread=unread))
             trained = run_plan(run, request, [stage])
             corpus = Corpus.from_texts((text for row in held_out for text in texts_of(row)), trained.tokenizer)
             if validation is not None and corpus.tokens:

@@ -8,6 +8,7 @@ from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
 
+from .._arguments import checked
 from .._progress import is_first_process
 from ..errors import InputError
 from ..hub.cards import TRAINING_LOG, CardFacts, with_model_id
@@ -41,6 +42,7 @@ def check_push(repo_id: str | None) -> None:
             raise InputError("Pushing needs a Hub token. Log in with `hf auth login`, or set HF_TOKEN.")
 
 
+@checked
 def push(model: ModelName, repo_id: str, *, private: bool = False) -> str:
     """Upload a model folder, with its code and a card whose example names the repository. Returns its address."""
     if not is_first_process():

@@ -13,12 +13,14 @@ from transformers import PreTrainedModel, TokenizersBackend, Trainer, TrainerCal
 
 from ..data.examples import Example
 from ..data.fingerprints import RawText
-from ..data.records import Columns
+from ..data.records import ColumnNames, Columns
 from ..data.sources import Source
+from ..data.summary import listed
 from ..errors import InputError
 from ..models.registry import method_of
 from ..tasks.base import Task
 from ..tasks.lookup import trained_task
+from ..tasks.multi_label import MultiLabel
 from ..training.building import with_padding
 from ..training.fine_tuning import FEW_LABELS, FineTuning
 from ..training.request import Request, Start
@@ -34,7 +36,10 @@ def make_trainer(
     eval_dataset: Source | None = None,
     unlabeled: Source | None = None,
     out: str | os.PathLike[str] = "trainer_output",
-    text_column: str | None = None,
+    text_column: ColumnNames | None = None,
+    pair_column: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
     label_column: str | None = None,
     size: str = "small",
     seed: int = 0,
@@ -53,7 +58,7 @@ def make_trainer(
         out: The `output_dir`.
         set: `TrainingArguments` fields and options.
     """
-    config, columns = model.config, Columns(text_column, label_column)
+    config, columns = model.config, Columns(text_column, label_column, pair_column, header, encoding)
     classes = type(getattr(model, "get_base_model", lambda: model)()).__mro__  # Inside any peft wrapper.
     config.architectures = [cls.__name__ for cls in classes if "For" in cls.__name__][:1]
     if (task := trained_task(config)) is None:
@@ -73,7 +78,9 @@ def make_trainer(
     # A model that came from no folder has random weights.
     start = Start(config.name_or_path or method.name, method, config if config.name_or_path else None)
     raw = None if unlabeled is None else RawText(unlabeled, lambda source: task.raw_inputs(source, columns))
-    request = Request(start, overrides, size, seed, device, raw, task=task, examples=examples, pool=examples)
+    request = Request(
+        start, overrides, size, seed, device, raw, callbacks=callbacks, task=task, examples=examples, pool=examples
+    )
     # The settings for few labels hold only for the head that they come with.
     few = request.preset.for_task(task).few_labels
     is_their_head = all(getattr(config, name, value) == value for name, value in few.items() if "dropout" not in name)
@@ -91,7 +98,7 @@ def make_trainer(
         one and (one if "input_ids" in one[0] else task.rows(model, tokenizer, one)) for one in (examples, held_out)
     )
     trainer = stage.make_trainer(model, tokenizer, rows or [], eval_rows, stage.arguments(Path(out)))
-    for callback in [*stage.schedule(trainer, stage.prepare(trainer)), *callbacks]:
+    for callback in stage.schedule(trainer, stage.prepare(trainer)):
         trainer.add_callback(callback)
     return trainer
 
@@ -100,17 +107,18 @@ def _read(task: Task, tokenizer: TokenizersBackend, source: Source, columns: Col
     if not isinstance(source, str | os.PathLike | Mapping):
         first = next(rows := iter(source), None)
         if isinstance(first, Mapping) and "input_ids" in first:
-            return [_as_row(row, tokenizer) for row in chain([first], rows)]
+            return [_as_row(row, task, tokenizer) for row in chain([first], rows)]
         source = chain([first], rows) if rows is source else source
     return task.load(source, columns, split)
 
 
-def _as_row(row: Mapping[str, Any], tokenizer: TokenizersBackend) -> Example:
+def _as_row(row: Mapping[str, Any], task: Task, tokenizer: TokenizersBackend) -> Example:
     if "labels" not in row and "label" not in row:
         raise InputError(f"A tokenized row needs `labels`, and has {list(row)}.")
     values = {name: row[name] for name in (*tokenizer.model_input_names, "task") if name in row}
     values["labels"] = row["labels" if "labels" in row else "label"]
-    return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
+    values = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
+    return values | ({"labels": tuple(map(float, values["labels"]))} if isinstance(task, MultiLabel) else {})
 
 
 def _with_labels(model: PreTrainedModel, task: Task, examples: list[Example]) -> Task:
@@ -124,9 +132,10 @@ def _with_labels(model: PreTrainedModel, task: Task, examples: list[Example]) ->
         with torch.device("meta"):
             sizes = {type(plain)(one).num_parameters() for one in (named, copy.deepcopy(model.config))}
         if len(sizes) > 1 or not all(label.startswith("LABEL_") for label in task.labels):
-            wanted = dict(enumerate(fitted.labels))
+            count, wanted = len(fitted.labels), dict(enumerate(fitted.labels))
+            fix = f"id2label={wanted}" if count <= 20 else f"num_labels={count}"
             raise InputError(
-                f"The model's labels {task.labels[:8]} are not the data's. Load it with id2label={wanted}."
+                f"The model's labels, {listed(task.labels)}, are not the data's {count}. Load it with {fix}."
             )
     model.config.update(fitted.config_fields() if fitted is not task else {})
     return fitted

@@ -80,6 +80,7 @@ class CrossViewConfig(EncoderConfig):
         self.id2label = dict(enumerate(head["labels"]))
         self.label2id = {label: index for index, label in self.id2label.items()}
         self.tag_scheme, self.tag_column = head.get("tag_scheme"), head.get("tag_column")
+        self.tag_from_spans = head.get("tag_from_spans", False)
         return self.selected_task
 
     def check(self) -> None:

@@ -125,6 +125,7 @@ class SentenceClassifier(Head):
 
     def __init__(self, config: CrossViewConfig, labels: Sequence[str]) -> None:
         super().__init__()
+        self.is_multi_label = config.is_multi_label
         full, side = 2 * sum(config.layer_sizes[1:]), config.layer_sizes[1]
         self.primary = _perceptron(full, config.head_size, len(labels))
         self.students = _students(
@@ -136,10 +137,16 @@ class SentenceClassifier(Head):
 
     def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.predict(views)
+        if self.is_multi_label and labels.shape == logits.shape:
+            return F.binary_cross_entropy_with_logits(logits.float(), labels.float()), logits
         return mean_cross_entropy(logits, labels), logits
 
+    def _choices(self, logits: Tensor) -> Tensor:
+        """With several labels for a text, each is a choice of its own between no and yes."""
+        return F.pad(logits[..., None], (1, 0)) if self.is_multi_label else logits
+
     def teach(self, views: Views) -> Tensor:
-        return self.predict(views).float().softmax(-1)
+        return self._choices(self.predict(views)).float().softmax(-1)
 
     def student_inputs(self, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
         """For each view, the states that it pools, and over which words."""
@@ -157,4 +164,4 @@ class SentenceClassifier(Head):
     def student_loss(self, views: Views, targets: Tensor) -> Tensor:
         inputs = self.student_inputs(views).items()
         logits = torch.stack([self.students[f"{name}_view"](_pooled(*seen)) for name, seen in inputs])
-        return _divergences(logits, targets).mean(1).sum()
+        return _divergences(self._choices(logits), targets).flatten(1).mean(1).sum()

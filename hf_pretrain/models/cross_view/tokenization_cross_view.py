@@ -9,8 +9,9 @@ from tokenizers import Tokenizer, pre_tokenizers, processors
 from transformers import TokenizersBackend
 
 from ...base.byte_pairs import byte_pair_backend
+from ...base.scripts import LETTER, VISIBLE
 from ...base.spelling import SpellingTokenizer
-from ...base.tokenization_base import LETTER, VISIBLE, encodable
+from ...base.tokenization_base import encodable
 from .decoder_cross_view import END, TARGET_TOKENS
 
 _NOT = r"[nN]['’][tT]\b"
@@ -40,9 +41,7 @@ class CrossViewTokenizer(SpellingTokenizer):
 
     @classmethod
     def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
-        empty = cls._build(
-            list(cls.named_tokens.values()), [cls._basic_normalizer(lowercase, split_chinese)], max_characters=22
-        )
+        empty = cls._build(list(cls.named_tokens.values()), cls._rules(lowercase, split_chinese), max_characters=22)
         return empty.with_words(map(empty.table_key, words))
 
     def with_targets(self, texts: Iterable[str], size: int) -> Self:

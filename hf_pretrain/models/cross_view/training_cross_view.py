@@ -23,7 +23,7 @@ from ...training.corpus import Corpus
 from ...training.fine_tuning import CharacterFineTuning, FineTuningOptions
 from ...training.loss_terms import LossTermsCallback
 from ...training.method import Method
-from ...training.pretraining import VectorOptions, initial_vectors, plan_vector_stage
+from ...training.pretraining import VectorOptions, initial_vectors, plan_vector_stage, unread_vector_options
 from ...training.request import Request, Start, Trained
 from ...training.run import Run
 from ...training.settings import Preset, TaskPreset
@@ -105,7 +105,7 @@ class CrossViewStage(CharacterFineTuning):
 
     def unread(self) -> set[str]:
         unread = super().unread() | (set() if self._raw else _FOR_RAW_TEXT)
-        return unread | (set() if self.vector_stage else {"vector_epochs", "threads"})
+        return unread | unread_vector_options(self, self.options)
 
     def _scanned(self, tokenizer: TextTokenizer) -> Corpus | None:
         """The raw sentences, word by word as written."""

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Self
 
+from ...base.scripts import VISIBLE
 from ...base.spelling import SpellingTokenizer
-from ...base.tokenization_base import VISIBLE
 
 
 class ElmoTokenizer(SpellingTokenizer):

@@ -7,7 +7,7 @@ from typing import Any, Self
 from tokenizers import Tokenizer, normalizers, pre_tokenizers, processors
 
 from ...base.byte_pairs import byte_pair_backend
-from ...base.tokenization_base import TextTokenizer, encodable
+from ...base.tokenization_base import TextTokenizer, encodable, spelling_rules
 from .configuration_gpt1 import TASK_TOKENS, Gpt1Config
 
 _NAMED_TOKENS: dict[str, Any] = {"pad_token": "<pad>", "eos_token": "<eos>"}
@@ -28,7 +28,7 @@ class Gpt1Tokenizer(TextTokenizer):
     def from_words(cls, *, lowercase: bool = True, split_chinese: bool = True) -> Self:
         """Reads bytes; `with_counts` then learns its merges. Chinese needs no splitting."""
         backend = byte_pair_backend({}, 0, list(_NAMED_TOKENS.values()))
-        backend.normalizer = normalizers.Sequence([normalizers.Lowercase()] if lowercase else [])
+        backend.normalizer = normalizers.Sequence([*spelling_rules(lowercase), *[normalizers.Lowercase()] * lowercase])
         tokenizer = cls.from_backend(backend, **_NAMED_TOKENS)
         tokenizer._awaits_merges = True
         return tokenizer

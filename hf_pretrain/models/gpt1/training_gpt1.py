@@ -104,7 +104,8 @@ GPT = Method(
     PackedPretraining,
     field_readers={
         Pretraining: ("softmax_samples", "unigram_start"),
-        TextLabels: ("softmax_samples", "lm_loss_weight", "symmetric", "score_*"),
+        TextLabels: ("softmax_samples", "lm_loss_weight", "symmetric"),
+        Similarity: ("score_*",),
         MultipleChoice: ("softmax_samples", "lm_loss_weight", "classifier_dropout"),
     },
     converter=Converter(recognizes, convert),

@@ -110,7 +110,7 @@ class SequenceLstmForSequenceClassification(SequenceLstmPreTrainedModel, Sequenc
         mask, gains = encoded.pooled, label_gains(encoded.pooled)
         shares = (gains / gains.sum(1, keepdim=True).clamp(min=1))[mask]
         logits = self.classifier(torch.cat(task_layers(self.config, encoded.hidden_states), -1)[mask])
-        return (self.example_losses(logits, labels[:, None].expand_as(mask)[mask]) * shares).sum() / len(labels)
+        return (self.example_losses(logits, labels[mask.nonzero()[:, 0]]) * shares).sum() / len(labels)
 
     def extra_loss(self, encoded: EncoderOutput, mask: Tensor) -> Tensor | float:
         weight = self.config.autoencoder_weight

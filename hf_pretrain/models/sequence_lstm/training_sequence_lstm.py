@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ...tasks.classification import Classification
 from ...tasks.tagging import Tagging
+from ...training.fine_tuning import FineTuning
 from ...training.language_modeling import SegmentPretraining, StreamPretraining
 from ...training.method import Method
 from ...training.pretraining import Pretraining
@@ -53,6 +54,14 @@ _PAPER = Preset(
     },
 )
 
+
+class LstmFineTuning(FineTuning):
+    def unread(self) -> set[str]:
+        # To smooth labels, Trainer makes the loss from the last step's logits alone.
+        smooths = self.request.task.has_class_logits and self.settings.arguments.get("label_smoothing_factor")
+        return super().unread() | ({"label_gain"} if smooths else set())
+
+
 LM_LSTM = Method(
     "lm-lstm",
     "Dai & Le 2015, https://arxiv.org/abs/1511.01432",
@@ -60,6 +69,7 @@ LM_LSTM = Method(
     SequenceLstmTokenizer,
     {"tiny": _TINY, "small": _SMALL, "paper": _PAPER},
     StreamPretraining,
+    LstmFineTuning,
     field_readers={
         Pretraining: ("softmax_samples",),
         SegmentPretraining: ("bptt", "segment_length"),

@@ -126,7 +126,9 @@ class UlmfitForSequenceClassification(UlmfitPreTrainedModel, SequenceClassificat
         other = self.backward_member(input_ids, attention_mask, labels, return_dict=True)
         both = torch.stack([output.logits, other.logits])
         logits = (
-            both.mean(0) if self.config.num_labels == 1 else F.log_softmax(F.log_softmax(both, -1).logsumexp(0), -1)
+            both.mean(0)
+            if self.config.num_labels == 1 or self.config.is_multi_label
+            else F.log_softmax(F.log_softmax(both, -1).logsumexp(0), -1)
         )
         return SequenceClassifierOutput(loss=None if labels is None else (output.loss + other.loss) / 2, logits=logits)
 

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from tokenizers import Regex, normalizers
 
-from ...base.tokenization_base import LETTER, VISIBLE, WordTokenizer
+from ...base.scripts import LETTER, VISIBLE
+from ...base.tokenization_base import WordTokenizer
 
 # `tokenizers` cannot put a count into a replacement, so each length of run has its own rule. Longer runs are split.
 _LONGEST_CHARACTER_RUN, _LONGEST_WORD_RUN = 12, 6
@@ -18,7 +19,7 @@ def _replace(pattern: str, content: str) -> normalizers.Normalizer:
     return normalizers.Replace(Regex(pattern), content)
 
 
-def _rules(shortest_run: int, split_chinese: bool, marks_capitals: bool = True) -> list[normalizers.Normalizer]:
+def _marker_rules(shortest_run: int, marks_capitals: bool = True) -> list[normalizers.Normalizer]:
     # Inserting at position 0 panics in Rust, hence the leading space.
     rules = [normalizers.Prepend(" "), _replace(_LINE_BREAK, " "), _replace("<unk>", " xxunk ")]
     for run in range(_LONGEST_WORD_RUN, shortest_run - 1, -1):
@@ -31,7 +32,6 @@ def _rules(shortest_run: int, split_chinese: bool, marks_capitals: bool = True) 
         _replace(r"xxrep \d+ \S\K(?=\S)", " "),
         _replace(r"(?<![\w'’])(?=\p{Lu}[\p{Lu}\d]+(?!\w))", " xxup "),
         _replace(r"(?<![\w'’])(?=\p{Lu}\p{Ll})|(?<=\W['’])(?=\p{Lu}\p{Ll})", " xxmaj " if marks_capitals else " "),
-        WordTokenizer._basic_normalizer(lowercase=True, split_chinese=split_chinese),
     ]
 
 
@@ -44,19 +44,19 @@ class UlmfitTokenizer(WordTokenizer):
     token_pattern = (
         rf"{LETTER}+?(?=n['’]t\b)|n['’]t\b|['’](?:s|m|d|ll|re|ve)\b|\d+(?:[.,:]\d+)+|{LETTER}+|\.\.|--|{VISIBLE}"
     )
-    _MARKERS = ("xxmaj", "xxup", "xxrep", "xxwrep")
+    markers = ("xxmaj", "xxup", "xxrep", "xxwrep")
 
     @classmethod
     def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
         if not lowercase:
             raise ValueError("ULMFiT's tokenizer always lower-cases, and marks the case. Leave lowercase on.")
-        vocabulary = dict.fromkeys([*cls.named_tokens.values(), *cls._MARKERS, *words])
-        return cls._build(list(vocabulary), _rules(3, split_chinese))
+        vocabulary = dict.fromkeys([*cls.named_tokens.values(), *cls.markers, *words])
+        return cls._build(list(vocabulary), [normalizers.NFC(), *_marker_rules(3), *cls._rules(True, split_chinese)])
 
     @classmethod
     def from_keys(cls, keys: Sequence[str], shortest_run: int = 3) -> Self:
         """A tokenizer whose ids are the positions in `keys`, which must hold `xxunk` and `xxpad`."""
-        rules = _rules(shortest_run, split_chinese=False, marks_capitals="xxmaj" in keys)
+        rules = [*_marker_rules(shortest_run, marks_capitals="xxmaj" in keys), cls._basic_normalizer(True, False)]
         return cls._build(keys, rules, bos_token="xxbos" if "xxbos" in keys else "xxunk")
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
@@ -65,7 +65,7 @@ class UlmfitTokenizer(WordTokenizer):
         text = re.sub(r"xxmaj (?!xx)(\S+)", lambda match: match[1].capitalize(), text)
         text = re.sub(r"xxup (?!xx)(\S+)", lambda match: match[1].upper(), text)
         text = re.sub(r"xxwrep (\d\d?) (\S+)", lambda match: " ".join([match[2]] * int(match[1])), text)
-        return " ".join(word for word in text.split(" ") if word not in self._MARKERS)
+        return " ".join(word for word in text.split(" ") if word not in self.markers)
 
     def _decode(self, token_ids: Any, skip_special_tokens: bool = False, **kwargs: Any) -> str:
         text = super()._decode(token_ids, skip_special_tokens, **kwargs)

@@ -29,8 +29,9 @@ _MAX_KEY_BYTES = 1 << 12
 _MAX_LINE_BYTES = 32 * MAX_DIMENSIONS
 _NUMBER = re.compile(rb"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)")
 _PICKLE = "a pickle, such as gensim's own format. Loading one can run code; write it out with save_word2vec_format"
+_FASTTEXT = "a fastText binary model. Use the .vec file that comes with it"
 _OTHER_FORMATS = {
-    b"\xba\x16\x4f\x2f": "a fastText binary model. Use the .vec file that comes with it",
+    b"\xba\x16\x4f\x2f": _FASTTEXT,
     **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
     b"PK\x03\x04": "a zip archive or a PyTorch pickle. Unpack an archive; for fastai weights, add the vocabulary file",
     b"\x93NUMPY": "a NumPy array, which has no words. Write the vectors in word2vec's text format",
@@ -83,6 +84,10 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def _rows(file: IO[bytes], path: Path) -> Rows:
+    # Before it had a magic number, fastText's model began with twelve small integers, its settings.
+    if re.fullmatch(rb"(?s)(..\0\0){6}([\1-\4]\0\0\0){2}...\0(..\0\0){3}", file.read(48)):
+        raise InputError(f"{path} is {_FASTTEXT}.")
+    file.seek(0)
     lines = iter(partial(file.readline, _MAX_LINE_BYTES), b"")
     first = next(lines, b"").removeprefix(codecs.BOM_UTF8)
     if kind := next((kind for mark, kind in _OTHER_FORMATS.items() if first.startswith(mark)), None):

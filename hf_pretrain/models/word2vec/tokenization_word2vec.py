@@ -1,15 +1,18 @@
 """Word2vec's tokenizer, which holds its learned phrases as ordinary `tokenizers` rules."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Self
 
 from tokenizers import Regex, Tokenizer, normalizers
 
-from ...base.tokenization_base import HAN, LETTER, WordTokenizer
+from ...base.scripts import HAN, LETTER, UNIT_BOUNDARY
+from ...base.tokenization_base import WordTokenizer, spelling_rules
 
 _WORD_START = rf"(?<!{LETTER})(?<!{LETTER}['’])"
+_CLITIC = r"'(?i:s|re|ve|ll|d|m)\b"
 _WORD_END = rf"(?!['’]?{LETTER})"
 
 
@@ -48,9 +51,26 @@ class Word2VecTokenizer(WordTokenizer):
         is_cased = sum(key != key.lower() for key in keys) > 0.01 * len(keys)
         has_chinese_words = any(re.search(HAN * 2, key) for key in keys)
         spaced = sorted((key for key in keys if len(key.split()) > 1), key=len, reverse=True)
-        pattern = "|".join([*(_literal(key) + _WORD_END for key in spaced), cls.token_pattern])
-        rules = [cls._basic_normalizer(lowercase=not is_cased, split_chinese=not has_chinese_words)]
-        return cls._build([*keys, *specials], rules, pattern, spans_whitespace=bool(spaced))
+        foreign, lowercase = [key for key in keys if not key.isascii()], not is_cased
+        # Each rule holds only if the keys were spelt by it.
+        is_composed = (
+            sum(not unicodedata.is_normalized("NFC", key) or "i\u0307" in key for key in foreign) <= len(foreign) / 10
+        )
+        rules = [*spelling_rules(lowercase) * is_composed, cls._basic_normalizer(lowercase, not has_chinese_words)]
+        rules += [normalizers.Replace(Regex(UNIT_BOUNDARY), " ")] * (
+            not any(re.search(UNIT_BOUNDARY, key) for key in foreign)
+        )
+        # Of two spellings, the more frequent comes first.
+        splits_clitics = next((key for key in keys if key in ("n't", "don't")), None) == "n't"
+        if splits_clitics:
+            rules += [
+                normalizers.Replace("’", "'"),
+                normalizers.Replace(Regex(rf"(?<={LETTER})(?=(?i:n't)\b|{_CLITIC})"), " "),
+            ]
+        pattern = "|".join(
+            [*(_literal(key) + _WORD_END for key in spaced), *[_CLITIC] * splits_clitics, cls.token_pattern]
+        )
+        return cls._build([*keys, *specials], rules, pattern, spans_whitespace=bool(spaced), own_pattern=splits_clitics)
 
     def with_phrases(self, passes: Sequence[Sequence[tuple[str, str]]]) -> Self:
         """A copy that joins each pass's pairs of words in turn. Add the joined words with `with_words`."""

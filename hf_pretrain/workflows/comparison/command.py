@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...data.records import Columns
+from ..._arguments import checked
+from ...data.records import ColumnNames, Columns
 from ...data.sources import Source, describe, source_files
 from ...errors import InputError
 from ...hub.cards import CardFacts, recorded_facts
@@ -19,6 +20,7 @@ from ...training.budget import Budget
 from ...training.processes import processes
 from ...training.request import Request
 from ...training.run_folder import Layout, RunFolder
+from ..inputs import as_released, learn_columns
 from ..planning import model_contents
 from . import findings
 from .jobs import SELF_TRAINING, Job, plan_jobs
@@ -31,6 +33,7 @@ _LAYOUT = Layout(
 )
 
 
+@checked
 def compare(
     train: Source,
     test: Source,
@@ -42,8 +45,11 @@ def compare(
     methods: Sequence[str] | str | None = None,
     labels: Sequence[int] | int | str | None = None,
     minutes: float = 30.0,
-    text_column: str | None = None,
-    label_column: str | None = None,
+    text_column: ColumnNames | None = None,
+    pair_column: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    label_column: str | int | None = None,
     size: str = "small",
     seed: int = 0,
     device: str | None = None,
@@ -71,13 +77,15 @@ def compare(
         Request(find_start(name if name != SELF_TRAINING else known[0]), size=size, seed=seed, device=device)
     sources = {"train": train, "test": test, "validation": validation, "unlabeled": unlabeled}
     options: dict[str, Any] = {name: None if source is None else describe(source) for name, source in sources.items()}
-    options |= {"task": task, "text_column": text_column, "label_column": label_column, "methods": names}
+    options |= {"task": task, "text_column": as_released(text_column), "label_column": label_column, "methods": names}
     options |= {"labels": counts, "minutes": minutes, "size": size, "seed": seed}
     models = {f"model {number}": name for number, name in enumerate(names, 1) if name not in known}
     inputs = [*source_files(*sources.values()), *(file for name in models.values() for file in model_files(name))]
 
     with RunFolder(out, options, inputs, resume, overwrite, _LAYOUT) as folder:
-        splits = Splits.read(kind, sources, Columns(text_column, label_column), list(map(int, counts)))
+        splits = Splits.read(
+            kind, sources, Columns(text_column, label_column, pair_column, header, encoding), list(map(int, counts))
+        )
         folder.contents = splits.contents() | model_contents(models)
         if not folder.is_finished():
             kind.fitted(splits.pool, {})  # Refuses data with one label.
@@ -94,7 +102,7 @@ def _results(runner: Runner, best: Path) -> dict[str, Any]:
         raise InputError(f"No model could be trained. {runner.records[runner.jobs[-1]].get('error', '')}")
     spare = (runner.budget.seconds_left + runner.seconds / 10) / len(winners)
     return {
-        "measure": "f1" if runner.by_span else "accuracy",
+        "measure": runner.metric,
         "validation": {"source": splits.validation.name, "examples": len(runner.validation)},
         "test": {"examples": len(splits.test), "scored_by_all": len(runner.test), "overlap": overlap},
         "entries": findings.entries(runner),
@@ -129,10 +137,10 @@ def _write(runner: Runner, results: dict[str, Any], folder: Path) -> None:
     job = [*runner.winners().values()][-1]
     best = Path(shutil.copytree(runner.folder(job), folder / "best", dirs_exist_ok=True))
     model = load_model(best, "cpu")[0]
-    if column := getattr(runner.task, "tag_column", None):
-        # The jobs were given examples, and not the CoNLL-U file that they came from.
-        model.config.tag_column = column
-        model.config.save_pretrained(best)
+    # The jobs were given examples, and not the file that they came from.
+    model.config.update(runner.task.source_fields())
+    learn_columns(runner.splits.columns, model.config)
+    model.config.save_pretrained(best)
     card = method_of(model.config).render_card(model, results["best"], _card_facts(runner, job, results))
     (best / "README.md").write_text(card, "utf-8")
     write_report(results, folder)

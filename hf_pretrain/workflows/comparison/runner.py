@@ -1,5 +1,6 @@
 """Trains and scores the entries of a comparison, sharing out the time that is left."""
 
+import errno
 import json
 import logging
 import shutil
@@ -12,9 +13,8 @@ from ..._files import write_whole
 from ...data.examples import Example
 from ...data.labelled import split_sample
 from ...data.sources import NamedData
-from ...data.tag_schemes import detect_scheme
 from ...errors import InputError
-from ...evaluation.bootstrap import count_items, score
+from ...evaluation.bootstrap import score
 from ...hub.loading import load_model, pick_device
 from ...models.registry import METHODS
 from ...tasks.base import Labeller, Result, Task
@@ -46,7 +46,7 @@ class Record(TypedDict, total=False):
     losses: list[tuple[float, float]]
     share_of_steps: float  # Of those that its preset asks for.
     validation: float
-    test: list[list[int]]  # `count_items` of each example.
+    test: list[list[int]]  # Each example's correct, predicted and expected items.
     bytes: int | None
     speed: float  # In texts per second.
 
@@ -72,7 +72,7 @@ class Runner:
         self.test = sample_of_size(self.splits.test, characters / 2)
         scoring = count_characters([*self.validation, *self.test]) / _SCORED_PER_SECOND
         self._scoring_seconds = min(scoring, characters / _SCORED_PER_SECOND)
-        self.by_span = self.task.by_word and detect_scheme(example["tags"] for example in self.splits.pool) is not None
+        self.metric, self._items = self.task.items(self.splits.pool)
 
     def run(self) -> None:
         for index, job in enumerate(self.jobs):
@@ -102,6 +102,8 @@ class Runner:
             limit = min(max(_LEEWAY * (share + self._scoring_seconds), 30), left + self.seconds / 10)
             return self._train(job, share, Deadline(limit if self.winners() else float("inf")))
         except Exception as error:  # Whatever it is, the other methods go on.
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise  # No fault of the method's, so --resume should try it again.
             cause = "ran out of time" if isinstance(error, OutOfTime) else f"{type(error).__name__}: {error}"
             logger.warning(f"{job.method} ({job.kind}) is left out: {cause}")
             shutil.rmtree(self.folder(job), ignore_errors=True)
@@ -179,8 +181,11 @@ class Runner:
         return label
 
     def counts(self, labeller: Labeller, examples: list[Example]) -> list[list[int]]:
-        truths = [row[self.task.label_key] for row in examples]
-        return [count_items(*pair, self.by_span) for pair in zip(labeller(examples), truths, strict=True)]
+        pairs = zip(labeller(examples), (row[self.task.label_key] for row in examples), strict=True)
+        return [
+            [len(found & wanted), len(found), len(wanted)]
+            for found, wanted in (map(self._items, pair) for pair in pairs)
+        ]
 
     def _scored(self, labeller: Labeller, seconds: float, size: int | None) -> Record:
         began = time.monotonic()

@@ -8,13 +8,14 @@ from itertools import accumulate, chain, islice
 from typing import Any
 
 from ..._progress import progress
-from ...data.examples import Example, read_inputs, texts_of
+from ...data.examples import Example, texts_of
 from ...data.fingerprints import RawText, fingerprint
 from ...data.labelled import split_sample
 from ...data.records import Columns
-from ...data.sources import NamedData, Source, describe
+from ...data.sources import NamedData, describe
 from ...errors import InputError
 from ...tasks.base import Task
+from ..inputs import is_also_unlabeled, raw_examples
 
 _MOST_HELD_OUT, _FEWEST_SCORED = 1000, 200
 
@@ -39,11 +40,11 @@ def sample_of_size(examples: list[Example], characters: float) -> list[Example]:
 class TextPool:
     """The unlabelled text and the training texts, read afresh for each method."""
 
-    source: Source | None
+    given: Callable[[], Iterable[Example]]
     pool: list[Example]
-    text_column: str | None
     name: str
     stride: int = 1
+    is_read = True
 
     @cached_property
     def characters(self) -> int:
@@ -53,9 +54,6 @@ class TextPool:
         """Evenly spaced texts that come to at most about this much."""
         stride = math.ceil(self.characters / characters) if characters < math.inf else 1
         return replace(self, name=f"1 in {stride:,} of {self.name}", stride=stride) if stride > 1 else self
-
-    def given(self) -> Iterable[Example]:
-        return () if self.source is None else read_inputs(self.source, Columns(self.text_column), True, "train")
 
     def __iter__(self) -> Iterator[Example]:
         for example in islice(chain(self.given(), self.pool), 0, None, self.stride):
@@ -69,10 +67,14 @@ class Splits:
     test: list[Example]
     raw: TextPool
     label_counts: list[int]
+    columns: Columns
 
     @classmethod
     def read(cls, task: Task, sources: dict[str, Any], columns: Columns, labels: list[int]) -> "Splits":
-        name, pool = describe(sources["train"]), task.load(sources["train"], columns, "train")
+        train, name = sources["train"], describe(sources["train"])
+        pool = sheet = task.load(
+            train, replace(columns, keeps_unlabelled=is_also_unlabeled(train, sources["unlabeled"])), "train"
+        )
         if sources["validation"] is None:
             unused = len(pool) - max(labels, default=len(pool))
             count = min(unused if unused >= len(pool) // 10 else len(pool) * 15 // 100, _MOST_HELD_OUT)
@@ -89,8 +91,10 @@ class Splits:
             )
         unlabeled = list(sources["unlabeled"]) if isinstance(sources["unlabeled"], Iterator) else sources["unlabeled"]
         raw_name = ("" if unlabeled is None else f"{describe(unlabeled)}, and ") + f"the texts of {name}"
-        raw, test = TextPool(unlabeled, pool, columns.text, raw_name), task.load(sources["test"], columns, "test")
-        return cls(NamedData(pool, name), validation, test, raw, sorted(set(labels)) or [len(pool)])
+        read = partial(raw_examples, task, replace(columns, label=None, pair=None), train, sheet)
+        raw = TextPool(lambda: () if unlabeled is None else read(unlabeled), pool, raw_name)
+        test = task.load(sources["test"], columns, "test")
+        return cls(NamedData(pool, name), validation, test, raw, sorted(set(labels)) or [len(pool)], columns)
 
     def contents(self) -> dict[str, Callable[[], str]]:
         """For `RunFolder.contents`."""
@@ -99,7 +103,7 @@ class Splits:
         return {name: partial(fingerprint, rows) for name, rows in parts.items()} | {"unlabeled": raw.fingerprint}
 
     def has_unlabelled_text(self, labels: int) -> bool:
-        return self.raw.source is not None or labels < len(self.pool)
+        return labels < len(self.pool) or next(iter(self.raw.given()), None) is not None
 
     def overlap(self) -> dict[str, int]:
         """How many test examples also occur in each other input, ignoring case and spacing."""

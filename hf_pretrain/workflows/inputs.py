@@ -1,0 +1,65 @@
+"""How the commands take their data arguments."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from transformers import PreTrainedConfig
+
+from ..data.examples import Example
+from ..data.labelled import Labelled
+from ..data.records import Columns
+from ..data.sources import Source, describe, is_same, split_sources
+from ..errors import InputError
+from ..tasks.base import Task
+
+logger = logging.getLogger(__name__)
+
+
+def data_or_texts(data: Source | None, texts: Iterable[str] | None) -> Source:
+    if texts is not None and data is None:
+        return iter(texts)  # Only a list's strings can name files.
+    if data is None or texts is not None:
+        raise InputError("Give either `data`, a source, or `texts`, a list of strings.")
+    if (
+        isinstance(data, list | tuple)
+        and any(isinstance(one, str) for one in data)
+        and split_sources(data)[0] is not data
+    ):
+        logger.warning(
+            f"Opening {describe(data)} as a source. To take such strings as they are, pass them as texts=[...]."
+        )
+    return data
+
+
+def with_learnt_columns(columns: Columns, config: PreTrainedConfig) -> Columns:
+    return replace(columns, learnt=getattr(config, "input_columns", None))
+
+
+def learn_columns(columns: Columns, config: PreTrainedConfig) -> None:
+    """So that `predict` and `evaluate` read the same columns without being told."""
+    learnt = {option: columns.named[option] for option in ("text", "pair")}
+    is_worth_it = learnt["text"] not in ([], ["text"]) or learnt["pair"]
+    if is_worth_it and not any(name.isdecimal() for names in learnt.values() for name in names):
+        config.input_columns = learnt
+    elif getattr(config, "input_columns", None):
+        config.input_columns = None
+
+
+def is_also_unlabeled(train: Source, unlabeled: Source | None) -> bool:
+    return unlabeled is not None and any(is_same(a, b) for a in split_sources(train) for b in split_sources(unlabeled))
+
+
+def raw_examples(
+    task: Task, columns: Columns, train: Source, sheet: list[Example], unlabeled: Source
+) -> Iterator[Example]:
+    """Of a partly labelled `sheet` that is both `train` and `unlabeled`, only the rows without a label are raw text."""
+    rest = sheet.unlabelled if isinstance(sheet, Labelled) and is_also_unlabeled(train, unlabeled) else []
+    yield from rest
+    for source in split_sources(unlabeled):
+        yield from () if rest and is_also_unlabeled(train, source) else task.raw_inputs(source, columns)
+
+
+def as_released(text_column: object) -> object:
+    """One column is recorded by its name alone, as it is by the runs that are resumed."""
+    return text_column[0] if isinstance(text_column, list | tuple) and len(text_column) == 1 else text_column
