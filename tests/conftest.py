@@ -29,6 +29,15 @@ def pretrainable(method):
         pytest.skip("the method has no pre-training stage")
 
 
+@pytest.fixture
+def file(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
 @pytest.fixture(scope="session")
 def saved(tmp_path_factory):
     """saved(method) is a tiny pre-trained model's folder, and saved(method, task) one trained from it.
@@ -52,7 +61,7 @@ def saved(tmp_path_factory):
             return hf_pretrain.pretrain(name, raw, out, size="tiny")
         argument, rows = TOY_TASKS[task][0], split_rows(task)[0]
         start, unlabeled = (folder(name, None), None) if METHODS[name].pretraining else (name, raw)
-        settings = {"num_train_epochs": 25 if task in ("tagging", "translation") else 10}
+        settings = {"num_train_epochs": 25 if task in ("tagging", "translation", "multi-label") else 10}
         return hf_pretrain.train(start, rows, out, task=argument, unlabeled=unlabeled, size="tiny", set=settings)
 
     return folder

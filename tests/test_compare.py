@@ -158,7 +158,7 @@ def test_the_best_tagger_knows_its_column_and_resuming_needs_the_same(tmp_path):
     options = {"train": data, "task": "tagging", "methods": "cvt"}
     results = compare(tmp_path, data, label_column="xpos", **options)
     assert hf_pretrain.evaluate(tmp_path / "best", data)["f1"] == pytest.approx(results["winners"][0]["score"])
-    with pytest.raises(InputError, match="had other options"):
+    with pytest.raises(InputError, match="had another value for `"):
         compare(tmp_path, data, label_column="upos", resume=True, **options)
 
 

@@ -37,6 +37,14 @@ def test_a_config_with_fewer_layers_than_its_weights(name, saved, tmp_path):
         hf_pretrain.train(folder, reviews(9), tmp_path / "out", set={"max_steps": 1, "classifier_dropout": 0.1})
 
 
+def test_a_config_of_another_shape_is_told_from_a_setting_that_cannot_change(saved, tmp_path):
+    with pytest.raises(InputError, match="sizes cannot be changed"):
+        hf_pretrain.train(saved("ulmfit"), reviews(9), tmp_path / "out", set={"lstm_size": 7})
+    edit_config(folder := shutil.copytree(saved("ulmfit"), tmp_path / "m"), lstm_size=7)
+    with pytest.raises(InputError, match="Put back the config"):
+        load_model(folder)
+
+
 def test_layers_may_be_dropped_on_purpose(tiny_bert, tmp_path, caplog):
     folder = shutil.copytree(tiny_bert, tmp_path / "m")
     BertModel(BertConfig.from_pretrained(folder, num_hidden_layers=3)).save_pretrained(folder)

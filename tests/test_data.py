@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import re
 from collections import Counter
 
 import datasets
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import shared_data
+from toy import load, shared_data
 
 from hf_pretrain import InputError, _files
 from hf_pretrain.data.conll import fill_conllu
@@ -18,7 +19,6 @@ from hf_pretrain.data.examples import read_inputs, read_texts
 from hf_pretrain.data.labelled import split_sample
 from hf_pretrain.data.records import Columns
 from hf_pretrain.data.writing import write_results
-from hf_pretrain.tasks.base import TASKS
 
 ROWS = [
     {"text": 'She said "très bien", twice;\nthen left', "label": "pos"},
@@ -36,19 +36,6 @@ def table(delimiter=",", header=("text", "label"), rows=ROWS, index=False):
         [number or "", *line] if index else line for number, line in enumerate(lines)
     )
     return text.getvalue()
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(name, content):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
-
-
-def load(source, task="classification", **columns):
-    return TASKS[task]().load(source, Columns(**columns), "train")
 
 
 SAME_ROWS = {
@@ -99,9 +86,30 @@ def test_other_containers(tmp_path):
     assert load(tmp_path / "classes") == sorted(ROWS, key=lambda row: row["label"])
 
 
-def test_gbk(file):
-    rows = [{"text": "今天的饭很好吃，送得也快", "label": "1"}, {"text": "太慢了", "label": "0"}]
-    assert load(file("gbk.csv", table(rows=rows).encode("gbk"))) == rows
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [
+        ("gbk", ["今天的饭很好吃，送得也快", "太慢了"]),
+        ("cp1251", ["Это очень хороший фильм и я рад", "Скучно и долго"]),
+        ("cp1250", ["Příliš žluťoučký kůň úpěl", "Děkuji za výborné jídlo"]),
+        ("cp1252", ["It cost £5 – “cheap”", "Très déçu du café"]),
+        ("cp932", ["このホテルはとても良かったです", "部屋が狭くて残念でした"]),
+        ("cp1253", ["Πολύ καλό ξενοδοχείο", "Δεν θα ξαναπάω ποτέ"]),
+    ],
+)
+def test_other_encodings_are_read_with_a_notice_however_late_they_show(encoding, texts, file, caplog):
+    rows = [{"text": text, "label": "x"} for text in ["plain words " * 99] * 2000 + texts]
+    assert load(file("a.csv", table(rows=rows).encode(encoding))) == rows
+    assert re.search("Reading .*a.csv as .*, which gives '[^ ]*[^ -~]", caplog.text)
+
+
+def test_a_named_encoding_is_used_and_must_fit(file, caplog):
+    path = file("a.csv", b"text,label\nna\x8bve,1\n")
+    assert (load(path, encoding="cp437"), caplog.text) == ([{"text": "naïve", "label": "1"}], "")
+    with pytest.raises(InputError, match="not valid utf-8"):
+        load(path, encoding="utf-8")
+    with pytest.raises(InputError, match="no encoding 'latin-99'"):
+        load(path, encoding="latin-99")
 
 
 def test_columns_by_name_or_number_and_unquoted_tsv(file):
@@ -120,8 +128,9 @@ def test_numbers_are_one_label_and_incomplete_rows_are_counted(file, caplog):
     labels = ["1", "1.0", '"1"', '"1 "', "null", "1.00E+00", '"１"']
     lines = [f'{{"text": 1.50, "label": {label}}}' for label in labels] + ['{"text": " ", "label": 1}', '{"text": "a"}']
     assert load(file("rows.jsonl", "\n".join(lines))) == [{"text": "1.50", "label": "1"}] * 6
-    assert "Left out 3 row(s)" in caplog.text
-    assert "line 5" in caplog.text
+    assert re.search(
+        r"left out 2 row\(s\) with no label \(first: .*line 5\); left out 1 row\(s\) with no text", caplog.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -162,12 +171,11 @@ def test_plain_text_keeps_one_input_per_line(file):
         ("a.csv", 'text,label\nok,1\n"open,0\nnext,1\n', "line 3: a quoted field"),
         ("a.csv", "text,label,Text\na,b,c\n", "two columns are called 'text'"),
         ("a.csv", "text,label\n", "no row has both"),
-        ("a.csv", "text,label\nété déjà,1\n".encode() + b"\xff,0\n", "line 3: bytes that are not UTF-8"),
-        ("a.csv", "text,label\nЭто очень хороший фильм и я рад,1\n".encode("cp1251"), "Save it as UTF-8"),
         ("a.csv", gzip.compress(table().encode())[:-10], "truncated"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2: not valid JSON"),
         ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
-        ("a.jsonl", '{"text": "a", "label": [1, 2]}', "single value"),
+        ("a.jsonl", '{"text": "a", "label": [1, 2]}', "--task multi-label"),
+        ("a.jsonl", '{"text": {"a": 1}, "label": 1}', "single value"),
         ("a.parquet", "text", "Parquet"),
         ("a.xlsx", "text", "workbook"),
         ("a.bin", bytes(range(256)), "binary file"),
@@ -270,6 +278,8 @@ def test_sample_of_a_sorted_file_is_stratified_seeded_and_nested():
         ("waimai_10k/waimai_10k.csv.gz", "classification", 11987, 0),
         ("chnsenticorp_hotel/ChnSentiCorp_htl_all.csv.gz", "classification", 7765, 0),
         ("conll2000/train.txt.gz", "tagging", 8936, 211727),
+        ("ncbi_disease/train.tsv.gz", "tagging", 5432, 136086),
+        ("goemotions/test.jsonl.gz", "multi-label", 5427, 0),
         ("wnut17/train.conll.gz", "tagging", 3394, 62730),
         ("ud_english_ewt/validation.conllu.gz", "tagging", 2001, 25147),
         ("uner_chinese_gsdsimp/test.iob2.gz", "tagging", 500, 12012),

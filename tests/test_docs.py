@@ -9,6 +9,7 @@ from toy import ROOT, python, reviews, tagged_sentences
 from typer.testing import CliRunner
 
 from hf_pretrain.cli.main import app
+from hf_pretrain.data.records import USUAL_NAMES
 from hf_pretrain.data.writing import write_results
 from hf_pretrain.training.settings import option_types
 
@@ -50,7 +51,7 @@ def test_the_readmes_examples_run(users_files, tiny_bert, capsys):
     assert re.search(r"'score': .*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["callbacks.md", "architecture.md"])
+@pytest.mark.parametrize("page", ["callbacks.md", "architecture.md", "commands.md"])
 def test_a_pages_first_example_runs(page, users_files):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
     python("-c", code, PYTHONPATH=str(ROOT / "tests" / "fixtures"))
@@ -60,6 +61,11 @@ def test_a_pages_first_example_runs(page, users_files):
 def test_the_support_matrix_follows_the_methods(method):
     head = f"`{method.models[method.pretraining.head].__name__}`" if method.pretraining else "none: one joint stage"
     assert f"| `{method.name}` | {head} | {', '.join(method.tasks)} |" in COMMANDS
+
+
+def test_every_usual_column_name_is_listed():
+    page = (ROOT / "docs" / "data.md").read_text("utf-8").lower()
+    assert [name for names in USUAL_NAMES.values() for name in names if f"`{name}`" not in page] == []
 
 
 def test_every_option_is_described():

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import yaml
@@ -82,6 +83,12 @@ def test_seeds_step_settings_and_resuming(rows, tmp_path):
         ("model: bass", "model: base", "'bass' is not an earlier step. Did you mean 'base'"),
         ("model: tuned", "model: word2vec", "'tuned' is not an earlier step"),
         ("test: missing.csv", "test: rows", "step tuned: missing.csv: no such file"),
+        ("  base: {command: train", "  tuned: {command: train", "line 5: 'base' is there twice"),
+        ("set: {lr_scheduler_type: cosin}", "seeds: [1, 2]", "step tuned: .*cosin"),
+        ("labels: -3", "seeds: [1, 2]", "step tuned: --labels is -3"),
+        ("validation: 1.5", "seeds: [1, 2]", "step tuned: A validation share of 1.5"),
+        ("label_column: mood", "seeds: [1, 2]", "step tuned: .*no 'mood' column"),
+        ("[1, 1]", "[1, 2]", "seeds has one twice"),
         ("test: rosw", "test: rows", "step tuned: rosw: no such file"),
     ],
 )
@@ -90,3 +97,10 @@ def test_a_mistake_anywhere_is_found_before_training(wrong, right, message, rows
     with pytest.raises(InputError, match=message):
         hf_pretrain.run(tmp_path / "recipe.yaml", tmp_path / "out", data={"rows": rows})
     assert not (tmp_path / "out").exists()
+
+
+def test_a_step_cannot_write_over_a_model_that_the_recipe_reads(rows, saved, tmp_path):
+    model = shutil.copytree(saved("word2vec"), tmp_path / "out" / "tuned")
+    (tmp_path / "recipe.yaml").write_text(STEPS.replace("model: word2vec", f"model: {model}"))
+    with pytest.raises(InputError, match=r"step base: .* is also the input"):
+        hf_pretrain.run(tmp_path / "recipe.yaml", tmp_path / "out", data={"rows": rows}, overwrite=True)

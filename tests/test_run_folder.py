@@ -125,7 +125,7 @@ def test_an_edited_recipe_is_not_taken_for_the_old_one():
     again = hf_pretrain.run("r.yaml", "out", resume=True)["tuned"]
     assert (again["examples"], again["minutes"], contents("out/tuned")) == (14, first["tuned"]["minutes"], tuned)
     Path("r.yaml").write_text(RECIPE.replace("window: 5", "window: 2"))
-    with pytest.raises(InputError, match="base had other options"):
+    with pytest.raises(InputError, match=r"step base: .* had another value for `set`"):
         hf_pretrain.run("r.yaml", "out", resume=True)
     hf_pretrain.run("r.yaml", "out", resume=True, overwrite=True)
     assert json.loads(Path("out/tuned/config.json").read_text())["window"] == 2

@@ -6,7 +6,7 @@ from dataclasses import fields
 
 import pytest
 import torch
-from toy import TOY_TASKS, reviews
+from toy import TOY_TASKS, assert_same_weights, reviews
 from transformers import Trainer, TrainerCallback
 
 import hf_pretrain
@@ -35,6 +35,7 @@ def unread(caplog):
         ("word2vec", "classification", True, "pretrain.weight_decay", 0.1),
         ("word2vec", "classification", True, "tagger_dropout", 0.1),
         ("word2vec", "classification", True, "phrases", "100"),
+        ("gpt", "classification", False, "score_scale", 2.0),
         ("ulmfit", "tagging", True, "pretrain.phrases", "100"),
         ("ulmfit", "tagging", False, "cut_fraction", 0.2),
         ("ulmfit", "tagging", False, "self_training_rounds", 2),
@@ -56,7 +57,14 @@ def test_a_setting_that_no_stage_reads_is_named_and_left_off_the_card(
 def test_a_setting_that_any_stage_reads_is_not_named(tmp_path, caplog):
     settings = {"softmax_samples": 9, "pretrain.classifier_dropout": 0.3, "min_count": 2, "threads": 1, "use_cpu": True}
     hf_pretrain.train("ulmfit", reviews(9), tmp_path, unlabeled=reviews(9), set=settings, dry_run=True)
+    hf_pretrain.pretrain("ulmfit", reviews(9), tmp_path, set={"vector_epochs": 0}, dry_run=True)
     assert unread(caplog) == []
+
+
+def test_label_smoothing_leaves_label_gain_unread(tmp_path, caplog):
+    settings = {"label_gain": True, "classifier_pooling": "last", "label_smoothing_factor": 0.1}
+    hf_pretrain.train("lm-lstm", reviews(9), tmp_path, set=settings, dry_run=True)
+    assert unread(caplog) == ["label_gain"]
 
 
 @pytest.mark.parametrize(
@@ -168,3 +176,22 @@ def test_callbacks_join_the_stage_on_labels_and_not_its_timing(tmp_path):
     seen, options = [], {"size": "tiny", "minutes": 1, "set": {"max_steps": 4, "pretrain.max_steps": 2}}
     hf_pretrain.train("gpt", reviews(9), tmp_path, unlabeled=reviews(9), callbacks=[Count()], **options)
     assert seen == ["Gpt1ForSequenceClassification"] * 4
+
+
+def test_a_callback_of_a_kind_that_the_preset_has_takes_its_place(saved, tmp_path):
+    options = {"size": "tiny", "set": {"max_steps": 3, "discriminative_factor": 2.0}}
+    own = hf_pretrain.train(
+        saved("ulmfit"), reviews(9), tmp_path / "a", callbacks=[hf_pretrain.DiscriminativeLRCallback(5)], **options
+    )
+    options["set"]["discriminative_factor"] = 5
+    assert_same_weights(
+        *(
+            load_model(one)[0]
+            for one in (own, hf_pretrain.train(saved("ulmfit"), reviews(9), tmp_path / "b", **options))
+        )
+    )
+    assert "discriminative_factor" not in (own / "README.md").read_text()
+    trainer = hf_pretrain.make_trainer(*load_model(own), reviews(9), out=tmp_path / "c", **options)
+    trainer.add_callback(hf_pretrain.DiscriminativeLRCallback())
+    with pytest.raises(InputError, match="two DiscriminativeLRCallbacks"):
+        trainer.train()

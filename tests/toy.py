@@ -14,6 +14,8 @@ import torch
 import transformers
 
 from hf_pretrain.base.byte_pairs import byte_pair_backend
+from hf_pretrain.data.records import Columns
+from hf_pretrain.tasks.lookup import TASKS
 
 ROOT = Path(__file__).parent.parent
 OPINIONS = {
@@ -35,10 +37,11 @@ def reviews(count, seed=0):
 
 
 def topics(count, seed=0):
-    """Each has its opinion as a label, and some `food` or `music` too."""
-    extra = {"meal": ["food"], "song": ["music"]}
-    rows = reviews(count, seed)
-    return [{"text": row["text"], "labels": [row["label"], *extra.get(row["text"].split()[1], [])]} for row in rows]
+    """Each has its opinion as a label, and half of them `strong` too."""
+    return [
+        {"text": row["text"], "labels": [row["label"], *["strong"] * (row["text"].split()[-2] in ("adored", "hated"))]}
+        for row in reviews(count, seed)
+    ]
 
 
 def _tagged(words):
@@ -129,6 +132,14 @@ def split_rows(task):
 
     rows = TOY_TASKS[task][1](400)
     return [row for row in rows if not is_held_out(row)][:200], list(filter(is_held_out, rows))
+
+
+def load(source, task="classification", **columns):
+    return TASKS[task]().load(source, Columns(**columns), "train")
+
+
+def json_lines(rows):
+    return "\n".join(map(json.dumps, rows))
 
 
 def randomize(model, scale=0.5, seed=0):

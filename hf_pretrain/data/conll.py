@@ -35,6 +35,8 @@ def looks_like_conll(path: Path, encoding: str | None) -> bool:
     lines = list(islice(takewhile(lambda line: len(line) < 10_000, read_lines(path, encoding)), _SAMPLE))
     width = _width(lines)
     rows = [_cells(line, width) for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+    hashes = (_cells(line, width) for line in lines if line.startswith("#"))
+    rows += [row for row in hashes if len(row) == width and is_span_tag(row[-1])]
     if width < 2 or any(len(row) != width for row in rows):
         return False
     columns = [set(column) for column in list(zip(*rows, strict=True))[1:]]
@@ -86,9 +88,8 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
         return
     tag_column = _tag_column(rows, numbered + 1)
     tokens, tags = columns.chosen("tokens") or numbered + 1, columns.chosen("tags") or (tag_column and tag_column + 1)
-    columns.notes[f"a token on each line, from column {tokens}" + (f", with tags in column {tags}" if tags else "")] = (
-        None
-    )
+    with_tags = f", with tags in column {tags}" if tags else ""
+    columns.notes[f"a token on each line, from column {tokens}{with_tags}"] = None
     for lines in _sentences(path, columns.encoding):
         sentence: list[list[str]] = []
         for number, line in lines:
@@ -113,14 +114,12 @@ def _check_width(row: list[str], fits: bool, width: int, where: str) -> None:
 
 
 def _read_conllu(path: Path, columns: Columns) -> Iterator[Record]:
-    columns.notes["CoNLL-U"] = None
+    columns.notes["a token on each line, as CoNLL-U"] = None
     # `conllu` would take two spaces inside a word for a column break, and `_` for no value.
     as_written = dict.fromkeys(CONLLU_FIELDS[1:], lambda cells, index: cells[index].replace(" \0", "  "))
     for lines in _sentences(path, columns.encoding):
-        where, rows = (
-            f"{path}, line {lines[0][0]}",
-            {number: _cells(line, 10) for number, line in lines if line[0] != "#"},
-        )
+        where = f"{path}, line {lines[0][0]}"
+        rows = {number: _cells(line, 10) for number, line in lines if line[0] != "#"}
         for number, row in rows.items():
             _check_width(row, len(row) >= len(CONLLU_FIELDS), len(CONLLU_FIELDS), f"{path}, line {number}")
         try:

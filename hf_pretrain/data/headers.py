@@ -62,7 +62,8 @@ def find_header(rows: list[Row], columns: Columns, expect: Expect, where: str) -
             return index
     for index in (index for index in known if max(widths[: index + 1]) == 1):
         is_alone = max(widths) == 1 or is_blank(rows[index][0])
-        if is_alone and (index == 0 or widths[index - 1] == 0 or _keys(rows[index]) & {"text", *given}):
+        is_below_title = index == 1 and "text" in _keys(rows[index]) and word_count(rows[0][0]) > 1
+        if is_alone and (index == 0 or widths[index - 1] == 0 or is_below_title or _keys(rows[index]) & given):
             return index
 
     first = next((index for index, width in enumerate(widths[:HEADER_WITHIN]) if width > 1), 0)

@@ -42,12 +42,13 @@ class Summary:
         parts = [
             f"{title} {listed(names)}" for title, names in (("columns taken:", taken), ("unused:", unused)) if names
         ]
+        unit = "sentence" if any(note.startswith("a token on each") for note in self._columns.notes) else "row"
         parts += [*self._columns.notes, *filter(None, facts)]
         parts += [
-            f"left out {count:,} row(s) {why} (first: {self._first_places[why]})"
+            f"left out {count:,} {unit}(s) {why} (first: {self._first_places[why]})"
             for why, count in self._left_out.items()
         ]
-        line = "; ".join([f"Read {self.rows:,} row(s) of {describe(self._source)}", *parts]) + "."
+        line = "; ".join([f"Read {self.rows:,} {unit}(s) of {describe(self._source)}", *parts]) + "."
         is_news = self._left_out or not getattr(self._source, "is_read", False)
         if is_news and line not in self._columns.said:
             logger.log(logging.WARNING if self._left_out else logging.INFO, line)

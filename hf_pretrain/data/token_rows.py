@@ -56,15 +56,15 @@ def as_sentences(records: Iterator[Record], columns: Columns, expect: Expect) ->
     if not (is_token_rows and (sentence or has_breaks)):
         yield from (record for record in records if record.fields)
         return
-    columns.notes[
-        f"a token on each row, in sentences by {f'the column {sentence!r}' if sentence else 'blank lines'}"
-    ] = None
+    means = f"the column {sentence!r}" if sentence else "blank lines"
+    columns.notes[f"a token on each row, in sentences by {means}"] = None
     for group in _groups(records, sentence):
         # Under its own name, a column called `sentence` would be taken for the text.
         keys = {name: "sentence id" if name == sentence else name for name in names}
         fields = Fields({keys[name]: [row.fields.get(name) for row in group] for name in names})
         fields[str(token)] = [" " if is_blank(word) else word for word in fields.get(str(token), [])]
         fields.update({"sentence id": group[0].fields.get(sentence)} if sentence else {})
+        fields.taken.update({"sentence id": None} if sentence and expect == "tags" else {})
         if str(token).isdecimal():
             fields.update(tokens=fields[str(token)], tags=fields[str(tag)])
         yield Record(group[0].where, fields, {keys[name]: header for name, header in start[0].headers.items()})

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import count, islice, takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,8 @@ def _write_table(results: Results, path: Path, delimiter: str) -> None:
         waiting.seek(0)
         # The byte-order mark is what tells Excel that the file is UTF-8.
         with path.open("w", encoding="utf-8-sig", newline="") as file:
-            writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+            # Told to end lines with LF, `csv` would leave a CR inside a text unquoted.
+            writer = csv.writer(SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")), delimiter=delimiter)
             writer.writerows([map(_not_a_formula, names)] if names else [])
             writer.writerows([_not_a_formula(row.get(name)) for name in names] for row in map(json.loads, waiting))
 

@@ -61,18 +61,18 @@ class MultiLabel(Classification):
 
         def is_one_hot(name: str) -> bool:
             cells = [record.fields.get(name) for record in records]
-            values = {"?" if isinstance(cell, list | dict) else as_label(cell, first).lower() for cell in cells}
+            values = {
+                "?" if isinstance(cell, list | dict) or "," in str(cell) else as_label(cell, first).lower()
+                for cell in cells
+            }
             return values <= _YES | _NO and (bool(values & _YES) or (self.labels != [] and values != {""}))
 
         label = columns.find("label", first.fields)
         if chosen or (label and not is_one_hot(label)):
             return []
         known = set(map(column_key, self.labels))
-        return [
-            name
-            for name in first.headers
-            if (name in known or not known) and name not in ("id", "1") and is_one_hot(name)
-        ]
+        names = [name for name in first.headers if (name in known or not known) and name not in ("id", "1")]
+        return [] if (found := list(filter(is_one_hot, names))) == [label] else found
 
     def reader(self, records: list[Record], columns: Columns) -> Reader:
         one_hot = self._one_hot_columns(records, columns)

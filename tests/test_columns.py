@@ -1,0 +1,138 @@
+"""Which row of a table is its header, and which columns and labels are taken."""
+
+import io
+import logging
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import json_lines, load, reviews
+
+import hf_pretrain
+from hf_pretrain import InputError
+from hf_pretrain.data.examples import read_texts
+from hf_pretrain.data.records import USUAL_NAMES, Columns
+
+TWO = [{"text": "the lift is broken", "label": "a"}, {"text": "all went well today", "label": "b"}]
+PAIRS = [
+    {"text": "is it far", "text_pair": "it is a mile", "label": "1"},
+    {"text": "is it hot", "text_pair": "it is a mile", "label": "0"},
+]
+NUMBERED = [row | {"label": label} for row, label in zip(TWO, "12", strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns", "expected"),
+    [
+        ("a.csv", "form,feedback,label\nweb,the lift is broken,a\npost,all went well today,b", {}, TWO),
+        (
+            "a.csv",
+            "subject,body,label\nthe lift,is broken,a\n,all went well today,b",
+            {"text": ["subject", "body"]},
+            TWO,
+        ),
+        ("a.csv", "Kind No,Story Told\n1,the lift is broken\n2,all went well today", {"text": 2, "label": 1}, NUMBERED),
+        ("a.csv", "1,the lift is broken\n2,all went well today", {"text": 2, "label": 1}, NUMBERED),
+        ("a.csv", "x y z,k\nthe lift is broken,a\nall went well today,b", {"text": 1, "label": 2, "header": True}, TWO),
+        ("a.txt", "__label__a the lift is broken\nall went well today __label__b", {}, TWO),
+        ("a.jsonl", json_lines(row | {"label": [row["label"]]} for row in TWO), {}, TWO),
+        (
+            "a.jsonl",
+            json_lines({"text": row["text"], "accept": [row["label"]], "answer": "accept"} for row in TWO),
+            {},
+            TWO,
+        ),
+        ("a.jsonl", json_lines({"text": row["text"], "cats": {"c": 0, row["label"]: 1}} for row in TWO), {}, TWO),
+        ("a.tsv", "question\tsentence\tlabel\nis it far\tit is a mile\t1\nis it hot\tit is a mile\t0", {}, PAIRS),
+        ("a.tsv", "1\tis it far\tit is a mile\n0\tis it hot\tit is a mile", {"text": 2, "pair": 3, "label": 1}, PAIRS),
+        ("a.csv", "q,r,label\nis it far,it is a mile,1\nis it hot,it is a mile,0", {"text": "q", "pair": "r"}, PAIRS),
+    ],
+)
+def test_the_right_columns_are_taken(name, content, columns, expected, file):
+    assert load(file(name, content), **columns) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "message"),
+    [
+        ("review,comment,label\nvery good,paid late,1", {}, "either 'review' or 'comment' .* --text-column"),
+        ("text,category,sentiment\nvery good,food,1", {}, "either 'category' or 'sentiment' .* --label-column"),
+        (
+            "Meinung,Art\nder Aufzug ist kaputt,a\nalles war sehr gut,b",
+            {"text": 1, "label": 2},
+            "--header or --no-header",
+        ),
+    ],
+)
+def test_two_plausible_readings_ask_for_the_option(content, columns, message, file):
+    with pytest.raises(InputError, match=message):
+        load(file("a.csv", content), **columns)
+
+
+@given(st.sampled_from(sorted({*USUAL_NAMES["text"], *USUAL_NAMES["label"]})), st.integers(0, 2))
+def test_a_cell_that_reads_like_a_column_name_stays_data(tmp_path_factory, name, position):
+    texts, path = ["it came late", "where do I sign", "thank you all"], tmp_path_factory.getbasetemp() / "names.csv"
+    path.write_text("\n".join(f"{text},{name if row == position else 'other'}" for row, text in enumerate(texts)))
+    assert list(read_texts(path, Columns(text=1))) == texts
+    texts.insert(position, name)
+    path.write_text("\n".join(["notes", *texts]))
+    assert list(read_texts(path, Columns())) == texts
+
+
+@pytest.mark.parametrize(
+    "content", ["A true B-side\nGet an E-ticket", "plan B\nvitamin C\n\nsize XL", "one\ttwo\nsix\tten"]
+)
+def test_raw_text_is_not_taken_for_conll(content, file):
+    assert list(read_texts(file("a.txt", content), Columns())) == content.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("last", "reason"),
+    [
+        ({"label": "-"}, "with no label"),
+        ({"label": "#N/A"}, "with no label"),
+        ({"label": []}, "with no label"),
+        ({"label": "a", "answer": "reject"}, "that the annotator rejected"),
+        ({"label": "a", "answer": "ignore"}, "that the annotator rejected or ignored"),
+    ],
+)
+def test_what_stands_for_no_label_is_counted(last, reason, file, caplog):
+    assert load(file("a.jsonl", json_lines([*TWO, {"text": "who knows"} | last]))) == TWO
+    assert f"left out 1 row(s) {reason}" in caplog.text
+
+
+def test_a_dash_beside_a_plus_is_a_class(file):
+    assert [row["label"] for row in load(file("a.csv", "text,label\ngood,+\nbad,-\nso so,0"))] == ["+", "-", "0"]
+
+
+def test_one_line_says_what_was_read(file, caplog):
+    caplog.set_level(logging.INFO)
+    load(path := file("a.csv", "ID,Text,Label\n1,good,pos\n2,bad,neg\n3,fine,pos\n4,odd,"))
+    assert caplog.messages == [
+        "Read 4 row(s) of a.csv; columns taken: 'Text', 'Label'; unused: 'ID'; 2 labels: 'pos', 'neg'; "
+        f"left out 1 row(s) with no label (first: {path}, line 5)."
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["é one\ntwo, three\n", 'id,text\n1,é one\n2,"two, three"\n', '{"text": "é one"}\n{"text": "two, three"}'],
+)
+def test_standard_input(content, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content.encode()), "ascii"))
+    assert list(read_texts("-", Columns())) == list(read_texts("-", Columns())) == ["é one", "two, three"]
+
+
+def test_the_rows_of_a_partly_labelled_sheet_are_raw_text(file, tmp_path, capsys, caplog):
+    sheet = file("a.jsonl", json_lines([*reviews(10), *({"text": f"raw words {n}", "label": ""} for n in range(7))]))
+    hf_pretrain.train("word2vec", sheet, tmp_path / "m", unlabeled=sheet, dry_run=True)
+    assert "7 raw texts, such as 'raw words 0'" in capsys.readouterr().out
+    assert "left out" not in caplog.text
+
+
+def test_a_model_reads_the_columns_that_it_learnt_from(file, tmp_path):
+    rows = [{"subject": row["text"][:8], "body": row["text"][9:], "label": row["label"]} for row in reviews(20)]
+    model = hf_pretrain.train("word2vec", rows, tmp_path / "m", text_column=["subject", "body"], size="tiny")
+    assert hf_pretrain.predict(model, rows)[0]["text"] == reviews(1)[0]["text"]
+    assert hf_pretrain.predict(model, rows, text_column="body")[0]["subject"] == rows[0]["subject"]

@@ -1,0 +1,143 @@
+"""The forms in which tagged sentences arrive."""
+
+import json
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import json_lines, load
+
+import hf_pretrain
+from hf_pretrain import InputError, TaggingMetric
+from hf_pretrain.data.annotations import spans_as_tags
+from hf_pretrain.data.records import Fields, Record
+from hf_pretrain.data.tag_schemes import spans
+
+SENTENCES = [
+    {"tokens": ["Old", "Town", "Cafe", ",", "NA"], "tags": ["B-ORG", "I-ORG", "I-ORG", "O", "O"]},
+    {"tokens": ['"', "Go", "to", "Lima"], "tags": ["O", "O", "O", "B-LOC"]},
+]
+TEXTS = {"Old Town Cafe, NA": (0, 13, "ORG"), '"Go to Lima': (7, 11, "LOC")}
+
+
+def token_rows(form, header="", between="", quote=lambda word: word):
+    def line(number, index, word, tag):
+        first, inner = f"Sentence: {number}" * (index == 1), "B-LOC" if word == "Town" else "O"
+        return form.format(number=number, first=first, index=index, word=quote(word), tag=tag, inner=inner) + "\n"
+
+    return header + between.join(
+        "".join(line(number, index, *pair) for index, pair in enumerate(zip(*row.values(), strict=True), 1))
+        for number, row in enumerate(SENTENCES, 1)
+    )
+
+
+def quoted(word):
+    return '"' + word.replace('"', '""') + '"'
+
+
+def label_studio(text, start, end, label):
+    value = {"start": start, "end": end, "text": text[start:end], "labels": [label]}
+    return {"id": 1, "data": {"text": text}, "annotations": [{"result": [{"value": value, "type": "labels"}]}]}
+
+
+def each(form):
+    return [form(text, *span) for text, span in TEXTS.items()]
+
+
+def as_object(start, end, label):
+    return {"start": start, "end": end, "label": label}
+
+
+FILES = {
+    "blank lines.tsv": token_rows("{word}\t{tag}", between="\n"),
+    "header.tsv": token_rows("{word}\t{tag}", "token\ttag\n", "\n"),
+    "blank lines.csv": token_rows("{word},{tag}", "", "\n", quoted),
+    "blank cells.csv": token_rows("{word},{tag}", "word,label\n", ",\n", quoted),
+    "ids.csv": token_rows("{number},{word},{tag}", "sentence_id,words,labels\n", quote=quoted),
+    "bare ids.csv": token_rows("{number},{word},{tag}", quote=quoted),
+    "first row.csv": token_rows("{first},{word},NN,{tag}", "Sentence #,Word,POS,Tag\n", quote=quoted),
+    "nested.tsv": token_rows("{index}\t{word}\t{tag}\t{inner}", "#\tsource\n", "\n"),
+    "doccano.jsonl": json_lines(each(lambda text, *span: {"id": 1, "text": text, "label": [span]})),
+    "doccano relations.jsonl": json_lines(
+        each(
+            lambda text, a, b, label: {"text": text, "entities": [{"start_offset": a, "end_offset": b, "label": label}]}
+        )
+    ),
+    "prodigy.jsonl": json_lines(
+        each(lambda text, *span: {"text": text, "tokens": [{"id": 0}], "spans": [as_object(*span)], "answer": "accept"})
+    ),
+    "spacy.json": json.dumps(each(lambda text, *span: [text, {"entities": [span]}])),
+    "spacy docs.jsonl": json_lines(each(lambda text, *span: {"text": text, "ents": [as_object(*span)]})),
+    "label studio.json": json.dumps(each(label_studio), indent=1),
+    "label studio min.json": json.dumps(
+        each(lambda text, a, b, label: {"text": text, "label": [{"start": a, "end": b, "labels": [label]}]})
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_form_gives_the_same_sentences(name, file):
+    assert load(file(name, FILES[name]), "tagging") == SENTENCES
+
+
+def test_numbered_columns_do_not_make_one_word_sentences(file):
+    assert load(file("a.tsv", FILES["blank lines.tsv"]), "tagging", text=1, label=2) == SENTENCES
+    with pytest.raises(InputError, match="nothing shows where a sentence ends"):
+        load(file("a.csv", token_rows("{word},{tag}", "word,tag\n", quote=quoted)), "tagging")
+
+
+def test_a_blank_token_and_ragged_extra_columns(file):
+    assert load(file("a.conll", "a\tO\n \tO\nb\tB-X\n"), "tagging")[0]["tokens"] == ["a", " ", "b"]
+    line = "1\tGo\tgo\tVERB\t_\t_\t0\troot\t_\t_"
+    assert len(load(file("a.conllu", f"{line}\tgo.01\n\n{line}\tgo.01\tV\n"), "tagging")) == 2
+
+
+@pytest.mark.parametrize("tags", ["B_X I_X O B_X", "B I O B", "PER PER O PER"])
+def test_other_ways_to_mark_spans_get_span_f1(tags):
+    truth = tags.split()
+    scores = TaggingMetric().compute(predictions=[[truth[0], "O", *truth[2:]]], references=[truth])
+    assert (scores["accuracy"], scores["f1"]) == (0.75, 0.5)
+
+
+def test_tags_that_are_numbers_get_a_notice(caplog):
+    load([{"tokens": ["a", "b"], "ner_tags": [0, 3]}], "tagging")
+    assert "Span F1 needs their names" in caplog.text
+
+
+def test_spans_that_overlap_or_cut_a_word_are_counted(caplog):
+    rows = load([{"text": "Old Town Cafe opens", "label": [[0, 13, "ORG"], [0, 8, "LOC"], [14, 18, "ACT"]]}], "tagging")
+    assert rows[0]["tags"] == ["B-ORG", "I-ORG", "I-ORG", "B-ACT"]
+    assert "1 span(s) cut a word and were widened" in caplog.text
+    assert "1 span(s) overlapped a longer one and were left out" in caplog.text
+    with pytest.raises(InputError, match="does not fit the text"):
+        load([{"text": "Old", "label": [[0, 13, "ORG"]]}], "tagging")
+
+
+def test_offsets_that_a_browser_counted():
+    row = {"text": "😀 in Lima now", "label": [{"start": 6, "end": 10, "text": "Lima", "labels": ["LOC"]}]}
+    assert load([row], "tagging")[0]["tags"] == ["O", "O", "B-LOC", "O"]
+
+
+@given(st.lists(st.tuples(st.text("aé1Я", min_size=1, max_size=4), st.booleans()), min_size=1, max_size=6))
+def test_spans_of_whole_words_come_back(words):
+    text, items = "", []
+    for word, is_marked in words:
+        items += [[len(text), len(text) + len(word), "X"]] * is_marked
+        text += f"{word}  "
+    tokens, tags = spans_as_tags(text, items, Record("", Fields()), Counter())
+    assert tokens == [word for word, _ in words]
+    assert {start for _, start, _ in spans(tags)} == {index for index, (_, is_marked) in enumerate(words) if is_marked}
+
+
+@pytest.mark.parametrize("name", ["word2vec", "cvt", "gpt"])
+def test_a_model_that_learnt_from_spans_answers_in_them(name, tmp_path):
+    rows = [
+        {"text": "We like  Lima's cafés.", "label": [[9, 13, "LOC"]]},
+        {"text": "Old Town, we like", "label": [[0, 8, "ORG"]]},
+    ]
+    model = hf_pretrain.train(name, rows * 8, tmp_path, task="tagging", size="tiny", set={"max_steps": 80})
+    for row, result in zip(rows, hf_pretrain.predict(model, texts=[row["text"] for row in rows]), strict=True):
+        ((start, end, label),), (entity,) = row["label"], result["entities"]
+        assert 0.5 < entity.pop("score") <= 1
+        assert entity == {"start": start, "end": end, "text": row["text"][start:end], "label": label}
