@@ -102,6 +102,17 @@ def test_what_stands_for_no_label_is_counted(last, reason, file, caplog):
     assert f"left out 1 row(s) {reason}" in caplog.text
 
 
+def test_composed_and_decomposed_labels_are_one():
+    assert {row["label"] for row in load([{"text": "a", "label": "cafe\u0301"}, {"text": "b", "label": "café"}])} == {
+        "cafe\u0301"
+    }
+
+
+@pytest.mark.parametrize("title", ["", "Export of May\nAll shops\n"])
+def test_one_column_keeps_the_commas_that_a_european_excel_does_not_quote(title, file):
+    assert list(read_texts(file("a.csv", f"{title}text\nlate, again\nfine"), Columns())) == ["late, again", "fine"]
+
+
 def test_a_dash_beside_a_plus_is_a_class(file):
     assert [row["label"] for row in load(file("a.csv", "text,label\ngood,+\nbad,-\nso so,0"))] == ["+", "-", "0"]
 

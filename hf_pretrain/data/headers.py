@@ -62,7 +62,7 @@ def find_header(rows: list[Row], columns: Columns, expect: Expect, where: str) -
             return index
     for index in (index for index in known if max(widths[: index + 1]) == 1):
         is_alone = max(widths) == 1 or is_blank(rows[index][0])
-        is_below_title = index == 1 and "text" in _keys(rows[index]) and word_count(rows[0][0]) > 1
+        is_below_title = 0 < index < 5 and "text" in _keys(rows[index]) and word_count(rows[0][0]) > 1
         if is_alone and (index == 0 or widths[index - 1] == 0 or is_below_title or _keys(rows[index]) & given):
             return index
 

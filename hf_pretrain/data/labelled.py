@@ -48,6 +48,12 @@ def label_list(value: Any, record: Record) -> list[str] | None:
     return None if items is None else list(dict.fromkeys(filter(None, (class_label(item, record) for item in items))))
 
 
+def one_spelling(known: list[str]) -> Callable[[str], str]:
+    """Makes a label's composed and decomposed spellings one: the model's, or else the first that is met."""
+    spellings = {unicodedata.normalize("NFC", label): label for label in known}
+    return lambda label: label if label in known else spellings.setdefault(unicodedata.normalize("NFC", label), label)
+
+
 def as_number(label: str) -> float | None:
     """With a decimal point or a decimal comma; None for anything else."""
     label = unicodedata.normalize("NFKC", label)

@@ -77,11 +77,8 @@ def describe(source: Source) -> str:
 
     def name(one: Source) -> str:
         if not isinstance(one, str | os.PathLike):
-            return (
-                given
-                if isinstance(given := getattr(one, "name", None), str) and not hasattr(one, "read")
-                else "data passed in Python"
-            )
+            given = getattr(one, "name", None)
+            return given if isinstance(given, str) and not hasattr(one, "read") else "data passed in Python"
         if is_stdin(one):
             return "standard input"
         if pair := _parallel_files(os.fspath(one)):
@@ -184,7 +181,8 @@ def _read_file(path: Path, columns: Columns, expect: Expect, ending: str | None 
             and all(len(cell.split()) <= 2 and not is_span_tag(cell) and not cell.isupper() for cell in cells[1:])
         )
     )
-    if expect != "labels" and not has_header and ending not in (".csv", ".xlsx"):
+    is_quoted = reader is not None and re.fullmatch(r'".+"\t".+"', first.strip())
+    if expect != "labels" and not (has_header or is_quoted) and ending not in (".csv", ".xlsx"):
         if (expect == "tags" and reader is None) or looks_like_conll(path, columns.encoding):
             return read_conll(path, columns)
         if reader is None:
@@ -256,15 +254,8 @@ def _read_folder(folder: Path, columns: Columns, expect: Expect, split: str) -> 
         if strays := set(files) - set(documents):
             raise InputError(f"{min(strays)} is not a text inside a class's folder. Move it out of {folder}.")
         for file in documents:
-            yield Record(
-                str(file),
-                Fields(
-                    {
-                        "text": "".join(read_lines(file, columns.encoding)).strip(),
-                        "label": file.relative_to(folder).parts[0],
-                    }
-                ),
-            )
+            text = "".join(read_lines(file, columns.encoding)).strip()
+            yield Record(str(file), Fields({"text": text, "label": file.relative_to(folder).parts[0]}))
         return
     for file in files:
         yield from _read_file(file, columns, expect)

@@ -52,7 +52,11 @@ def _named(rows: Rows, path: Path, columns: Columns, expect: Expect) -> Iterator
         if not all(map(is_blank, cells[width:])):
             raise InputError(f"{path}, line {number}: {len(cells)} fields under a header of {width}. {_QUOTE_THEM}")
         # An empty line is a row only where a row has one cell.
-        fields = zip(headers, chain(cells, repeat(None)), strict=False) if cells or width == 1 else ()
+        fields = (
+            zip(headers, chain(cells, repeat(None)), strict=False)
+            if cells[1:] or width == 1 or not all(map(is_blank, cells))
+            else ()
+        )
         record = Record(f"{path}, line {number}", Fields(fields), headers)
         if all(map(is_blank, cells)) and not (cells == [""] and width == 1 and extension(path) != ".xlsx"):
             blanks.append(record)  # Those at the end are not rows.
@@ -66,6 +70,8 @@ def _choose_delimiter(lines: list[str], path: Path, columns: Columns) -> str:
         rows = [cells for cells in csv.reader(lines, delimiter=delimiter) if cells]
         header_width = max((len(cells) for cells in rows if has_known_name(cells, columns)), default=0)
         width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+        if header_width == 1 and not any(name.isdecimal() and name != "1" for name in chain(*columns.named.values())):
+            return 1, max(map(len, rows)) == 1  # Where Excel separates by semicolons, it does not quote a comma.
         return header_width, count * (width > 1 and not header_width)
 
     return max(",;\t|" if extension(path) == ".csv" else "\t,;|", key=merit)

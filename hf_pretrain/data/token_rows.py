@@ -62,7 +62,7 @@ def as_sentences(records: Iterator[Record], columns: Columns, expect: Expect) ->
         # Under its own name, a column called `sentence` would be taken for the text.
         keys = {name: "sentence id" if name == sentence else name for name in names}
         fields = Fields({keys[name]: [row.fields.get(name) for row in group] for name in names})
-        fields[str(token)] = [" " if is_blank(word) else word for word in fields.get(str(token), [])]
+        fields[str(token)] = [" " if is_blank(word) else str(word).strip(" ") for word in fields.get(str(token), [])]
         fields.update({"sentence id": group[0].fields.get(sentence)} if sentence else {})
         fields.taken.update({"sentence id": None} if sentence and expect == "tags" else {})
         if str(token).isdecimal():

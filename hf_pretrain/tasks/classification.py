@@ -11,7 +11,7 @@ from transformers import TokenizersBackend
 
 from ..data.encoding import Encoded
 from ..data.examples import Example, text_input, texts_of
-from ..data.labelled import Reader, class_label, class_names, label_list
+from ..data.labelled import Reader, class_label, class_names, label_list, one_spelling
 from ..data.records import Columns, Record
 from ..errors import InputError
 from ..hub.cards import CardKind
@@ -50,13 +50,13 @@ class TextLabels(Task):
         def cell(record: Record) -> str:
             return str(record.fields.get(columns.find(self.label_role, record.fields) or "") or "").strip()
 
-        cells = set(map(cell, records)) - {""}
+        cells, spell = set(map(cell, records)) - {""}, one_spelling(self.labels)
         # SNLI writes a dash where its annotators did not agree.
         is_dash_a_class = "-" in self.labels if self.labels else "+" in cells or len(cells) <= 2
         parts = {one: set(map(str.strip, re.split(f"[{SEPARATORS}]", one))) for one in cells if self.label_key}
-        if combined := sorted(one for one in parts if len(parts[one]) > 1 and parts[one] <= cells):
+        if combined := {one for one in parts if len(parts[one]) > 1 and parts[one] <= cells}:
             logger.warning(
-                f"Labels such as {combined[0]!r} join other labels, and each is read as one class. "
+                f"Labels such as {min(combined)!r} join other labels, and each is read as one class. "
                 "If a text can have several, pass --task multi-label."
             )
 
@@ -64,7 +64,7 @@ class TextLabels(Task):
             example = self.read(record, columns)
             if example is None or (example["label"] == "-" and not is_dash_a_class):
                 return None
-            return example | {"label": cell(record)} if combined and cell(record) in combined else example
+            return example | {"label": spell(cell(record) if cell(record) in combined else example["label"])}
 
         return read
 

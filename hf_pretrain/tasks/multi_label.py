@@ -12,7 +12,7 @@ from transformers import PreTrainedConfig, TokenizersBackend
 
 from ..data.encoding import Encoded
 from ..data.examples import Example, texts_of
-from ..data.labelled import Reader, as_label, class_label, class_names, label_list
+from ..data.labelled import Reader, as_label, class_label, class_names, label_list, one_spelling
 from ..data.records import Columns, Record, column_key, is_blank
 from ..errors import InputError
 from ..hub.cards import CardKind
@@ -75,7 +75,7 @@ class MultiLabel(Classification):
         return [] if (found := list(filter(is_one_hot, names))) == [label] else found
 
     def reader(self, records: list[Record], columns: Columns) -> Reader:
-        one_hot = self._one_hot_columns(records, columns)
+        one_hot, spell = self._one_hot_columns(records, columns), one_spelling(self.labels)
         cells = [record.fields.get(columns.find("label", record.fields) or "") for record in records]
         plain = "".join(cell for cell in cells if isinstance(cell, str) and not cell.lstrip().startswith("["))
         separator = next((mark for mark in SEPARATORS if mark in plain), ";")
@@ -103,7 +103,8 @@ class MultiLabel(Classification):
 
         def read(record: Record, columns: Columns) -> Example | None:
             example, labels = self.read_texts(record, columns), labels_of(record)
-            return example | {"labels": labels} if labels is not None and example["text"].strip() else None
+            is_labelled = labels is not None and example["text"].strip()
+            return example | {"labels": list(map(spell, labels or ()))} if is_labelled else None
 
         return read
 

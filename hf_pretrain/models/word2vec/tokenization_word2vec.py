@@ -61,7 +61,7 @@ class Word2VecTokenizer(WordTokenizer):
             not any(re.search(UNIT_BOUNDARY, key) for key in foreign)
         )
         # Of two spellings, the more frequent comes first.
-        splits_clitics = next((key for key in keys if key in ("n't", "don't")), None) == "n't"
+        splits_clitics = next((key for key in keys if key.endswith("n't")), None) == "n't"
         if splits_clitics:
             rules += [
                 normalizers.Replace("’", "'"),
