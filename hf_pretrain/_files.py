@@ -104,7 +104,7 @@ def _detect_encoding(path: Path, version: object) -> str:
     if encoding is None:
         raise InputError(f"{path}: this is a binary file, not text. Unpack it, or name its encoding with --encoding.")
     if not encoding.lower().startswith("utf-8"):
-        words = sample.decode(encoding, "replace").split() or [""]
+        words = sample.decode(encoding, "ignore").split() or [""]
         word = next((word for word in words if not word.isascii()), words[0])
         logger.warning(f"Reading {path} as {encoding}, which gives {word[:40]!r}. If that is wrong, pass --encoding.")
     return encoding

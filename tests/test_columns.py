@@ -4,6 +4,7 @@ import io
 import logging
 import sys
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,6 +36,11 @@ NUMBERED = [row | {"label": label} for row, label in zip(TWO, "12", strict=True)
         ("a.csv", "Kind No,Story Told\n1,the lift is broken\n2,all went well today", {"text": 2, "label": 1}, NUMBERED),
         ("a.csv", "1,the lift is broken\n2,all went well today", {"text": 2, "label": 1}, NUMBERED),
         ("a.csv", "x y z,k\nthe lift is broken,a\nall went well today,b", {"text": 1, "label": 2, "header": True}, TWO),
+        ("a.csv", "text,label,,\nthe lift is broken,a,,\nall went well today,b,check this,", {}, TWO),
+        ("a.tsv", "__label__a\tthe lift is broken\n__label__b\tall went well today", {}, TWO),
+        ("a.json", pd.DataFrame(TWO).to_json(), {}, TWO),
+        ("a.json", pd.DataFrame(TWO).to_json(orient="table"), {}, TWO),
+        ("a.jsonl", json_lines([*TWO, {"id": 3}]), {}, TWO),
         ("a.txt", "__label__a the lift is broken\nall went well today __label__b", {}, TWO),
         ("a.jsonl", json_lines(row | {"label": [row["label"]]} for row in TWO), {}, TWO),
         (
@@ -113,6 +119,24 @@ def test_one_column_keeps_the_commas_that_a_european_excel_does_not_quote(title,
     assert list(read_texts(file("a.csv", f"{title}text\nlate, again\nfine"), Columns())) == ["late, again", "fine"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", '1;so late, so cold\n2;"""Hi"", she said"'),
+        ("a.tsv", '1\tso late, so cold\n2\t"Hi", she said\tsource'),
+    ],
+)
+def test_commas_and_bare_quotes_in_a_table_with_no_header(name, content, file):
+    assert [row["text"] for row in load(file(name, content), text=2, label=1)] == ["so late, so cold", '"Hi", she said']
+
+
+def test_a_frame_with_numbers_for_names_never_learns_from_its_labels():
+    frame = pd.DataFrame([*(row.values() for row in TWO), ["unsure", pd.NA]])
+    assert load(frame, text="0", label="1") == TWO
+    with pytest.raises(InputError, match="both text and label"):
+        load(frame, text=1, label=2)
+
+
 def test_a_dash_beside_a_plus_is_a_class(file):
     assert [row["label"] for row in load(file("a.csv", "text,label\ngood,+\nbad,-\nso so,0"))] == ["+", "-", "0"]
 
@@ -143,7 +167,11 @@ def test_the_rows_of_a_partly_labelled_sheet_are_raw_text(file, tmp_path, capsys
 
 
 def test_a_model_reads_the_columns_that_it_learnt_from(file, tmp_path):
-    rows = [{"subject": row["text"][:8], "body": row["text"][9:], "label": row["label"]} for row in reviews(20)]
-    model = hf_pretrain.train("word2vec", rows, tmp_path / "m", text_column=["subject", "body"], size="tiny")
+    rows = [{"subject": row["text"][:8], "body": row["text"][9:], "Queue": row["label"]} for row in reviews(20)]
+    model = hf_pretrain.train(
+        "word2vec", rows, tmp_path / "m", text_column=["subject", "body"], label_column="queue", size="tiny"
+    )
     assert hf_pretrain.predict(model, rows)[0]["text"] == reviews(1)[0]["text"]
     assert hf_pretrain.predict(model, rows, text_column="body")[0]["subject"] == rows[0]["subject"]
+    assert hf_pretrain.evaluate(model, rows)["examples"] == 20
+    assert [row["row"] for row in hf_pretrain.predict(model, [*rows, rows[0] | {"Queue": ""}], least_sure=5)] == [21]

@@ -1,5 +1,7 @@
 """`test_tasks.py` also has every method learn this task."""
 
+import json
+
 import pytest
 import torch
 import transformers
@@ -25,6 +27,13 @@ FILES = {
     "semicolons.tsv": cells("; ".join),
     "commas.tsv": cells(",".join),
     "bars.tsv": cells("|".join),
+    "doccano.tsv": cells("#".join),
+    "tuples.tsv": cells(lambda labels: repr(tuple(labels))),
+    "sets.tsv": cells(lambda labels: repr(set(labels))),
+    "brackets.tsv": cells(lambda labels: f"[{', '.join(labels)}]"),
+    "label studio.tsv": cells(lambda labels: json.dumps({"choices": labels}) if labels[1:] else labels[0]),
+    "label studio.jsonl": json_lines(row | {"labels": {"choices": row["labels"]}} for row in ROWS),
+    "withheld.csv": "text,delay,staff\nlate and rude,Y,Y\nvery late,Y,N\nnew,-1,-1\nso rude,N,Y\n",
     "python.tsv": cells(repr),
     "numpy.tsv": cells(lambda labels: repr(labels).replace(",", "")),
     "one-hot.csv": "id,text,delay,staff\n0,late and rude,1,1\n1,very late,1,0\n2,so rude,0,1\n",
@@ -42,6 +51,16 @@ def test_an_empty_list_is_no_label_and_a_blank_cell_is_not_labelled(caplog):
     rows = load([*ROWS, {"text": "fine", "labels": []}, {"text": "new", "labels": ""}], "multi-label")
     assert rows[3:] == [{"text": "fine", "labels": []}]
     assert "left out 1 row(s) with no label" in caplog.text
+
+
+def test_an_odd_cell_is_reported_and_does_not_cost_a_label(file):
+    with pytest.raises(hf_pretrain.InputError, match=r"line 5: the column 'staff' holds '\?'"):
+        load(file("a.csv", FILES["one-hot.csv"] + "3,hm,0,?\n"), "multi-label")
+
+
+def test_lists_of_zeros_and_ones_are_read_by_place():
+    rows = [{"text": "a", "labels": [0.0, 1.0, 1.0]}, {"text": "b", "labels": [0.0, 0.0, 0.0]}]
+    assert [row["labels"] for row in load(rows, "multi-label")] == [["1", "2"], []]
 
 
 def test_numbers_with_commas_are_not_decimals(file, caplog):

@@ -120,6 +120,7 @@ def test_texts_are_never_paths_and_the_old_form_says_what_it_opens(model, tmp_pa
         ({}, "either `data`"),
         ({"data": 3}, "data must be"),
         ({"texts": "one text"}, "texts must be a list"),
+        ({"texts": {"text": ["a"]}}, "pass the whole table as `data`"),
         ({"texts": [3]}, "item 1: expected a text"),
         ({"texts": ["a"], "top_k": "2"}, "top_k must be a whole number"),
         ({"texts": ["a"], "threshold": 50}, "from 0 to 1"),

@@ -52,6 +52,7 @@ def as_object(start, end, label):
 FILES = {
     "blank lines.tsv": token_rows("{word}\t{tag}", between="\n"),
     "header.tsv": token_rows("{word}\t{tag}", "token\ttag\n", "\n"),
+    "tags first.bio": token_rows("{tag}\t{word}", between="\n"),
     "quoted.tsv": token_rows('{word}\t"{tag}"', "", "\n", quoted),
     "blank lines.csv": token_rows("{word},{tag}", "", "\n", quoted),
     "blank cells.csv": token_rows("{word},{tag}", "word,label\n", ",\n", quoted),

@@ -28,7 +28,7 @@ class EncoderConfig(PreTrainedConfig):
         tag_scheme: The scheme of the training data's spans, which `predict` writes. The labels are always BIO.
         tag_column: The CoNLL-U column that the tags came from, and that `predict` fills.
         tag_from_spans: The tags came from spans of characters, so `predict` splits raw text as those texts were split.
-        input_columns: The `text` and `pair` columns of the training data, which `predict` and `evaluate` look for.
+        input_columns: The training data's `text`, `pair` and `label` columns, which the commands then look for.
     """
 
     format_version: int = FORMAT_VERSION

@@ -24,7 +24,18 @@ def flattened(row: Mapping[str, Any]) -> Mapping[str, Any]:
     values = [result.get("value", {}) for result in results]
     spans = [value for value in values if "start" in value and "labels" in value] if done else None
     choices = [choice for value in values for choice in value.get("choices", ())] if done else None
-    return {"id": row.get("id"), **row["data"], "spans": spans, "label": choices}
+    questions = {
+        one["from_name"]: one["value"]["choices"]
+        for one in results
+        if "from_name" in one and "choices" in one.get("value", {})
+    }
+    return {
+        "id": row.get("id"),
+        **{f"{name} choices": one for name, one in questions.items()},
+        **row["data"],
+        "spans": spans,
+        "label": choices,
+    }
 
 
 def _span(item: Any, text: str, record: Record) -> Span:

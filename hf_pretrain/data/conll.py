@@ -71,7 +71,15 @@ def _tag_column(rows: list[list[str]], first: int) -> int | None:
         index: [tag[2:] for tag in tags if tag != "O"] for index, tags in columns.items() if all(map(is_span_tag, tags))
     }
     nested = {
-        b for a, b in pairwise(spans) if len(spans[b]) < len(spans[a]) and (not spans[b] or {*spans[a]} & {*spans[b]})
+        b
+        for a, b in pairwise(spans)
+        # Entities also lie inside chunks, but those cover nearly every word.
+        if len(spans[b]) < len(spans[a])
+        and (
+            not spans[b]
+            or {*spans[a]} & {*spans[b]}
+            or (len(spans[a]) < len(rows) / 2 and all(row[a] != "O" for row in rows if row[b] != "O"))
+        )
     }
     return max(spans.keys() - nested or columns, default=None)
 
@@ -86,8 +94,11 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
     if numbered and (width == len(CONLLU_FIELDS) or (width > len(CONLLU_FIELDS) and extension(path) == ".conllu")):
         yield from _read_conllu(path, columns)
         return
-    tag_column = _tag_column(rows, numbered + 1)
-    tokens, tags = columns.chosen("tokens") or numbered + 1, columns.chosen("tags") or (tag_column and tag_column + 1)
+    token_column, tag_column = int(numbered), _tag_column(rows, numbered + 1)
+    if width == 2 and all(is_span_tag(row[0]) for row in rows) and not all(is_span_tag(row[1]) for row in rows):
+        token_column, tag_column = 1, 0
+    tokens = columns.chosen("tokens") or token_column + 1
+    tags = columns.chosen("tags") or (tag_column is not None and tag_column + 1)
     with_tags = f", with tags in column {tags}" if tags else ""
     columns.notes[f"a token on each line, from column {tokens}{with_tags}"] = None
     for lines in _sentences(path, columns.encoding):
@@ -99,10 +110,9 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
             _check_width(row, len(row) == width, width, f"{path}, line {number}")
             sentence += [row] * (not numbered or row[0].isdecimal())
         if values := list(map(list, zip(*sentence, strict=True))):
-            fields = {str(number): column for number, column in enumerate(values, 1)} | {"tokens": values[numbered]}
-            yield Record(
-                f"{path}, line {lines[0][0]}", Fields(fields | ({"tags": values[tag_column]} if tag_column else {}))
-            )
+            fields = {str(number): column for number, column in enumerate(values, 1)} | {"tokens": values[token_column]}
+            fields |= {} if tag_column is None else {"tags": values[tag_column]}
+            yield Record(f"{path}, line {lines[0][0]}", Fields(fields))
 
 
 def _check_width(row: list[str], fits: bool, width: int, where: str) -> None:

@@ -15,6 +15,7 @@ from .sources import Source, read_records
 from .summary import Summary
 
 Example = dict[str, Any]
+_TEXT_NAMES = {*USUAL_NAMES["context"], *USUAL_NAMES["tokens"]}
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 
 
@@ -102,7 +103,12 @@ def with_all_columns(records: Iterable[Record]) -> Iterator[Record]:
     first = None
     for record in records:
         first = first or record
-        if record.headers and record.fields.keys() < first.fields.keys():
+        is_bare = (
+            not record.fields.keys() & _TEXT_NAMES and record.where.rpartition(",")[0] == first.where.rpartition(",")[0]
+        )
+        if record.headers and (
+            record.fields.keys() < first.fields.keys() or (is_bare and first.fields.keys() & _TEXT_NAMES)
+        ):
             record = record._replace(fields=Fields(dict.fromkeys(first.fields) | dict(record.fields.items())))
         yield record
 

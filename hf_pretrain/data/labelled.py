@@ -1,5 +1,6 @@
 """Labels, and the labelled examples of a source."""
 
+import ast
 import logging
 import math
 import random
@@ -7,6 +8,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ..errors import InputError
@@ -37,9 +39,15 @@ def class_label(value: Any, record: Record) -> str:
 
 
 def label_list(value: Any, record: Record) -> list[str] | None:
-    """From a list, a list written into a cell, or spaCy's `cats`. None if the value is none of these."""
-    if isinstance(value, dict):
-        value = [name for name, score in value.items() if isinstance(score, int | float) and score >= 0.5]
+    """From a list, also one written into a cell, Label Studio's `choices` or spaCy's `cats`. Otherwise None."""
+    if isinstance(value, str) and re.fullmatch(r"""(?s)[{(]['"].*[})]""", value.strip()):
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            value = sorted(parsed) if isinstance(parsed := ast.literal_eval(value.strip()), set) else parsed
+    if isinstance(value, dict) and "choices" not in value:
+        if not all(isinstance(score, int | float) for score in value.values()):
+            raise InputError(f"{record.where}: expected labels, not the object {value!r:.60}. Check --label-column.")
+        value = [name for name, score in value.items() if score >= 0.5]
+    value = value["choices"] if isinstance(value, dict) else value
     items = parsed_list(value) if isinstance(value, str) else as_items(value) if hasattr(value, "__len__") else None
     if any(isinstance(item, list | dict) for item in items or ()):
         raise InputError(

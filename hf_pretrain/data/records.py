@@ -85,7 +85,7 @@ class Columns:
     """How the user wants a source read. Columns go by name or by number from 1; None means by the usual names.
 
     Attributes:
-        learnt: The `text` and `pair` columns that a model was trained on, for a source that has them all.
+        learnt: The `text`, `pair` and `label` columns that a model was trained on, for a source that has them.
         keeps_unlabelled: Rows without a label will serve as raw text.
         notes: Choices that the readers made, for the summary of what was read.
         said: The summaries so far, since a source may be read several times.
@@ -130,6 +130,8 @@ class Columns:
             and ("text" in names or not (chosen or {*names} & {*USUAL_NAMES["label"]}))
         ):
             return next(iter(names))  # Plain text and a lone column leave nothing to choose.
+        if not chosen and self.learnt and _OPTIONS.get(role) == "label":
+            chosen = next((name for name in self.learnt.get("label", ()) if name in names), None)
         if chosen and chosen not in names and chosen.isdecimal() and 0 < int(chosen) <= len(names):
             return list(names)[int(chosen) - 1]
         return next((name for name in ([chosen] if chosen else USUAL_NAMES[role]) if name in names), None)
@@ -137,10 +139,14 @@ class Columns:
     def require(self, role: str, record: Record, chosen: str | None = None) -> str:
         chosen, option = chosen or self.chosen(role), _OPTIONS.get(role)
         if (name := self.find(role, record.fields, chosen)) is not None:
-            if role == "label" and not chosen and name not in ("label", "labels"):
+            if (
+                role == "label"
+                and not chosen
+                and name not in ("label", "labels", *(self.learnt or {}).get("label", ()))
+            ):
                 self._refuse_two(record, [one for one in USUAL_NAMES[role][:-2] if one in record.fields], "label")
             return name
-        present = ", ".join(repr(name[:40]) for name in list(record.fields)[:12])
+        present = ", ".join(repr(record.headers.get(name, name)[:40]) for name in list(record.fields)[:12])
         fix = f"Name it with --{option}-column, or give its number if the file has no header."
         fix = fix if option else f"Call it one of: {', '.join(USUAL_NAMES[role])}."
         raise InputError(f"{record.where}: no {repr(chosen) if chosen else role} column among {present}. {fix}")

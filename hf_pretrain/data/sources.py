@@ -163,16 +163,25 @@ def _by_sentence(records: Iterator[Record], columns: Columns, expect: Expect) ->
     return as_sentences(records, columns, expect) if expect in ("words", "tags") else records
 
 
+def _starts(path: Path) -> bytes:
+    with open_bytes(path) as file:
+        return file.read(4)
+
+
 def _read_file(path: Path, columns: Columns, expect: Expect, ending: str | None = None) -> Iterator[Record]:
     ending = extension(path) if ending is None else ending
     if ending in _CONLL_ENDINGS:
         return read_conll(path, columns)
+    if ending in (".ods", ".numbers") or (ending == ".xls" and _starts(path) == b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path}: this kind of workbook is not read. Save it as .xlsx or .csv.")
     reader = _READERS.get(ending)
     if reader in (read_json, read_parquet):
         return _by_sentence(reader(path, columns, expect), columns, expect)
     first = "" if reader is read_excel else next(filter(str.strip, read_lines(path, columns.encoding)), "")
     cells = first.strip().split("\t")
-    if reader is None and _FASTTEXT_LABEL.search(first):
+    if _FASTTEXT_LABEL.search(first) and (
+        reader is None or (re.match(r"__label__[^\s,;]+\s", first) and not any(columns.named.values()))
+    ):
         return _read_fasttext(path, columns)
     has_header = len(cells) > 1 and (
         columns.header
@@ -217,8 +226,8 @@ def _saved_stdin(stream: IO[str]) -> Path:
 
 def _read_stdin(columns: Columns, expect: Expect) -> Iterator[Record]:
     """It has no file extension, so its start stands in for one."""
-    with open_bytes(path := _saved_stdin(sys.stdin)) as file:
-        ending = {b"PK\x03\x04": ".xlsx", b"PAR1": ".parquet"}.get(file.read(4))
+    path = _saved_stdin(sys.stdin)
+    ending = {b"PK\x03\x04": ".xlsx", b"PAR1": ".parquet"}.get(_starts(path))
     first = "" if ending else next(filter(str.strip, read_lines(path, columns.encoding)), "")
     cells = [cell.strip('" ') for cell in re.split("[,;\t]", first.strip())]
     if re.match(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$', first):

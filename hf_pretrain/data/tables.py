@@ -20,6 +20,7 @@ from .records import Columns, Expect, Fields, Record, column_key, is_blank
 
 Rows = Iterable[tuple[int, Row]]  # A line's number and its cells, of which an empty line has none.
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_BARE_QUOTE = re.compile(r'(^|\t)"[^"\t]+"[^"\t\n]')
 _SAMPLE, _SPARE_COLUMNS = 1000, 4
 _QUOTE_THEM = "Put double quotes around any text that contains the separator."
 
@@ -31,26 +32,26 @@ def _named(rows: Rows, path: Path, columns: Columns, expect: Expect) -> Iterator
         return
     position = find_header([cells for _, cells in start], columns, expect, str(path))
     header = [] if position is None else ["" if is_blank(cell) else str(cell).strip() for cell in start[position][1]]
-    while header and not header[-1]:
-        header.pop()
-    width = len(header) or max(index for _, cells in start for index, cell in enumerate(cells, 1) if not is_blank(cell))
-    keys = list(map(column_key, header))
+    filled = [header] if header else [cells for _, cells in start]
+    width = max(index for cells in filled for index, cell in enumerate(cells, 1) if not is_blank(cell))
+    # Columns past the last name count only in the rows that use them.
+    widest, keys = max(map(len, filled)), list(map(column_key, header))
     if repeated := [key for key, count in Counter(keys).items() if count > 1 and has_known_name([key], columns)]:
         raise InputError(f"{path}: two columns are called {repeated[0]!r}. Rename one of them.")
     # A column with no name of its own goes by its number. So does one whose name is another's number.
     is_own = [bool(key) and keys.count(key) == 1 and not (key.isdecimal() and int(key) <= width) for key in keys]
-    headers = {
-        keys[index] if header and is_own[index] else str(index + 1): f"{header[index]}"
-        if header and header[index] and keys.count(keys[index]) == 1
-        else f"{''.join(header[index : index + 1])} column {index + 1}".strip()
-        for index in range(width)
-    }
+    all_headers = {}
+    for index, name in enumerate(header or [""] * widest):
+        title = name if name and keys.count(keys[index]) == 1 else f"{name} column {index + 1}".strip()
+        all_headers[keys[index] if name and is_own[index] else str(index + 1)] = title
+    usual_headers = dict(islice(all_headers.items(), width))
     if position != 0:
         columns.notes["no header" if position is None else f"header on line {start[position][0]}"] = None
     blanks: list[Record] = []
     for number, cells in chain(start[0 if position is None else position + 1 :], rows):
-        if not all(map(is_blank, cells[width:])):
-            raise InputError(f"{path}, line {number}: {len(cells)} fields under a header of {width}. {_QUOTE_THEM}")
+        if not all(map(is_blank, cells[widest:])):
+            raise InputError(f"{path}, line {number}: {len(cells)} fields under a header of {widest}. {_QUOTE_THEM}")
+        headers = usual_headers if all(map(is_blank, cells[width:])) else all_headers
         # An empty line is a row only where a row has one cell.
         fields = (
             zip(headers, chain(cells, repeat(None)), strict=False)
@@ -60,19 +61,23 @@ def _named(rows: Rows, path: Path, columns: Columns, expect: Expect) -> Iterator
         record = Record(f"{path}, line {number}", Fields(fields), headers)
         if all(map(is_blank, cells)) and not (cells == [""] and width == 1 and extension(path) != ".xlsx"):
             blanks.append(record)  # Those at the end are not rows.
-        elif width < 2 or list(map(column_key, cells[:width])) != keys:  # Files that were joined repeat their header.
+        elif (
+            width < 2 or list(map(column_key, cells[:width])) != keys[:width]
+        ):  # Files that were joined repeat their header.
             yield from (*blanks, record)
             blanks = []
 
 
 def _choose_delimiter(lines: list[str], path: Path, columns: Columns) -> str:
-    def merit(delimiter: str) -> tuple[int, int]:
+    def merit(delimiter: str) -> tuple[int, ...]:
         rows = [cells for cells in csv.reader(lines, delimiter=delimiter) if cells]
         header_width = max((len(cells) for cells in rows if has_known_name(cells, columns)), default=0)
         width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
         if header_width == 1 and not any(name.isdecimal() and name != "1" for name in chain(*columns.named.values())):
             return 1, max(map(len, rows)) == 1  # Where Excel separates by semicolons, it does not quote a comma.
-        return header_width, count * (width > 1 and not header_width)
+        # A comma in prose has a space after it.
+        is_tight = 2 * "".join(lines).count(f"{delimiter} ") < "".join(lines).count(delimiter)
+        return (header_width, 0) if header_width else (0, is_tight and min(map(len, rows)) > 1, count * (width > 1))
 
     return max(",;\t|" if extension(path) == ".csv" else "\t,;|", key=merit)
 
@@ -100,11 +105,12 @@ def read_delimited(path: Path, columns: Columns, expect: Expect) -> Iterator[Rec
 
     # Many TSV files never quote, and a text that opens with a quote must not swallow the rows after it.
     tabs = {line.count("\t") for line in lines() if line.strip()} if delimiter == "\t" else set()
-    is_unquoted = len(tabs) == 1 and tabs != {0}
+    is_unquoted = min(tabs, default=0) > 0 and (len(tabs) == 1 or any(map(_BARE_QUOTE.search, lines())))
+    is_ragged = is_unquoted and not has_known_name(start[skipped].strip().split("\t"), columns)
     options = {"sep": delimiter, "skipinitialspace": delimiter != "\t", "quoting": csv.QUOTE_NONE * is_unquoted}
     # Only the Python engine refuses a stray quote. The spare columns catch a row with too many fields.
     options |= {"engine": "python", "dtype": object, "na_filter": False, "skip_blank_lines": False, "header": None}
-    options["names"] = range(max((line.count(delimiter) for line in start), default=0) + 1 + _SPARE_COLUMNS)
+    options["names"] = range(max([0, *tabs, *(line.count(delimiter) for line in start)]) + 1 + _SPARE_COLUMNS)
 
     def rows(chunk_size: int) -> Rows:
         number = 1 + skipped
@@ -112,6 +118,7 @@ def read_delimited(path: Path, columns: Columns, expect: Expect) -> Iterator[Rec
             for chunk in pd.read_csv(_LineStream(lines()), chunksize=chunk_size, **options):
                 for row in chunk.to_numpy().tolist():
                     cells = [cell for cell in row if isinstance(cell, str)]
+                    cells += [""] * (max(tabs) + 1 - len(cells)) if is_ragged and cells else []
                     yield number, list(map(_unquoted, cells)) if is_unquoted else cells
                     number += 1 + sum(cell.count("\n") for cell in cells)
         except (pd.errors.ParserError, csv.Error) as error:
@@ -153,18 +160,22 @@ def read_excel(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]
     return _named(enumerate(sheets.get(name, []), 1), path, columns, expect)
 
 
+def _is_missing(value: object) -> bool:
+    """pandas has three ways to say so."""
+    return math.isnan(value) if isinstance(value, float) else type(value).__name__ in ("NoneType", "NaTType", "NAType")
+
+
 def as_record(where: str, row: Any) -> Record:
     """A mapping keeps its fields; a string is a text; a list of strings is a sentence's tokens."""
     if isinstance(row, list | tuple) and len(row) == 2 and isinstance(row[0], str) and isinstance(row[1], dict):
         row = {"text": row[0], **row[1]}  # spaCy's training examples.
-    if isinstance(row, str | list) or row is None or (isinstance(row, float) and math.isnan(row)):
-        return Record(where, Fields({"tokens" if isinstance(row, list) else "text": row}))
+    if isinstance(row, str | list) or _is_missing(row):
+        return Record(where, Fields({"tokens" if isinstance(row, list) else "text": None if _is_missing(row) else row}))
     if not hasattr(row, "items"):
         raise InputError(f'{where}: expected a text or an object such as {{"text": ...}}, not {type(row).__name__}.')
     row = flattened(row)
     headers = {column_key(name): str(name) for name in row.keys()}  # noqa: SIM118 (a pandas row iterates over values)
-    # pandas writes NaN for no value.
-    values = (None if isinstance(value, float) and math.isnan(value) else value for _, value in row.items())
+    values = (None if _is_missing(value) else value for _, value in row.items())
     return Record(where, Fields(zip(map(column_key, row.keys()), values, strict=True)), headers)
 
 
@@ -208,9 +219,16 @@ def read_json(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]:
 
 
 def _wrapped(value: object) -> list[Any]:
-    """The rows of a file that is one object around them, as spaCy's annotators write."""
-    is_wrapper = isinstance(value, dict) and value.keys() <= {"classes", "annotations"}
-    return list(filter(None, value.get("annotations", ()))) if is_wrapper and isinstance(value, dict) else []
+    """The rows of a file that is one object around them, as spaCy's annotators, many APIs and pandas write."""
+    if not isinstance(value, dict):
+        return []
+    if value.keys() <= {"classes", "annotations"}:
+        return list(filter(None, value.get("annotations", ())))
+    if value.keys() <= {"data", "schema", "version"} and isinstance(value.get("data"), list):
+        return value["data"]
+    if all(isinstance(column, dict) and all(map(str.isdecimal, column)) for column in value.values()):
+        return [{name: value[name].get(row) for name in value} for row in next(iter(value.values()), ())]
+    return []
 
 
 def read_parquet(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]:

@@ -11,6 +11,7 @@ from transformers import TokenizersBackend
 
 from ..data.encoding import Encoded
 from ..data.examples import Example, text_input, texts_of
+from ..data.label_sets import SEPARATORS
 from ..data.labelled import Reader, class_label, class_names, label_list, one_spelling
 from ..data.records import Columns, Record
 from ..errors import InputError
@@ -18,8 +19,6 @@ from ..hub.cards import CardKind
 from .base import Labeller, Result, Task, metric, require_two
 
 logger = logging.getLogger(__name__)
-
-SEPARATORS = ";|,"  # Between several labels in one cell.
 
 
 class TextLabels(Task):
@@ -37,8 +36,12 @@ class TextLabels(Task):
         return dict(zip(("text", "text_pair"), texts_of(text_input(record, columns)), strict=False))
 
     def read(self, record: Record, columns: Columns) -> Example | None:
-        example, cell = self.read_texts(record, columns), record.fields[columns.require(self.label_role, record)]
-        labels = label_list(cell, record)
+        example, name = self.read_texts(record, columns), columns.require(self.label_role, record)
+        if columns.chosen("text") and name == columns.find("text", record.fields):
+            raise InputError(
+                f"{record.where}: the column {name!r} is both text and label. The columns are {[*record.fields]}."
+            )
+        labels = label_list(cell := record.fields[name], record)
         if labels and labels[1:]:
             raise InputError(
                 f"{record.where}: this row has the labels {labels}. For several at once, pass --task multi-label."
@@ -69,7 +72,12 @@ class TextLabels(Task):
         return read
 
     def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
-        return type(self)(require_two(class_names({example["label"] for example in examples})))
+        labels = require_two(class_names({example["label"] for example in examples}))
+        if len(examples) >= 20 and len(labels) > 0.9 * len(examples):
+            logger.warning(
+                f"Nearly every example has a label of its own, such as {labels[0][:40]!r}. Check --label-column."
+            )
+        return type(self)(labels)
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
         return {"labels": self.ids[example["label"]]} if example["label"] in self.ids else None

@@ -12,15 +12,14 @@ from transformers import PreTrainedConfig, TokenizersBackend
 
 from ..data.encoding import Encoded
 from ..data.examples import Example, texts_of
-from ..data.labelled import Reader, as_label, class_label, class_names, label_list, one_spelling
-from ..data.records import Columns, Record, column_key, is_blank
-from ..errors import InputError
+from ..data.label_sets import label_set_reader
+from ..data.labelled import Reader, class_names, one_spelling
+from ..data.records import Columns, Record
 from ..hub.cards import CardKind
 from .base import Labeller, Result, require_two
-from .classification import SEPARATORS, Classification
+from .classification import Classification
 
 PROBLEM_TYPE = "multi_label_classification"
-_YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
 
 
 @dataclass
@@ -54,52 +53,8 @@ class MultiLabel(Classification):
     def config_fields(self) -> dict[str, Any]:
         return super().config_fields() | {"problem_type": PROBLEM_TYPE, "classifier_min_labels": self.min_labels}
 
-    def _one_hot_columns(self, records: list[Record], columns: Columns) -> list[str]:
-        first, chosen = records[0], columns.chosen("label") or ""
-        if "," in chosen and chosen not in first.fields:
-            return [columns.require("label", first, name.strip()) for name in chosen.split(",")]
-
-        def is_one_hot(name: str) -> bool:
-            cells = [record.fields.get(name) for record in records]
-            values = {
-                "?" if isinstance(cell, list | dict) or "," in str(cell) else as_label(cell, first).lower()
-                for cell in cells
-            }
-            return values <= _YES | _NO and (bool(values & _YES) or (self.labels != [] and values != {""}))
-
-        label = columns.find("label", first.fields)
-        if chosen or (label and not is_one_hot(label)):
-            return []
-        known = set(map(column_key, self.labels))
-        names = [name for name in first.headers if (name in known or not known) and name not in ("id", "1")]
-        return [] if (found := list(filter(is_one_hot, names))) == [label] else found
-
     def reader(self, records: list[Record], columns: Columns) -> Reader:
-        one_hot, spell = self._one_hot_columns(records, columns), one_spelling(self.labels)
-        cells = [record.fields.get(columns.find("label", record.fields) or "") for record in records]
-        plain = "".join(cell for cell in cells if isinstance(cell, str) and not cell.lstrip().startswith("["))
-        separator = next((mark for mark in SEPARATORS if mark in plain), ";")
-        # A model's own spelling of a label wins over a header's.
-        spelt = {column_key(label): label for label in self.labels}
-
-        def labels_of(record: Record) -> list[str] | None:
-            if one_hot:
-                marks = {name: as_label(record.fields.get(name), record).lower() for name in one_hot}
-                record.fields.taken.update(dict.fromkeys(one_hot))
-                if odd := {*marks.values()} - _YES - _NO:
-                    raise InputError(f"{record.where}: a column for one label holds 0 or 1, not {min(odd)!r}.")
-                return (
-                    [spelt.get(name, record.headers[name]) for name in marks if marks[name] in _YES]
-                    if any(marks.values())
-                    else None
-                )
-            cell = record.fields[columns.require("label", record)]
-            if (labels := label_list(cell, record)) is not None or is_blank(cell):
-                return labels
-            return (
-                list(dict.fromkeys(filter(None, (class_label(part, record) for part in str(cell).split(separator)))))
-                or None
-            )
+        labels_of, spell = label_set_reader(records, columns, self.labels), one_spelling(self.labels)
 
         def read(record: Record, columns: Columns) -> Example | None:
             example, labels = self.read_texts(record, columns), labels_of(record)

@@ -20,7 +20,7 @@ from ..evaluation.inference import run_model
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
 from ..tasks.base import Task, encoder_for
 from ..tasks.tagging import Tagging
-from .inputs import data_or_texts
+from .inputs import data_or_texts, with_learnt_columns
 
 _LAYERS = ("top", "average", "all")
 # Results wait in memory until their turn, so only this many tokens are run ahead.
@@ -57,7 +57,8 @@ def embed(
     check_result_file(path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)], VECTOR_WRITERS)
     loaded, tokenizer = load_model(model, device)
     by_word = path.suffix.lower() in WORD_VECTOR_FILES
-    examples = read_inputs(data, Columns(text_column, None, pair_column, header, encoding), prefer_tokens=by_word)
+    columns = with_learnt_columns(Columns(text_column, None, pair_column, header, encoding), loaded.config)
+    examples = read_inputs(data, columns, prefer_tokens=by_word)
     write_vectors(stream_vectors(loaded, tokenizer, examples, layers, by_word), path)
     return path
 

@@ -1,7 +1,7 @@
 """How the commands take their data arguments."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from transformers import PreTrainedConfig
@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 
 def data_or_texts(data: Source | None, texts: Iterable[str] | None) -> Source:
+    if hasattr(texts, "columns") or isinstance(texts, Mapping) or hasattr(texts, "column_names"):
+        raise InputError("texts must be a list of strings. Pass one column, or pass the whole table as `data`.")
     if texts is not None and data is None:
         return iter(texts)  # Only a list's strings can name files.
     if data is None or texts is not None:
@@ -38,9 +40,12 @@ def with_learnt_columns(columns: Columns, config: PreTrainedConfig) -> Columns:
 
 def learn_columns(columns: Columns, config: PreTrainedConfig) -> None:
     """So that `predict` and `evaluate` read the same columns without being told."""
-    learnt = {option: columns.named[option] for option in ("text", "pair")}
-    is_worth_it = learnt["text"] not in ([], ["text"]) or learnt["pair"]
-    if is_worth_it and not any(name.isdecimal() for names in learnt.values() for name in names):
+    learnt = dict(columns.named)
+    # A number would mean another column in another file.
+    if any(name.isdecimal() for name in (*learnt["text"], *learnt["pair"])):
+        learnt |= {"text": [], "pair": []}
+    learnt["label"] = [name for name in learnt["label"] if not name.isdecimal() and name != "label"]
+    if learnt["text"] not in ([], ["text"]) or learnt["pair"] or learnt["label"]:
         config.input_columns = learnt
     elif getattr(config, "input_columns", None):
         config.input_columns = None

@@ -24,6 +24,7 @@ from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
 from ..tasks.base import Result, encoder_for
 from ..tasks.classification import TextLabels
 from ..tasks.lookup import require_task
+from ..tasks.multi_label import MultiLabel
 from .inputs import data_or_texts, with_learnt_columns
 
 logger = logging.getLogger(__name__)
@@ -70,11 +71,18 @@ def stream_predictions(
         raise InputError(
             f"--top-k, --threshold, --least-sure and --explain are for classifiers, and {model} is for {task.name}."
         )
-    encoder, unknown = encoder_for(loaded, tokenizer), 0
+    encoder, columns, unknown = encoder_for(loaded, tokenizer), with_learnt_columns(columns, loaded.config), 0
+    label_columns = {
+        *USUAL_NAMES["label"],
+        *USUAL_NAMES["tags"],
+        *USUAL_NAMES["spans"],
+        *(columns.learnt or {}).get("label", ()),
+    }
+    label_columns |= set(map(column_key, task.labels)) if isinstance(task, MultiLabel) else set()
 
     def rows() -> Iterator[_Row]:
         nonlocal unknown
-        examples = task.inputs(data, with_learnt_columns(columns, loaded.config), keeps_columns=True)
+        examples = task.inputs(data, columns, keeps_columns=True)
         for number, (example, encoded, output, result) in enumerate(task.run(loaded, encoder, examples), 1):
             is_known = encoder.has_known_word(encoded)
             if isinstance(task, TextLabels) and view.threshold is not None:
@@ -84,7 +92,7 @@ def stream_predictions(
             if not is_known:
                 result["no_known_words"], unknown = True, unknown + 1
             certainty = task.certainty(result, output) if view.least_sure and is_known else 0.0
-            yield _Row(bool(view.least_sure) and _has_label(example), certainty, number, example, result)
+            yield _Row(bool(view.least_sure) and _has_label(example, label_columns), certainty, number, example, result)
 
     def finished(row: _Row) -> Result:
         result: Result = row.result | ({"row": row.number} if view.least_sure else {})
@@ -92,6 +100,8 @@ def stream_predictions(
             return {"lines": fill_conllu(result["tokens"], row.example.get("lines", ()), task.conllu_columns(result))}
         if view.explain and isinstance(task, TextLabels):
             result["words"] = _explained(loaded, tokenizer, task, row.example)
+        if "entities" in result:
+            result["text"] = " ".join(texts_of(row.example))  # What their offsets are in.
         for name, value in row.example["columns"].items():
             # A spreadsheet would not tell `Label` from `label`.
             while name in result or (column_key(name) in result and column_key(name) not in row.example["columns"]):
@@ -107,8 +117,8 @@ def stream_predictions(
     return results()
 
 
-def _has_label(example: Example) -> bool:
-    values = (value for name, value in example["columns"].items() if column_key(name) in USUAL_NAMES["label"])
+def _has_label(example: Example, names: set[str]) -> bool:
+    values = (value for name, value in example["columns"].items() if column_key(name) in names)
     return any(str(value).strip() not in ("", "None", "nan", "[]") for value in values)
 
 
