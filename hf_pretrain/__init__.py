@@ -13,6 +13,7 @@ _HOMES = {
     "pretrain": ".workflows.pretraining",
     "train": ".workflows.fine_tuning",
     "self_train": ".workflows.fine_tuning",
+    "distill": ".workflows.distillation",
     "evaluate": ".workflows.scoring",
     "predict": ".workflows.prediction",
     "embed": ".workflows.embedding",

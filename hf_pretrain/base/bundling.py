@@ -10,6 +10,7 @@ AUTO_CLASSES = {
     "Model": "AutoModel",
     "ForPreTraining": "AutoModelForPreTraining",
     "ForCausalLM": "AutoModelForCausalLM",
+    "ForMaskedLM": "AutoModelForMaskedLM",
     "ForSequenceClassification": "AutoModelForSequenceClassification",
     "ForTokenClassification": "AutoModelForTokenClassification",
     "ForMultipleChoice": "AutoModelForMultipleChoice",

@@ -17,12 +17,15 @@ class EncoderConfig(PreTrainedConfig):
         classifier_pooling: Any of `last`, `max` and `mean`, joined by `+`.
         pool_all_layers: Give the task heads every layer, embeddings included, instead of the top one.
         distinct_words: The mean of the embeddings takes each known word of a text once, however often it occurs.
-        classifier_norm: `none`, `batch` (BatchNorm before each linear layer) or `standardize` (fixed statistics).
+        classifier_norm: `none`, `batch` (BatchNorm before each linear layer), `standardize` (fixed statistics) or
+            `cosine` (the words' states, and then their centred mean, have length 1).
         classifier_hidden_size: Width of the classifier's ReLU layer; 0 makes the classifier linear.
         classifier_dropout: Dropout on the pooled features.
         classifier_hidden_dropout: Dropout after the ReLU layer.
         classifier_l2: The training loss gains half this times the squared norm of the last linear layer.
         classifier_min_labels: With several labels for a text, `predict` gives this many even if none is likely.
+        classifier_threshold: With several labels for a text, the probability from which `predict` gives one.
+        pool_embeddings: A linear layer on the mean of the text's word vectors adds to the classifier's logits.
         tagger_hidden_size: Cells per direction in the tagger's BiLSTM; 0 makes the tagger linear.
         tagger_dropout: Dropout on the inputs and outputs of that BiLSTM.
         tag_scheme: The scheme of the training data's spans, which `predict` writes. The labels are always BIO.
@@ -50,6 +53,8 @@ class EncoderConfig(PreTrainedConfig):
     classifier_hidden_dropout: float = 0.0
     classifier_l2: float = 0.0
     classifier_min_labels: int = 0
+    classifier_threshold: float = 0.5
+    pool_embeddings: bool = False
     tagger_hidden_size: int = 128
     tagger_dropout: float = 0.3
     tag_scheme: str | None = None
@@ -96,7 +101,7 @@ class EncoderConfig(PreTrainedConfig):
             )
         if not set(self.classifier_pooling.split("+")) <= set(POOLINGS):
             raise ValueError(f"classifier_pooling is {self.classifier_pooling!r}; join any of {POOLINGS} with '+'.")
-        self._check_choice("classifier_norm", "none", "batch", "standardize")
+        self._check_choice("classifier_norm", "none", "batch", "standardize", "cosine")
         self._check_at_least(1, "vocab_size", "hidden_size")
         self._check_at_least(0, "classifier_hidden_size", "tagger_hidden_size", "classifier_l2")
         for name, value in vars(self).items():

@@ -12,17 +12,20 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import SequenceClassifierOutput, TokenClassifierOutput
 from transformers.utils import can_return_tuple
 
-from ..layers.normalization import AnyBatchNorm, Standardize
+from ..layers.normalization import AnyBatchNorm, Cosine, Standardize
 from ..layers.pooling import pool
 from ..layers.recurrent import BiLstm
 from .configuration_base import EncoderConfig
 from .modeling_base import EncoderPreTrainedModel, real_tokens
 
 IGNORED = -100
+_NORMS = {"none": nn.Identity, "batch": AnyBatchNorm, "standardize": Standardize, "cosine": Cosine}
 
 
 def mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """The mean over the labels that count; zero, not NaN, when there are none."""
+    if labels.is_floating_point() and labels.shape == logits.shape:
+        return F.cross_entropy(logits.float(), labels)  # A teacher's probabilities.
     total = F.cross_entropy(logits.flatten(0, -2).float(), labels.flatten().long(), reduction="sum")
     return total / (labels != IGNORED).sum().clamp(min=1)
 
@@ -51,9 +54,7 @@ class Classifier(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         size = config.task_size * len(config.classifier_pooling.split("+"))
-        self.norm = {"none": nn.Identity, "batch": AnyBatchNorm, "standardize": Standardize}[config.classifier_norm](
-            size
-        )
+        self.norm = _NORMS[config.classifier_norm](size)
         self.dropout = nn.Dropout(config.classifier_dropout)
         self.hidden = nn.Sequential()
         if width := config.classifier_hidden_size:
@@ -63,6 +64,25 @@ class Classifier(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.output(self.hidden(self.dropout(self.norm(features))))
+
+
+def mean_word_vector(embeddings: nn.Embedding, input_ids: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
+    """Of each text's distinct known words, each of length 1."""
+    known = mask if unknown is None else mask & (input_ids != unknown)
+    # GPT's task tokens lie past its embedding matrix.
+    known = known & (input_ids < embeddings.num_embeddings)
+    return pool(F.normalize(embeddings(input_ids.long() * known), dim=-1), _first_occurrences(input_ids, known), "mean")
+
+
+class VectorBag(nn.Module):
+    """The classifier of `pool_embeddings`. On few labels it learns at once what an encoder takes many steps to."""
+
+    def __init__(self, size: int, labels: int) -> None:
+        super().__init__()
+        self.norm, self.output = Cosine(size), nn.Linear(size, labels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.output(self.norm(features))
 
 
 class SequenceClassification(EncoderPreTrainedModel):
@@ -76,7 +96,21 @@ class SequenceClassification(EncoderPreTrainedModel):
         self.model = self.build_encoder()
         self.build_task_layers()
         self.classifier = Classifier(config)
+        if config.pool_embeddings:
+            self.bag = VectorBag(self.get_input_embeddings().embedding_dim, config.num_labels)
         self.post_init()
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return self.classifier.output
+
+    def bag_features(self, input_ids: Tensor, attention_mask: Tensor | None = None, **inputs: Tensor) -> Tensor:
+        mask = real_tokens(input_ids, attention_mask)
+        return mean_word_vector(self.get_input_embeddings(), input_ids, mask, self.config.unk_token_id)
+
+    def classify(self, encoded: EncoderOutput, input_ids: Tensor, mask: Tensor) -> Tensor:
+        logits = self.classifier(self.pool(encoded))
+        return logits + self.bag(self.bag_features(input_ids, mask)) if self.config.pool_embeddings else logits
 
     def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
         return EncoderOutput(self.encode(input_ids, mask, **inputs), input_ids, mask)
@@ -88,7 +122,8 @@ class SequenceClassification(EncoderPreTrainedModel):
                 mask = encoded.pooled
                 if kind == "mean" and self.config.distinct_words and layer is encoded.hidden_states[0]:
                     mask = _first_occurrences(encoded.input_ids, mask & (encoded.input_ids != self.config.unk_token_id))
-                pools.append(pool(layer, mask, kind))
+                is_cosine = self.config.classifier_norm == "cosine"
+                pools.append(pool(F.normalize(layer, dim=-1) if is_cosine else layer, mask, kind))
         return torch.cat(pools, -1)
 
     def features(self, input_ids: Tensor, attention_mask: Tensor | None = None, **inputs: Tensor) -> Tensor:
@@ -100,7 +135,8 @@ class SequenceClassification(EncoderPreTrainedModel):
             return F.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none").mean(1)
         if self.config.num_labels == 1:
             return (logits[:, 0].float() - labels.flatten()).square()
-        return F.cross_entropy(logits.float(), labels.flatten().long(), reduction="none")
+        is_soft = labels.is_floating_point() and labels.shape == logits.shape  # A teacher's probabilities.
+        return F.cross_entropy(logits.float(), labels if is_soft else labels.flatten().long(), reduction="none")
 
     def task_loss(self, logits: Tensor, labels: Tensor, encoded: EncoderOutput) -> Tensor:
         return self.example_losses(logits, labels).mean()
@@ -122,7 +158,7 @@ class SequenceClassification(EncoderPreTrainedModel):
         """`input_ids` (batch, words) and `labels` (batch,) -> `logits` (batch, num_labels)."""
         input_ids, mask = input_ids.long(), real_tokens(input_ids, attention_mask)
         encoded = self.read(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
-        hidden_states, logits = encoded.hidden_states, self.classifier(self.pool(encoded))
+        hidden_states, logits = encoded.hidden_states, self.classify(encoded, input_ids, mask)
         loss = None if labels is None else self.task_loss(logits, labels, encoded)
         if self.training:
             loss, logits = self.add_loss(loss, logits, self.extra_loss(encoded, mask))

@@ -19,6 +19,7 @@ from .._progress import is_first_process
 from .._signals import exiting_on_sigterm
 from .._text import visible
 from ..errors import InputError
+from ..models import QUICKEST
 from ..tasks import TASK_MODULES
 from . import options as o
 from .printing import MessageHandler, comparison_text, demo_text, recipe_text, scores_text
@@ -134,6 +135,7 @@ def train(
     encoding: o.Encoding = None,
     label_column: o.LabelColumn = None,
     labels: Annotated[int | None, Option(metavar="N", help="Train on a seeded, stratified sample.")] = None,
+    encoder: o.Encoder = None,
     size: o.Size = "small",
     seed: o.Seed = 0,
     vectors: o.Vectors = None,
@@ -151,6 +153,29 @@ def train(
 
 def _share_or_sources(values: list[str] | None) -> Any:
     return float(values[0]) if values and re.fullmatch(r"0?\.\d+", " ".join(values)) else _paths(values)
+
+
+@app.command()
+def distill(
+    teacher: Annotated[str, Argument(metavar="TEACHER", help="A classifier's folder or Hub id.")],
+    unlabeled: Annotated[list[str], Option(metavar="SOURCE...", help="Raw text for the teacher to label.")],
+    out: o.OutFolder,
+    student: Annotated[str, Option(metavar="METHOD|MODEL", help="What the small model is.")] = QUICKEST,
+    text_column: o.TextColumn = None,
+    pair_column: o.PairColumn = None,
+    header: o.Header = None,
+    encoding: o.Encoding = None,
+    size: o.Size = "small",
+    seed: o.Seed = 0,
+    minutes: o.Minutes = None,
+    set: o.Set = None,
+    device: o.Device = None,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    push_to_hub: o.PushToHub = None,
+) -> None:
+    """Train a small, fast classifier on a larger one's probabilities."""
+    _call("distill", locals(), unlabeled=_paths(unlabeled))
 
 
 @app.command()
@@ -264,6 +289,7 @@ def compare(
     methods: Annotated[str | None, Option(metavar="A,B", help="Methods, folders, Hub ids; by default all.")] = None,
     labels: Annotated[str | None, Option(metavar="N,N", help="Numbers of labels, for learning curves.")] = None,
     minutes: Annotated[float, Option(help="For the whole run.")] = 30.0,
+    encoder: o.Encoder = None,
     text_column: o.TextColumn = None,
     pair_column: o.PairColumn = None,
     header: o.Header = None,

@@ -6,13 +6,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..errors import InputError
-from ..models import BUILT_IN
+from ..models import ALSO_TRAINED, BUILT_IN
 
 SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split]), or - for standard input."
 # These take every value up to the next option, as a shell's glob gives them.
 MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation")
 
-Start = Annotated[str, Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join(BUILT_IN)}.")]
+Start = Annotated[
+    str,
+    Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join([*ALSO_TRAINED, *BUILT_IN])}."),
+]
 Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]
 Data = Annotated[str, Option(metavar="SOURCE", help=SOURCE)]
 Unlabeled = Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to learn from too.")]
@@ -33,6 +36,7 @@ LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of l
 Size = Annotated[str, Option(metavar="tiny|small|paper", help="The preset; small takes minutes on two cores.")]
 Seed = Annotated[int, Option(help="For initial weights, sampling and order.")]
 Vectors = Annotated[str | None, Option(metavar="MODEL", help="Start the embedding matrix from this model's.")]
+Encoder = Annotated[str | None, Option(metavar="MODEL|none", help="For auto; by default one that suits the language.")]
 Minutes = Annotated[float | None, Option(help="Plan the schedule to fit this time.")]
 Set = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Any config or TrainingArguments field. Repeatable.")

@@ -1,5 +1,6 @@
 """Short hashes of content, by which a resumed run knows its inputs."""
 
+from typing import Self
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -35,9 +36,12 @@ class RawText:
             yield example
         self._fingerprint = digest.hexdigest()[:16]
 
+    def rereadable(self) -> Self:
+        """A generator would have nothing left for a second pass."""
+        self._source = list(self._source) if isinstance(self._source, Iterator) else self._source
+        return self
+
     def fingerprint(self) -> str:
         if self._fingerprint is None:
-            # A generator would have nothing left to train on.
-            self._source = list(self._source) if isinstance(self._source, Iterator) else self._source
-            sum(1 for _ in self)
+            sum(1 for _ in self.rereadable())
         return str(self._fingerprint)

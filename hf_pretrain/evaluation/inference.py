@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..data.encoding import Encoded
+from .._progress import progress
+from ..data.encoding import Encoded, batched
+from ..data.examples import Example
 from ..data.padding import PaddingCollator
 
 TOKEN_BUDGET = 8192
@@ -46,3 +48,9 @@ def run_model(
         output = compute(**batch) if compute else model(**batch).logits
         results.update(zip(indices, _rows(output), strict=True))
     return [results[index] for index in range(len(encoded))]
+
+
+def features_of(model: PreTrainedModel, rows: Sequence[Example], compute: Callable[..., Any]) -> torch.Tensor:
+    inputs = (Encoded({name: value for name, value in row.items() if name != "labels"}) for row in rows)
+    batches = batched(progress(inputs, "Computing features", "texts", total=len(rows)), 1024)
+    return torch.stack([row for batch in batches for row in run_model(model, batch, compute)])

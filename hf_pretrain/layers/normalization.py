@@ -26,6 +26,13 @@ class Standardize(nn.Module):
         return (features - self.mean) / self.scale
 
 
+class Cosine(Standardize):
+    """Centred, and then of length 1, so that a short text's vector is no longer than a long one's."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize(features - self.mean, dim=-1)
+
+
 class AnyBatchNorm(nn.BatchNorm1d):
     """BatchNorm that trains on a batch of one too, by using and updating its running statistics."""
 

@@ -10,3 +10,6 @@ BUILT_IN = {
     "gpt": "gpt1",
     "cvt": "cross_view",
 }
+QUICKEST = "word2vec"
+# Names for `train` and `pretrain` whose models are other methods' own.
+ALSO_TRAINED = ("auto", "bert")

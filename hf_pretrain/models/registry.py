@@ -10,17 +10,21 @@ from ..base.modeling_base import EncoderPreTrainedModel
 from ..errors import InputError
 from ..hub.cards import CardFacts, is_default_card
 from ..hub.loading import ModelName, load_config
-from ..hub.registration import register_classes
+from ..hub.registration import METHOD_NAMES, register_classes
 from ..tasks.base import TASKS
 from ..training.method import Method
 from ..training.request import Start
 from ..training.settings import SIZES
 from . import BUILT_IN
-from .pretrained.training_pretrained import PRETRAINED
+from .auto.training_auto import AUTO
+from .pretrained.training_pretrained import BERT, PRETRAINED
 
 logger = logging.getLogger(__name__)
 
 METHODS: dict[str, Method] = {}
+# A folder of one of these names wins, since programs may have had one before the name had a meaning.
+LATER_NAMES = {method.name: method for method in (AUTO, BERT)}
+METHOD_NAMES.update(LATER_NAMES)
 
 
 def register_method(method: Method) -> None:
@@ -58,6 +62,10 @@ def find_start(name: ModelName) -> Start:
         if Path(name, "config.json").exists():
             logger.warning(f"Starting {name} from random weights. For the folder of that name, write ./{name}.")
         return Start(name, METHODS[name])
+    if isinstance(name, str) and name in LATER_NAMES:
+        if not Path(name, "config.json").exists():
+            return Start(name, LATER_NAMES[name])
+        logger.warning(f"Starting from the folder {name}. For the method of that name, rename the folder.")
     config = load_config(name)
     return Start(str(name), method_of(config), config)
 

@@ -80,6 +80,8 @@ class TextLabels(Task):
         return type(self)(labels)
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
+        if "probabilities" in example:  # A teacher's.
+            return {"labels": tuple(example["probabilities"][label] for label in self.labels)}
         return {"labels": self.ids[example["label"]]} if example["label"] in self.ids else None
 
     def probabilities(self, logits: Tensor) -> Tensor:

@@ -24,15 +24,16 @@ PROBLEM_TYPE = "multi_label_classification"
 
 @dataclass
 class MultiLabel(Classification):
-    """`min_labels` is 1 if every training text had a label. The likeliest is then given even below a half."""
+    """`min_labels` is 1 if every training text had a label. The likeliest is then given even below `threshold`."""
 
     name = "multi-label"
     label_key = "labels"
     card = CardKind(
         "text-classification", "A classifier that gives any number of labels.", '"Your text goes here.", top_k=None'
     )
-    reset_fields = {"selected_task": None, "classifier_min_labels": 0}
+    reset_fields = {"selected_task": None, "classifier_min_labels": 0, "classifier_threshold": 0.5}
     min_labels: int = 0
+    threshold: float = 0.5
 
     @property
     def has_class_logits(self) -> bool:
@@ -44,14 +45,22 @@ class MultiLabel(Classification):
 
     @classmethod
     def of(cls, config: PreTrainedConfig) -> Self:
-        return cls(super().of(config).labels, getattr(config, "classifier_min_labels", 0))
+        return cls(
+            super().of(config).labels,
+            getattr(config, "classifier_min_labels", 0),
+            getattr(config, "classifier_threshold", 0.5),
+        )
 
     def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
         labels = class_names({label for example in examples for label in example["labels"]})
         return type(self)(require_two(labels or [""]), int(all(example["labels"] for example in examples)))
 
     def config_fields(self) -> dict[str, Any]:
-        return super().config_fields() | {"problem_type": PROBLEM_TYPE, "classifier_min_labels": self.min_labels}
+        return (
+            super().config_fields()
+            | {"problem_type": PROBLEM_TYPE, "classifier_min_labels": self.min_labels}
+            | ({} if self.threshold == 0.5 else {"classifier_threshold": self.threshold})
+        )
 
     def reader(self, records: list[Record], columns: Columns) -> Reader:
         labels_of, spell = label_set_reader(records, columns, self.labels), one_spelling(self.labels)
@@ -64,6 +73,8 @@ class MultiLabel(Classification):
         return read
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
+        if "probabilities" in example:
+            return super().targets(example, encoded, tokenizer)
         return {"labels": tuple(float(label in example["labels"]) for label in self.labels)}  # A list would be padded.
 
     def probabilities(self, logits: Tensor) -> Tensor:
@@ -75,13 +86,15 @@ class MultiLabel(Classification):
         return {"labels": [self.labels[index] for index, _ in kept], "scores": [round(score, 6) for _, score in kept]}
 
     def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
-        return self._chosen(output.sigmoid(), 0.5, self.min_labels)
+        return self._chosen(output.sigmoid(), self.threshold, self.min_labels)
 
     def above(self, output: Tensor, threshold: float) -> Result:
         return self._chosen(output.sigmoid(), threshold, 0)
 
     def certainty(self, result: Result, output: Tensor) -> float:
-        return float(output.abs().min().sigmoid())  # Of its most doubtful decision.
+        return float(
+            (output - torch.tensor(self.threshold).logit()).abs().min().sigmoid()
+        )  # Of its most doubtful decision.
 
     def confidence(self, result: Result) -> float:
         return min(result["scores"], default=0.0)
@@ -112,11 +125,9 @@ class MultiLabel(Classification):
         from ..evaluation.baselines import TFIDF_STRENGTHS, fit_each_label, tfidf_vectorizer
 
         task, texts = self.fitted(examples, {}), [" ".join(texts_of(example)) for example in examples]
-        vectorizer, truths = (
-            tfidf_vectorizer(texts),
-            np.array([[one in row["labels"] for one in task.labels] for row in examples]),
-        )
-        weights, biases, _ = fit_each_label(vectorizer.fit_transform(texts), truths, TFIDF_STRENGTHS, 0)
+        truths = np.array([[one in row["labels"] for one in task.labels] for row in examples])
+        vectorizer = tfidf_vectorizer(texts, truths, True)
+        weights, biases, _ = fit_each_label(vectorizer.transform(texts), truths, TFIDF_STRENGTHS, 0)
 
         def label(rows: list[Example]) -> list[Any]:
             logits = vectorizer.transform([" ".join(texts_of(row)) for row in rows]) @ weights.T + biases

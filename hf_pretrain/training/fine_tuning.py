@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
@@ -15,6 +15,7 @@ from ..data.encoding import Encoder
 from ..data.examples import Example, texts_of
 from ..data.padding import PaddingCollator
 from ..errors import InputError
+from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import load_config, load_tokenizer, load_weights
 from ..tasks.base import Task
 from ..tasks.classification import TextLabels
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 FEW_LABELS = 2000
+_HEAD_SHAPE = {"classifier_hidden_size", "classifier_norm", "classifier_pooling", "classifier_l2", "label_gain"}
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ class FineTuningOptions(Options):
     max_length: PositiveInt | None = None
     linear_probe: bool = False
     take_first: bool = False
-    self_training_share: Annotated[float, Field(gt=0, le=1)] = 0.1
-    self_training_rounds: PositiveInt | None = None
+    self_training_share: Annotated[float, Field(gt=0, le=1)] = 0.25
+    self_training_rounds: PositiveInt | None = 3
     self_training_threshold: float = 0.0
 
 
@@ -55,23 +57,40 @@ class FineTuning(Stage):
     name = "fine-tuning"
     options: FineTuningOptions
     reads_raw_text: ClassVar[bool] = False  # Alongside the labels, in place of a pre-training stage.
+    trains_vectors: ClassVar[bool] = False  # On the raw text, which a pre-training stage has already read.
+    keeps_head = False  # Whether `build` found the start's own head to fit.
     builds_model = True  # False if the user brings the model and its tokenizer.
 
     def __init__(self, request: Request) -> None:
         start, preset = request.start, request.preset.for_task(request.task)
         self._from_scratch = start.is_new and request.vectors is None
+        self.request, old_task = request, start.config and trained_task(start.config)
+        given = request.overrides.main
+        # A head that the user has shaped, or that was saved in another shape, is trained as it is.
+        is_shaped = given.keys() & _HEAD_SHAPE or given.get("linear_probe") is False or request.has_first_presets
+        is_shaped = is_shaped or (isinstance(old_task, TextLabels) and not self.has_linear_start(start.config))
+        self.starts_linear = bool(preset.linear_start) and not is_shaped and self.suits_linear_start()
         cases = [
             (request.preset.model, start.is_new),
             (preset.base, True),
             (preset.few_labels, request.has_few_labels),
             (preset.from_scratch, self._from_scratch),
             (preset.from_large_model, start.is_large),
+            (preset.linear_start, self.starts_linear),
         ]
-        layers, old_task = [layer for layer, holds in cases if holds], start.config and trained_task(start.config)
+        layers = [layer for layer, holds in cases if holds]
         if old_task and old_task.name == request.task.name:
             # A model that already has this head keeps its shape.
             layers = [{name: layer[name] for name in layer if not hasattr(start.config, name)} for layer in layers]
         super().__init__(request, layers, request.overrides.main)
+
+    def suits_linear_start(self) -> bool:
+        """Whether the preset's `linear_start` layer applies."""
+        return self.request.has_few_labels and not self._from_scratch and not self.request.start.is_large
+
+    def has_linear_start(self, config: PreTrainedConfig) -> bool:
+        """Whether a saved classifier has the shape that this layer gives."""
+        return config.pool_embeddings
 
     def default_arguments(self) -> Values:
         return super().default_arguments() | {"train_sampling_strategy": "group_by_length"}
@@ -108,6 +127,9 @@ class FineTuning(Stage):
         return super().unread() | {name for names, holds in cases.items() if holds for name in names}
 
     def run(self, run: Run, start: Start) -> Trained:
+        if self.trains_vectors and self.vector_stage is not None:
+            vectors = WordVectors(*self.vector_stage.run(run, self.vector_stage.request.start))
+            self.request = replace(self.request, vectors=vectors)
         request = self.request
         run.facts.data.append((self.name, request.source, f"{len(request.examples):,} labelled examples"))
         if request.self_train:
@@ -128,6 +150,17 @@ class FineTuning(Stage):
         self.fit(run, name, trainer, time_share)
         return Trained(model, tokenizer)
 
+    def start_head(self, model: PreTrainedModel, tokenizer: TokenizersBackend, rows: list[Example]) -> None:
+        if self.probes and model.config.classifier_norm == "standardize" and not model.config.pool_embeddings:
+            penalty = fit_linear_head(model, rows, self.request.seed)
+            # Fine-tuning keeps the same penalty, so it starts from an optimum.
+            model.config.classifier_l2 = self.settings.config.get("classifier_l2", penalty)
+        elif self.probes:
+            from .linear_start import LinearStart  # scikit-learn is slow to import.
+
+            start = LinearStart(model, tokenizer, rows)
+            start.apply(start.task.cross_validated(self.request.seed))
+
     def make_trainer(
         self,
         model: PreTrainedModel,
@@ -136,10 +169,7 @@ class FineTuning(Stage):
         evaluation_rows: list[Example] | None,
         arguments: TrainingArguments,
     ) -> "Trainer":
-        if self.probes:
-            penalty = fit_linear_head(model, rows, self.request.seed)
-            # Fine-tuning keeps the same penalty, so it starts from an optimum.
-            model.config.classifier_l2 = self.settings.config.get("classifier_l2", penalty)
+        self.start_head(model, tokenizer, rows)
         collator = PaddingCollator(tokenizer.pad_token_id)
         with checking_settings():
             return new_trainer(
@@ -167,7 +197,7 @@ class FineTuning(Stage):
         config = self.settings.apply_to(load_config(start.name))
         tokenizer = self.saved_tokenizer(start, config, examples)
         config.pad_token_id = tokenizer.pad_token_id
-        keeps_head = old_task is not None and task.fits_head_of(old_task)
+        self.keeps_head = keeps_head = old_task is not None and task.fits_head_of(old_task)
         if not keeps_head:
             config.update(
                 {name: value for name, value in (old_task or Task).reset_fields.items() if hasattr(config, name)}

@@ -30,7 +30,7 @@ FieldReaders = Mapping[type, Sequence[str]]
 # Writes a model to the path, and returns the texts of any files that go beside it, by their suffixes.
 Exporter = Callable[[PreTrainedModel, TokenizersBackend, Path], dict[str, str] | None]
 _SHARED_HEADS: FieldReaders = {
-    SequenceClassification: ("classifier_*", "distinct_words", "pool_all_layers"),
+    SequenceClassification: ("classifier_*", "distinct_words", "pool_all_layers", "pool_embeddings"),
     TokenClassification: ("tagger_*", "tag_*", "pool_all_layers"),
 }
 
@@ -61,6 +61,9 @@ class Method:
         converter: For `convert` and `export`.
         characters_per_second: How much raw text `compare` gives it on a CPU, which is several times what it can learn.
         most_epochs: `compare` stops its pre-training on a small text after these.
+        default_minutes: For `train`.
+        finds_raw_text: `train` takes the rows that have no label as raw text, without being asked.
+        takes_encoder: Whether it reads `--encoder`.
     """
 
     name: str
@@ -75,6 +78,9 @@ class Method:
     converter: Converter | None = None
     characters_per_second: float = 200_000
     most_epochs: int = 10
+    default_minutes: float | None = None
+    finds_raw_text: bool = False
+    takes_encoder: bool = False
 
     @cached_property
     def models(self) -> ModelClasses:
@@ -98,7 +104,7 @@ class Method:
     def plan_pretraining(self, request: Request, time_share: float = 1.0) -> Pretraining:
         if self.pretraining is not None:
             return self.pretraining(request, time_share)
-        if self.fine_tuning.reads_raw_text:
+        if self.fine_tuning.reads_raw_text or self.finds_raw_text:
             raise InputError(f"{self.name} learns from labels and raw text together. Use `train` with --unlabeled.")
         raise InputError(f"{request.start.name} can be fine-tuned or self-trained here, but not pre-trained.")
 
@@ -115,9 +121,13 @@ class Method:
         shared = {*field_types(request.start.config_class), *VOCABULARY_OPTIONS, "threads", "use_cpu"}
         given = Overrides({name: main[name] for name in main if name in shared} | early)
         first = self.plan_pretraining(replace(request, overrides=given, held_out=[], callbacks=()), 2 / 3)
-        first.config.architectures = [self.models[first.head].__name__]
+        first.config.architectures = [first.head]
         start = Start(first.name, self, first.config)
-        return [first, self.fine_tuning(replace(request, start=start, raw=None, vectors=None))]
+        raw = request.raw if self.fine_tuning.trains_vectors else None
+        second = self.fine_tuning(replace(request, start=start, raw=raw, vectors=None))
+        if second.vector_stage is not None:
+            request.raw.rereadable()
+        return [first, second]
 
     def score(
         self, model: PreTrainedModel, tokenizer: TokenizersBackend, data: Source, columns: Columns

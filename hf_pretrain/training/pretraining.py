@@ -1,14 +1,14 @@
 """The stage that learns from raw text. A method's subclass says how a corpus reaches its model."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt
-from transformers import PreTrainedModel, TrainingArguments, set_seed
+from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments, set_seed
 
 from .._progress import progress
 from ..base.tokenization_base import TextTokenizer
@@ -20,6 +20,8 @@ from ..data.vocabulary import transfer_vocabulary, vocabulary_settings
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import head_of, load_config, load_tokenizer, load_weights
+from ..tasks.base import Task
+from ..tasks.classification import Classification
 from .building import empty_tokenizer, new_config, use_vectors
 from .corpus import Corpus
 from .guards import last_whole_checkpoint
@@ -42,16 +44,28 @@ class VectorOptions(Options):
     threads: PositiveInt | None = None
 
 
-def plan_vector_stage(stage: Stage, options: VectorOptions) -> "Pretraining | None":
+def plan_vectors(stage: Stage, options: VectorOptions, width: int, time_share: float) -> "Pretraining":
+    """A stage of the method's `vector_method`, on the same raw text."""
     request, method = stage.request, stage.method.vector_method
-    if method is None or not options.vector_epochs or not request.start.is_new or request.vectors is not None:
-        return None
-    width = getattr(stage.config, stage.config.embedding_size_field)
+    assert method is not None
     given = Overrides({"hidden_size": width, "num_train_epochs": options.vector_epochs, "threads": options.threads})
-    own = Request(Start(method.name, method), given, request.size, request.seed, "cpu" if request.uses_cpu else None)
-    vector_stage = method.plan_pretraining(own, stage.time_share / 5)
+    is_for_classifier = isinstance(request.task, Classification) and not request.has_first_presets
+    own = replace(request, start=Start(method.name, method), overrides=given, held_out=[], callbacks=())
+    own = replace(own, device="cpu" if request.uses_cpu else None, task=request.task if is_for_classifier else Task())
+    vector_stage = method.plan_pretraining(own, time_share)
     vector_stage.name, vector_stage.fills_time = "word vectors", False
+    if "vector_epochs" not in stage.settings.given:
+        # A small text may then be read more often.
+        vector_stage.settings = replace(vector_stage.settings, given=frozenset(("hidden_size", "threads")))
     return vector_stage
+
+
+def plan_vector_stage(stage: Stage, options: VectorOptions) -> "Pretraining | None":
+    """For a new model's embedding matrix."""
+    request = stage.request
+    if not (stage.method.vector_method and options.vector_epochs and request.start.is_new and request.vectors is None):
+        return None
+    return plan_vectors(stage, options, getattr(stage.config, stage.config.embedding_size_field), stage.time_share / 5)
 
 
 def unread_vector_options(stage: Stage, options: VectorOptions) -> set[str]:
@@ -72,12 +86,13 @@ def initial_vectors(stage: Stage, run: Run, corpus: Corpus, tokenizer: TextToken
 
 class Pretraining(Stage):
     name = "pre-training"
-    head: ClassVar[str] = "ForPreTraining"  # How the name of the class that it trains ends.
+    head = "ForPreTraining"  # How the name of the class that it trains ends.
     fills_time = True
 
     def __init__(self, request: Request, time_share: float = 1.0) -> None:
         preset, start = request.preset, request.start
         layers = [preset.model, preset.pretraining, preset.for_task(request.task).pretraining]
+        layers += [] if request.has_first_presets else [preset.for_task(request.task).before_linear_start]
         if not start.is_new:
             layers = [preset.pretraining, preset.continued, preset.continued_large if start.is_large else {}]
         super().__init__(request, layers, request.overrides.main, time_share)
@@ -92,13 +107,21 @@ class Pretraining(Stage):
         raise NotImplementedError
 
     @classmethod
+    def can_score(cls, config: PreTrainedConfig) -> bool:
+        return head_of(config) == cls.head
+
+    @classmethod
+    def corpus_of(cls, texts: Iterable[str], tokenizer: TextTokenizer) -> Corpus:
+        return Corpus.from_texts(texts, tokenizer)
+
+    @classmethod
     def score(
         cls, model: PreTrainedModel, tokenizer: TextTokenizer, data: Source, columns: Columns
     ) -> dict[str, float] | None:
         """What `evaluate` gives for a model without a task; None if it lacks the head for that."""
-        if head_of(model.config) != cls.head:
+        if not cls.can_score(model.config):
             return None
-        corpus = Corpus.from_texts(progress(read_texts(data, columns, "test"), "Reading", "texts"), tokenizer)
+        corpus = cls.corpus_of(progress(read_texts(data, columns, "test"), "Reading", "texts"), tokenizer)
         if not corpus.tokens:
             raise InputError(f"{describe(data)}: there is no text to score. Check the file.")
         coverage = 1 - corpus.share_of(tokenizer.unk_token_id)
@@ -122,11 +145,26 @@ class Pretraining(Stage):
         counts[list({model.config.bos_token_id, model.config.eos_token_id} - {None})] += corpus.lines
         return counts
 
+    def observe(self, model: PreTrainedModel, corpus: Corpus) -> None:
+        model.observe_counts(self.token_counts(model, corpus))
+
+    def raw_texts(self) -> tuple[str, Iterator[str]]:
+        """Their name, and the texts."""
+        request = self.request
+        names = [
+            *([request.raw.name] if request.raw else []),
+            *([f"the texts of {request.source}"] * bool(request.source)),
+        ]
+        return ", and ".join(names), (text for row in chain(request.raw or (), request.pool) for text in texts_of(row))
+
+    def start_embeddings(self, model: PreTrainedModel, tokenizer: TextTokenizer, vectors: WordVectors) -> None:
+        use_vectors(model, tokenizer, vectors)
+        embeddings, decoder = model.get_input_embeddings().weight, model.get_output_embeddings()
+        if self.request.start.is_new and decoder is not None and decoder.weight.shape == embeddings.shape:
+            decoder.weight.data.copy_(embeddings)
+
     def run(self, run: Run, start: Start) -> Trained:
-        request, raw = self.request, self.request.raw
-        assert raw is not None
-        source = raw.name + (f", and the texts of {request.source}" if request.source else "")
-        texts: Iterable[str] = (text for example in chain(raw, request.pool) for text in texts_of(example))
+        request, (source, texts) = self.request, self.raw_texts()
         if start.is_new:
             old_tokenizer, texts = empty_tokenizer(self, run, texts)
         else:
@@ -140,15 +178,12 @@ class Pretraining(Stage):
         else:
             model = self._continued(start, old_tokenizer, tokenizer)
         if (vectors := request.vectors or initial_vectors(self, run, corpus, tokenizer)) is not None:
-            use_vectors(model, tokenizer, vectors)
-            embeddings, decoder = model.get_input_embeddings().weight, model.get_output_embeddings()
-            if start.is_new and decoder is not None and decoder.weight.shape == embeddings.shape:
-                decoder.weight.data.copy_(embeddings)
+            self.start_embeddings(model, tokenizer, vectors)
         self.train(run, model, tokenizer, corpus)
         return Trained(model, tokenizer)
 
     def train(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> None:
-        model.observe_counts(self.token_counts(model, corpus))
+        self.observe(model, corpus)
         with checking_settings():
             trainer = self.make_trainer(model, tokenizer, corpus, self.arguments(run.folder.stage(self.name)))
         self.fit(run, self.name, trainer, self.time_share)

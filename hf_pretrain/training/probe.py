@@ -21,7 +21,14 @@ _MOST_EXAMPLES = 5000
 
 def can_probe(config: PreTrainedConfig, head: str) -> bool:
     is_shared_head = issubclass(model_classes(config)[head], SequenceClassification)
-    return is_shared_head and config.classifier_norm == "standardize" and not config.classifier_hidden_size
+    is_linear = (
+        is_shared_head and config.classifier_norm in ("standardize", "cosine") and not config.classifier_hidden_size
+    )
+    return is_linear or (not is_shared_head and getattr(config, "pool_embeddings", False))
+
+
+def _class_of(row: Example) -> int:
+    return int(np.argmax(row["labels"])) if isinstance(row["labels"], tuple) else row["labels"]
 
 
 @torch.no_grad()
@@ -31,7 +38,7 @@ def fit_linear_head(model: SequenceClassification, rows: list[Example], seed: in
 
     is_multi_label = model.config.is_multi_label
     sample = split_sample(
-        [{"label": None if is_multi_label else row["labels"], "row": row} for row in rows], _MOST_EXAMPLES, seed
+        [{"label": None if is_multi_label else _class_of(row), "row": row} for row in rows], _MOST_EXAMPLES, seed
     )[0]
     inputs = [Encoded({name: one["row"][name] for name in ("input_ids", *model.extra_inputs)}) for one in sample]
     batches = batched(progress(inputs, "Fitting the head", "texts"), 1024)

@@ -73,6 +73,8 @@ class Request:
     pool: list[Example] = field(default_factory=list)  # The examples whose texts may be read, trained on or not.
     has_few_labels: bool = False
     self_train: bool = False
+    encoder: str | None = None
+    has_first_presets: bool = False  # It resumes a run of the first release, whose models must not change shape.
 
     def __post_init__(self) -> None:
         if self.size not in SIZES:

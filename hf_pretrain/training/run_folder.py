@@ -41,6 +41,12 @@ MODEL_LAYOUT = Layout(
 )
 
 
+def predates_fingerprints(path: str | os.PathLike[str], layout: Layout = MODEL_LAYOUT) -> bool:
+    """Whether the folder holds a run that the first release left unfinished."""
+    record = Path(path).expanduser() / layout.record
+    return record.is_file() and "fingerprints" not in json.loads(record.read_text())
+
+
 class RunFolder:
     """A context in which one run holds the folder. Its results replace the old ones only once they are whole.
 
@@ -168,7 +174,7 @@ class RunFolder:
 
     @property
     def predates_fingerprints(self) -> bool:
-        return self.is_resuming and "fingerprints" not in json.loads(self._record.read_text())
+        return self.is_resuming and predates_fingerprints(self.path, self._layout)
 
     def stage(self, name: str) -> Path:
         """A working folder. Nothing is created or removed before the first call, by when the input has been read."""

@@ -30,8 +30,15 @@ _DERIVED = (
     "label2id",
     "tasks",
     "input_columns",
+    "ngram_count",
 )
 _TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
+
+
+# With few labels, a gentle fine-tuning of the linear fit on the word vectors and on the mean of the encoder's states.
+POOLED_LINEAR_START: Values = {"pool_embeddings": True, "classifier_pooling": "mean", "classifier_hidden_size": 0}
+POOLED_LINEAR_START |= {"classifier_norm": "standardize", "classifier_dropout": 0.0, "linear_probe": True}
+POOLED_LINEAR_START |= {"learning_rate": 2e-4, "num_train_epochs": 1, "min_steps": 0}
 
 
 class TaskPreset(NamedTuple):
@@ -42,6 +49,9 @@ class TaskPreset(NamedTuple):
     from_scratch: Values = {}  # No pre-trained weights and no word vectors.
     from_large_model: Values = {}  # A saved model at least 512 wide.
     pretraining: Values = {}  # For a new model's pre-training, when its task is already known.
+    # For a classifier that starts from a linear fit, which its stage decides. The first release had no such layers.
+    linear_start: Values = {}
+    before_linear_start: Values = {}  # On top of `pretraining`.
 
 
 class Preset(NamedTuple):

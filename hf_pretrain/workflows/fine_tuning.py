@@ -16,7 +16,7 @@ from ..data.examples import Example
 from ..data.fingerprints import RawText, fingerprint
 from ..data.labelled import Labelled, split_sample
 from ..data.records import ColumnNames, Columns
-from ..data.sources import Source, describe, source_files
+from ..data.sources import NamedData, Source, describe, source_files
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import CardFacts
@@ -27,7 +27,7 @@ from ..training.budget import Budget
 from ..training.fine_tuning import FEW_LABELS
 from ..training.request import Request, Trained
 from ..training.run import Run
-from ..training.run_folder import RunFolder
+from ..training.run_folder import RunFolder, predates_fingerprints
 from ..training.settings import Overrides
 from .inputs import as_released, is_also_unlabeled, learn_columns, raw_examples
 from .planning import check_plan, model_contents, print_plan, run_plan, save
@@ -54,6 +54,7 @@ def train(
     encoding: str | None = None,
     label_column: str | int | None = None,
     labels: int | None = None,
+    encoder: ModelName | None = None,
     size: str = "small",
     seed: int = 0,
     vectors: ModelName | None = None,
@@ -68,6 +69,8 @@ def train(
 ) -> Path:
     """Train for a task from a saved MODEL, a Hub model, or a METHOD with random weights. Returns `out`.
 
+    The METHOD `auto` chooses among several routes by cross-validation, in five minutes unless `minutes` is given.
+
     Args:
         task: Its name. For several at once, `[NAME=]TASK[:LABEL_COLUMN]` with commas between; `train` and
             `validation` are then one source for all, or a list with one for each.
@@ -75,6 +78,7 @@ def train(
         unlabeled: Raw text. Pre-training first runs on it and on the texts of `train`; CVT learns from it alongside.
         self_train: Use `unlabeled` for self-training instead.
         labels: Train on a seeded, stratified sample of this many examples.
+        encoder: For `auto`: a sentence encoder, or `none` to download nothing. By default one for the text's language.
         vectors: A model whose embedding matrix starts this one's.
         minutes: Shorten the schedule to fit this time; pre-training gets two thirds of it.
         set: Config fields, `TrainingArguments` fields and options. Keys that start `pretrain.` are for that stage.
@@ -82,7 +86,13 @@ def train(
         callbacks: For the `Trainer` of each stage that learns from labels.
         dry_run: Print the data as read, the stages and their settings, and write nothing.
     """
-    budget, start = Budget(minutes), find_start(model)
+    start = find_start(model)
+    budget, finds_raw_text = (
+        Budget(start.method.default_minutes if minutes is None else minutes),
+        start.method.finds_raw_text,
+    )
+    if encoder is not None and not start.method.takes_encoder:
+        raise InputError("--encoder is for `train auto`. To fine-tune an encoder, give it in place of the METHOD.")
     columns = Columns(text_column, label_column, pair_column, header, encoding)
     kind, overrides = named_task(task, start.method.tasks, start.name), Overrides.parse(set, start.config_class)
     if self_train and (unlabeled is None or not kind.label_key):
@@ -90,12 +100,20 @@ def train(
     request = Request(
         start, overrides, size, seed, device, callbacks=callbacks, source=describe(train), self_train=self_train
     )
+    request = replace(
+        request, encoder=str(encoder) if encoder else None, has_first_presets=resume and predates_fingerprints(out)
+    )
     check_push(push_to_hub)
 
     share = validation if isinstance(validation, float) else None
-    everything = kind.load(train, replace(columns, keeps_unlabelled=is_also_unlabeled(train, unlabeled)), "train")
-    raw_columns = replace(columns, label=None, pair=None)
-    raw = None if unlabeled is None else RawText(unlabeled, partial(raw_examples, kind, raw_columns, train, everything))
+    keeps_unlabelled = finds_raw_text or is_also_unlabeled(train, unlabeled)
+    everything = kind.load(train, replace(columns, keeps_unlabelled=keeps_unlabelled), "train")
+    read_raw = partial(
+        raw_examples, kind, replace(columns, label=None, pair=None), train, everything, finds_raw_text=finds_raw_text
+    )
+    if unlabeled is None and finds_raw_text and isinstance(everything, Labelled) and everything.unlabelled:
+        unlabeled = NamedData([], f"the unlabelled rows of {request.source}")
+    raw = None if unlabeled is None else RawText(unlabeled, read_raw)
     given = [] if validation is None or isinstance(validation, float) else kind.load(validation, columns, "validation")
     take_first = overrides.main.get("take_first", False)
     pool, examples, held_out = choose_examples(everything, given, share, labels, seed, take_first)
@@ -118,9 +136,15 @@ def train(
     options |= {"vectors": vectors, "task": task, "self_train": self_train, "validation share": share, "labels": labels}
     options |= {"text_column": as_released(text_column), "label_column": label_column}
     options |= {"size": size, "seed": seed, "minutes": minutes, "set": dict(set or {})}
-    inputs = [*source_files(train, validation, unlabeled), *model_files(start.path), *model_files(vectors)]
+    options |= {"encoder": encoder} if encoder else {}
+    inputs = [
+        *source_files(train, validation, unlabeled),
+        *model_files(start.path),
+        *model_files(vectors),
+        *model_files(encoder),
+    ]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
-        folder.contents = model_contents({"model": start.path, "vectors": vectors})
+        folder.contents = model_contents({"model": start.path, "vectors": vectors, "encoder": encoder})
         folder.contents |= {"train": lambda: fingerprint(everything), "validation": lambda: fingerprint(given)}
         folder.contents |= {"unlabeled": raw.fingerprint} if raw else {}
         if folder.predates_fingerprints and isinstance(everything, Labelled):
@@ -137,6 +161,8 @@ def train(
 
 
 def _score(run: Run, request: Request, trained: Trained, where: str | None) -> None:
+    if run.facts.scores and not request.held_out:
+        return  # The stage has a better estimate than its training examples would give.
     examples = request.held_out or split_sample(request.examples, _MOST_SCORED, request.seed)[0]
     where = where or f"{len(examples):,} held-out examples of {request.source}"
     where = where if request.held_out else "its own training examples (not held out)"

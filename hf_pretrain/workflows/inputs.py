@@ -56,10 +56,11 @@ def is_also_unlabeled(train: Source, unlabeled: Source | None) -> bool:
 
 
 def raw_examples(
-    task: Task, columns: Columns, train: Source, sheet: list[Example], unlabeled: Source
+    task: Task, columns: Columns, train: Source, sheet: list[Example], unlabeled: Source, finds_raw_text: bool = False
 ) -> Iterator[Example]:
     """Of a partly labelled `sheet` that is both `train` and `unlabeled`, only the rows without a label are raw text."""
-    rest = sheet.unlabelled if isinstance(sheet, Labelled) and is_also_unlabeled(train, unlabeled) else []
+    is_used = finds_raw_text or is_also_unlabeled(train, unlabeled)
+    rest = sheet.unlabelled if isinstance(sheet, Labelled) and is_used else []
     yield from rest
     for source in split_sources(unlabeled):
         yield from () if rest and is_also_unlabeled(train, source) else task.raw_inputs(source, columns)

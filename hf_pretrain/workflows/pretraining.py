@@ -19,7 +19,6 @@ from ..hub.cards import CardFacts
 from ..hub.loading import ModelName, model_files
 from ..models.registry import find_start
 from ..training.budget import Budget
-from ..training.corpus import Corpus
 from ..training.request import Request
 from ..training.run import Run
 from ..training.run_folder import RunFolder
@@ -92,7 +91,7 @@ def pretrain(
         if not folder.is_finished():
             run = Run(folder, budget, CardFacts(unread=unread))
             trained = run_plan(run, request, [stage])
-            corpus = Corpus.from_texts((text for row in held_out for text in texts_of(row)), trained.tokenizer)
+            corpus = stage.corpus_of((text for row in held_out for text in texts_of(row)), trained.tokenizer)
             if validation is not None and corpus.tokens:
                 run.facts.scores[describe(validation)] = {"perplexity": (score := stage.perplexity(*trained, corpus))}
                 logger.info(f"Validation perplexity: {score:.1f}")

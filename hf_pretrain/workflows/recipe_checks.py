@@ -1,6 +1,5 @@
 """Whatever can be known of a recipe's step before anything trains."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -9,11 +8,12 @@ from pathlib import Path
 from transformers import TrainingArguments
 
 from .._files import refuse_inputs
+from .._progress import quietly
 from ..data.records import Columns
 from ..data.sources import read_records
 from ..errors import InputError, suggestion
 from ..hub.loading import load_config, model_files
-from ..models.registry import METHODS, find_start
+from ..models.registry import LATER_NAMES, METHODS, find_start
 from ..tasks.base import Task
 from ..tasks.lookup import named_task
 from ..training.budget import Budget
@@ -33,28 +33,19 @@ def naming_step(recipe: Path, name: str) -> Iterator[None]:
         raise InputError(f"{recipe}, step {name}: {error}") from None
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The step says what it reads when it runs."""
-    level = (logger := logging.getLogger("hf_pretrain")).level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
 def check_step(step: Options, earlier: Mapping[str, Start | None], names: list[str], out: Path) -> Start | None:
     """Returns the step's first ancestor, unless that is converted. `names` are those of all the steps."""
 
     def is_given(name: object) -> bool:
         return name not in earlier and not Path(str(name)).resolve().is_relative_to(out.resolve())
 
-    with _quietly():
+    with quietly():
         _check_sources(step)
     paths = step.get("paths", [step.get("model"), step.get("vectors")])
     paths = [
-        path for path in (paths if isinstance(paths, list) else [paths]) if path and path not in (*earlier, *METHODS)
+        path
+        for path in (paths if isinstance(paths, list) else [paths])
+        if path and path not in (*earlier, *METHODS, *LATER_NAMES)
     ]
     files = [file for path in paths for file in ([Path(path)] if Path(path).is_file() else model_files(path))]
     refuse_inputs((out / name for name in names[len(earlier) :]), files)
@@ -69,7 +60,7 @@ def check_step(step: Options, earlier: Mapping[str, Start | None], names: list[s
     if start := find_start(step["model"]) if is_given(step["model"]) else earlier.get(step["model"]):
         _check_settings(step, start)
         if step["command"] == "train":
-            with _quietly():
+            with quietly():
                 _check_labels(step, named_task(step.get("task", "classification"), start.method.tasks, start.name))
     return start
 

@@ -9,6 +9,7 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput, can_return_tuple
 
 from ...base.characters import CHARACTERS, framed
+from ...base.heads import mean_word_vector
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.character_cnn import CharacterCnn, distinct_rows
 from ...layers.dropout import dropout, unknown_dropout
@@ -24,6 +25,7 @@ class Views(NamedTuple):
     second: Tensor
     mask: Tensor
     noise: float
+    mean_vector: Tensor | None = None  # (batch, size), for `pool_embeddings`.
 
     @property
     def full(self) -> Tensor:
@@ -90,6 +92,9 @@ class CrossViewEncoder(CrossViewPreTrainedModel):
 
     def read(self, input_ids: Tensor, spelt: Tensor, mask: Tensor, noise: float) -> Views:
         config = self.config
+        mean = (
+            mean_word_vector(self.embeddings, input_ids, mask, config.unk_token_id) if config.pool_embeddings else None
+        )
         input_ids = unknown_dropout(input_ids.long(), config.word_dropout if noise else 0.0, config.unk_token_id)
         parts = [dropout(self.word_scale * self.embeddings(input_ids), noise), dropout(spelt, noise)]
         embedded = parts[0] + parts[1] if config.combine == "add" else torch.cat(parts, -1)
@@ -98,7 +103,7 @@ class CrossViewEncoder(CrossViewPreTrainedModel):
         bounded = nn.functional.pad(mask, (1, 1), value=True)
         first = dropout(self.layers[0](torch.cat([start, embedded, end], 1), bounded), noise)
         second = dropout(self.layers[1](first, bounded)[:, 1:-1], noise)
-        return Views(embedded, first[:, 1:-1], second, mask, noise)
+        return Views(embedded, first[:, 1:-1], second, mask, noise, mean)
 
     def views(self, input_ids: Tensor, attention_mask: Tensor | None, char_ids: Tensor | None) -> Views:
         """As for a labelled batch."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...base.heads import IGNORED, mean_cross_entropy
+from ...base.heads import IGNORED, VectorBag, mean_cross_entropy
 from ...layers.linear import Linear, linear
 from ...layers.pooling import pool
 from .configuration_cross_view import CrossViewConfig
@@ -128,12 +128,14 @@ class SentenceClassifier(Head):
         self.is_multi_label = config.is_multi_label
         full, side = 2 * sum(config.layer_sizes[1:]), config.layer_sizes[1]
         self.primary = _perceptron(full, config.head_size, len(labels))
+        self.bag = VectorBag(config.embedding_size, len(labels)) if config.pool_embeddings else None
         self.students = _students(
             ("forward", "backward", "prefix", "suffix"), side, full, config.head_size, len(labels)
         )
 
     def predict(self, views: Views) -> Tensor:
-        return self.primary(_pooled(views.full, views.mask))
+        logits = self.primary(_pooled(views.full, views.mask))
+        return logits if self.bag is None else logits + self.bag(views.mean_vector)
 
     def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.predict(views)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from transformers import GenerationMixin
 from transformers.utils import ModelOutput, can_return_tuple
 
+from ...base.heads import VectorBag, mean_word_vector
 from ...base.modeling_base import real_tokens
 from ...base.recurrent_base import RecurrentCache
 from .configuration_cross_view import CrossViewConfig
@@ -128,6 +129,18 @@ class CrossViewForSequenceClassification(CrossViewTaskModel):
     """`labels` are (batch,)."""
 
     kind = "classification"
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return self.head().primary[-1]
+
+    @property
+    def bag(self) -> VectorBag:
+        return self.head().bag
+
+    def bag_features(self, input_ids: Tensor, attention_mask: Tensor | None = None, **inputs: Tensor) -> Tensor:
+        mask = real_tokens(input_ids, attention_mask)
+        return mean_word_vector(self.model.embeddings, input_ids, mask, self.config.unk_token_id)
 
 
 class CrossViewForTokenClassification(CrossViewTaskModel):

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel, TokenizersBackend, TrainerCallback, Tr
 from ..._progress import progress
 from ...base.tokenization_base import TextTokenizer
 from ...data.encoding import Encoder
-from ...data.examples import Example
+from ...data.examples import Example, texts_of
 from ...errors import InputError
 from ...tasks.classification import Classification
 from ...tasks.multi_task import MultiTask
@@ -54,8 +54,14 @@ _SMALL_TASK |= {"cross_view_delay": 0.25, "sequence_length": 50, "num_train_epoc
 _SMALL_TRANSLATOR = _SMALL_TASK | {"labelled_dropout": 0.2, "per_device_train_batch_size": 64, "learning_rate": 3e-3}
 # A young teacher's translations ignore their source, and the students share its decoder.
 _SMALL_TRANSLATOR |= {"cross_view_delay": 0.5, "cross_view_weight": 0.2}
+_LINEAR_START = {"pool_embeddings": True, "linear_probe": True, "freeze_embeddings": True, "vector_epochs": 5}
+_SMALL_CLASSIFIER = TaskPreset(_SMALL_TASK, linear_start=_LINEAR_START | {"learning_rate": 2e-4, "min_steps": 0})
 _SMALL = Preset(
-    {**dict.fromkeys(_TASKS, TaskPreset(_SMALL_TASK)), Translation: TaskPreset(_SMALL_TRANSLATOR)},
+    {
+        **dict.fromkeys(_TASKS, TaskPreset(_SMALL_TASK)),
+        Classification: _SMALL_CLASSIFIER,
+        Translation: TaskPreset(_SMALL_TRANSLATOR),
+    },
     model={"embedding_size": 96, "character_size": 24, "filters": [[2, 32], [3, 32], [4, 32]]}
     | {"lstm_size": 128, "projection_size": 0, "hidden_size": 192, "head_size": 96, "relation_size": 32}
     | {"labelled_dropout": 0.35, "word_dropout": 0.05, "max_vocab_size": 30000}
@@ -70,6 +76,7 @@ _PAPER_TASK = TaskPreset(
 )
 _PAPER = Preset(dict.fromkeys(_TASKS, _PAPER_TASK), model={"max_vocab_size": 400000})
 
+_LONG_TEXT = 400  # Characters.
 _FOR_RAW_TEXT = {"sequence_length", "unlabeled_batch_size", "cross_view_delay", "cross_view_weight"}
 _FOR_RAW_TEXT |= {"unlabelled_dropout", "attention_dropout", "teacher_beams"}
 
@@ -102,6 +109,21 @@ class CrossViewStage(CharacterFineTuning):
             self.fills_time, self.vector_stage = True, plan_vector_stage(self, self.options)
             # The steps of the delay take about half as long as those that are timed.
             self.time_share /= 1 - self.options.cross_view_delay / 2
+
+    def suits_linear_start(self) -> bool:
+        """On long texts the LSTMs get too few steps to find the words that matter."""
+        request = self.request
+        has_vectors = request.vectors is not None or (
+            request.start.is_new and request.raw is not None and not request.self_train
+        )
+        characters = sum(len(text) for example in request.examples for text in texts_of(example))
+        return request.has_few_labels and has_vectors and characters > _LONG_TEXT * len(request.examples)
+
+    @property
+    def probes(self) -> bool:
+        return (
+            self.options.linear_probe and self.config.pool_embeddings and isinstance(self.request.task, Classification)
+        )
 
     def unread(self) -> set[str]:
         unread = super().unread() | (set() if self._raw else _FOR_RAW_TEXT)
@@ -168,7 +190,7 @@ CVT = Method(
     {"tiny": _TINY, "small": _SMALL, "paper": _PAPER},
     fine_tuning=CrossViewStage,
     field_readers={
-        Classification: ("head_size",),
+        Classification: ("head_size", "pool_embeddings"),
         Tagging: ("head_size", "label_smoothing", "tag_*"),
         Parsing: ("head_size", "relation_size"),
         Translation: ("label_smoothing", "target_vocab_size", "decoder_*", "attention_dropout", "*beams"),

@@ -1,6 +1,7 @@
 """ELMo's presets and stages."""
 
 import logging
+from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -22,14 +23,15 @@ from ...tasks.classification import Classification
 from ...tasks.lookup import trained_task
 from ...tasks.tagging import Tagging
 from ...training.corpus import Corpus
-from ...training.fine_tuning import CharacterFineTuning
+from ...training.fine_tuning import CharacterFineTuning, FineTuningOptions
 from ...training.language_modeling import SegmentPretraining
 from ...training.method import Converter, Method
-from ...training.pretraining import Pretraining
-from ...training.request import Start
+from ...training.pretraining import Pretraining, VectorOptions, plan_vectors, unread_vector_options
+from ...training.request import Request, Start
 from ...training.run import Run, StageResult
-from ...training.settings import Preset, TaskPreset
+from ...training.settings import POOLED_LINEAR_START, Preset, TaskPreset
 from ...training.streams import CarryStateCallback, SpeltSegments
+from ..word2vec.training_word2vec import WORD2VEC
 from .configuration_elmo import ElmoConfig
 from .convert_elmo import EXPORTS, convert, recognizes
 from .tokenization_elmo import ElmoTokenizer
@@ -40,7 +42,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-_WARM_UP_TEXTS = 10_000
+_WARM_UP_TEXTS, _VECTOR_SIZE = 10_000, 100
 _TINY_TASK = {"task_hidden_size": 7, "task_dropout": 0.1, "learning_rate": 3e-2, "min_steps": 20}
 _SCRATCH = {"freeze_bilm": False}
 _CLASSIFIER = {"task_hidden_size": 128, "learning_rate": 2e-3, "num_train_epochs": 4, "min_steps": 150}
@@ -54,7 +56,9 @@ _TINY = Preset(
 )
 _SMALL = Preset(
     {
-        Classification: TaskPreset(_CLASSIFIER, from_scratch=_SCRATCH),
+        Classification: TaskPreset(
+            _CLASSIFIER, from_scratch=_SCRATCH, linear_start=POOLED_LINEAR_START | {"vector_epochs": 5}
+        ),
         Tagging: TaskPreset(_TAGGER, from_scratch=_SCRATCH),
     },
     model={"hidden_size": 192, "lstm_size": 256, "filters": [[1, 16], [2, 32], [3, 48], [4, 64], [5, 96]]}
@@ -84,6 +88,10 @@ def _warm_up(model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -
 
 
 class ElmoPretraining(SegmentPretraining):
+    def __init__(self, request: Request, time_share: float = 1.0) -> None:
+        super().__init__(request, time_share)
+        self.vector_stage = None  # Only its task models have an embedding matrix.
+
     def train(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> None:
         super().train(run, model, tokenizer, corpus)
         if model.config.warm_start:
@@ -98,8 +106,28 @@ class ElmoPretraining(SegmentPretraining):
         return trainer
 
 
+@dataclass(frozen=True)
+class ElmoTaskOptions(FineTuningOptions, VectorOptions):
+    pass
+
+
 class ElmoFineTuning(CharacterFineTuning):
     """The biLM reads characters, so a new task model makes its own embedding matrix from the task's words."""
+
+    options: ElmoTaskOptions
+    trains_vectors = True
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        if self.options.vector_epochs and request.raw and request.vectors is None and not request.self_train:
+            self.vector_stage = plan_vectors(self, self.options, _VECTOR_SIZE, 0.4)
+
+    def suits_linear_start(self) -> bool:
+        has_vectors = self.request.vectors is not None or (self.request.raw is not None and not self.request.self_train)
+        return self.request.has_few_labels and has_vectors
+
+    def unread(self) -> set[str]:
+        return super().unread() | unread_vector_options(self, self.options)
 
     @property
     def builds_vocabulary(self) -> bool:
@@ -147,6 +175,7 @@ ELMO = ElmoMethod(
         Pretraining: ("softmax_samples", "has_softmax", "segment_length"),
         Task: ("word_*", "task_*", "mix_*", "freeze_bilm", "cache_megabytes"),
     },
+    vector_method=WORD2VEC,
     converter=Converter(recognizes, convert, EXPORTS),
 )
 METHODS = [ELMO]

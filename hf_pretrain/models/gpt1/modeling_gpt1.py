@@ -310,8 +310,9 @@ class Gpt1ForSequenceClassification(Gpt1TaskModel, SequenceClassification):
         **kwargs: Any,
     ) -> Gpt1TaskOutput:
         """`input_ids` (batch, tokens) and `labels` (batch,) -> `logits` (batch, num_labels), from the last token."""
-        config, encoded = self.config, self.read(input_ids.long(), real_tokens(input_ids, attention_mask))
-        logits, scale = self.classifier(self.pool(encoded)).float(), 1.0
+        config, mask = self.config, real_tokens(input_ids, attention_mask)
+        encoded = self.read(input_ids.long(), mask)
+        logits, scale = self.classify(encoded, input_ids, mask).float(), 1.0
         if config.num_labels == 1:
             logits, scale = config.score_mean + config.score_scale * logits, config.score_scale
         loss = None if labels is None else self.example_losses(logits, labels).mean() / scale**2

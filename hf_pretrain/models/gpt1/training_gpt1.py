@@ -7,7 +7,9 @@ from transformers import PreTrainedModel, TrainingArguments
 
 from ..._progress import progress
 from ...base.tokenization_base import TextTokenizer
+from ...data.vocabulary import start_from_vectors
 from ...evaluation.perplexity import stream_perplexity
+from ...evaluation.word_vectors import WordVectors
 from ...tasks.classification import Classification, TextLabels
 from ...tasks.multiple_choice import MultipleChoice
 from ...tasks.similarity import Similarity
@@ -16,8 +18,9 @@ from ...training.corpus import Corpus
 from ...training.language_modeling import LanguageModeling, text_stream
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining
-from ...training.settings import Preset, TaskPreset
+from ...training.settings import POOLED_LINEAR_START, Preset, TaskPreset
 from ...training.stage import new_trainer
+from ..word2vec.training_word2vec import WORD2VEC
 from .configuration_gpt1 import Gpt1Config
 from .convert_gpt1 import convert, recognizes
 from .tokenization_gpt1 import Gpt1Tokenizer
@@ -42,13 +45,17 @@ _SMALL_TASK = TaskPreset(
     # Converted weights need a lower learning rate. GPT-2's last states have huge features, which dropout makes noise.
     from_large_model={"learning_rate": 1e-4, "per_device_train_batch_size": 16, "classifier_dropout": 0.0},
 )
+_SMALL_CLASSIFIER = _SMALL_TASK._replace(
+    linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5}, before_linear_start={"vector_epochs": 5}
+)
+_EMBEDDING_SCALE = 0.1
 # The tagger's new BiLSTM needs a high learning rate, at which the decoder would make all its states alike.
 _SMALL_TAGGER = TaskPreset(
     _SMALL_TASK.base | {"pool_all_layers": True, "learning_rate": 3e-3, "discriminative_factor": 2.6, "min_steps": 400},
     from_large_model=_SMALL_TASK.from_large_model | {"pool_all_layers": False, "discriminative_factor": 1.0},
 )
 _SMALL = Preset(
-    {**dict.fromkeys(_TASKS, _SMALL_TASK), Tagging: _SMALL_TAGGER},
+    {**dict.fromkeys(_TASKS, _SMALL_TASK), Classification: _SMALL_CLASSIFIER, Tagging: _SMALL_TAGGER},
     model={"hidden_size": 192, "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 256}
     | {
         "softmax_samples": 1024,
@@ -85,6 +92,12 @@ class PackedPretraining(LanguageModeling):
         windows = text_stream(model, corpus, 1, min(self.options.sequence_length, model.config.max_position_embeddings))
         return new_trainer(model, arguments, default_collate, windows, None, tokenizer)
 
+    def start_embeddings(self, model: PreTrainedModel, tokenizer: TextTokenizer, vectors: WordVectors) -> None:
+        if self.request.vectors is not None:
+            return super().start_embeddings(model, tokenizer, vectors)
+        # Its own vectors are of its own pieces. The softmax shares them, so they must be small.
+        start_from_vectors(model, tokenizer, vectors.words, vectors.vectors * _EMBEDDING_SCALE / vectors.vectors.std())
+
     def unread(self) -> set[str]:
         # A saved tokenizer spells new words with the merges that it has.
         return super().unread() | (set() if self.request.start.is_new else {"min_count", "max_vocab_size"})
@@ -108,6 +121,7 @@ GPT = Method(
         Similarity: ("score_*",),
         MultipleChoice: ("softmax_samples", "lm_loss_weight", "classifier_dropout"),
     },
+    vector_method=WORD2VEC,
     converter=Converter(recognizes, convert),
 )
 METHODS = [GPT]

@@ -8,7 +8,7 @@ from ...training.fine_tuning import FineTuning
 from ...training.language_modeling import SegmentPretraining, StreamPretraining
 from ...training.method import Method
 from ...training.pretraining import Pretraining
-from ...training.settings import Preset, TaskPreset
+from ...training.settings import POOLED_LINEAR_START, Preset, TaskPreset
 from ..word2vec.training_word2vec import WORD2VEC
 from .configuration_sequence_lstm import SequenceLstmConfig
 from .tokenization_sequence_lstm import SequenceLstmTokenizer
@@ -25,7 +25,8 @@ _TINY = Preset(
 )
 _SMALL_CLASSIFIER = TaskPreset(
     {"embedding_dropout": 0.3, "word_dropout": 0.1, "classifier_hidden_dropout": 0.2}
-    | {"learning_rate": 2e-3, "warmup_steps": 0.1, "num_train_epochs": 4, "min_steps": 150}
+    | {"learning_rate": 2e-3, "warmup_steps": 0.1, "num_train_epochs": 4, "min_steps": 150},
+    linear_start=POOLED_LINEAR_START,
 )
 _SMALL = Preset(
     {Classification: _SMALL_CLASSIFIER, Tagging: _TAGGER},

@@ -19,6 +19,7 @@ class Word2VecConfig(EncoderConfig):
         subsample: The threshold t above which frequent words are thinned out; 0 keeps every word.
         subsample_formula: `reference` keeps a word of frequency f with chance sqrt(t/f) + t/f; `paper`, sqrt(t/f).
         min_count: Rarer words are left out of the vocabulary.
+        ngram_count: The words and word pairs for which a classifier has weights of its own. Training sets it.
     """
 
     model_type = "word2vec"
@@ -35,6 +36,7 @@ class Word2VecConfig(EncoderConfig):
     subsample_formula: str = "reference"
     min_count: int = 5
 
+    ngram_count: int = 0
     distinct_words: bool = True
     classifier_norm: str = "standardize"
 

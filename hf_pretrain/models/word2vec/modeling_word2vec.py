@@ -18,8 +18,9 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
-from ...base.heads import SequenceClassification, TokenClassification
+from ...base.heads import EncoderOutput, SequenceClassification, TokenClassification
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
+from ...layers.ngrams import NgramScores, ngram_keys
 from .configuration_word2vec import Word2VecConfig
 from .sampling_word2vec import (
     HuffmanPaths,
@@ -51,7 +52,7 @@ class OutputVectors(nn.Module):
 
 class Word2VecPreTrainedModel(EncoderPreTrainedModel):
     config: Word2VecConfig
-    _keys_to_ignore_on_load_unexpected = [r"^output\."]
+    _keys_to_ignore_on_load_unexpected = [r"^output\.", r"^ngrams\."]
     new_words_start_at_mean = False
 
     def build_encoder(self) -> "Word2VecModel":
@@ -67,6 +68,9 @@ class Word2VecPreTrainedModel(EncoderPreTrainedModel):
         elif isinstance(module, OutputVectors):
             init.zeros_(module.weight)
             init.zeros_(module.counts)
+        elif isinstance(module, NgramScores):
+            for tensor in (module.keys, module.idf, module.weight):
+                init.zeros_(tensor)
         else:
             super()._init_weights(module)
 
@@ -177,7 +181,17 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
 
 
 class Word2VecForSequenceClassification(Word2VecPreTrainedModel, SequenceClassification):
-    """A classifier on the mean vector of a text's distinct known words."""
+    """A classifier on the mean vector of a text's distinct known words, and on its words and word pairs."""
+
+    def build_task_layers(self) -> None:
+        if self.config.ngram_count:
+            self.ngrams = NgramScores(self.config.ngram_count, self.config.num_labels)
+
+    def classify(self, encoded: EncoderOutput, input_ids: Tensor, mask: Tensor) -> Tensor:
+        logits = super().classify(encoded, input_ids, mask)
+        if not self.config.ngram_count:
+            return logits
+        return logits + self.ngrams(ngram_keys(input_ids, mask, self.config.unk_token_id))
 
 
 class Word2VecForTokenClassification(Word2VecPreTrainedModel, TokenClassification):

@@ -1,0 +1,39 @@
+"""A linear classifier on the TF-IDF vector of a text's words and pairs of adjacent words."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+# A word's key is its id. A pair's also has its first word's id, plus 2, in the high bits; 1 there is the text's start.
+PAIR_SHIFT = 32
+
+
+def ngram_keys(input_ids: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
+    """(batch, words) -> (batch, 2 * words): each distinct key once, and -1 elsewhere."""
+    ids = input_ids.masked_fill(~mask, -1)
+    previous = F.pad(ids, (1, 0), value=-1)[:, :-1]
+    is_known = mask if unknown is None else mask & (ids != unknown)
+    pairs = ((previous + 2) << PAIR_SHIFT) + ids
+    keys = torch.cat([ids, pairs], 1).masked_fill(~is_known.repeat(1, 2), -1).sort(1).values
+    return keys.masked_fill(keys == F.pad(keys, (1, 0), value=-1)[:, :-1], -1)
+
+
+class NgramScores(nn.Module):
+    """`keys` are sorted. Each has its inverse document frequency, and a `weight` for every label."""
+
+    keys: Tensor
+    idf: Tensor
+
+    def __init__(self, count: int, labels: int) -> None:
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(count, dtype=torch.long))
+        self.register_buffer("idf", torch.zeros(count))
+        self.weight = nn.Parameter(torch.zeros(count, labels))
+
+    def forward(self, keys: Tensor) -> Tensor:
+        """From `ngram_keys` to (batch, labels)."""
+        if keys.shape[1] == 0:
+            return self.weight.new_zeros(len(keys), self.weight.shape[1])
+        rows = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
+        values = F.normalize((self.idf[rows] * (self.keys[rows] == keys)).float(), dim=1)
+        return F.embedding_bag(rows, self.weight, mode="sum", per_sample_weights=values.to(self.weight.dtype))

@@ -1,0 +1,1 @@
+"""`train auto`, which chooses among the other methods."""

@@ -1,0 +1,113 @@
+"""Cross-validates each route on the labels, and finishes the best."""
+
+import heapq
+import logging
+import math
+import random
+from functools import reduce
+
+import numpy as np
+
+from ...data.examples import Example, texts_of
+from ...errors import InputError
+from ...evaluation import bootstrap
+from ...evaluation.baselines import tfidf_held_out
+from ...tasks.base import encoder_for
+from ...tasks.multi_label import MultiLabel
+from ...training.calibration import Calibration
+from ...training.fine_tuning import FineTuning
+from ...training.linear_heads import Array, stratified_folds
+from ...training.linear_start import LinearStart
+from ...training.request import Request, Start, Trained
+from ...training.run import Run
+from .encoder_auto import EncoderRoute, default_encoder, note_self_training
+from .estimates_auto import Candidate, counts_of
+
+logger = logging.getLogger(__name__)
+
+_RAW_PER_MINUTE, _MOST_RAW = 2000, 10_000
+_TOKENS_FOR_VECTORS = 20_000  # Word vectors from fewer are noise.
+_SECONDS_FOR_ENCODER = 10
+
+
+def _raw_sample(request: Request, minutes: float) -> list[Example]:
+    """In random order, without the texts that are labelled or held out."""
+    taken, rng = {tuple(texts_of(row)) for row in (*request.examples, *request.held_out)}, random.Random(request.seed)
+    rows = (row for source in (request.raw or (), request.pool) for row in source)
+    texts = (key for row in rows if (key := tuple(texts_of(row))) not in taken and "".join(key).strip())
+    chosen = heapq.nsmallest(min(max(int(_RAW_PER_MINUTE * minutes), 500), _MOST_RAW), texts, lambda _: rng.random())
+    return [dict(zip(("text", "text_pair"), key, strict=False)) for key in dict.fromkeys(chosen)]
+
+
+def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example]) -> Candidate:
+    request, task = stage.request, stage.request.task
+    model, tokenizer = trained = stage.build(run, start, request.examples)
+    rows = task.rows(model, tokenizer, request.examples)
+    inputs = [one.inputs for one in task.encode(encoder_for(model, tokenizer), raw)]
+    has_vectors = sum(len(row["input_ids"]) for row in rows + inputs) > _TOKENS_FOR_VECTORS
+    linear = LinearStart(model, tokenizer, rows, inputs, reads_states=has_vectors, word_pairs=True)
+    folds = stratified_folds(linear.task.targets, 5, request.seed)
+    scores = np.concatenate([linear.task.held_out_scores(fold) for fold in folds], 1)
+
+    def finish(calibration: Calibration) -> Trained:
+        linear.apply(calibration)
+        note_self_training(run, linear.task)
+        run.facts.base_model = None
+        return trained
+
+    name = "word vectors and n-grams" if has_vectors else "n-grams"
+    # The control is the head on n-grams before self-training.
+    control = [int(has_vectors)] if raw else list(range(len(scores)))
+    return Candidate(
+        name, np.concatenate(folds), scores, linear.task.targets, isinstance(task, MultiLabel), control, finish
+    )
+
+
+def _encoder_route(run: Run, request: Request, targets: Array, raw: list[Example]) -> list[Candidate]:
+    if (name := request.encoder or default_encoder([*request.examples, *raw])) == "none":
+        return []
+    if run.budget.seconds_left < _SECONDS_FOR_ENCODER:
+        logger.warning(f"Going on without the encoder {name}, since no time is left. Give more --minutes.")
+        return []
+    logger.info(f"Trying the encoder {name}.")
+    try:
+        route = EncoderRoute(run, request, name, targets, raw)
+    except (InputError, OSError) as error:
+        logger.warning(f"Going on without an encoder, since it cannot be had: {error}")
+        return []
+    return list(route.candidates())
+
+
+def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float], tfidf: float) -> None:
+    metric, estimate = request.task.items(request.examples)[0], best.estimate() | {"tfidf": tfidf}
+    run.reports["auto"] = {"route": best.name, "metric": metric, "estimate": estimate, "brier_scores": scores}
+    run.facts.settings["route"] = best.name
+    interval = f"95% interval {estimate['low']:.1%} to {estimate['high']:.1%}"
+    where = f"{estimate['judged']:,} labelled texts, by cross-validation ({interval})"
+    run.facts.scores[where] = {metric: estimate["estimate"]}
+    gain = estimate["estimate"] - estimate.get("without_raw_text", math.nan)
+    added = "No raw text was used." if math.isnan(gain) else f"The raw text added {100 * gain:+.1f} points."
+    logger.info(
+        f"Chose {best.name}.\nEstimated {metric}: {estimate['estimate']:.1%} ({interval}), "
+        f"by cross-validation on {estimate['judged']:,} labels.\nTF-IDF: {tfidf:.1%}. {added}"
+    )
+
+
+def choose(run: Run, words: FineTuning, start: Start, request: Request) -> Trained:
+    """`words` builds the classifier on the word vectors of `start`. `request` has the settings for an encoder."""
+    raw = _raw_sample(request, run.budget.minutes or math.inf)
+    first = _word_route(run, words, start, raw)
+    targets, texts = first.all_targets, [" ".join(texts_of(example)) for example in request.examples]
+    folds = stratified_folds(targets, 5, request.seed)
+    tfidf = bootstrap.score(
+        counts_of(tfidf_held_out(texts, targets > 0.5, folds, first.is_multi_label)[1], targets[np.concatenate(folds)])
+    )
+
+    candidates = [first, *_encoder_route(run, request, targets, raw)]
+    # With very many labels the routes may have been judged on different ones.
+    common = reduce(np.intersect1d, (candidate.rows for candidate in candidates))
+    scores = {one.name: one.brier_score(common if 2 * len(common) > len(one.rows) else one.rows) for one in candidates}
+    best = min(candidates, key=lambda candidate: scores[candidate.name])
+    trained = best.finish(best.calibration)
+    _report(run, request, best, scores, tfidf)
+    return trained

@@ -1,0 +1,188 @@
+"""The route through a sentence encoder: frozen, and tuned if there is time to cross-validate that."""
+
+import math
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from ..._progress import quietly
+from ...data.examples import Example, texts_of
+from ...errors import InputError
+from ...hub.cards import CardFacts
+from ...hub.loading import load_config
+from ...tasks.base import encoder_for
+from ...tasks.multi_label import MultiLabel
+from ...training.budget import Budget
+from ...training.calibration import Calibration
+from ...training.linear_heads import Array, Indices, LinearTask, View, stratified_folds, stratified_order
+from ...training.linear_start import set_linear, set_threshold
+from ...training.request import Request, Start, Trained
+from ...training.run import Run
+from ...training.settings import Overrides, Values
+from ..pretrained.pooling_pretrained import MODEL_TYPES, can_pool, head_features, linears, set_pooling
+from ..pretrained.training_pretrained import PRETRAINED, PretrainedFineTuning
+from .estimates_auto import Candidate
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# A fifth of most English texts, and hardly a word of any other language.
+_ENGLISH_WORDS = re.compile(r"\b(the|and|of|to|it|you|that|for|with|my|what|this|are|have|not|how|be|from|can|is)\b")
+_LEAST_STEPS, _USUAL_STEPS, _BATCH = 40, 60, 16
+_STEP_COST = 3.2  # Of training on a text, in forward passes.
+_MOST_RAW, _LEAST_RAW = 6000, 100
+_PENALTY = 3.0
+
+
+def default_encoder(examples: list[Example]) -> str:
+    text = " ".join(text[:500] for example in examples[:5000] for text in texts_of(example)).lower()
+    letters = re.findall(r"[^\W\d]", text)
+    is_latin = sum(map(str.isascii, letters)) > 0.95 * len(letters)
+    return ENGLISH if is_latin and len(_ENGLISH_WORDS.findall(text)) > 0.08 * len(text.split()) else MULTILINGUAL
+
+
+def _has_fast_bf16(request: Request) -> bool:
+    capabilities = torch.cpu.get_capabilities()
+    return request.uses_cpu and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+class EncoderRoute:
+    """Building it opens the encoder. `raw` is in random order, and as much of it is used as the time allows."""
+
+    def __init__(self, run: Run, request: Request, name: str, targets: Array, raw: list[Example]) -> None:
+        self._run, self._targets, self._raw, self.name = run, targets, raw, name
+        self._start = Start(name, PRETRAINED, load_config(name))
+        if not can_pool(self._start.config):
+            raise InputError(
+                f"{name} is a {self._start.config.model_type} model, and not one of {', '.join(MODEL_TYPES)}."
+            )
+        self._settings: Values = {
+            "max_length": 256,
+            "save_strategy": "no",
+            "logging_steps": 10,
+            "bf16": _has_fast_bf16(request),
+        }
+        self._settings |= request.overrides.main | {"mean_pooling": True}
+        self._request = replace(request, start=self._start, raw=None, vectors=None, held_out=[])
+        self._is_multi_label = isinstance(request.task, MultiLabel)
+        with quietly():
+            self._frozen = self._stage(0).build(run, self._start, request.examples)
+
+    def _stage(self, steps: int, is_final: bool = False) -> PretrainedFineTuning:
+        length = {} if self._settings.keys() & {"max_steps", "num_train_epochs"} else {"max_steps": steps}
+        callbacks = self._request.callbacks if is_final else ()
+        return PretrainedFineTuning(
+            replace(self._request, overrides=Overrides(self._settings | length), callbacks=callbacks)
+        )
+
+    def _inputs(self, trained: Trained, examples: list[Example]) -> list[Example]:
+        encoded = self._request.task.encode(encoder_for(*trained), examples) if examples else []
+        return [one.inputs for one in encoded]
+
+    def _features(self, model: PreTrainedModel, rows: list[Example]) -> Array:
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=self._settings["bf16"]):
+            return head_features(model, rows).numpy() if rows else np.zeros((0, model.config.hidden_size), np.float32)
+
+    def _task(self, trained: Trained, raw: int, labelled: Array | None = None) -> LinearTask:
+        labelled = self._features(trained.model, self._labelled) if labelled is None else labelled
+        features = np.concatenate([labelled, self._features(trained.model, self._inputs(trained, self._raw[:raw]))])
+        return LinearTask([View(features, _PENALTY)], self._targets[self._rows], self._is_multi_label)
+
+    def _raw_for(self, seconds: float) -> int:
+        return min(max(int(seconds / self._pace), _LEAST_RAW), _MOST_RAW)
+
+    def _seconds_left(self) -> float:
+        """Less what scoring and saving will take."""
+        return 0.9 * self._run.budget.seconds_left - 5 - 2 * self._pace * len(self._request.held_out)
+
+    def candidates(self) -> Iterator[Candidate]:
+        model, examples, order = self._frozen.model, self._request.examples, stratified_order(self._targets, 0)
+        model.to(self._stage(0).arguments(self._run.folder.work).device)
+        first, began = self._inputs(self._frozen, [examples[row] for row in order[:64]]), time.monotonic()
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=self._settings["bf16"]):
+            set_pooling(model, first)
+        self._pace = (time.monotonic() - began) / len(first)
+        self._rows = order[: max(int(0.2 * self._seconds_left() / self._pace), len(first))]
+        self._labelled, began = self._inputs(self._frozen, [examples[row] for row in self._rows]), time.monotonic()
+        features = self._features(model, self._labelled)
+        self._pace = (time.monotonic() - began) / len(features)  # Seconds for a text.
+
+        plan = self._plan_tuning()
+        task = self._task(self._frozen, 0 if plan else self._raw_for(0.7 * self._seconds_left()), features)
+        folds = stratified_folds(task.targets, 5, self._request.seed)
+        scores = [task.held_out_scores(fold) for fold in folds]
+        yield self._candidate(
+            "frozen", folds, scores, lambda calibration: self._finished(self._frozen, task, calibration)
+        )
+        if plan:
+            yield self._tuned(*plan)
+
+    def _plan_tuning(self) -> tuple[list[Indices], int, float] | None:
+        """The folds, the steps and the seconds of each training; None if three folds and the final model do not fit."""
+        wanted, step = max(math.ceil(3 * len(self._targets) / _BATCH), _USUAL_STEPS), _STEP_COST * _BATCH * self._pace
+        fixed = 3 + self._pace * (2 * len(self._rows) + 128)
+        for count, least in ((5, min(wanted, 100)), (4, min(wanted, 80)), (3, _LEAST_STEPS)):
+            folds = stratified_folds(self._targets[self._rows], count, self._request.seed)
+            steps = int(((0.75 if self._raw else 1) * self._seconds_left() / (len(folds) + 1) - fixed) / step)
+            if steps >= least:
+                return folds, min(steps, wanted), fixed + min(steps, wanted) * step
+        return None
+
+    def _train(self, run: Run, steps: int, name: str, held_out: Indices) -> Trained:
+        # What an interrupted run left may be of other folds.
+        shutil.rmtree(run.folder.stage(name), ignore_errors=True)
+        examples = [self._request.examples[row] for row in np.setdiff1d(np.arange(len(self._targets)), held_out)]
+        stage = self._stage(steps, is_final=not len(held_out))
+        return stage.train(replace(run, budget=Budget(None)), self._start, examples, name, 1.0)
+
+    def _tuned(self, folds: list[Indices], steps: int, seconds: float) -> Candidate:
+        scores: list[Array] = []
+        for number, fold in enumerate(folds, 1):
+            trainings = len(folds) - number + 2
+            if number > 1 and self._seconds_left() < 2 * seconds:
+                break
+            began = time.monotonic()
+            with quietly():
+                trained = self._train(
+                    replace(self._run, facts=CardFacts(), results={}), steps, f"fold {number}", self._rows[fold]
+                )
+            features = self._features(trained.model, self._labelled)
+            seconds = time.monotonic() - began
+            # The final model gets three times a fold's raw text.
+            raw = self._raw_for((self._seconds_left() - (trainings - 1) * seconds) / (trainings + 2))
+            scores.append(self._task(trained, min(raw, _MOST_RAW // 2), features).held_out_scores(fold))
+
+        def finish(calibration: Calibration) -> Trained:
+            trained = self._train(self._run, steps, "fine-tuning", np.zeros(0, np.int64))
+            raw = self._raw_for(self._seconds_left() - self._pace * len(self._rows))
+            return self._finished(trained, self._task(trained, raw), calibration)
+
+        return self._candidate("tuned", folds[: len(scores)], scores, finish)
+
+    def _candidate(
+        self, kind: str, folds: list[Indices], scores: list[Array], finish: Callable[[Calibration], Trained]
+    ) -> Candidate:
+        rows, joined = self._rows[np.concatenate(folds)], np.concatenate(scores, 1)
+        return Candidate(f"{self.name}, {kind}", rows, joined, self._targets, self._is_multi_label, [0], finish)
+
+    def _finished(self, trained: Trained, task: LinearTask, calibration: Calibration) -> Trained:
+        set_linear(linears(trained.model)[-1], task.final_heads(calibration)[0])
+        set_threshold(trained.model, calibration)
+        self._run.facts.base_model = self._start.public_name
+        self._run.facts.data[:] = [row for row in self._run.facts.data if row[0] != "pre-training"]
+        for name in [name for name in self._run.facts.settings if name.startswith("pre-training:")]:
+            del self._run.facts.settings[name]
+        note_self_training(self._run, task)
+        return trained
+
+
+def note_self_training(run: Run, task: LinearTask) -> None:
+    if raw := task.views[0].features.shape[0] - len(task.targets):
+        run.facts.data.append(
+            ("self-training", "the raw text", f"{raw:,} texts, of which the surest were model-labelled")
+        )

@@ -1,0 +1,79 @@
+"""`auto` as a method: word vectors from the raw text, then a stage that chooses the route."""
+
+from dataclasses import replace
+
+from ...errors import InputError
+from ...tasks.classification import Classification
+from ...training.fine_tuning import FineTuning
+from ...training.method import Method
+from ...training.processes import processes
+from ...training.request import Request, Start, Trained
+from ...training.run import Run
+from ...training.settings import SIZES, Overrides, Preset, TaskPreset, field_types
+from ...training.stage import VOCABULARY_OPTIONS, Stage
+from ..pretrained.training_pretrained import ENCODER_TUNING
+from ..word2vec.training_word2vec import WORD2VEC
+
+_VECTOR_TIME = 0.25
+
+
+class Choosing(FineTuning):
+    """Its settings are for tuning the encoder."""
+
+    name = "choosing a route"
+
+    def __init__(self, request: Request, words: FineTuning) -> None:
+        super().__init__(request)
+        self._words = words
+
+    def unread(self) -> set[str]:
+        given, unread = self.settings.given, {"linear_probe", "gradual_unfreezing", *self.settings.config}
+        return (
+            super().unread() | unread | (given - {"take_first", "use_cpu"} if self.request.encoder == "none" else set())
+        )
+
+    def run(self, run: Run, start: Start) -> Trained:
+        from .choice_auto import choose  # scikit-learn is slow to import.
+
+        request, own = self.request, {*self.settings.config, *VOCABULARY_OPTIONS, "threads"}
+        run.facts.data.append(("training", request.source, f"{len(request.examples):,} labelled examples"))
+        settings = {name: value for name, value in request.overrides.main.items() if name not in own}
+        return choose(
+            run, self._words, replace(start, method=WORD2VEC), replace(request, overrides=Overrides(settings))
+        )
+
+
+class AutoMethod(Method):
+    def plan(self, request: Request) -> list[Stage]:
+        if request.self_train:
+            raise InputError("auto self-trains by itself, as far as that pays. Leave out --self-train.")
+        if len(request.examples) < 2 * len(request.task.labels) and len(request.examples) < 10:
+            raise InputError(
+                "auto chooses by cross-validation, and needs two examples of each label. Label a few more."
+            )
+        if processes().num_processes > 1:
+            raise InputError("auto runs in one process. Start it without a launcher.")
+        request = replace(request, raw=request.raw and request.raw.rereadable())
+        (main, early), start = request.overrides, Start(WORD2VEC.name, WORD2VEC)
+        shared = {*field_types(WORD2VEC.config_class), *VOCABULARY_OPTIONS, "threads", "use_cpu"}
+        given = {name: main[name] for name in main if name in shared and not name.startswith(("classifier_", "pool_"))}
+        own = replace(
+            request, start=start, overrides=Overrides({"small_text": True} | given | early), held_out=[], callbacks=()
+        )
+        vectors = WORD2VEC.plan_pretraining(own, _VECTOR_TIME)
+        vectors.fills_time, vectors.config.architectures = False, [vectors.head]
+        words = replace(own, start=Start(vectors.name, WORD2VEC, vectors.config), overrides=Overrides(), vectors=None)
+        return [vectors, Choosing(request, WORD2VEC.fine_tuning(words))]
+
+
+AUTO = AutoMethod(
+    "auto",
+    "",
+    WORD2VEC.config_class,
+    WORD2VEC.tokenizer_class,
+    dict.fromkeys(SIZES, Preset({Classification: TaskPreset(ENCODER_TUNING)})),
+    fine_tuning=Choosing,
+    default_minutes=5,
+    finds_raw_text=True,
+    takes_encoder=True,
+)

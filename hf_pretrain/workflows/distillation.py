@@ -1,0 +1,121 @@
+"""`distill`: a classifier and raw text in, a small model that gives its probabilities out."""
+
+import logging
+import math
+import os
+import random
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from .._arguments import checked
+from ..data.examples import Example, texts_of
+from ..data.fingerprints import RawText, fingerprint
+from ..data.records import ColumnNames, Columns
+from ..data.sources import NamedData, Source, describe, source_files
+from ..errors import InputError
+from ..hub.cards import CardFacts
+from ..hub.loading import ModelName, load_model, model_files
+from ..models import QUICKEST
+from ..models.registry import find_start
+from ..tasks.base import encoder_for
+from ..tasks.classification import Classification
+from ..tasks.lookup import named_task, require_task
+from ..training.budget import Budget
+from ..training.fine_tuning import FEW_LABELS
+from ..training.request import Request, Start, Trained
+from ..training.run import Run
+from ..training.run_folder import RunFolder
+from ..training.settings import Overrides
+from .inputs import with_learnt_columns
+from .planning import check_plan, model_contents, run_plan, save
+from .publishing import check_push, pushed
+
+logger = logging.getLogger(__name__)
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 500
+_TEACHERS_TIME = 0.5
+
+
+@checked
+def distill(
+    teacher: ModelName,
+    unlabeled: Source,
+    out: str | os.PathLike[str],
+    *,
+    student: ModelName = QUICKEST,
+    text_column: ColumnNames | None = None,
+    pair_column: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    size: str = "small",
+    seed: int = 0,
+    minutes: float | None = None,
+    set: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    push_to_hub: str | None = None,
+) -> Path:
+    """Train a small classifier on the probabilities that `teacher` gives to raw text. Returns `out`.
+
+    Args:
+        student: A METHOD, which is first pre-trained on the same text, or a saved MODEL.
+        minutes: The teacher labels for at most half of this time.
+    """
+    budget, start, (model, tokenizer) = Budget(minutes), find_start(student), load_model(teacher, device)
+    if not isinstance(task := require_task(teacher, model.config), Classification):
+        raise InputError(f"distill takes a classifier, and {teacher} is for {task.name}.")
+    named_task(task.name, start.method.tasks, start.name)
+    if start.method.takes_encoder or not start.method.paper:
+        raise InputError(f"The student must be one of this package's models, such as {QUICKEST}, and not {student}.")
+    request = Request(start, Overrides.parse(set, start.config_class), size, seed, device, task=task)
+    check_push(push_to_hub)
+    columns = with_learnt_columns(Columns(text_column, None, pair_column, header, encoding), model.config)
+    rows = {tuple(texts_of(row)): None for row in task.raw_inputs(unlabeled, columns) if "".join(texts_of(row)).strip()}
+    if len(texts := [dict(zip(("text", "text_pair"), key, strict=False)) for key in rows]) < 10:
+        raise InputError(
+            f"{describe(unlabeled)} has {len(texts)} different text(s). Distilling needs hundreds at least."
+        )
+    random.Random(seed).shuffle(texts)
+
+    options: dict[str, Any] = {"teacher": teacher, "student": student, "unlabeled": describe(unlabeled)}
+    options |= {"size": size, "seed": seed, "minutes": minutes, "set": dict(set or {})}
+    inputs = [*source_files(unlabeled), *model_files(teacher), *model_files(start.path)]
+    with RunFolder(out, options, inputs, resume, overwrite) as folder:
+        folder.contents = model_contents({"teacher": teacher, "student": start.path})
+        folder.contents["unlabeled"] = lambda: fingerprint(rows)
+        if not folder.is_finished():
+            examples: list[Example] = []
+            for _, _, logits, result in task.run(model, encoder_for(model, tokenizer), texts):
+                chances = dict(zip(task.labels, task.probabilities(logits).tolist(), strict=True))
+                examples.append(result | {"probabilities": chances})
+                if len(examples) % 1024 == 0 and budget.seconds_spent > 60 * _TEACHERS_TIME * (minutes or math.inf):
+                    logger.warning(
+                        f"There was time for the teacher to label {len(examples):,} of {len(texts):,} texts."
+                    )
+                    break
+            held = max(min(int(_HELD_OUT_SHARE * len(examples)), _MOST_HELD_OUT), 1)
+            author = Start(str(teacher), start.method, model.config).public_name
+            name = f"{describe(unlabeled)}, model-labelled by {author}"
+            raw = RawText(NamedData(texts[held:], describe(unlabeled)), iter) if start.is_new else None  # type: ignore[arg-type]
+            request = replace(
+                request, source=name, raw=raw, examples=examples[held:], has_few_labels=len(examples) < FEW_LABELS
+            )
+            run = Run(folder, budget, CardFacts(unread=check_plan(request, stages := start.method.plan(request))))
+            trained = run_plan(run, request, stages)
+            trained.model.config.input_columns = getattr(model.config, "input_columns", None)
+            _score_agreement(run, trained, examples[:held])
+            save(run, trained)
+    return pushed(folder.path, push_to_hub)
+
+
+def _score_agreement(run: Run, trained: Trained, examples: list[Example]) -> None:
+    task = require_task("the student", trained.model.config)
+    pairs = zip(task.predict(*trained, examples), examples, strict=True)
+    items = task.items(examples)[1]
+    agreement = fmean(items(result[task.label_key]) == items(example[task.label_key]) for result, example in pairs)
+    run.facts.scores[f"{len(examples):,} held-out texts, against the teacher's labels"] = {"agreement": agreement}
+    logger.info(f"The student agrees with the teacher on {agreement:.1%} of {len(examples):,} held-out texts.")
