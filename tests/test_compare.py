@@ -127,7 +127,7 @@ def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, mon
     with pytest.raises(InputError, match="unfinished run"):
         compare(tmp_path, **options)
     results = compare(tmp_path, resume=True, **options)
-    assert (calls.count("word2vec"), results["measure"], len(results["entries"])) == (1, "f1", 2 + 2 * len(METHODS))
+    assert (calls.count("word2vec"), results["measure"], len(results["entries"])) == (1, "f1", 3 + 2 * len(METHODS))
     assert [(one["method"], one["error"]) for one in results["entries"] if "error" in one] == [
         ("ulmfit", "MemoryError: no room")
     ]
@@ -160,6 +160,21 @@ def test_the_best_tagger_knows_its_column_and_resuming_needs_the_same(tmp_path):
     assert hf_pretrain.evaluate(tmp_path / "best", data)["f1"] == pytest.approx(results["winners"][0]["score"])
     with pytest.raises(InputError, match="had another value for `"):
         compare(tmp_path, data, label_column="upos", resume=True, **options)
+
+
+def test_auto_joins_and_a_language_model_is_set_beside_its_vectors_alone(tmp_path, monkeypatch):
+    lstm = METHODS["lm-lstm"]
+    tiny = lstm.presets["tiny"]._replace(pretraining=lstm.presets["tiny"].pretraining | {"vector_epochs": 1})
+    monkeypatch.setitem(METHODS, "lm-lstm", replace(lstm, presets={**lstm.presets, "tiny": tiny}))
+    results = compare(tmp_path, methods="auto,word2vec,lm-lstm", encoder="none")
+    entries = {(entry["method"], entry["variant"]): entry for entry in results["entries"]}
+    trained, control = entries["lm-lstm", "pre-trained"], entries["lm-lstm", "vectors only"]
+    assert trained["gain_over_vectors"]["difference"] == pytest.approx(trained["score"] - control["score"])
+    assert [(one["method"], one["variant"]) for one in results["loss_curves"] if not one["labels"]] == [
+        ("word2vec", "pre-training"),
+        ("lm-lstm", "pre-training"),
+    ]
+    assert entries["auto", "automatic"]["score"] > 0.9
 
 
 def test_work_past_its_time_limit_stops(tmp_path):

@@ -36,6 +36,8 @@ def test_imports_run_one_way_and_only_the_registry_opens_a_methods_folder():
             is_foreign = floor == "models" and module and parts[2] not in (folder, "registry.py")
             # One method may name another as the source of its word vectors.
             is_foreign = is_foreign and not (module.startswith("training_") and path.name.startswith("training_"))
+            # `auto` is made of other methods.
+            is_foreign = is_foreign and parts[2] != "auto"
             wrong += [(path.name, name)] if root == "hf_pretrain" and (is_upward or is_foreign) else []
     assert wrong == []
 

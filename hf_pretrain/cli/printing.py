@@ -61,7 +61,7 @@ def demo_text(result: dict[str, Any]) -> str:
     names = {
         "tfidf": "TF-IDF + logistic regression",
         "scratch": "word2vec from scratch",
-        "pretrained": "word2vec pre-trained",
+        "pretrained": "train auto, with the raw text",
     }
     neighbours = "\n".join(f"  {word:<10} {', '.join(others)}" for word, others in result["neighbours"].items())
     classifier, vectors = (json.dumps(result[key], ensure_ascii=False) for key in ("classifier", "word2vec"))
@@ -70,6 +70,7 @@ def demo_text(result: dict[str, Any]) -> str:
 
 Accuracy with {result["labels"]} labels, on {result["test_examples"]:,} held-out reviews
 {table([(names[key], f"{value:.1%}") for key, value in result["accuracy"].items()], "  ")}
+From the labels alone, auto had estimated {"{estimate:.0%} ({low:.0%} to {high:.0%})".format(**result["estimate"])}.
 
 Load the models:
   import hf_pretrain, transformers

@@ -1,9 +1,9 @@
 """Short hashes of content, by which a resumed run knows its inputs."""
 
-from typing import Self
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Self
 
 from .examples import Example, texts_of
 from .sources import Source, describe

@@ -71,9 +71,11 @@ def start_from_vectors(
     rows = {word.lower(): row for row, word in reversed(list(enumerate(words)))} | {
         word: row for row, word in enumerate(words)
     }
-    found = [(index, rows[word]) for word, index in tokenizer.get_vocab().items() if word in rows]
+    matrix = model.get_input_embeddings().weight.data
+    found = [
+        (index, rows[word]) for word, index in tokenizer.get_vocab().items() if word in rows and index < len(matrix)
+    ]
     if found:
-        matrix = model.get_input_embeddings().weight.data
         indices, sources = torch.tensor(found).T
         matrix *= 0.5 * vectors[sources].std() / matrix.std()
         matrix[indices] = vectors[sources].to(matrix)

@@ -45,5 +45,7 @@ def ngram_view(
     table.keys, table.idf = torch.from_numpy(keys[kept]), torch.from_numpy(idf)
     spelt = [words[index] for index in keys[kept][is_word[kept]]]
     pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), dtype=np.float32).fit_transform([*spelt, "a"])[:-1]
-    pieces = vstack([_PIECES_GAIN * pieces, csr_matrix((len(kept) - len(spelt), pieces.shape[1]), dtype=np.float32)]).tocsr()
+    pieces = vstack(
+        [_PIECES_GAIN * pieces, csr_matrix((len(kept) - len(spelt), pieces.shape[1]), dtype=np.float32)]
+    ).tocsr()
     return table, View(normalize(present[:, kept] @ diags(idf)).tocsr(), _PENALTY, pieces)

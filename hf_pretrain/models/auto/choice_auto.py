@@ -39,12 +39,12 @@ def _raw_sample(request: Request, minutes: float) -> list[Example]:
     return [dict(zip(("text", "text_pair"), key, strict=False)) for key in dict.fromkeys(chosen)]
 
 
-def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example]) -> Candidate:
+def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example], has_vectors: bool) -> Candidate:
     request, task = stage.request, stage.request.task
     model, tokenizer = trained = stage.build(run, start, request.examples)
     rows = task.rows(model, tokenizer, request.examples)
     inputs = [one.inputs for one in task.encode(encoder_for(model, tokenizer), raw)]
-    has_vectors = sum(len(row["input_ids"]) for row in rows + inputs) > _TOKENS_FOR_VECTORS
+    has_vectors |= sum(len(row["input_ids"]) for row in rows + inputs) > _TOKENS_FOR_VECTORS
     linear = LinearStart(model, tokenizer, rows, inputs, reads_states=has_vectors, word_pairs=True)
     folds = stratified_folds(linear.task.targets, 5, request.seed)
     scores = np.concatenate([linear.task.held_out_scores(fold) for fold in folds], 1)
@@ -96,7 +96,7 @@ def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float
 def choose(run: Run, words: FineTuning, start: Start, request: Request) -> Trained:
     """`words` builds the classifier on the word vectors of `start`. `request` has the settings for an encoder."""
     raw = _raw_sample(request, run.budget.minutes or math.inf)
-    first = _word_route(run, words, start, raw)
+    first = _word_route(run, words, start, raw, request.vectors is not None)
     targets, texts = first.all_targets, [" ".join(texts_of(example)) for example in request.examples]
     folds = stratified_folds(targets, 5, request.seed)
     tfidf = bootstrap.score(

@@ -25,7 +25,7 @@ from ...training.linear_start import set_linear, set_threshold
 from ...training.request import Request, Start, Trained
 from ...training.run import Run
 from ...training.settings import Overrides, Values
-from ..pretrained.pooling_pretrained import MODEL_TYPES, can_pool, head_features, linears, set_pooling
+from ..pretrained.pooling_pretrained import MODEL_TYPES, can_pool, head_features, head_layers, set_pooling
 from ..pretrained.training_pretrained import PRETRAINED, PretrainedFineTuning
 from .estimates_auto import Candidate
 
@@ -55,7 +55,7 @@ class EncoderRoute:
     """Building it opens the encoder. `raw` is in random order, and as much of it is used as the time allows."""
 
     def __init__(self, run: Run, request: Request, name: str, targets: Array, raw: list[Example]) -> None:
-        self._run, self._targets, self._raw, self.name = run, targets, raw, name
+        self._run, self._targets, self._raw = run, targets, raw
         self._start = Start(name, PRETRAINED, load_config(name))
         if not can_pool(self._start.config):
             raise InputError(
@@ -168,10 +168,12 @@ class EncoderRoute:
         self, kind: str, folds: list[Indices], scores: list[Array], finish: Callable[[Calibration], Trained]
     ) -> Candidate:
         rows, joined = self._rows[np.concatenate(folds)], np.concatenate(scores, 1)
-        return Candidate(f"{self.name}, {kind}", rows, joined, self._targets, self._is_multi_label, [0], finish)
+        return Candidate(
+            f"{self._start.public_name}, {kind}", rows, joined, self._targets, self._is_multi_label, [0], finish
+        )
 
     def _finished(self, trained: Trained, task: LinearTask, calibration: Calibration) -> Trained:
-        set_linear(linears(trained.model)[-1], task.final_heads(calibration)[0])
+        set_linear(head_layers(trained.model)[1], task.final_heads(calibration)[0])
         set_threshold(trained.model, calibration)
         self._run.facts.base_model = self._start.public_name
         self._run.facts.data[:] = [row for row in self._run.facts.data if row[0] != "pre-training"]

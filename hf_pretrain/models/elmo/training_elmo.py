@@ -120,7 +120,7 @@ class ElmoFineTuning(CharacterFineTuning):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         if self.options.vector_epochs and request.raw and request.vectors is None and not request.self_train:
-            self.vector_stage = plan_vectors(self, self.options, _VECTOR_SIZE, 0.4)
+            self.vector_stage = plan_vectors(self, self.options, _VECTOR_SIZE, 0.3)
 
     def suits_linear_start(self) -> bool:
         has_vectors = self.request.vectors is not None or (self.request.raw is not None and not self.request.self_train)

@@ -5,8 +5,8 @@ queries and keys are zero: it attends evenly, and writes the text's mean state, 
 first token's. Its LayerNorm then gives every text the same length, and the final linear layer takes cosines.
 """
 
-import math
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,9 +36,14 @@ def _layers(model: PreTrainedModel) -> nn.ModuleList:
     return next(module for module in model.base_model.modules() if isinstance(module, nn.ModuleList))
 
 
-def linears(module: nn.Module) -> list[nn.Linear]:
-    """Of a whole classifier, the last is its output layer."""
+def _linears(module: nn.Module) -> list[nn.Linear]:
     return [one for one in module.modules() if isinstance(one, nn.Linear)]
+
+
+def head_layers(model: PreTrainedModel) -> list[nn.Linear]:
+    """The dense layer, which BERT keeps in its base model, and the output layer."""
+    inner = _linears(model.base_model)
+    return [inner[-1], *(one for one in _linears(model) if one not in inner)][-2:]
 
 
 def add_pooling_layer(model: PreTrainedModel) -> PreTrainedModel:
@@ -62,7 +67,7 @@ def head_features(model: PreTrainedModel, rows: Sequence[Example]) -> Tensor:
 
     def compute(**batch: Tensor) -> Tensor:
         seen: list[Tensor] = []
-        with linears(model)[-1].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        with head_layers(model)[1].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             model(**batch)
         return seen[0]
 
@@ -70,7 +75,7 @@ def head_features(model: PreTrainedModel, rows: Sequence[Example]) -> Tensor:
 
 
 def freeze_pooling(model: PreTrainedModel) -> None:
-    for module in (_layers(model)[-1], linears(model)[-2]):
+    for module in (_layers(model)[-1], head_layers(model)[0]):
         module.requires_grad_(False)
 
 
@@ -82,20 +87,21 @@ def set_pooling(model: PreTrainedModel, rows: Sequence[Example]) -> None:
         states = model.base_model(attention_mask=attention_mask, **batch, output_hidden_states=True).hidden_states[-2]
         return (states * attention_mask[..., None]).sum(1) / attention_mask.sum(1, keepdim=True)
 
-    centre, layer, dense = features_of(model, rows, mean_state).mean(0), _layers(model)[-1], linears(model)[-2]
+    centre, layer, dense = features_of(model, rows, mean_state).mean(0), _layers(model)[-1], head_layers(model)[0]
     for name, parameter in layer.named_parameters():
         parameter.fill_(parameter.ndim == 1 and name.endswith("weight"))  # Only the norms' gains are not zero.
-    value, output, identity = *linears(layer)[2:4], torch.eye(len(centre))
+    value, output, identity = *_linears(layer)[2:4], torch.eye(len(centre))
     value.load_state_dict({"weight": identity, "bias": -centre})
     output.weight.copy_(_GAIN * identity)
     dense.weight.copy_(_SHRINK * identity)
     dense.bias.fill_(model.config.model_type == "distilbert")
+    torch.clear_autocast_cache()  # It holds the old weights.
 
 
 @torch.no_grad()
 def start_at_class_means(model: PreTrainedModel, features: Tensor, targets: Tensor) -> None:
     """Each logit becomes a multiple of the cosine with its class's centred mean."""
-    centre, output, prior = features.mean(0), linears(model)[-1], (targets.sum(0) + 0.5) / (len(targets) + 1)
+    centre, output, prior = features.mean(0), head_layers(model)[1], (targets.sum(0) + 0.5) / (len(targets) + 1)
     # Too small to make the labelled texts certain at once, so tuning goes on drawing each class together.
     scale = 2.5 + 1.2 * math.log(len(prior))
     weight = scale * F.normalize(targets.T @ (features - centre), dim=1) / (_SHRINK * len(centre) ** 0.5)

@@ -13,13 +13,13 @@ from ...data.sources import Source, describe, source_files
 from ...errors import InputError
 from ...hub.cards import CardFacts, recorded_facts
 from ...hub.loading import load_model, model_files
-from ...models.registry import METHODS, find_start, method_of
+from ...models.registry import AUTO, METHODS, find_start, method_of
 from ...tasks.base import TASKS
 from ...tasks.lookup import named_task
 from ...training.budget import Budget
 from ...training.processes import processes
 from ...training.request import Request
-from ...training.run_folder import Layout, RunFolder
+from ...training.run_folder import Layout, RunFolder, predates_fingerprints
 from ..inputs import as_released, learn_columns
 from ..planning import model_contents
 from . import findings
@@ -45,6 +45,7 @@ def compare(
     methods: Sequence[str] | str | None = None,
     labels: Sequence[int] | int | str | None = None,
     minutes: float = 30.0,
+    encoder: str | None = None,
     text_column: ColumnNames | None = None,
     pair_column: str | int | None = None,
     header: bool | None = None,
@@ -62,13 +63,19 @@ def compare(
         test: Only ever scored on, never chosen by.
         unlabeled: Raw text. The texts of `train` count as raw text too.
         validation: Chooses the winner. By default up to 1,000 examples of `train`, unused ones if there are enough.
-        methods: METHOD names, `self-training`, folders and Hub ids; by default every method and self-training.
+        methods: METHOD names, `self-training`, folders and Hub ids; by default every method, self-training and `auto`.
         labels: Numbers of labelled examples, for learning curves. `best` is the winner with the most.
         minutes: For the whole run.
+        encoder: For `auto`, as in `train`.
     """
     budget, known = Budget(minutes), [*METHODS, SELF_TRAINING]
     kind = named_task(task, [name for name in TASKS if TASKS[name].label_key], "compare")
     names, counts = _items(methods) or known, _items(labels)
+    # What the options do not name, so that a run that began without it resumes.
+    is_old = resume and predates_fingerprints(out, _LAYOUT)
+    extra = [AUTO.name] if methods is None and kind.name in AUTO.tasks and not is_old else []
+    if encoder is not None and AUTO.name not in names + extra:
+        raise InputError("--encoder is for auto, which is not among the --methods.")
     if not all(count.isdecimal() for count in counts):
         raise InputError(f"labels is {labels!r}. Give whole numbers, such as 100,500,2000.")
     if processes().num_processes > 1:
@@ -78,8 +85,10 @@ def compare(
     sources = {"train": train, "test": test, "validation": validation, "unlabeled": unlabeled}
     options: dict[str, Any] = {name: None if source is None else describe(source) for name, source in sources.items()}
     options |= {"task": task, "text_column": as_released(text_column), "label_column": label_column, "methods": names}
-    options |= {"labels": counts, "minutes": minutes, "size": size, "seed": seed}
-    models = {f"model {number}": name for number, name in enumerate(names, 1) if name not in known}
+    options |= {"labels": counts, "minutes": minutes, "size": size, "seed": seed} | (
+        {"encoder": encoder} if encoder else {}
+    )
+    models = {f"model {number}": name for number, name in enumerate(names, 1) if name not in (*known, AUTO.name)}
     inputs = [*source_files(*sources.values()), *(file for name in models.values() for file in model_files(name))]
 
     with RunFolder(out, options, inputs, resume, overwrite, _LAYOUT) as folder:
@@ -89,7 +98,8 @@ def compare(
         folder.contents = splits.contents() | model_contents(models)
         if not folder.is_finished():
             kind.fitted(splits.pool, {})  # Refuses data with one label.
-            runner = Runner(kind, splits, plan_jobs(names, splits), folder.stage(""), budget, size, seed, device)
+            jobs = plan_jobs(names + extra, splits, kind, size, has_controls=not is_old)
+            runner = Runner(kind, splits, jobs, folder.stage(""), budget, size, seed, device, encoder)
             results = {"options": options} | _results(runner, folder.path / "best") | folder.identity()
             folder.publish(lambda staged: _write(runner, results, staged))
         return json.loads((folder.path / "results.json").read_text())

@@ -43,6 +43,9 @@ def entries(runner: Runner) -> list[dict[str, Any]]:
             scratch = records.get(Job(job.method, "scratch", job.labels), {})
             if job.kind != "scratch" and "test" in scratch:
                 row["gain_over_scratch"] = _lead(record["test"], scratch["test"])
+            control = records.get(Job(job.method, "vectors only", job.labels), {})
+            if job.kind in ("pre-trained", "joint") and "test" in control:
+                row["gain_over_vectors"] = _lead(record["test"], control["test"])
             if job.labels in winners and not row["winner"]:
                 row["against_winner"] = _lead(record["test"], records[winners[job.labels]]["test"])
         if job.labels or "error" in record:

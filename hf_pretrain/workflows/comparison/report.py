@@ -9,8 +9,8 @@ from typing import Any
 from ..._files import write_whole
 from .table import notes, table_rows
 
-_STYLES = {"scratch": ":", "baseline": "--", "self-trained": "-."}
-_SUFFIXES = {"scratch": " from scratch", "self-trained": ", self-trained"}
+_STYLES = {"scratch": ":", "baseline": "--", "self-trained": "-.", "vectors only": (0, (1, 4))}
+_SUFFIXES = {"scratch": " from scratch", "self-trained": ", self-trained", "vectors only": ", vectors only"}
 _MOST_CLASSES = 12
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ..._files import write_whole
+from ...base.tokenization_base import WordTokenizer
 from ...data.examples import Example
 from ...data.labelled import split_sample
 from ...data.sources import NamedData
@@ -21,11 +22,11 @@ from ...tasks.base import Labeller, Result, Task
 from ...tasks.lookup import require_task
 from ...training.budget import Budget, Deadline, OutOfTime
 from ...training.method import Method
-from ...training.request import Request, Start
 from ...training.run import StageResult
+from ...training.run_folder import predates_fingerprints
 from ..fine_tuning import train
 from ..pretraining import pretrain
-from .jobs import Job
+from .jobs import Job, pretraining_stage, takes_vectors_with_labels
 from .splits import Splits, TextPool, count_characters, sample_of_size
 
 logger = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class Runner:
     size: str
     seed: int
     device: str | None
+    encoder: str | None = None
     records: dict[Job, Record] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -137,9 +139,18 @@ class Runner:
 
     def _pretrain(self, job: Job, common: dict[str, Any]) -> None:
         method = METHODS[job.method]
-        request = Request(Start(job.method, method), size=self.size)
-        settings = request.preset.for_task(self.task).pretraining | {"num_train_epochs": method.most_epochs}
-        vectors = self._vectors(method) if method.plan_pretraining(request).vector_stage else None
+        stage = pretraining_stage(method, self.task, self.size)
+        preset, is_old = stage.request.preset.for_task(self.task), predates_fingerprints(self.folder(job))
+        settings = preset.pretraining | ({} if is_old else preset.before_linear_start)
+        settings |= {"num_train_epochs": method.most_epochs} if job.kind == "pre-training" else {"max_steps": 0}
+        # A model that reads pieces of words trains vectors for those.
+        vectors = (
+            self._vectors(method) if stage.vector_stage and issubclass(method.tokenizer_class, WordTokenizer) else None
+        )
+        settings = {name: value for name, value in settings.items() if name != "vector_epochs" or not vectors}
+        # The control reads the same text.
+        if job.kind != "pre-training":
+            common["minutes"] = self._minutes(Job(job.method, "pre-training"), 60 * common["minutes"])
         pretrain(
             job.method, self._raw(job, common["minutes"]), self.folder(job), vectors=vectors, set=settings, **common
         )
@@ -148,7 +159,7 @@ class Runner:
         began, out, minutes = time.monotonic(), self.folder(job), self._minutes(job, share)
         common: dict[str, Any] = {"size": self.size, "seed": self.seed, "device": self.device, "minutes": minutes}
         common |= {"callbacks": [deadline], "resume": True, "overwrite": True}
-        if job.kind == "pre-training":
+        if not job.labels:
             self._pretrain(job, common)
             return _last_stage(out) | {"seconds": time.monotonic() - began}
         start: str | Path = job.method
@@ -157,7 +168,16 @@ class Runner:
                 raise InputError("its pre-training did not finish")
             start = self.folder(job.pretraining)
         if job.kind == "joint":
-            common |= {"unlabeled": self._raw(job, minutes), "vectors": self._vectors(METHODS[job.method])}
+            common |= {"unlabeled": self._raw(job, minutes)}
+        if job.kind == "automatic":
+            common |= {"unlabeled": self.splits.raw, "encoder": self.encoder}
+        if (
+            job.kind != "scratch"
+            and job.method in METHODS
+            and takes_vectors_with_labels(METHODS[job.method], self.task)
+        ):
+            is_old = job.kind != "joint" and predates_fingerprints(out)
+            common |= {"vectors": None if is_old else self._vectors(METHODS[job.method])}
         if job.kind == "self-trained":
             one_round = {"self_training_share": 0.5, "self_training_rounds": 1}
             common |= {"unlabeled": self._raw(job, minutes), "self_train": True, "set": one_round}

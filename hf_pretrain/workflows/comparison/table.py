@@ -29,6 +29,7 @@ def table_rows(results: dict[str, Any]) -> list[list[str]]:
         "test",
         "95% interval",
         "over scratch",
+        "over vectors",
         "to winner",
         "seconds",
         "MB",
@@ -44,6 +45,7 @@ def table_rows(results: dict[str, Any]) -> list[list[str]]:
                 f"{100 * entry['score']:.1f}",
                 _interval(entry),
                 _lead(entry.get("gain_over_scratch")),
+                _lead(entry.get("gain_over_vectors")),
                 "winner" if entry["winner"] else _lead(entry.get("against_winner")),
                 f"{entry['training_seconds']:.0f}",
                 "" if entry["bytes"] is None else f"{entry['bytes'] / 1e6:.1f}",
@@ -74,6 +76,10 @@ def notes(results: dict[str, Any]) -> list[str]:
         f"Winners were chosen on {validation['examples']:,} validation examples: {validation['source']}."
     )
     lines.append("~ marks a difference within noise, by a paired bootstrap of the test examples. Other seeds add more.")
+    if any("gain_over_vectors" in entry for entry in results["entries"]):
+        lines.append(
+            "`over vectors` is the gain over the same model with word vectors and no other use of the raw text."
+        )
     if any(map(_was_cut_short, results["entries"])):
         lines.append(
             "* had time for under half its usual steps on the labels. Give more --minutes, or fewer --methods."
