@@ -9,6 +9,7 @@ steps:
     train: train
     test: test
     set:
+      mean_pooling: false
       num_train_epochs: 1
       learning_rate: 0.0003
       discriminative_factor: 1.4
@@ -20,4 +21,4 @@ steps:
     model: distilbert/distilbert-base-uncased
     train: train
     test: test
-    set: {num_train_epochs: 1, learning_rate: 0.0001}
+    set: {mean_pooling: false, num_train_epochs: 1, learning_rate: 0.0001}

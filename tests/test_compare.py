@@ -56,6 +56,7 @@ def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finis
             *["pre-trained"] * 3,
             *["scratch"] * 3,
             "self-trained",
+            "vectors only",
         ]
         assert winner["validation"] == max(entry["validation"] for entry in entries if entry["variant"] != "baseline")
         scores = {(entry["method"], entry["variant"]): entry for entry in entries}

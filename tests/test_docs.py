@@ -8,6 +8,7 @@ import pytest
 from toy import ROOT, python, reviews, tagged_sentences
 from typer.testing import CliRunner
 
+import hf_pretrain
 from hf_pretrain.cli.main import app
 from hf_pretrain.data.records import USUAL_NAMES
 from hf_pretrain.data.writing import write_results
@@ -43,6 +44,7 @@ def test_each_methods_card_runs(card, users_files, tiny_gpt2):
 def test_the_readmes_examples_run(users_files, tiny_bert, capsys):
     for line in re.findall(r"(?m)^hf-pretrain (.*)", README):
         quick = ["--size", "tiny", "--minutes", "0.05", "--methods", "word2vec"] if line.startswith("compare") else []
+        quick += ["--encoder", "none"] if line.startswith("train auto") else []
         result = CliRunner().invoke(app, shlex.split(line) + quick, catch_exceptions=False)
         assert result.exit_code == 0
         assert not line.startswith("evaluate") or float(re.search(r"accuracy +(\S+)", result.stdout)[1]) > 0.9
@@ -56,6 +58,13 @@ def test_a_pages_first_example_runs(page, users_files):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
     python("-c", code, PYTHONPATH=str(ROOT / "tests" / "fixtures"))
     assert json.loads(next(Path().glob("*classifier/config.json")).read_text())["label2id"] == {"neg": 0, "pos": 1}
+
+
+def test_the_few_labels_page_runs(users_files):
+    for line in re.findall(r"(?m)^hf-pretrain (.*)", (ROOT / "docs" / "few-labels.md").read_text("utf-8")):
+        arguments = shlex.split(line) + ["--encoder", "none"] * line.startswith("train auto")
+        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    assert hf_pretrain.evaluate("small-classifier", "test.csv")["accuracy"] == 1
 
 
 def test_the_support_matrix_follows_the_methods(method):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 Array = NDArray[np.float32]
 # The most accurate rule would hardly ever choose a rare class. This much of the log of its prior is given back.
-_RARE_CLASS_BOOST = 0.25
+_RARE_CLASS_BOOST = 0.15
 _THRESHOLDS = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2)
 
 

@@ -19,7 +19,7 @@ from .pseudo_labels import surest_label_sets, surest_of_each_class
 
 Array = NDArray[np.float32]
 Indices = NDArray[np.int64]
-_SHARES = (0.3, 0.6)  # Of the raw texts, that get pseudo-labels in each round.
+_SHARES = (0.3, 0.6, 0.8)  # Of the raw texts, that get pseudo-labels in each round.
 _PSEUDO_WEIGHT = 10  # All the pseudo-labels weigh at most this many times the real ones.
 _MOST_JUDGED = 2000
 

@@ -49,7 +49,8 @@ class Candidate:
     def counts(self, heads: list[int] | None = None) -> list[list[int]]:
         """No text's label has a say in the calibration that judges it."""
         scores, targets = self.scores if heads is None else self.scores[heads], self.all_targets[self.rows]
-        parts, chosen = np.arange(len(targets)) % 5, np.zeros(targets.shape, bool)
+        # The rows are in the order of the folds.
+        parts, chosen = 5 * np.arange(len(targets)) // len(targets), np.zeros(targets.shape, bool)
         for part in np.unique(parts):
             others = calibrate(scores[:, parts != part], targets[parts != part], self.is_multi_label)
             probabilities = others.probabilities(scores[:, parts == part])
