@@ -4,6 +4,7 @@ import json
 import logging
 import random
 
+import numpy as np
 import pytest
 from toy import json_lines, python, reviews, synonyms, topics
 
@@ -72,6 +73,8 @@ def test_probabilities_are_calibrated_and_a_rare_class_is_found(tmp_path):
 @pytest.mark.parametrize(("task", "data"), [("classification", reviews), ("multi-label", topics)])
 def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_bert, tmp_path, monkeypatch):
     monkeypatch.setattr(choice_auto.Candidate, "brier_score", lambda self, rows: float("tuned" not in self.name))
+    monkeypatch.setattr(encoder_auto.Candidate, "clearly_beats", lambda self, other: False)
+    monkeypatch.setattr(encoder_auto, "_FOLDS", [(2, 0)])
     settings = {"max_steps": 30, "learning_rate": 3e-3, "freeze_embeddings": False, "bf16": False}
     options = {"encoder": tiny_bert, "unlabeled": reviews(60, 1), "size": "tiny", "minutes": 60, "set": settings}
     out = train("auto", data(60), tmp_path, task=task, **options)
@@ -84,10 +87,24 @@ def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_be
         assert float(printed) == pytest.approx(predict(out, texts=["a dull film"])[0]["score"], abs=1e-4)
 
 
-def test_the_better_route_is_chosen(tiny_bert, tmp_path):
+def test_the_better_route_is_chosen(tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder_auto, "_FOLDS", [(2, 0)])
     # This encoder knows none of these words.
     out = train("auto", synonyms()[0], tmp_path, encoder=tiny_bert, size="tiny", minutes=60, set={"max_steps": 1})
-    assert (report(out)["route"], len(report(out)["brier_scores"])) == ("n-grams", 3)
+    assert (report(out)["route"], len(report(out)["brier_scores"])) == ("n-grams", 2)
+
+
+def test_a_lead_within_the_noise_is_not_clear():
+    def candidate(strength, seed):
+        scores = (strength * targets + np.random.default_rng(seed).normal(size=(1, 200, 2))).astype(np.float32)
+        return encoder_auto.Candidate("", np.arange(200), scores, targets, False, [0], None)
+
+    targets = np.eye(2, dtype=np.float32)[np.arange(200) % 2]
+    assert [candidate(strength, 0).clearly_beats(candidate(1, 1)) for strength in (0.5, 1.05, 3)] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_it_goes_on_without_an_encoder_that_cannot_be_had(tmp_path, caplog):

@@ -75,7 +75,7 @@ def _encoder_route(run: Run, request: Request, targets: Array, raw: list[Example
     except (InputError, OSError) as error:
         logger.warning(f"Going on without an encoder, since it cannot be had: {error}")
         return []
-    return list(route.candidates())
+    return [route.candidate()]
 
 
 def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float], tfidf: float) -> None:

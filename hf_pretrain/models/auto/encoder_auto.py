@@ -4,7 +4,7 @@ import math
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -33,7 +33,8 @@ ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # A fifth of most English texts, and hardly a word of any other language.
 _ENGLISH_WORDS = re.compile(r"\b(the|and|of|to|it|you|that|for|with|my|what|this|are|have|not|how|be|from|can|is)\b")
-_LEAST_STEPS, _USUAL_STEPS, _BATCH = 40, 60, 16
+_USUAL_STEPS, _BATCH = 60, 16
+_FOLDS = [(5, 100), (4, 80), (3, 40)]  # Each with the fewest steps that are worth cutting a training to for it.
 _STEP_COST = 3.2  # Of training on a text, in forward passes.
 _MOST_RAW, _LEAST_RAW = 6000, 100
 _PENALTY = 3.0
@@ -100,7 +101,8 @@ class EncoderRoute:
         """Less what scoring and saving will take."""
         return 0.9 * self._run.budget.seconds_left - 5 - 2 * self._pace * len(self._request.held_out)
 
-    def candidates(self) -> Iterator[Candidate]:
+    def candidate(self) -> Candidate:
+        """Tuning nearly always helps, so the frozen encoder must beat it by more than the luck of a few labels."""
         model, examples, order = self._frozen.model, self._request.examples, stratified_order(self._targets, 0)
         model.to(self._stage(0).arguments(self._run.folder.work).device)
         first, began = self._inputs(self._frozen, [examples[row] for row in order[:64]]), time.monotonic()
@@ -116,20 +118,19 @@ class EncoderRoute:
         task = self._task(self._frozen, 0 if plan else self._raw_for(0.7 * self._seconds_left()), features)
         folds = stratified_folds(task.targets, 5, self._request.seed)
         scores = [task.held_out_scores(fold) for fold in folds]
-        yield self._candidate(
+        frozen = self._candidate(
             "frozen", folds, scores, lambda calibration: self._finished(self._frozen, task, calibration)
         )
-        if plan:
-            yield self._tuned(*plan)
+        return frozen if plan is None or frozen.clearly_beats(tuned := self._tuned(*plan)) else tuned
 
     def _plan_tuning(self) -> tuple[list[Indices], int, float] | None:
         """The folds, the steps and the seconds of each training; None if three folds and the final model do not fit."""
         wanted, step = max(math.ceil(3 * len(self._targets) / _BATCH), _USUAL_STEPS), _STEP_COST * _BATCH * self._pace
         fixed = 3 + self._pace * (2 * len(self._rows) + 128)
-        for count, least in ((5, min(wanted, 100)), (4, min(wanted, 80)), (3, _LEAST_STEPS)):
+        for count, least in _FOLDS:
             folds = stratified_folds(self._targets[self._rows], count, self._request.seed)
             steps = int(((0.75 if self._raw else 1) * self._seconds_left() / (len(folds) + 1) - fixed) / step)
-            if steps >= least:
+            if steps >= min(wanted, least):
                 return folds, min(steps, wanted), fixed + min(steps, wanted) * step
         return None
 

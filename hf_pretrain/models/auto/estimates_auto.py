@@ -41,10 +41,18 @@ class Candidate:
     def calibration(self) -> Calibration:
         return calibrate(self.scores, self.all_targets[self.rows], self.is_multi_label)
 
-    def brier_score(self, rows: Indices) -> float:
-        """The squared error of its probabilities, which few labels measure better than they do accuracy."""
+    def errors(self, rows: Indices) -> Array:
+        """Each text's squared error in probability, which few labels measure better than they do accuracy."""
         errors = np.square(self.calibration.probabilities(self.scores) - self.all_targets[self.rows]).sum(1)
-        return float(errors[np.isin(self.rows, rows)].mean())
+        return errors[np.intersect1d(self.rows, rows, return_indices=True)[1]]
+
+    def brier_score(self, rows: Indices) -> float:
+        return float(self.errors(rows).mean())
+
+    def clearly_beats(self, other: "Candidate") -> bool:
+        """By two standard errors, on the texts that both were judged on."""
+        leads = other.errors(self.rows) - self.errors(other.rows)
+        return bool(leads.mean() > 2 * leads.std() / len(leads) ** 0.5)
 
     def counts(self, heads: list[int] | None = None) -> list[list[int]]:
         """No text's label has a say in the calibration that judges it."""
