@@ -72,8 +72,7 @@ def test_probabilities_are_calibrated_and_a_rare_class_is_found(tmp_path):
 
 @pytest.mark.parametrize(("task", "data"), [("classification", reviews), ("multi-label", topics)])
 def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(choice_auto.Candidate, "brier_score", lambda self, rows: float("tuned" not in self.name))
-    monkeypatch.setattr(encoder_auto.Candidate, "clearly_beats", lambda self, other: False)
+    monkeypatch.setattr(encoder_auto.Candidate, "clearly_beats", lambda *args: False)
     monkeypatch.setattr(encoder_auto, "_FOLDS", [(2, 0)])
     settings = {"max_steps": 30, "learning_rate": 3e-3, "freeze_embeddings": False, "bf16": False}
     options = {"encoder": tiny_bert, "unlabeled": reviews(60, 1), "size": "tiny", "minutes": 60, "set": settings}
@@ -100,7 +99,7 @@ def test_a_lead_within_the_noise_is_not_clear():
         return encoder_auto.Candidate("", np.arange(200), scores, targets, False, [0], None)
 
     targets = np.eye(2, dtype=np.float32)[np.arange(200) % 2]
-    assert [candidate(strength, 0).clearly_beats(candidate(1, 1)) for strength in (0.5, 1.05, 3)] == [
+    assert [candidate(strength, 0).clearly_beats(candidate(1, 1), 2) for strength in (0.5, 1.05, 3)] == [
         False,
         False,
         True,

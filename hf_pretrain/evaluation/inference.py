@@ -51,6 +51,8 @@ def run_model(
 
 
 def features_of(model: PreTrainedModel, rows: Sequence[Example], compute: Callable[..., Any]) -> torch.Tensor:
+    # On a CPU, a few labelled texts would otherwise be one batch, and mostly padding.
+    budget = TOKEN_BUDGET // 8 if model.device.type == "cpu" else TOKEN_BUDGET
     inputs = (Encoded({name: value for name, value in row.items() if name != "labels"}) for row in rows)
     batches = batched(progress(inputs, "Computing features", "texts", total=len(rows)), 1024)
-    return torch.stack([row for batch in batches for row in run_model(model, batch, compute)])
+    return torch.stack([row for batch in batches for row in run_model(model, batch, compute, budget)])

@@ -4,7 +4,6 @@ import heapq
 import logging
 import math
 import random
-from functools import reduce
 
 import numpy as np
 
@@ -104,10 +103,9 @@ def choose(run: Run, words: FineTuning, start: Start, request: Request) -> Train
     )
 
     candidates = [first, *_encoder_route(run, request, targets, raw)]
-    # With very many labels the routes may have been judged on different ones.
-    common = reduce(np.intersect1d, (candidate.rows for candidate in candidates))
-    scores = {one.name: one.brier_score(common if 2 * len(common) > len(one.rows) else one.rows) for one in candidates}
-    best = min(candidates, key=lambda candidate: scores[candidate.name])
+    # An encoder's folds are short of time for raw text, which its final model is not. So a tie goes to it.
+    best = first if first.clearly_beats(candidates[-1], 1) else candidates[-1]
+    scores = {one.name: float(one.errors(one.rows).mean()) for one in candidates}
     trained = best.finish(best.calibration)
     _report(run, request, best, scores, tfidf)
     return trained

@@ -35,7 +35,7 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _ENGLISH_WORDS = re.compile(r"\b(the|and|of|to|it|you|that|for|with|my|what|this|are|have|not|how|be|from|can|is)\b")
 _USUAL_STEPS, _BATCH = 60, 16
 _FOLDS = [(5, 100), (4, 80), (3, 40)]  # Each with the fewest steps that are worth cutting a training to for it.
-_STEP_COST = 3.2  # Of training on a text, in forward passes.
+_STEP_COST = 4  # Of training on a text, in forward passes.
 _MOST_RAW, _LEAST_RAW = 6000, 100
 _PENALTY = 3.0
 
@@ -121,7 +121,7 @@ class EncoderRoute:
         frozen = self._candidate(
             "frozen", folds, scores, lambda calibration: self._finished(self._frozen, task, calibration)
         )
-        return frozen if plan is None or frozen.clearly_beats(tuned := self._tuned(*plan)) else tuned
+        return frozen if plan is None or frozen.clearly_beats(tuned := self._tuned(*plan), 2) else tuned
 
     def _plan_tuning(self) -> tuple[list[Indices], int, float] | None:
         """The folds, the steps and the seconds of each training; None if three folds and the final model do not fit."""

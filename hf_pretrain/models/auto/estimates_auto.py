@@ -46,13 +46,10 @@ class Candidate:
         errors = np.square(self.calibration.probabilities(self.scores) - self.all_targets[self.rows]).sum(1)
         return errors[np.intersect1d(self.rows, rows, return_indices=True)[1]]
 
-    def brier_score(self, rows: Indices) -> float:
-        return float(self.errors(rows).mean())
-
-    def clearly_beats(self, other: "Candidate") -> bool:
-        """By two standard errors, on the texts that both were judged on."""
+    def clearly_beats(self, other: "Candidate", standard_errors: float) -> bool:
+        """On the texts that both were judged on."""
         leads = other.errors(self.rows) - self.errors(other.rows)
-        return bool(leads.mean() > 2 * leads.std() / len(leads) ** 0.5)
+        return bool(leads.mean() > standard_errors * leads.std() / len(leads) ** 0.5)
 
     def counts(self, heads: list[int] | None = None) -> list[list[int]]:
         """No text's label has a say in the calibration that judges it."""
