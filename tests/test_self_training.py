@@ -56,6 +56,11 @@ def test_no_class_gets_more_than_its_share_whatever_the_classifiers_bias(seed, c
     assert rows.tolist() == surest_of_each_class(scores, prior, share)[0].tolist()
 
 
+def test_of_the_rows_that_labels_leaves_half_score_and_half_get_pseudo_labels(rounds, tmp_path):
+    out = hf_pretrain.self_train("word2vec", HELD_OUT, HELD_OUT, tmp_path, labels=4, size="tiny")
+    assert json.loads((out / "training_log.json").read_text())["self-training"][0]["unlabelled"] == 8
+
+
 def test_several_labels(rounds, tmp_path):
     hf_pretrain.self_train("word2vec", topics(12), RAW, tmp_path, task="multi-label", size="tiny")
     assert {label for row in rounds[-1][0][12:] for label in row["labels"]} == {"pos", "neg", "strong"}

@@ -67,9 +67,11 @@ def self_train(stage: "FineTuning", run: Run, start: Start) -> Trained:
     pool = [example for example in given if _key(example) not in known and "".join(_key(example)).strip()]
     if len(pool) < len(given):
         logger.info(f"{len(given) - len(pool):,} unlabelled text(s) are empty, labelled or held out, and are left out.")
-    if not pool:
+    if not pool and not {*map(_key, given)} & {*map(_key, held_out)}:
         raise InputError("The unlabelled data has no new text to label. Give other text with --unlabeled.")
-    quota, total = math.ceil(share * len(pool)), len(pool)
+    if not pool:
+        logger.warning("Every new unlabelled text is held out, so nothing is self-trained. Give other text too.")
+    quota, total = max(math.ceil(share * len(pool)), 1), len(pool)
     rounds = min(math.ceil(total / quota), most_rounds or total)
     added: list[Example] = []
     report: list[dict[str, float]] = []

@@ -117,6 +117,8 @@ def train(
     given = [] if validation is None or isinstance(validation, float) else kind.load(validation, columns, "validation")
     take_first = overrides.main.get("take_first", False)
     pool, examples, held_out = choose_examples(everything, given, share, labels, seed, take_first)
+    if (self_train or finds_raw_text) and validation is None and len(pool) - len(examples) < 2 * _MOST_SCORED:
+        held_out = held_out[: (len(pool) - len(examples)) // 2]  # The others may get pseudo-labels.
     request = replace(
         request,
         raw=raw,

@@ -13,6 +13,7 @@ from ...base.tokenization_base import TextTokenizer
 from ...data.encoding import Encoder
 from ...data.examples import Example, texts_of
 from ...errors import InputError
+from ...tasks.base import Task
 from ...tasks.classification import Classification
 from ...tasks.multi_task import MultiTask
 from ...tasks.parsing import Parsing
@@ -190,7 +191,8 @@ CVT = Method(
     {"tiny": _TINY, "small": _SMALL, "paper": _PAPER},
     fine_tuning=CrossViewStage,
     field_readers={
-        Classification: ("head_size", "pool_embeddings"),
+        Task: ("pool_embeddings",),
+        Classification: ("head_size",),
         Tagging: ("head_size", "label_smoothing", "tag_*"),
         Parsing: ("head_size", "relation_size"),
         Translation: ("label_smoothing", "target_vocab_size", "decoder_*", "attention_dropout", "*beams"),
