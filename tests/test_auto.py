@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import re
 
 import numpy as np
 import pytest
@@ -41,6 +42,17 @@ def test_random_labels_get_an_estimate_at_chance_and_unsure_probabilities(tmp_pa
     out = train("auto", rows, tmp_path, unlabeled=(f"{row['text']} again" for row in rows), **QUICK)
     assert report(out)["estimate"]["low"] < 0.5 < report(out)["estimate"]["high"]
     assert max(row["score"] for row in predict(out, reviews(50, 9))) < 0.7
+
+
+def test_copies_of_a_text_do_not_inflate_the_estimate_and_a_lost_label_is_named(tmp_path, caplog):
+    labels = random.Random(0).sample("ab" * 25, 50)
+    rows = [{"text": f"own{n} word", "label": label} for n, label in enumerate(labels)] + [
+        {"text": "word", "label": "c"}
+    ]
+    estimate = report(train("auto", rows * 4, tmp_path, **QUICK))["estimate"]
+    assert (estimate["low"] < 0.5, estimate["judged"], estimate["tfidf"] < 0.7) == (True, 51, True)
+    assert re.search("never found .*'c'", caplog.text)
+    assert "for comparison: TF-IDF" in (tmp_path / "README.md").read_text()
 
 
 def test_no_fold_learns_from_its_own_labels_even_through_pseudo_labels(tmp_path, monkeypatch):

@@ -119,7 +119,9 @@ class Task:
         if not (examples := load_labelled(records, read, self.read_input, columns, summary)):
             raise InputError(f"{describe(source)}: no row has both a text and a label. Check the file and its columns.")
         labels, raw = self.count_labels(examples), len(examples.unlabelled) * columns.keeps_unlabelled
-        facts = [f"{len(labels):,} labels: {listed(label for label, _ in labels.most_common())}"] * bool(labels)
+        facts = [
+            f"{len(labels):,} label{'s' * (len(labels) > 1)}: {listed(label for label, _ in labels.most_common())}"
+        ] * bool(labels)
         summary.say(*facts, *[f"{raw:,} row(s) with no label are raw text"] * bool(raw))
         return examples
 

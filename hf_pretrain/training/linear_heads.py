@@ -78,13 +78,18 @@ def _ridge(view: View, rows: Indices, targets: Array, weights: Array) -> Head:
     return Head(fitted.coef_.T.astype(np.float32), fitted.intercept_.astype(np.float32))
 
 
-def stratified_folds(targets: Array, count: int, seed: int) -> list[Indices]:
-    """The rows that each fold holds out. Once enough are judged, the remaining folds are left out."""
+def stratified_folds(targets: Array, count: int, seed: int, texts: Indices | None = None) -> list[Indices]:
+    """The rows that each fold holds out. Once enough are judged, the remaining folds are left out.
+
+    Rows with the same number in `texts` are copies, and share a fold.
+    """
+    texts = np.arange(len(targets)) if texts is None else texts
     # A text counts for its rarest label.
-    classes = (targets / (targets.sum(0) + 1)).argmax(1)
-    order = np.random.default_rng(seed).permutation(len(targets))
-    order, count = order[np.argsort(classes[order], kind="stable")], min(count, len(targets))
-    return [order[fold::count] for fold in range(count) if fold * len(targets) / count < _MOST_JUDGED]
+    classes, firsts = (targets / (targets.sum(0) + 1)).argmax(1), np.sort(np.unique(texts, return_index=True)[1])
+    order = firsts[np.random.default_rng(seed).permutation(len(firsts))]
+    order, count = order[np.argsort(classes[order], kind="stable")], min(count, len(order))
+    folds = (np.flatnonzero(np.isin(texts, texts[order[fold::count]])) for fold in range(count))
+    return [rows for fold, rows in enumerate(folds) if fold * len(order) / count < _MOST_JUDGED]
 
 
 def stratified_order(targets: Array, seed: int) -> Indices:

@@ -8,6 +8,7 @@ import random
 import numpy as np
 
 from ...data.examples import Example, texts_of
+from ...data.summary import listed
 from ...errors import InputError
 from ...evaluation import bootstrap
 from ...evaluation.baselines import tfidf_held_out
@@ -20,13 +21,14 @@ from ...training.linear_start import LinearStart
 from ...training.request import Request, Start, Trained
 from ...training.run import Run
 from .encoder_auto import EncoderRoute, default_encoder, note_self_training
-from .estimates_auto import Candidate, counts_of
+from .estimates_auto import Candidate, counts_of, text_numbers
 
 logger = logging.getLogger(__name__)
 
 _RAW_PER_MINUTE, _MOST_RAW = 2000, 10_000
 _TOKENS_FOR_VECTORS = 20_000  # Word vectors from fewer are noise.
 _SECONDS_FOR_ENCODER = 10
+_LABELS_FOR_ESTIMATE = 40
 
 
 def _raw_sample(request: Request, minutes: float) -> list[Example]:
@@ -35,7 +37,12 @@ def _raw_sample(request: Request, minutes: float) -> list[Example]:
     rows = (row for source in (request.raw or (), request.pool) for row in source)
     texts = (key for row in rows if (key := tuple(texts_of(row))) not in taken and "".join(key).strip())
     chosen = heapq.nsmallest(min(max(int(_RAW_PER_MINUTE * minutes), 500), _MOST_RAW), texts, lambda _: rng.random())
-    return [dict(zip(("text", "text_pair"), key, strict=False)) for key in dict.fromkeys(chosen)]
+    alike = [key for key in dict.fromkeys(chosen) if len(key) == len(texts_of(request.examples[0]))]
+    if len(alike) < len(set(chosen)):
+        logger.warning(
+            "Raw texts get pseudo-labels only if they are pairs where the labelled ones are, and the reverse."
+        )
+    return [dict(zip(("text", "text_pair"), key, strict=False)) for key in alike]
 
 
 def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example], has_vectors: bool) -> Candidate:
@@ -45,7 +52,7 @@ def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example], h
     inputs = [one.inputs for one in task.encode(encoder_for(model, tokenizer), raw)]
     has_vectors |= sum(len(row["input_ids"]) for row in rows + inputs) > _TOKENS_FOR_VECTORS
     linear = LinearStart(model, tokenizer, rows, inputs, reads_states=has_vectors, word_pairs=True)
-    folds = stratified_folds(linear.task.targets, 5, request.seed)
+    folds = stratified_folds(linear.task.targets, 5, request.seed, text_numbers(request.examples))
     scores = np.concatenate([linear.task.held_out_scores(fold) for fold in folds], 1)
 
     def finish(calibration: Calibration) -> Trained:
@@ -78,18 +85,29 @@ def _encoder_route(run: Run, request: Request, targets: Array, raw: list[Example
 
 
 def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float], tfidf: float) -> None:
-    metric, estimate = request.task.items(request.examples)[0], best.estimate() | {"tfidf": tfidf}
+    metric, chosen = request.task.items(request.examples)[0], best.chosen()
+    estimate = best.estimate(chosen, text_numbers(request.examples)) | {"tfidf": tfidf}
     run.reports["auto"] = {"route": best.name, "metric": metric, "estimate": estimate, "brier_scores": scores}
     run.facts.settings["route"] = best.name
     interval = f"95% interval {estimate['low']:.1%} to {estimate['high']:.1%}"
     where = f"{estimate['judged']:,} labelled texts, by cross-validation ({interval})"
     run.facts.scores[where] = {metric: estimate["estimate"]}
+    others = {"tfidf": "TF-IDF", "commonest_label": "the commonest label", "without_raw_text": "without the raw text"}
+    run.facts.settings |= {
+        f"for comparison: {name}": f"{estimate[key]:.4f}" for key, name in others.items() if key in estimate
+    }
     gain = estimate["estimate"] - estimate.get("without_raw_text", math.nan)
     added = "No raw text was used." if math.isnan(gain) else f"The raw text added {100 * gain:+.1f} points."
     logger.info(
         f"Chose {best.name}.\nEstimated {metric}: {estimate['estimate']:.1%} ({interval}), "
-        f"by cross-validation on {estimate['judged']:,} labels.\nTF-IDF: {tfidf:.1%}. {added}"
+        f"by cross-validation on {estimate['judged']:,} labels.\nTF-IDF: {tfidf:.1%}. "
+        f"Always the commonest label: {estimate['commonest_label']:.1%}. {added}"
     )
+    if estimate["judged"] < _LABELS_FOR_ESTIMATE:
+        logger.warning(f"With under {_LABELS_FOR_ESTIMATE} different labelled texts, the estimate says little.")
+    truths = best.all_targets[best.rows] > 0.5
+    if missed := [request.task.labels[index] for index in np.flatnonzero(truths.any(0) & ~(truths & chosen).any(0))]:
+        logger.warning(f"Cross-validation never found {listed(missed)}. Label more texts of each.")
 
 
 def choose(run: Run, words: FineTuning, start: Start, request: Request) -> Trained:
@@ -97,7 +115,7 @@ def choose(run: Run, words: FineTuning, start: Start, request: Request) -> Train
     raw = _raw_sample(request, run.budget.minutes or math.inf)
     first = _word_route(run, words, start, raw, request.vectors is not None)
     targets, texts = first.all_targets, [" ".join(texts_of(example)) for example in request.examples]
-    folds = stratified_folds(targets, 5, request.seed)
+    folds = stratified_folds(targets, 5, request.seed, text_numbers(request.examples))
     tfidf = bootstrap.score(
         counts_of(tfidf_held_out(texts, targets > 0.5, folds, first.is_multi_label)[1], targets[np.concatenate(folds)])
     )

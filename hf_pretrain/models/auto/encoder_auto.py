@@ -1,5 +1,6 @@
 """The route through a sentence encoder: frozen, and tuned if there is time to cross-validate that."""
 
+import logging
 import math
 import re
 import shutil
@@ -27,7 +28,9 @@ from ...training.run import Run
 from ...training.settings import Overrides, Values
 from ..pretrained.pooling_pretrained import MODEL_TYPES, can_pool, head_features, head_layers, set_pooling
 from ..pretrained.training_pretrained import PRETRAINED, PretrainedFineTuning
-from .estimates_auto import Candidate
+from .estimates_auto import Candidate, text_numbers
+
+logger = logging.getLogger(__name__)
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -70,6 +73,7 @@ class EncoderRoute:
         }
         self._settings |= request.overrides.main | {"mean_pooling": True}
         self._request = replace(request, start=self._start, raw=None, vectors=None, held_out=[])
+        self._texts = text_numbers(request.examples)
         self._is_multi_label = isinstance(request.task, MultiLabel)
         with quietly():
             self._frozen = self._stage(0).build(run, self._start, request.examples)
@@ -98,8 +102,10 @@ class EncoderRoute:
         return min(max(int(seconds / self._pace), _LEAST_RAW), _MOST_RAW)
 
     def _seconds_left(self) -> float:
-        """Less what scoring and saving will take."""
-        return 0.9 * self._run.budget.seconds_left - 5 - 2 * self._pace * len(self._request.held_out)
+        """Less what scoring and saving will take, and a tenth of the budget for a machine that slows down."""
+        budget = self._run.budget
+        reserve = 3 + 0.1 * (budget.seconds_left + budget.seconds_spent) + 2 * self._pace * len(self._request.held_out)
+        return budget.seconds_left - reserve
 
     def candidate(self) -> Candidate:
         """Tuning nearly always helps, so the frozen encoder must beat it by more than the luck of a few labels."""
@@ -114,9 +120,10 @@ class EncoderRoute:
         features = self._features(model, self._labelled)
         self._pace = (time.monotonic() - began) / len(features)  # Seconds for a text.
 
-        plan = self._plan_tuning()
+        if (plan := self._plan_tuning()) is None:
+            logger.info("The encoder stays frozen: there is no time to cross-validate its tuning. Give more --minutes.")
         task = self._task(self._frozen, 0 if plan else self._raw_for(0.7 * self._seconds_left()), features)
-        folds = stratified_folds(task.targets, 5, self._request.seed)
+        folds = stratified_folds(task.targets, 5, self._request.seed, self._texts[self._rows])
         scores = [task.held_out_scores(fold) for fold in folds]
         frozen = self._candidate(
             "frozen", folds, scores, lambda calibration: self._finished(self._frozen, task, calibration)
@@ -128,7 +135,7 @@ class EncoderRoute:
         wanted, step = max(math.ceil(3 * len(self._targets) / _BATCH), _USUAL_STEPS), _STEP_COST * _BATCH * self._pace
         fixed = 3 + self._pace * (2 * len(self._rows) + 128)
         for count, least in _FOLDS:
-            folds = stratified_folds(self._targets[self._rows], count, self._request.seed)
+            folds = stratified_folds(self._targets[self._rows], count, self._request.seed, self._texts[self._rows])
             steps = int(((0.75 if self._raw else 1) * self._seconds_left() / (len(folds) + 1) - fixed) / step)
             if steps >= min(wanted, least):
                 return folds, min(steps, wanted), fixed + min(steps, wanted) * step
@@ -137,7 +144,7 @@ class EncoderRoute:
     def _train(self, run: Run, steps: int, name: str, held_out: Indices) -> Trained:
         # What an interrupted run left may be of other folds.
         shutil.rmtree(run.folder.stage(name), ignore_errors=True)
-        examples = [self._request.examples[row] for row in np.setdiff1d(np.arange(len(self._targets)), held_out)]
+        examples = [self._request.examples[row] for row in np.flatnonzero(~np.isin(self._texts, self._texts[held_out]))]
         stage = self._stage(steps, is_final=not len(held_out))
         return stage.train(replace(run, budget=Budget(None)), self._start, examples, name, 1.0)
 

@@ -8,10 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binomtest
 
+from ...data.examples import Example, texts_of
 from ...evaluation import bootstrap
 from ...training.calibration import Calibration, calibrate, decisions
 from ...training.linear_heads import Array, Indices
 from ...training.request import Trained
+
+
+def text_numbers(examples: list[Example]) -> Indices:
+    """Copies of a text, whatever their case and spacing, get the same."""
+    numbers: dict[str, int] = {}
+    keys = ("".join("\0".join(texts_of(example)).casefold().split()) for example in examples)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 def counts_of(chosen: NDArray[np.bool_], targets: Array) -> list[list[int]]:
@@ -51,8 +59,8 @@ class Candidate:
         leads = other.errors(self.rows) - self.errors(other.rows)
         return bool(leads.mean() > standard_errors * leads.std() / len(leads) ** 0.5)
 
-    def counts(self, heads: list[int] | None = None) -> list[list[int]]:
-        """No text's label has a say in the calibration that judges it."""
+    def chosen(self, heads: list[int] | None = None) -> NDArray[np.bool_]:
+        """(rows, labels). No text's label has a say in the calibration that judges it."""
         scores, targets = self.scores if heads is None else self.scores[heads], self.all_targets[self.rows]
         # The rows are in the order of the folds.
         parts, chosen = 5 * np.arange(len(targets)) // len(targets), np.zeros(targets.shape, bool)
@@ -60,14 +68,19 @@ class Candidate:
             others = calibrate(scores[:, parts != part], targets[parts != part], self.is_multi_label)
             probabilities = others.probabilities(scores[:, parts == part])
             chosen[parts == part] = decisions(probabilities, others.threshold, bool(targets.any(1).all()))
-        return counts_of(chosen, targets)
+        return chosen
 
-    def estimate(self) -> dict[str, float]:
-        """Accuracy or micro F1, with its 95% interval."""
-        counts = self.counts()
-        wilson = binomtest(sum(row[0] > 0 for row in counts), len(counts)).proportion_ci(method="wilson")
-        low, high = bootstrap.interval(counts) if self.is_multi_label else map(float, wilson)
-        estimate = {"estimate": bootstrap.score(counts), "low": low, "high": high, "judged": len(counts)}
+    def estimate(self, chosen: NDArray[np.bool_], texts: Indices) -> dict[str, float]:
+        """Accuracy or micro F1, with its 95% interval. Copies of a text make that no narrower."""
+        targets, firsts = self.all_targets[self.rows], np.unique(texts[self.rows], return_index=True)[1]
+        score = bootstrap.score(counts_of(chosen, targets))
+        if self.is_multi_label:
+            low, high = bootstrap.interval(counts_of(chosen[firsts], targets[firsts]))
+        else:
+            low, high = map(float, binomtest(round(score * len(firsts)), len(firsts)).proportion_ci(method="wilson"))
+        commonest = np.broadcast_to(np.arange(targets.shape[1]) == targets.sum(0).argmax(), targets.shape)
+        estimate = {"estimate": score, "low": min(low, score), "high": max(high, score), "judged": len(firsts)}
+        estimate["commonest_label"] = bootstrap.score(counts_of(commonest, targets))
         if len(self.control) < len(self.scores):
-            estimate["without_raw_text"] = bootstrap.score(self.counts(self.control))
+            estimate["without_raw_text"] = bootstrap.score(counts_of(self.chosen(self.control), targets))
         return estimate

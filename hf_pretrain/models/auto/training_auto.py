@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ...data.examples import texts_of
 from ...errors import InputError
 from ...tasks.classification import Classification
 from ...training.fine_tuning import FineTuning
@@ -9,12 +10,13 @@ from ...training.method import Method
 from ...training.processes import processes
 from ...training.request import Request, Start, Trained
 from ...training.run import Run
-from ...training.settings import SIZES, Overrides, Preset, TaskPreset, field_types
+from ...training.settings import SIZES, Overrides, Preset, TaskPreset, Values, field_types
 from ...training.stage import VOCABULARY_OPTIONS, Stage
 from ..pretrained.training_pretrained import ENCODER_TUNING
 from ..word2vec.training_word2vec import WORD2VEC
 
 _VECTOR_TIME = 0.25
+_LEAST_TEXTS = 4
 
 
 class Choosing(FineTuning):
@@ -32,6 +34,13 @@ class Choosing(FineTuning):
             super().unread() | unread | (given - {"take_first", "use_cpu"} if self.request.encoder == "none" else set())
         )
 
+    def values(self) -> Values:
+        from .encoder_auto import default_encoder
+
+        return super().values() | {
+            "encoder": self.request.encoder or f"{default_encoder(self.request.examples)}, by the language"
+        }
+
     def run(self, run: Run, start: Start) -> Trained:
         from .choice_auto import choose  # scikit-learn is slow to import.
 
@@ -47,9 +56,9 @@ class AutoMethod(Method):
     def plan(self, request: Request) -> list[Stage]:
         if request.self_train:
             raise InputError("auto self-trains by itself, as far as that pays. Leave out --self-train.")
-        if len(request.examples) < 2 * len(request.task.labels) and len(request.examples) < 10:
+        if (count := len({tuple(texts_of(example)) for example in request.examples})) < _LEAST_TEXTS:
             raise InputError(
-                "auto chooses by cross-validation, and needs two examples of each label. Label a few more."
+                f"auto cross-validates, and has {count} different labelled texts. Label at least {_LEAST_TEXTS}."
             )
         if processes().num_processes > 1:
             raise InputError("auto runs in one process. Start it without a launcher.")
