@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from .._arguments import checked
+from .._progress import quietly
 from ..data.examples import Example
 from ..data.labelled import split_sample
 from ..data.records import Columns
@@ -64,7 +65,7 @@ def demo(out: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, overwrite:
     with RunFolder(vectors_folder, {}, [], False, overwrite) as run_folder:
         facts = CardFacts(data=recorded_facts(classifier_folder).data[:1])
         save(Run(run_folder, Budget(None), facts), Trained(model.base_model, tokenizer))
-    with TemporaryDirectory() as temporary:
+    with TemporaryDirectory() as temporary, quietly():
         scratch = evaluate(train(_METHOD, labelled, temporary, seed=seed), held_out)
     baseline = tfidf_classifier([row["text"] for row in labelled], [row["label"] for row in labelled], seed)
     vectors = WordVectors.from_pretrained(vectors_folder)
