@@ -118,6 +118,13 @@ def test_a_lead_within_the_noise_is_not_clear():
     ]
 
 
+def test_the_estimate_does_not_depend_on_rows_being_sorted_by_label():
+    targets = np.eye(5, dtype=np.float32)[np.arange(200) // 40]
+    scores = (targets + np.random.default_rng(0).normal(size=(1, 200, 5))).astype(np.float32)
+    chosen = encoder_auto.Candidate("", np.arange(200), scores, targets, False, [0], None).chosen()
+    assert targets[chosen].mean() == pytest.approx((scores[0].argmax(1) == targets.argmax(1)).mean(), abs=0.05)
+
+
 def test_it_goes_on_without_an_encoder_that_cannot_be_had(tmp_path, caplog):
     out = train("auto", reviews(20), tmp_path / "m", encoder=tmp_path / "missing", size="tiny")
     assert ("Going on without an encoder" in caplog.text, report(out)["route"]) == (True, "n-grams")

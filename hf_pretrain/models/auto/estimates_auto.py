@@ -62,8 +62,9 @@ class Candidate:
     def chosen(self, heads: list[int] | None = None) -> NDArray[np.bool_]:
         """(rows, labels). No text's label has a say in the calibration that judges it."""
         scores, targets = self.scores if heads is None else self.scores[heads], self.all_targets[self.rows]
-        # The rows are in the order of the folds.
-        parts, chosen = 5 * np.arange(len(targets)) // len(targets), np.zeros(targets.shape, bool)
+        # Each part has the classes in proportion, or the others would misjudge how common its own are.
+        parts = np.argsort(np.argsort(targets.argmax(1), kind="stable")) % 5
+        chosen = np.zeros(targets.shape, bool)
         for part in np.unique(parts):
             others = calibrate(scores[:, parts != part], targets[parts != part], self.is_multi_label)
             probabilities = others.probabilities(scores[:, parts == part])
