@@ -28,6 +28,12 @@ class EncoderConfig(PreTrainedConfig):
         pool_embeddings: A linear layer on the mean of the text's word vectors adds to the classifier's logits.
         tagger_hidden_size: Cells per direction in the tagger's BiLSTM; 0 makes the tagger linear.
         tagger_dropout: Dropout on the inputs and outputs of that BiLSTM.
+        tagger_crf: The tagger ends in a conditional random field, which scores whole sequences of tags.
+        tagger_miss_cost: In training, the CRF must beat a wrong `O` by this much more, which raises recall.
+        tagger_spelling_size: Width of a vector for each word's case, shape and affixes, beside the encoder's states.
+        tagger_window: The tagger also reads the states of this many words on each side.
+        tag_constraints: Even without a CRF, decoding gives only well-formed spans.
+        tag_feature_count: The CRF's sparse features: words, shapes and affixes in a window. Training sets it.
         tag_scheme: The scheme of the training data's spans, which `predict` writes. The labels are always BIO.
         tag_column: The CoNLL-U column that the tags came from, and that `predict` fills.
         tag_from_spans: The tags came from spans of characters, so `predict` splits raw text as those texts were split.
@@ -57,6 +63,12 @@ class EncoderConfig(PreTrainedConfig):
     pool_embeddings: bool = False
     tagger_hidden_size: int = 128
     tagger_dropout: float = 0.3
+    tagger_crf: bool = False
+    tagger_miss_cost: float = 0.0
+    tagger_spelling_size: int = 0
+    tagger_window: int = 0
+    tag_constraints: bool = False
+    tag_feature_count: int = 0
     tag_scheme: str | None = None
     tag_column: str | None = None
     tag_from_spans: bool = False
@@ -78,6 +90,15 @@ class EncoderConfig(PreTrainedConfig):
     def task_size(self) -> int:
         """The width of what the task heads get for each word."""
         return sum(self.layer_sizes) if self.pool_all_layers else self.layer_sizes[-1]
+
+    @property
+    def tags_words(self) -> bool:
+        """Whether a tagger pools each word's tokens and decodes jointly, where it would label each token by itself."""
+        return bool(self.tagger_crf or self.tag_constraints or self.tagger_spelling_size or self.tagger_window)
+
+    @property
+    def label_names(self) -> list[str]:
+        return [self.id2label[index] for index in range(self.num_labels)]
 
     @property
     def is_multi_label(self) -> bool:
@@ -104,6 +125,7 @@ class EncoderConfig(PreTrainedConfig):
         self._check_choice("classifier_norm", "none", "batch", "standardize", "cosine")
         self._check_at_least(1, "vocab_size", "hidden_size")
         self._check_at_least(0, "classifier_hidden_size", "tagger_hidden_size", "classifier_l2")
+        self._check_at_least(0, "tagger_miss_cost", "tagger_spelling_size", "tagger_window")
         for name, value in vars(self).items():
             if name.endswith("_dropout") and not 0 <= value < 1:
                 raise ValueError(f"{name} is {value!r}; a dropout must be at least 0 and below 1.")

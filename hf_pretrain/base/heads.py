@@ -4,6 +4,7 @@ A method gets one by deriving from it and from its own base class. Its encoder r
 `hidden_states`, each (batch, words, size), with the sizes in `config.layer_sizes`.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,9 +13,11 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import SequenceClassifierOutput, TokenClassifierOutput
 from transformers.utils import can_return_tuple
 
+from ..layers.feature_table import SpellingEmbedding, with_neighbours
 from ..layers.normalization import AnyBatchNorm, Cosine, Standardize
 from ..layers.pooling import pool
 from ..layers.recurrent import BiLstm
+from ..layers.tag_output import TagOutput, Words
 from .configuration_base import EncoderConfig
 from .modeling_base import EncoderPreTrainedModel, real_tokens
 
@@ -167,18 +170,43 @@ class SequenceClassification(EncoderPreTrainedModel):
         )
 
 
+def tag_output(config: EncoderConfig, names: Sequence[str], by_state: bool = False) -> TagOutput:
+    return TagOutput(names, config.tagger_crf, by_state, config.tag_feature_count, config.tagger_miss_cost)
+
+
 class TokenClassification(EncoderPreTrainedModel):
-    """A BiLSTM over the encoder's states, so that every tag sees both sides, then a linear layer."""
+    """A BiLSTM over the encoder's states, so that every tag sees both sides, then a linear layer and any CRF."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
         self.model = self.build_encoder()
         self.build_task_layers()
-        width = config.tagger_hidden_size
-        self.context = BiLstm(config.task_size, width) if width else None
+        width, size = config.tagger_hidden_size, config.task_size + config.tagger_spelling_size
+        self.spelling = SpellingEmbedding(config.tagger_spelling_size) if config.tagger_spelling_size else None
+        self.context = BiLstm(size, width) if width else None
         self.dropout = nn.Dropout(config.tagger_dropout)
-        self.tagger = nn.Linear(2 * width or config.task_size, config.num_labels)
+        output = tag_output(config, config.label_names) if config.tags_words else None
+        self.tagger = nn.Linear(
+            (2 * width or size) * (2 * config.tagger_window + 1), output.size if output else config.num_labels
+        )
+        self.tag_output = output
         self.post_init()
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return self.tagger
+
+    def word_states(self, hidden_states: tuple[Tensor, ...], mask: Tensor, words: Words | None) -> Tensor:
+        """What the linear layer reads: (batch, words, size). Without `words`, each token is one."""
+        states = torch.cat(task_layers(self.config, hidden_states), -1)
+        if words is not None:
+            spelt = [] if self.spelling is None else [self.spelling(words.features)]
+            states, mask = torch.cat([words.mean(states), *spelt], -1), words.mask
+        states = self.dropout(states)
+        if self.context is not None:
+            states = self.dropout(self.context(states, mask))
+        radius = self.config.tagger_window
+        return torch.cat(with_neighbours(states * mask[..., None], radius), -1) if radius else states
 
     @can_return_tuple
     def forward(
@@ -187,16 +215,18 @@ class TokenClassification(EncoderPreTrainedModel):
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         output_hidden_states: bool | None = None,
+        word_features: Tensor | None = None,
         **kwargs: Any,
     ) -> TokenClassifierOutput:
-        """`input_ids` and `labels` (batch, words) -> `logits` (batch, words, num_labels)."""
+        """`input_ids` and `labels` (batch, tokens) -> `logits` (batch, tokens, num_labels)."""
         mask = real_tokens(input_ids, attention_mask)
         hidden_states = self.encode(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
-        states = self.dropout(torch.cat(task_layers(self.config, hidden_states), -1))
-        if self.context is not None:
-            states = self.dropout(self.context(states, mask))
-        logits = self.tagger(states)
-        loss = None if labels is None else mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED))
+        words = None if self.tag_output is None else Words(mask, word_features)
+        logits = self.tagger(self.word_states(hidden_states, mask, words))
+        if self.tag_output is None:
+            loss = None if labels is None else mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED))
+        else:
+            loss, logits = self.tag_output(logits, words, labels)
         if self.training:
             loss, logits = self.add_loss(loss, logits, self.task_penalty())
         return TokenClassifierOutput(loss, logits, hidden_states if output_hidden_states else None)

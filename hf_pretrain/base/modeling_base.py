@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers import initialization as init
 
+from ..layers.crf import Crf
+from ..layers.feature_table import FeatureTable
 from ..layers.normalization import Standardize
 from ..layers.softmax import WordSoftmax
 from .bundling import AUTO_CLASSES, base_name, bundle
@@ -109,6 +111,9 @@ class EncoderPreTrainedModel(PreTrainedModel):
                 init.zeros_(module.counts)
         elif isinstance(module, nn.Embedding):
             init.uniform_(module.weight, -0.1, 0.1)
+        elif isinstance(module, Crf | FeatureTable):
+            for tensor in (*module.parameters(), *module.buffers()):
+                init.zeros_(tensor)
         elif isinstance(module, Standardize):
             init.zeros_(module.mean)
             init.ones_(module.scale)

@@ -104,13 +104,3 @@ class SpellingTokenizer(WordTokenizer):
         if not is_batch and tensors is None and not kwargs.get("return_overflowing_tokens"):
             return BatchEncoding({name: values[0] for name, values in batch.items()}, batch.encodings)
         return BatchEncoding(batch.data, batch.encodings, tensor_type=tensors)
-
-    def _pad(self, encoded_inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        padded = super()._pad(encoded_inputs, *args, **kwargs)
-        if "char_ids" in padded:
-            spelt = list(padded["char_ids"])
-            filler = [[0] * self.max_characters] * (len(padded["input_ids"]) - len(spelt))
-            padded["char_ids"] = (
-                filler + spelt if (kwargs.get("padding_side") or self.padding_side) == "left" else spelt + filler
-            )
-        return padded

@@ -10,19 +10,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
-from transformers import PreTrainedConfig, TokenizersBackend
+from transformers import PreTrainedConfig
 
 from .bundling import base_name, bundle
 from .scripts import LETTER, UNIT_BOUNDARY, VISIBLE, WORD
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def encodable(text: Any) -> Any:
-    """Text, or nested lists of it, with U+FFFD for lone surrogates, which UTF-8 cannot hold. Offsets stay valid."""
-    if isinstance(text, str):
-        return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-    return type(text)(map(encodable, text)) if isinstance(text, list | tuple) else text
+from .tagging_tokenizer import TaggingTokenizer, encodable
 
 
 def spelling_rules(lowercase: bool) -> list[normalizers.Normalizer]:
@@ -30,7 +22,7 @@ def spelling_rules(lowercase: bool) -> list[normalizers.Normalizer]:
     return [normalizers.NFC(), *[normalizers.Replace("İ", "I")] * lowercase]
 
 
-class TextTokenizer(TokenizersBackend):
+class TextTokenizer(TaggingTokenizer):
     """What the commands ask of every tokenizer here. Each is saved with its code.
 
     A special token's name in a user's text stays text.
@@ -101,6 +93,7 @@ class WordTokenizer(TextTokenizer):
     named_tokens: ClassVar[dict[str, str]] = {"pad_token": "<pad>", "unk_token": "<unk>"}
     # Whether `bos_token`, if there is one, is put before each text.
     opens_texts: ClassVar[bool] = True
+    reads_words = True
     token_pattern: ClassVar[str] = f"<unk>|{WORD}|{VISIBLE}"
 
     @classmethod

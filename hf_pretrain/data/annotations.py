@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from ..base.words import word_offsets
 from ..errors import InputError
 from .records import Record
-from .words import word_offsets
 
 Span = tuple[int, int, str]
 

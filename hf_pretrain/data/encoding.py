@@ -5,22 +5,22 @@ import unicodedata
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from tokenizers import Regex, pre_tokenizers
 from transformers import TokenizersBackend
 
 from ..base.heads import IGNORED
-from ..base.scripts import HAN, UNIT_BOUNDARY, is_segmented
 from ..base.tokenization_base import ChunkEncoder, WordTokenizer
+from ..base.words import WordSplitter
+from ..errors import InputError
+from ..layers.windows import windows
 from .examples import Example, texts_of
 from .padding import width_of
 
 T = TypeVar("T")
 UNKNOWN_IN_TRAINING, _UNKNOWN_IN_USE = 0.2, 0.5  # Shares of the tokens past which a warning is due.
-_WORDS = pre_tokenizers.Split(Regex(WordTokenizer.token_pattern), "removed", invert=True)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -37,6 +37,7 @@ class Encoded:
     words: list[str] = field(default_factory=list)
     word_ids: list[int | None] = field(default_factory=list)
     text: str | None = None  # The raw text that the words were split from.
+    window: int | None = None  # The most positions that the model reads at once, if there may be more.
 
     def __len__(self) -> int:
         return width_of(self.inputs)
@@ -45,6 +46,16 @@ class Encoded:
         """Each word's first position, or None if it has no token."""
         firsts = {word: position for position, word in reversed(list(enumerate(self.word_ids)))}
         return [firsts.get(word) for word in range(len(self.words))]
+
+    def in_windows(self) -> tuple[list["Encoded"], list[tuple[int, int]]]:
+        """Inputs that fit the model, and for each position the one to take its output from, and its place there."""
+        inside = [position for position, word in enumerate(self.word_ids) if word is not None] or [0, len(self) - 1]
+        try:
+            cut = windows(len(self), self.window or len(self), (inside[0], len(self) - 1 - inside[-1]))
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        parts = [{name: [row[at] for at in one] for name, row in self.inputs.items()} for one in cut.positions]
+        return list(map(Encoded, parts)), cut.sources
 
     def aligned_tags(self, tags: list[str], ids: dict[str, int]) -> list[int]:
         """A label for each position. A word's later pieces continue its span, which lets pipelines group them."""
@@ -63,7 +74,7 @@ class Encoder:
     def __init__(self, tokenizer: TokenizersBackend, max_length: int | None = None) -> None:
         self.tokenizer, self.max_length = tokenizer, max_length
         self.cut = self.tokens = self.unknown = 0
-        self._chunks, self._spells = None, "char_ids" in tokenizer.model_input_names
+        self._chunks, self._spells = None, not {"char_ids", "word_features"}.isdisjoint(tokenizer.model_input_names)
         if (
             isinstance(tokenizer, WordTokenizer)
             and not self._spells
@@ -83,16 +94,17 @@ class Encoder:
         batch = self._tokenize(texts, [example.get("text_pair", "") for example in examples] if has_pairs else None)
         return self._counted([Encoded(self._row(batch, index)) for index in range(len(texts))])
 
-    def sentences(self, examples: list[Example]) -> list[Encoded]:
-        """For tasks on words. A text is first split into words and punctuation marks."""
+    def sentences(self, examples: list[Example], whole: bool = False) -> list[Encoded]:
+        """For tasks on words. A text is first split into words and punctuation marks. `whole` cuts none short."""
         sentences = list(map(self.words, examples))
         # A word of white space alone would get no token, and so no result.
         visible = [[word if word.strip() else "\ufffd" for word in words] for words in sentences]
-        batch = self._tokenize(visible, None, is_split_into_words=True)
+        tokenize = partial(self.tokenizer, verbose=False) if whole else self._tokenize
+        batch, window = tokenize(visible, None, is_split_into_words=True), self.max_length if whole else None
         texts = [example.get("text") if "tokens" in example else " ".join(texts_of(example)) for example in examples]
         return self._counted(
             [
-                Encoded(self._row(batch, row), words, batch.word_ids(row), texts[row])
+                Encoded(self._row(batch, row), words, batch.word_ids(row), texts[row], window)
                 for row, words in enumerate(sentences)
             ]
         )
@@ -101,18 +113,8 @@ class Encoder:
         return example["tokens"] if "tokens" in example else self._split(" ".join(texts_of(example)))
 
     @cached_property
-    def _boundaries(self) -> str:
-        """Where the tokenizer cuts a script without spaces."""
-        patterns = {"中文": f"(?={HAN})|(?<={HAN})", "ดีมาก": UNIT_BOUNDARY}
-        return "|".join(pattern for sample, pattern in patterns.items() if len(self.tokenizer.tokenize(sample)) > 1)
-
-    def _split(self, text: str) -> list[str]:
-        if not text.isascii() and self._boundaries and not is_segmented([text]):
-            text = re.sub(self._boundaries, " ", text)
-        splitter = (
-            self.tokenizer.backend_tokenizer.pre_tokenizer if isinstance(self.tokenizer, WordTokenizer) else _WORDS
-        )
-        return [word for word, _ in splitter.pre_tokenize_str(text)]
+    def _split(self) -> WordSplitter:
+        return WordSplitter(self.tokenizer, isinstance(self.tokenizer, WordTokenizer))
 
     def _tokenize(self, texts: list[Any], pairs: list[str] | None, **options: Any) -> Any:
         batch = self.tokenizer(texts, pairs, verbose=False, **options)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from ..base.words import word_offsets
 from ..data.examples import Example
-from ..data.words import word_offsets
 
 _MOST_WORDS = 20
 

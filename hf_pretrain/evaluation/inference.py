@@ -50,9 +50,14 @@ def run_model(
     return [results[index] for index in range(len(encoded))]
 
 
-def features_of(model: PreTrainedModel, rows: Sequence[Example], compute: Callable[..., Any]) -> torch.Tensor:
+def outputs_of(model: PreTrainedModel, rows: Sequence[Example], compute: Callable[..., Any]) -> Iterator[Any]:
+    """`run_model` on rows that are made for `Trainer`."""
     # On a CPU, a few labelled texts would otherwise be one batch, and mostly padding.
     budget = TOKEN_BUDGET // 8 if model.device.type == "cpu" else TOKEN_BUDGET
     inputs = (Encoded({name: value for name, value in row.items() if name != "labels"}) for row in rows)
     batches = batched(progress(inputs, "Computing features", "texts", total=len(rows)), 1024)
-    return torch.stack([row for batch in batches for row in run_model(model, batch, compute, budget)])
+    return (row for batch in batches for row in run_model(model, batch, compute, budget))
+
+
+def features_of(model: PreTrainedModel, rows: Sequence[Example], compute: Callable[..., Any]) -> torch.Tensor:
+    return torch.stack(list(outputs_of(model, rows, compute)))

@@ -13,6 +13,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from transformers import PreTrainedModel
 
 from .._text import number, visible
+from ..base.configuration_base import EncoderConfig
 
 TRAINING_LOG = "training_log.json"
 _MODEL_ID_LINE = re.compile(r"(?m)^model_id = .*$")
@@ -69,10 +70,10 @@ def render_card(
     method: tuple[str, str] | None,
     fields: Iterable[str],
 ) -> str:
-    """`method` is the name and paper of a method whose code the checkpoint carries. `fields` are of the config."""
+    """`method` is the name and paper of the method. `fields` are of the config."""
     from jinja2 import Environment
 
-    config, title = model.config, Path(model_id).name
+    config, title, carries_code = model.config, Path(model_id).name, isinstance(model.config, EncoderConfig)
     results = [
         EvalResult(
             kind.pipeline,
@@ -97,7 +98,7 @@ def render_card(
         model_id=_model_id_line(model_id),
         # A pipeline that transformers lacks is named in the config.
         task="" if getattr(model, "pipeline_class", None) else f'"{kind.pipeline}", ',
-        trust=", trust_remote_code=True" if method else "",
+        trust=", trust_remote_code=True" if carries_code else "",
         call=kind.call,
     )
     settings = {name: getattr(config, name) for name in fields if name not in facts.unread}
@@ -108,6 +109,7 @@ def render_card(
         title=title,
         summary=kind.summary,
         method=method,
+        carries_code=carries_code,
         usage=usage,
         labels=list(config.id2label.values()) if kind.pipeline.endswith("classification") else [],
         facts=facts,

@@ -110,6 +110,10 @@ def load_tokenizer(name: ModelName, config: PreTrainedConfig) -> TokenizersBacke
 def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head: bool = False) -> PreTrainedModel:
     """With `new_head`, weights outside the base model may be missing or of another shape, and then start fresh."""
     options = {"dtype": torch.float32, "trust_remote_code": False, "ignore_mismatched_sizes": True}
+    if head not in model_classes(config):
+        raise InputError(
+            f"{name} is a {config.model_type} model, which has no {head} class. Start from its base model."
+        )
     with _opening(name):
         model, report = model_classes(config)[head].from_pretrained(
             name, config=config, output_loading_info=True, **options

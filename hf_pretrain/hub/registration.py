@@ -12,10 +12,7 @@ METHOD_NAMES: set[str] = set()
 _CLASSES: dict[str, ModelClasses] = {}  # by model type
 
 
-def register_classes(
-    name: str, config: type[PreTrainedConfig], tokenizer: type[TokenizersBackend], models: ModelClasses
-) -> None:
-    METHOD_NAMES.add(name)
+def register_classes(config: type[PreTrainedConfig], tokenizer: type[TokenizersBackend], models: ModelClasses) -> None:
     _CLASSES[config.model_type] = models
     transformers.AutoConfig.register(config.model_type, config, exist_ok=True)
     transformers.AutoTokenizer.register(config, tokenizer, exist_ok=True)

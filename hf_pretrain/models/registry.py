@@ -17,6 +17,7 @@ from ..training.request import Start
 from ..training.settings import SIZES
 from . import BUILT_IN
 from .auto.training_auto import AUTO
+from .pretrained.tagger_pretrained import TAGGER_CLASSES
 from .pretrained.training_pretrained import BERT, PRETRAINED
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,8 @@ def register_method(method: Method) -> None:
         raise InputError(f"There is already a method called {method.name!r}. Give yours another name.")
     if method.presets.keys() != set(SIZES):
         raise InputError(f"{method.name} needs a preset for each of {', '.join(SIZES)}. They may be the same.")
-    register_classes(method.name, method.config_class, method.tokenizer_class, method.models)
+    METHOD_NAMES.add(method.name)
+    register_classes(method.config_class, method.tokenizer_class, method.models)
     METHODS[method.name] = method
 
 
@@ -79,8 +81,8 @@ EncoderPreTrainedModel.card_writer = _write_default_card
 for _folder in dict.fromkeys(BUILT_IN.values()):
     for _method in import_module(f".{_folder}.training_{_folder}", __package__).METHODS:
         register_method(_method)
-CLASSES = {
-    cls.__name__: cls
-    for one in METHODS.values()
-    for cls in (one.config_class, one.tokenizer_class, *one.models.values())
-}
+register_classes(*TAGGER_CLASSES)
+_FAMILIES = [TAGGER_CLASSES, *((one.config_class, one.tokenizer_class, one.models) for one in METHODS.values())]
+CLASSES: dict[str, type] = {}
+for _config, _tokenizer, _models in _FAMILIES:
+    CLASSES |= {cls.__name__: cls for cls in (_config, _tokenizer, *_models.values())}

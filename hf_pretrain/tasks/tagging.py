@@ -1,28 +1,32 @@
 """Token classification: named entities, chunks and parts of speech."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from statistics import fmean
 from typing import Any, Self
 
+import torch
 from torch import Tensor
-from transformers import PreTrainedConfig, TokenizersBackend
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
+from ..base.words import located, word_offsets
 from ..data.annotations import spans_as_tags
 from ..data.conll import CONLLU_FIELDS
 from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example, parsed_list, text_input, texts_of, tokens_column
 from ..data.labelled import Reader, sorted_labels, word_columns
+from ..data.passages import passages
 from ..data.records import USUAL_NAMES, Columns, Record
 from ..data.sources import NamedData, Source, describe
 from ..data.tag_schemes import Spans, detect_scheme, in_scheme, span_reader
-from ..data.words import word_offsets
+from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
-from .base import Labeller, Result, Task, metric, require_two
+from ..layers.crf import Crf
+from .base import Labeller, Result, Task, encoder_for, metric, require_two
 
 logger = logging.getLogger(__name__)
 
@@ -45,11 +49,7 @@ def _spans_of(record: Record, columns: Columns) -> list[Any] | None:
 
 
 def _entities(text: str, words: list[str], spans: Spans, scores: list[Any]) -> list[Result]:
-    offsets, end = [], 0
-    for word in words:
-        start = max(text.find(word, end), end)
-        offsets.append((start, end := start + len(word)))
-    entities = []
+    offsets, entities = located(text, words), []
     for label, first, stop in sorted(spans, key=lambda span: span[1]):
         start, end, score = offsets[first][0], offsets[stop - 1][1], round(fmean(scores[first:stop]), 6)
         entities.append({"start": start, "end": end, "text": text[start:end], "label": label, "score": score})
@@ -65,7 +65,9 @@ class Tagging(Task):
     )
     by_word = True
     label_key = "tags"
-    baseline_name = "most frequent tag"
+    baseline_name = "CRFsuite"
+    reset_fields = Task.reset_fields | {"tag_feature_count": 0}
+    is_constrained = False  # Whether the model's spans are decoded under BIO's constraints.
     tag_scheme: str | None = None
     tag_column: str | None = None
     tag_from_spans: bool = False
@@ -75,6 +77,7 @@ class Tagging(Task):
         task = super().of(config)
         task.tag_scheme, task.tag_column = getattr(config, "tag_scheme", None), getattr(config, "tag_column", None)
         task.tag_from_spans = getattr(config, "tag_from_spans", False)
+        task.is_constrained = getattr(config, "tags_words", False) or getattr(config, "tag_constraints", False)
         return task
 
     def _learnt(self, example: Example) -> list[str]:
@@ -86,6 +89,22 @@ class Tagging(Task):
         )
         task.labels = require_two(sorted_labels({tag for example in examples for tag in task._learnt(example)}))
         return task
+
+    def completed(self) -> Self:
+        """With I-X for each B-X. Even where every span is one word, the later tokens of that word need it."""
+        inner = {f"I-{label[2:]}" for label in self.labels if self.tag_scheme and label.startswith("B-")}
+        return replace(self, labels=sorted_labels({*self.labels, *inner}))
+
+    def fits_head_of(self, other: Task) -> bool:
+        is_complete = isinstance(other, Tagging) and sorted(other.labels) == sorted(self.completed().labels)
+        return is_complete or super().fits_head_of(other)
+
+    def prepare(
+        self, tokenizer: TokenizersBackend, config: PreTrainedConfig, examples: list[Example]
+    ) -> TokenizersBackend:
+        if not getattr(config, "tasks", None) and self.of(config).is_constrained:
+            config.update(self.completed().config_fields())
+        return tokenizer
 
     def config_fields(self) -> dict[str, Any]:
         return super().config_fields() | {"tag_scheme": self.tag_scheme} | self.source_fields()
@@ -145,22 +164,67 @@ class Tagging(Task):
 
         is_split = [not self.tag_from_spans or "tokens" in example for example in examples]
         return encoder.sentences(
-            [one if done else with_words(" ".join(texts_of(one))) for one, done in zip(examples, is_split, strict=True)]
+            [
+                one if done else with_words(" ".join(texts_of(one)))
+                for one, done in zip(examples, is_split, strict=True)
+            ],
+            whole=True,
         )
 
-    def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
+    def passages(self, examples: list[Example]) -> list[Example]:
+        return [one for example in examples for one in passages(example | {"tags": self._learnt(example)})]
+
+    def rows(
+        self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example]
+    ) -> list[dict[str, Any]]:
+        """A document gives a row for each passage, or for each window if that is still too long."""
+        parts = self.passages(examples) if self.is_constrained else examples
+        return [
+            window.inputs
+            for batch, encoded in self.encoded_batches(encoder_for(model, tokenizer), parts, "Tokenizing", True)
+            for part, one in zip(batch, encoded, strict=True)
+            for window in replace(one, inputs=one.inputs | self.targets(part, one, tokenizer)).in_windows()[0]
+        ]
+
+    def outputs(self, model: PreTrainedModel, encoded: list[Encoded]) -> list[Any]:
+        """What is too long for the model is read in windows, whose logits are joined before any span is decoded."""
+        cuts = [one.in_windows() if len(one) > (one.window or len(one)) else ([one], []) for one in encoded]
+        outputs = iter(run_model(model, [window for parts, _ in cuts for window in parts]))
+        logits = ((list(islice(outputs, len(parts))), sources) for parts, sources in cuts)
+        return [
+            torch.stack([own[at][place] for at, place in sources]) if sources else own[0] for own, sources in logits
+        ]
+
+    def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any]:
         return {"labels": encoded.aligned_tags(self._learnt(example), self.ids)}
 
     def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
-        scores, indices = (part.tolist() for part in output.softmax(-1).max(-1))
-        # A word beyond the model's length has no position; the encoder reports it.
+        # A word that the tokenizer erases has no position.
         positions = encoded.first_positions()
+        if self.is_constrained:
+            output = self._well_formed(output, [place for place in positions if place is not None])
+        scores, indices = (part.tolist() for part in output.softmax(-1).max(-1))
         tags = in_scheme(["" if place is None else self.labels[indices[place]] for place in positions], self.tag_scheme)
         word_scores = [None if place is None else round(scores[place], 6) for place in positions]
         result: Result = {"tags": [tag or None for tag in tags], "scores": word_scores}
         if encoded.text is not None and self._spans is not None:
             result["entities"] = _entities(encoded.text, encoded.words, self._spans(tags), word_scores)
         return result
+
+    def _well_formed(self, logits: Tensor, places: list[int]) -> Tensor:
+        """For a model that does not decode by itself, and for the seams between windows."""
+        states, best = self._crf.states, logits[places].argmax(-1).tolist()
+        continued = [-1, *(states.continuations[label] for label in best)]
+        if all(label in (states.openings[label], wanted) for label, wanted in zip(best, continued, strict=False)):
+            return logits
+        decoded = self._crf.decode(
+            logits[None, places][..., states.labels], torch.ones(1, len(places), dtype=torch.bool)
+        )
+        return logits.index_copy(0, torch.tensor(places), decoded[0])
+
+    @cached_property
+    def _crf(self) -> Crf:
+        return Crf(self.labels, learns=False)
 
     @cached_property
     def _spans(self) -> Callable[[Sequence[str]], Spans] | None:
@@ -194,19 +258,14 @@ class Tagging(Task):
         return "accuracy", lambda tags: set(enumerate(tags))
 
     def confidence(self, result: Result) -> float:
-        """The mean over the words. A sentence that was truncated is never chosen."""
+        """The mean over the words. A sentence with a word that has no tag is never chosen."""
         return -1.0 if None in result["scores"] or not result["scores"] else fmean(result["scores"])
 
     def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
-        """Gives each word the tag that it had most often; an unseen word gets the commonest tag of words seen once."""
-        counts: dict[str, Counter[str]] = defaultdict(Counter)
-        for example in examples:
-            for word, tag in zip(example["tokens"], example["tags"], strict=True):
-                counts[word.lower()][tag] += 1
-        best = {word: tags.most_common(1)[0][0] for word, tags in counts.items()}
-        rare = Counter(tag for word, tag in best.items() if counts[word].total() == 1) or Counter(best.values())
-        unseen = rare.most_common(1)[0][0]
-        return lambda rows: [[best.get(word.lower(), unseen) for word in row["tokens"]] for row in rows], None
+        from ..evaluation.crfsuite import crfsuite_tagger
+
+        tag, size = crfsuite_tagger(self.passages(examples), self.items(examples)[1])
+        return lambda rows: [in_scheme(tags, self.tag_scheme) for tags in tag(rows)], size
 
     def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:
         text = texts_of(example)[0]

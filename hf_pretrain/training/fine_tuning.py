@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import Field, PositiveInt
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainingArguments, set_seed
 
+from ..base.heads import TokenClassification
 from ..base.tokenization_base import TextTokenizer
 from ..data.encoding import Encoder
 from ..data.examples import Example, texts_of
@@ -20,6 +21,7 @@ from ..hub.loading import load_config, load_tokenizer, load_weights
 from ..tasks.base import Task
 from ..tasks.classification import TextLabels
 from ..tasks.lookup import trained_task
+from ..tasks.tagging import Tagging
 from .building import empty_tokenizer, new_config, use_vectors, with_padding
 from .corpus import Corpus
 from .loss_terms import LossTermsCallback
@@ -27,7 +29,7 @@ from .probe import can_probe, fit_linear_head
 from .request import Request, Start, Trained
 from .run import Run
 from .self_training import self_train
-from .settings import Options, Values
+from .settings import TAGGER, CrfSettings, Options, Values
 from .stage import VOCABULARY_OPTIONS, Stage, checking_settings, new_trainer
 
 if TYPE_CHECKING:
@@ -37,12 +39,14 @@ logger = logging.getLogger(__name__)
 
 FEW_LABELS = 2000
 _HEAD_SHAPE = {"classifier_hidden_size", "classifier_norm", "classifier_pooling", "classifier_l2", "label_gain"}
+_HEAD_SHAPE |= {"tagger_hidden_size", "tagger_dropout", "tagger_crf", "tagger_spelling_size", "linear_crf_share"}
 
 
 @dataclass(frozen=True)
 class FineTuningOptions(Options):
     max_length: PositiveInt | None = None
     linear_probe: bool = False
+    linear_crf_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
     take_first: bool = False
     self_training_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     self_training_rounds: PositiveInt | None = 3
@@ -51,6 +55,10 @@ class FineTuningOptions(Options):
 
 def _texts(examples: list[Example]) -> Iterator[str]:
     return (text for example in examples for text in texts_of(example))
+
+
+def has_linear_crf(config: PreTrainedConfig) -> bool:
+    return getattr(config, "tagger_crf", False) and not config.tagger_hidden_size
 
 
 class FineTuning(Stage):
@@ -69,10 +77,14 @@ class FineTuning(Stage):
         # A head that the user has shaped, or that was saved in another shape, is trained as it is.
         is_shaped = given.keys() & _HEAD_SHAPE or given.get("linear_probe") is False or request.has_first_presets
         is_shaped = is_shaped or (isinstance(old_task, TextLabels) and not self.has_linear_start(start.config))
+        if isinstance(old_task, Tagging) and isinstance(request.task, Tagging):
+            is_shaped = is_shaped or request.task.fits_head_of(old_task) or not has_linear_crf(start.config)
+        has_tags = any(isinstance(task, Tagging) for task in request.task.single_tasks())
         self.starts_linear = bool(preset.linear_start) and not is_shaped and self.suits_linear_start()
         cases = [
             (request.preset.model, start.is_new),
             (preset.base, True),
+            (TAGGER | preset.tagger, has_tags and not request.has_first_presets),
             (preset.few_labels, request.has_few_labels),
             (preset.from_scratch, self._from_scratch),
             (preset.from_large_model, start.is_large),
@@ -110,6 +122,34 @@ class FineTuning(Stage):
             and can_probe(self.config, task.head)
         )
 
+    @property
+    def has_new_crf(self) -> bool:
+        task, old_task = self.request.task, self.request.start.config and trained_task(self.request.start.config)
+        is_new = isinstance(task, Tagging) and self.builds_model and not (old_task and task.fits_head_of(old_task))
+        return is_new and self.has_crf
+
+    @property
+    def has_crf(self) -> bool:
+        return getattr(self.config, "tagger_crf", False)
+
+    @property
+    def has_linear_tagger(self) -> bool:
+        return issubclass(self.method.models[Tagging.head], TokenClassification) and has_linear_crf(self.config)
+
+    @property
+    def fits_linear_crf(self) -> bool:
+        """Whether a linear CRF on the encoder's states and the sparse features starts the tagger's head."""
+        return self.options.linear_probe and self.has_new_crf and self.has_linear_tagger
+
+    @property
+    def mixes_linear_crf(self) -> bool:
+        """Whether one on the sparse features alone joins the head after training."""
+        return self.options.linear_crf_share > 0 and self.has_new_crf and not self.fits_linear_crf
+
+    @property
+    def crf_settings(self) -> CrfSettings:
+        return CrfSettings(miss_cost=self.config.tagger_miss_cost)
+
     def unread(self) -> set[str]:
         request = self.request
         cases = {
@@ -117,7 +157,9 @@ class FineTuning(Stage):
             ("min_count",): self.keeps_rare_words(request.examples)
             and not request.self_train
             and self.options.min_count > 1,
-            ("linear_probe",): self.options.linear_probe and not self.probes,
+            ("linear_probe",): self.options.linear_probe and not (self.probes or self.fits_linear_crf),
+            ("linear_crf_share",): self.options.linear_crf_share > 0 and not self.mixes_linear_crf,
+            ("tagger_miss_cost",): not self.has_crf,
             ("take_first",): len(request.examples) == len(request.pool),
             ("self_training_share", "self_training_rounds", "self_training_threshold"): not request.self_train,
             ("label_smoothing_factor",): not request.task.has_class_logits,
@@ -148,10 +190,18 @@ class FineTuning(Stage):
             evaluation_rows = task.rows(model, tokenizer, self.request.held_out)
         trainer = self.make_trainer(model, tokenizer, rows, evaluation_rows, self.arguments(run.folder.stage(name)))
         self.fit(run, name, trainer, time_share)
+        if self.mixes_linear_crf:
+            from .tagger_heads import add_linear_crf  # numba is slow to import.
+
+            add_linear_crf(model, rows, self.crf_settings, self.options.linear_crf_share)
         return Trained(model, tokenizer)
 
     def start_head(self, model: PreTrainedModel, tokenizer: TokenizersBackend, rows: list[Example]) -> None:
-        if self.probes and model.config.classifier_norm == "standardize" and not model.config.pool_embeddings:
+        if self.fits_linear_crf:
+            from .tagger_heads import add_linear_crf  # numba is slow to import.
+
+            add_linear_crf(model, rows, self.crf_settings)
+        elif self.probes and model.config.classifier_norm == "standardize" and not model.config.pool_embeddings:
             penalty = fit_linear_head(model, rows, self.request.seed)
             # Fine-tuning keeps the same penalty, so it starts from an optimum.
             model.config.classifier_l2 = self.settings.config.get("classifier_l2", penalty)
@@ -190,7 +240,7 @@ class FineTuning(Stage):
         model.config.architectures = [type(model).__name__]
         if self.request.vectors is not None:
             use_vectors(model, tokenizer, self.request.vectors)
-        return Trained(model, self.finish_tokenizer(tokenizer))
+        return Trained(model, self.finish_tokenizer(tokenizer, model.config))
 
     def _load(self, start: Start, examples: list[Example]) -> Trained:
         task, old_task = self.request.task, trained_task(start.config)
@@ -215,8 +265,11 @@ class FineTuning(Stage):
         """The start's, made ready for the task. `config` is about to be loaded, and may be changed to agree."""
         return with_padding(load_tokenizer(start.name, start.config))
 
-    def finish_tokenizer(self, tokenizer: TokenizersBackend) -> TokenizersBackend:
+    def finish_tokenizer(self, tokenizer: TokenizersBackend, config: PreTrainedConfig) -> TokenizersBackend:
         tokenizer = self.task_tokenizer(tokenizer)
+        if isinstance(tokenizer, TextTokenizer):
+            tags_words = isinstance(self.request.task, Tagging) and config.tags_words
+            tokenizer.set_word_rule(("spans" if config.tag_from_spans else "tokenizer") if tags_words else None)
         tokenizer.model_max_length = min(tokenizer.model_max_length, self.options.max_length or math.inf)
         return tokenizer
 

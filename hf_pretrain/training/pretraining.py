@@ -169,6 +169,7 @@ class Pretraining(Stage):
             old_tokenizer, texts = empty_tokenizer(self, run, texts)
         else:
             old_tokenizer = load_tokenizer(start.name, start.config).for_task(Pretraining.name)
+            old_tokenizer.set_word_rule(None)
         corpus, tokenizer = self._read(texts, source, old_tokenizer)
         run.facts.data.append((self.name, source, f"{corpus.lines:,} texts, {corpus.tokens:,} tokens"))
 

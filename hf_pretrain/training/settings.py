@@ -31,6 +31,7 @@ _DERIVED = (
     "tasks",
     "input_columns",
     "ngram_count",
+    "tag_feature_count",
 )
 _TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
 
@@ -39,6 +40,26 @@ _TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or fa
 POOLED_LINEAR_START: Values = {"pool_embeddings": True, "classifier_pooling": "mean", "classifier_hidden_size": 0}
 POOLED_LINEAR_START |= {"classifier_norm": "standardize", "classifier_dropout": 0.0, "linear_probe": True}
 POOLED_LINEAR_START |= {"learning_rate": 2e-4, "num_train_epochs": 1, "min_steps": 0}
+
+TAGGER: Values = {"tagger_crf": True, "tag_constraints": True, "tagger_spelling_size": 48, "tagger_miss_cost": 3.0}
+TAGGER |= {"linear_crf_share": 0.5}
+
+
+class CrfSettings(NamedTuple):
+    """For a linear CRF.
+
+    Attributes:
+        l2: The summed loss gains half this times the squared norm of the weights.
+        margin, miss_cost: The cost of a wrong tag, and the further cost of a wrong `O`. Without the second, a tagger
+            that has seen few entities finds too few.
+        vector_norm: The length of a word's centred vector, beside sparse features of 1 each.
+    """
+
+    l2: float = 0.6
+    margin: float = 1.0
+    miss_cost: float = 3.0
+    vector_norm: float = 3.0
+    iterations: int = 60
 
 
 class TaskPreset(NamedTuple):
@@ -49,9 +70,10 @@ class TaskPreset(NamedTuple):
     from_scratch: Values = {}  # No pre-trained weights and no word vectors.
     from_large_model: Values = {}  # A saved model at least 512 wide.
     pretraining: Values = {}  # For a new model's pre-training, when its task is already known.
-    # For a classifier that starts from a linear fit, which its stage decides. The first release had no such layers.
+    # For a head that starts from a linear fit, which its stage decides. The first release had no such layers.
     linear_start: Values = {}
     before_linear_start: Values = {}  # On top of `pretraining`.
+    tagger: Values = {}  # On top of `TAGGER`. Both come straight after `base`, and the first release had neither.
 
 
 class Preset(NamedTuple):

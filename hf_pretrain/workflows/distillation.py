@@ -1,4 +1,4 @@
-"""`distill`: a classifier and raw text in, a small model that gives its probabilities out."""
+"""`distill`: a classifier or a tagger and raw text in, a small model that gives its answers out."""
 
 import logging
 import math
@@ -10,12 +10,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from torch import Tensor
+
 from .._arguments import checked
 from ..data.examples import Example, texts_of
 from ..data.fingerprints import RawText, fingerprint
 from ..data.records import ColumnNames, Columns
 from ..data.sources import NamedData, Source, describe, source_files
 from ..errors import InputError
+from ..evaluation import bootstrap
+from ..evaluation.crfsuite import item_counts
 from ..hub.cards import CardFacts
 from ..hub.loading import ModelName, load_model, model_files
 from ..models import QUICKEST
@@ -23,6 +27,7 @@ from ..models.registry import find_start
 from ..tasks.base import encoder_for
 from ..tasks.classification import Classification
 from ..tasks.lookup import named_task, require_task
+from ..tasks.tagging import Tagging
 from ..training.budget import Budget
 from ..training.fine_tuning import FEW_LABELS
 from ..training.request import Request, Start, Trained
@@ -59,23 +64,27 @@ def distill(
     overwrite: bool = False,
     push_to_hub: str | None = None,
 ) -> Path:
-    """Train a small classifier on the probabilities that `teacher` gives to raw text. Returns `out`.
+    """Train a small model on the probabilities, or the tags, that `teacher` gives to raw text. Returns `out`.
 
     Args:
         student: A METHOD, which is first pre-trained on the same text, or a saved MODEL.
         minutes: The teacher labels for at most half of this time.
     """
     budget, start, (model, tokenizer) = Budget(minutes), find_start(student), load_model(teacher, device)
-    if not isinstance(task := require_task(teacher, model.config), Classification):
-        raise InputError(f"distill takes a classifier, and {teacher} is for {task.name}.")
+    if not isinstance(task := require_task(teacher, model.config), Classification | Tagging):
+        raise InputError(f"distill takes a classifier or a tagger, and {teacher} is for {task.name}.")
     named_task(task.name, start.method.tasks, start.name)
     if start.method.takes_encoder or not start.method.paper:
         raise InputError(f"The student must be one of this package's models, such as {QUICKEST}, and not {student}.")
     request = Request(start, Overrides.parse(set, start.config_class), size, seed, device, task=task)
     check_push(push_to_hub)
     columns = with_learnt_columns(Columns(text_column, None, pair_column, header, encoding), model.config)
-    rows = {tuple(texts_of(row)): None for row in task.raw_inputs(unlabeled, columns) if "".join(texts_of(row)).strip()}
-    if len(texts := [dict(zip(("text", "text_pair"), key, strict=False)) for key in rows]) < 10:
+    given = (row for row in task.raw_inputs(unlabeled, columns) if "".join(texts_of(row)).strip())
+    rows: dict[tuple[str, ...], Example] = {
+        tuple(texts_of(row)): {name: row[name] for name in ("text", "text_pair", "tokens") if name in row}
+        for row in given
+    }
+    if len(texts := list(rows.values())) < 10:
         raise InputError(
             f"{describe(unlabeled)} has {len(texts)} different text(s). Distilling needs hundreds at least."
         )
@@ -86,12 +95,11 @@ def distill(
     inputs = [*source_files(unlabeled), *model_files(teacher), *model_files(start.path)]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
         folder.contents = model_contents({"teacher": teacher, "student": start.path})
-        folder.contents["unlabeled"] = lambda: fingerprint(rows)
+        folder.contents["unlabeled"] = lambda: fingerprint(list(rows))
         if not folder.is_finished():
             examples: list[Example] = []
             for _, _, logits, result in task.run(model, encoder_for(model, tokenizer), texts):
-                chances = dict(zip(task.labels, task.probabilities(logits).tolist(), strict=True))
-                examples.append(result | {"probabilities": chances})
+                examples.append(_taught(task, logits, result))
                 if len(examples) % 1024 == 0 and budget.seconds_spent > 60 * _TEACHERS_TIME * (minutes or math.inf):
                     logger.warning(
                         f"There was time for the teacher to label {len(examples):,} of {len(texts):,} texts."
@@ -112,10 +120,25 @@ def distill(
     return pushed(folder.path, push_to_hub)
 
 
+def _taught(task: Classification | Tagging, logits: Tensor, result: Example) -> Example:
+    if isinstance(task, Tagging):
+        return {"tokens": result["tokens"], "tags": [tag or "" for tag in result["tags"]]}
+    return result | {"probabilities": dict(zip(task.labels, task.probabilities(logits).tolist(), strict=True))}
+
+
 def _score_agreement(run: Run, trained: Trained, examples: list[Example]) -> None:
     task = require_task("the student", trained.model.config)
-    pairs = zip(task.predict(*trained, examples), examples, strict=True)
-    items = task.items(examples)[1]
-    agreement = fmean(items(result[task.label_key]) == items(example[task.label_key]) for result, example in pairs)
+    labels, (metric, items) = (
+        [result[task.label_key] for result in task.predict(*trained, examples)],
+        task.items(examples),
+    )
+    if isinstance(task, Tagging):
+        agreement = bootstrap.score(item_counts(labels, examples, items))
+        found = f"Against the teacher's tags, the student's {metric} is {agreement:.1%} on"
+    else:
+        agreement = fmean(
+            items(label) == items(one[task.label_key]) for label, one in zip(labels, examples, strict=True)
+        )
+        found = f"The student agrees with the teacher on {agreement:.1%} of"
     run.facts.scores[f"{len(examples):,} held-out texts, against the teacher's labels"] = {"agreement": agreement}
-    logger.info(f"The student agrees with the teacher on {agreement:.1%} of {len(examples):,} held-out texts.")
+    logger.info(f"{found} {len(examples):,} held-out texts.")

@@ -92,7 +92,7 @@ def make_trainer(
     stage.config, stage.builds_model = config, False
     check_plan(request, [stage])
 
-    tokenizer = stage.finish_tokenizer(with_padding(tokenizer))
+    tokenizer = stage.finish_tokenizer(with_padding(tokenizer), config)
     config.pad_token_id = tokenizer.pad_token_id
     rows, eval_rows = (
         one and (one if "input_ids" in one[0] else task.rows(model, tokenizer, one)) for one in (examples, held_out)

@@ -9,25 +9,23 @@ import numpy as np
 
 from ...data.examples import Example, texts_of
 from ...data.summary import listed
-from ...errors import InputError
 from ...evaluation import bootstrap
 from ...evaluation.baselines import tfidf_held_out
 from ...tasks.base import encoder_for
 from ...tasks.multi_label import MultiLabel
 from ...training.calibration import Calibration
 from ...training.fine_tuning import FineTuning
-from ...training.linear_heads import Array, stratified_folds
+from ...training.linear_heads import stratified_folds
 from ...training.linear_start import LinearStart
 from ...training.request import Request, Start, Trained
 from ...training.run import Run
-from .encoder_auto import EncoderRoute, default_encoder, note_self_training
+from .encoder_auto import EncoderRoute, note_self_training, open_encoder
 from .estimates_auto import Candidate, counts_of, text_numbers
 
 logger = logging.getLogger(__name__)
 
 _RAW_PER_MINUTE, _MOST_RAW = 2000, 10_000
 _TOKENS_FOR_VECTORS = 20_000  # Word vectors from fewer are noise.
-_SECONDS_FOR_ENCODER = 10
 _LABELS_FOR_ESTIMATE = 40
 
 
@@ -69,21 +67,6 @@ def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example], h
     )
 
 
-def _encoder_route(run: Run, request: Request, targets: Array, raw: list[Example]) -> list[Candidate]:
-    if (name := request.encoder or default_encoder([*request.examples, *raw])) == "none":
-        return []
-    if run.budget.seconds_left < _SECONDS_FOR_ENCODER:
-        logger.warning(f"Going on without the encoder {name}, since no time is left. Give more --minutes.")
-        return []
-    logger.info(f"Trying the encoder {name}.")
-    try:
-        route = EncoderRoute(run, request, name, targets, raw)
-    except (InputError, OSError) as error:
-        logger.warning(f"Going on without an encoder, since it cannot be had: {error}")
-        return []
-    return [route.candidate()]
-
-
 def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float], tfidf: float) -> None:
     metric, chosen = request.task.items(request.examples)[0], best.chosen()
     estimate = best.estimate(chosen, text_numbers(request.examples)) | {"tfidf": tfidf}
@@ -120,7 +103,10 @@ def choose(run: Run, words: FineTuning, start: Start, request: Request) -> Train
         counts_of(tfidf_held_out(texts, targets > 0.5, folds, first.is_multi_label)[1], targets[np.concatenate(folds)])
     )
 
-    candidates = [first, *_encoder_route(run, request, targets, raw)]
+    encoder = open_encoder(
+        run, request, [*request.examples, *raw], lambda name: EncoderRoute(run, request, name, targets, raw)
+    )
+    candidates = [first, *([encoder.candidate()] if encoder else [])]
     # An encoder's folds are short of time for raw text, which its final model is not. So a tie goes to it.
     best = first if first.clearly_beats(candidates[-1], 1) else candidates[-1]
     scores = {one.name: float(one.errors(one.rows).mean()) for one in candidates}

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -41,6 +42,8 @@ _FOLDS = [(5, 100), (4, 80), (3, 40)]  # Each with the fewest steps that are wor
 _STEP_COST = 4  # Of training on a text, in forward passes.
 _MOST_RAW, _LEAST_RAW = 6000, 100
 _PENALTY = 3.0
+_SECONDS_FOR_ENCODER = 10
+T = TypeVar("T")
 
 
 def default_encoder(examples: list[Example]) -> str:
@@ -50,9 +53,32 @@ def default_encoder(examples: list[Example]) -> str:
     return ENGLISH if is_latin and len(_ENGLISH_WORDS.findall(text)) > 0.08 * len(text.split()) else MULTILINGUAL
 
 
-def _has_fast_bf16(request: Request) -> bool:
+def has_fast_bf16(request: Request) -> bool:
     capabilities = torch.cpu.get_capabilities()
     return request.uses_cpu and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def open_encoder(run: Run, request: Request, texts: list[Example], route: Callable[[str], T]) -> T | None:
+    """The `route` through the encoder that was asked for, or else through one for the language of `texts`."""
+    if (name := request.encoder or default_encoder(texts)) == "none":
+        return None
+    if run.budget.seconds_left < _SECONDS_FOR_ENCODER:
+        logger.warning(f"Going on without the encoder {name}, since no time is left. Give more --minutes.")
+        return None
+    logger.info(f"Trying the encoder {name}.")
+    try:
+        return route(name)
+    except (InputError, OSError) as error:
+        logger.warning(f"Going on without an encoder, since it cannot be had: {error}")
+        return None
+
+
+def credit_encoder(run: Run, start: Start) -> None:
+    """On the card, in place of the word vectors."""
+    run.facts.base_model = start.public_name
+    run.facts.data[:] = [row for row in run.facts.data if row[0] != "pre-training"]
+    for name in [name for name in run.facts.settings if name.startswith("pre-training:")]:
+        del run.facts.settings[name]
 
 
 class EncoderRoute:
@@ -69,7 +95,7 @@ class EncoderRoute:
             "max_length": 256,
             "save_strategy": "no",
             "logging_steps": 10,
-            "bf16": _has_fast_bf16(request),
+            "bf16": has_fast_bf16(request),
         }
         self._settings |= request.overrides.main | {"mean_pooling": True}
         self._request = replace(request, start=self._start, raw=None, vectors=None, held_out=[])
@@ -183,10 +209,7 @@ class EncoderRoute:
     def _finished(self, trained: Trained, task: LinearTask, calibration: Calibration) -> Trained:
         set_linear(head_layers(trained.model)[1], task.final_heads(calibration)[0])
         set_threshold(trained.model, calibration)
-        self._run.facts.base_model = self._start.public_name
-        self._run.facts.data[:] = [row for row in self._run.facts.data if row[0] != "pre-training"]
-        for name in [name for name in self._run.facts.settings if name.startswith("pre-training:")]:
-            del self._run.facts.settings[name]
+        credit_encoder(self._run, self._start)
         note_self_training(self._run, task)
         return trained
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...data.examples import texts_of
 from ...errors import InputError
 from ...tasks.classification import Classification
+from ...tasks.tagging import Tagging
 from ...training.fine_tuning import FineTuning
 from ...training.method import Method
 from ...training.processes import processes
@@ -12,7 +13,7 @@ from ...training.request import Request, Start, Trained
 from ...training.run import Run
 from ...training.settings import SIZES, Overrides, Preset, TaskPreset, Values, field_types
 from ...training.stage import VOCABULARY_OPTIONS, Stage
-from ..pretrained.training_pretrained import ENCODER_TUNING
+from ..pretrained.training_pretrained import ENCODER_TUNING, TAGGER_TUNING
 from ..word2vec.training_word2vec import WORD2VEC
 
 _VECTOR_TIME = 0.25
@@ -30,6 +31,7 @@ class Choosing(FineTuning):
 
     def unread(self) -> set[str]:
         given, unread = self.settings.given, {"linear_probe", "gradual_unfreezing", *self.settings.config}
+        unread |= {"linear_crf_share", *["max_length"] * self.request.task.by_word}
         return (
             super().unread() | unread | (given - {"take_first", "use_cpu"} if self.request.encoder == "none" else set())
         )
@@ -43,11 +45,12 @@ class Choosing(FineTuning):
 
     def run(self, run: Run, start: Start) -> Trained:
         from .choice_auto import choose  # scikit-learn is slow to import.
+        from .tag_choice_auto import choose_tagger
 
-        request, own = self.request, {*self.settings.config, *VOCABULARY_OPTIONS, "threads"}
+        request, own = self.request, {*self.settings.config, *VOCABULARY_OPTIONS, "threads", *self.unread()}
         run.facts.data.append(("training", request.source, f"{len(request.examples):,} labelled examples"))
         settings = {name: value for name, value in request.overrides.main.items() if name not in own}
-        return choose(
+        return (choose_tagger if isinstance(request.task, Tagging) else choose)(
             run, self._words, replace(start, method=WORD2VEC), replace(request, overrides=Overrides(settings))
         )
 
@@ -56,7 +59,9 @@ class AutoMethod(Method):
     def plan(self, request: Request) -> list[Stage]:
         if request.self_train:
             raise InputError("auto self-trains by itself, as far as that pays. Leave out --self-train.")
-        if (count := len({tuple(texts_of(example)) for example in request.examples})) < _LEAST_TEXTS:
+        task = request.task
+        examples = task.passages(request.examples) if isinstance(task, Tagging) else request.examples
+        if (count := len({tuple(texts_of(example)) for example in examples})) < _LEAST_TEXTS:
             raise InputError(
                 f"auto cross-validates, and has {count} different labelled texts. Label at least {_LEAST_TEXTS}."
             )
@@ -65,13 +70,17 @@ class AutoMethod(Method):
         request = replace(request, raw=request.raw and request.raw.rereadable())
         (main, early), start = request.overrides, Start(WORD2VEC.name, WORD2VEC)
         shared = {*field_types(WORD2VEC.config_class), *VOCABULARY_OPTIONS, "threads", "use_cpu"}
-        given = {name: main[name] for name in main if name in shared and not name.startswith(("classifier_", "pool_"))}
+        given = {
+            name: main[name] for name in main if name in shared and not name.startswith(("classifier_", "pool_", "tag"))
+        }
         own = replace(
             request, start=start, overrides=Overrides({"small_text": True} | given | early), held_out=[], callbacks=()
         )
         vectors = WORD2VEC.plan_pretraining(own, _VECTOR_TIME)
         vectors.fills_time, vectors.config.architectures = False, [vectors.head]
         words = replace(own, start=Start(vectors.name, WORD2VEC, vectors.config), overrides=Overrides(), vectors=None)
+        if isinstance(task, Tagging):
+            words = replace(words, has_few_labels=True, size="small")  # The preset whose head is a linear CRF.
         return [vectors, Choosing(request, WORD2VEC.fine_tuning(words))]
 
 
@@ -80,7 +89,9 @@ AUTO = AutoMethod(
     "",
     WORD2VEC.config_class,
     WORD2VEC.tokenizer_class,
-    dict.fromkeys(SIZES, Preset({Classification: TaskPreset(ENCODER_TUNING)})),
+    dict.fromkeys(
+        SIZES, Preset({Classification: TaskPreset(ENCODER_TUNING), Tagging: TaskPreset({}, tagger=TAGGER_TUNING)})
+    ),
     fine_tuning=Choosing,
     default_minutes=5,
     finds_raw_text=True,

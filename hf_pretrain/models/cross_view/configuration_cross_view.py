@@ -21,6 +21,7 @@ class CrossViewConfig(EncoderConfig):
         word_dropout: The chance that the embedding matrix sees a word as unknown, which trains that row.
         label_smoothing: Of gold tags and gold translations.
         cross_view_weight: The loss is the supervised one plus this times the unlabelled one.
+        confidence_power: A tagger's students weigh each word by the teacher's top probability to this power.
         relation_size: The parser projects the dependent's side to this width.
         target_vocab_size: The translator's byte-pair tokens, or fewer if the text is short.
         decoder_size, decoder_layers: Its LSTM.
@@ -48,6 +49,7 @@ class CrossViewConfig(EncoderConfig):
     word_dropout: float = 0.0
     label_smoothing: float = 0.1
     cross_view_weight: float = 1.0
+    confidence_power: float = 0.0
     relation_size: int = 128
 
     target_vocab_size: int = 16000
@@ -88,7 +90,7 @@ class CrossViewConfig(EncoderConfig):
         self._check_choice("combine", "add", "concatenate")
         self._check_at_least(1, "embedding_size", "character_size", "lstm_size", "head_size", "relation_size")
         self._check_at_least(1, "decoder_size", "decoder_layers", "beams", "teacher_beams")
-        self._check_at_least(0, "projection_size", "label_smoothing", "cross_view_weight")
+        self._check_at_least(0, "projection_size", "label_smoothing", "cross_view_weight", "confidence_power")
         self._check_filters()
         if self.hidden_size % 2:
             raise ValueError(f"hidden_size is {self.hidden_size}; it holds two directions, so it must be even.")

@@ -26,6 +26,7 @@ class Views(NamedTuple):
     mask: Tensor
     noise: float
     mean_vector: Tensor | None = None  # (batch, size), for `pool_embeddings`.
+    word_features: Tensor | None = None  # (batch, words, columns), for a tagger's sparse features.
 
     @property
     def full(self) -> Tensor:

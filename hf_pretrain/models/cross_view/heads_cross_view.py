@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...base.heads import IGNORED, VectorBag, mean_cross_entropy
+from ...base.heads import IGNORED, VectorBag, mean_cross_entropy, tag_output
 from ...layers.linear import Linear, linear
 from ...layers.pooling import pool
+from ...layers.tag_output import TagOutput, Words
 from .configuration_cross_view import CrossViewConfig
 from .encoder_cross_view import Views
 
@@ -67,6 +68,7 @@ class Tagger(Head):
     def __init__(self, config: CrossViewConfig, labels: Sequence[str]) -> None:
         super().__init__()
         self.smoothing, self.classes = config.label_smoothing, len(labels)
+        self.confidence_power = config.confidence_power
         self._pairs, self._continuations = [], []
         for index, label in enumerate(labels):
             inner = f"I-{label[2:]}"
@@ -75,6 +77,8 @@ class Tagger(Head):
             self._pairs.append([index, self.classes if can_go_on else index])
             self._continuations.append(labels.index(inner) if can_go_on else -1)
             self.classes += can_go_on
+        self.output = tag_output(config, labels, by_state=True) if config.tags_words else None
+        self.classes = self.output.size if self.output else self.classes
         full, side = sum(config.layer_sizes[1:]), config.layer_sizes[1] // 2
         self.primary = _perceptron(full, config.head_size, self.classes)
         self.students = _students(("forward", "backward", "future", "past"), side, full, config.head_size, self.classes)
@@ -84,9 +88,16 @@ class Tagger(Head):
         return logits[..., pairs].float().logsumexp(-1) - math.log(2) * (pairs[:, 0] == pairs[:, 1])
 
     def predict(self, views: Views) -> Tensor:
-        return self._label_logits(self.primary(views.full))
+        logits = self.primary(views.full)
+        return self._label_logits(logits) if self.output is None else self._tag(logits, views)[1]
+
+    def _tag(self, logits: Tensor, views: Views, labels: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        words = Words(views.mask, views.word_features)
+        return cast(TagOutput, self.output)(words.mean(logits), words, labels)
 
     def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if self.output is not None:
+            return self._tag(self.primary(views.full), views, labels)
         labels = labels.long().masked_fill(~views.mask, IGNORED)
         scored, following = labels != IGNORED, F.pad(labels, (-1, 1), value=IGNORED)
         goes_on = following[scored] == labels.new_tensor(self._continuations)[labels[scored]]
@@ -96,7 +107,8 @@ class Tagger(Head):
         return total / max(len(classes), 1), self._label_logits(logits)
 
     def teach(self, views: Views) -> Tensor:
-        return self.primary(views.full).float().softmax(-1)
+        logits = self.primary(views.full).float()
+        return logits.softmax(-1) if self.output is None else self.output.crf.marginals(logits, views.mask).exp()
 
     def student_inputs(self, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
         """For each view, what it reads to predict each word, and the words that it predicts."""
@@ -113,7 +125,8 @@ class Tagger(Head):
         inputs = self.student_inputs(views)
         logits = torch.stack([self.students[f"{name}_view"](states) for name, (states, _) in inputs.items()])
         valid = torch.stack([words for _, words in inputs.values()])  # (views, batch, words)
-        return (_divergences(logits, targets) * valid / valid.sum((1, 2), keepdim=True).clamp(min=1)).sum()
+        losses = _divergences(logits, targets) * targets.amax(-1) ** self.confidence_power
+        return (losses * valid / valid.sum((1, 2), keepdim=True).clamp(min=1)).sum()
 
 
 def _pooled(states: Tensor, mask: Tensor) -> Tensor:

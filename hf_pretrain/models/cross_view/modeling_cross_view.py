@@ -18,6 +18,7 @@ from transformers.utils import ModelOutput, can_return_tuple
 from ...base.heads import VectorBag, mean_word_vector
 from ...base.modeling_base import real_tokens
 from ...base.recurrent_base import RecurrentCache
+from ...layers.tag_output import TagOutput
 from .configuration_cross_view import CrossViewConfig
 from .decoder_cross_view import END, PAD, Translator, standardized
 from .encoder_cross_view import CrossViewEncoder, CrossViewPreTrainedModel, Views
@@ -116,10 +117,11 @@ class CrossViewTaskModel(CrossViewPreTrainedModel):
         labels: Tensor | None = None,
         raw_batch: Batch | None = None,
         output_hidden_states: bool | None = None,
+        word_features: Tensor | None = None,
         **kwargs: Any,
     ) -> CrossViewOutput:
         """`raw_batch` is a second batch of the tokenizer's outputs, which `CrossViewCallback` supplies."""
-        views = self.model.views(input_ids, attention_mask, char_ids)
+        views = self.model.views(input_ids, attention_mask, char_ids)._replace(word_features=word_features)
         loss, logits = (None, None) if labels is None else self.head().supervised(views, labels)
         hidden_states = views[:3] if output_hidden_states else None
         return self._output(loss, raw_batch, hidden_states=hidden_states, **self._results(views, logits))
@@ -147,6 +149,14 @@ class CrossViewForTokenClassification(CrossViewTaskModel):
     """`labels` are (batch, words), in BIO or plain tags."""
 
     kind = "tagging"
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return self.head().primary[-1]
+
+    @property
+    def tag_output(self) -> TagOutput | None:
+        return self.head().output
 
 
 class CrossViewForDependencyParsing(CrossViewTaskModel):

@@ -1,8 +1,10 @@
 """Cross-View Training's presets, its options, and its one stage."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, PositiveInt
@@ -32,14 +34,17 @@ from ...training.streams import SpeltSegments
 from ..word2vec.training_word2vec import WORD2VEC
 from .callback_cross_view import CrossViewCallback
 from .configuration_cross_view import CrossViewConfig
+from .control_cross_view import LEAST_HELD_OUT, better_of
 from .tokenization_cross_view import CrossViewTokenizer
 
 if TYPE_CHECKING:
     from transformers import Trainer
 
+logger = logging.getLogger(__name__)
 
 _TASKS = (Classification, Tagging, Parsing, Translation, MultiTask)
 _TINY_TASK = {"learning_rate": 3e-2, "adam_beta2": 0.95, "average_decay": 0.5, "min_steps": 20}
+_TINY_TASK |= {"supervised_control": True}
 # At a higher learning rate the decoder learns to ignore the source before it can use it.
 _TINY_TRANSLATOR = _TINY_TASK | {"learning_rate": 3e-3, "decoder_size": 128, "min_steps": 150}
 _TINY = Preset(
@@ -52,14 +57,16 @@ _TINY = Preset(
 
 _SMALL_TASK = {"learning_rate": 4e-3, "adam_beta2": 0.99, "warmup_steps": 0.05, "average_decay": 0.99}
 _SMALL_TASK |= {"cross_view_delay": 0.25, "sequence_length": 50, "num_train_epochs": 10, "min_steps": 1500}
+_SMALL_TASK |= {"supervised_control": True}
 _SMALL_TRANSLATOR = _SMALL_TASK | {"labelled_dropout": 0.2, "per_device_train_batch_size": 64, "learning_rate": 3e-3}
 # A young teacher's translations ignore their source, and the students share its decoder.
 _SMALL_TRANSLATOR |= {"cross_view_delay": 0.5, "cross_view_weight": 0.2}
 _LINEAR_START = {"pool_embeddings": True, "linear_probe": True, "freeze_embeddings": True, "vector_epochs": 5}
+_LINEAR_START |= {"supervised_control": False}  # Without the vectors it has no chance.
 _SMALL_CLASSIFIER = TaskPreset(_SMALL_TASK, linear_start=_LINEAR_START | {"learning_rate": 2e-4, "min_steps": 0})
 _SMALL = Preset(
     {
-        **dict.fromkeys(_TASKS, TaskPreset(_SMALL_TASK)),
+        **dict.fromkeys(_TASKS, TaskPreset(_SMALL_TASK, tagger={"vector_epochs": 15, "confidence_power": 4.0})),
         Classification: _SMALL_CLASSIFIER,
         Translation: TaskPreset(_SMALL_TRANSLATOR),
     },
@@ -73,13 +80,15 @@ _SMALL = Preset(
 _PAPER_TASK = TaskPreset(
     {"optim": "sgd", "optim_args": "momentum=0.9", "learning_rate": 0.37, "per_device_train_batch_size": 64}
     | {"lr_scheduler_type": "inverse_sqrt", "warmup_steps": 2500, "lr_scheduler_kwargs": {"timescale": 20000}}
-    | {"average_decay": 0.998, "sequence_length": 100, "max_steps": 100000}
+    | {"average_decay": 0.998, "sequence_length": 100, "max_steps": 100000},
+    tagger={"tagger_crf": False, "tag_constraints": False},
 )
 _PAPER = Preset(dict.fromkeys(_TASKS, _PAPER_TASK), model={"max_vocab_size": 400000})
 
+_CONTROLS_TIME = 0.3  # Its steps take less than half as long.
 _LONG_TEXT = 400  # Characters.
 _FOR_RAW_TEXT = {"sequence_length", "unlabeled_batch_size", "cross_view_delay", "cross_view_weight"}
-_FOR_RAW_TEXT |= {"unlabelled_dropout", "attention_dropout", "teacher_beams"}
+_FOR_RAW_TEXT |= {"unlabelled_dropout", "attention_dropout", "teacher_beams", "supervised_control", "confidence_power"}
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,7 @@ class CrossViewOptions(FineTuningOptions, VectorOptions):
     sequence_length: PositiveInt = 70
     unlabeled_batch_size: PositiveInt | None = None
     cross_view_delay: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    supervised_control: bool = False
 
 
 def _sentences(examples: Iterable[Example], tokenizer: TextTokenizer, longest: int) -> Iterator[list[str]]:
@@ -111,6 +121,27 @@ class CrossViewStage(CharacterFineTuning):
             # The steps of the delay take about half as long as those that are timed.
             self.time_share /= 1 - self.options.cross_view_delay / 2
 
+    @property
+    def _has_control(self) -> bool:
+        request = self.request
+        is_wanted = self.options.supervised_control and self._raw is not None and not request.has_first_presets
+        return is_wanted and self.builds_model and len(request.held_out) >= LEAST_HELD_OUT
+
+    def run(self, run: Run, start: Start) -> Trained:
+        if not self._has_control:
+            if self._raw is not None and self.options.supervised_control and not self.request.has_first_presets:
+                logger.info(
+                    f"To check that the raw text does no harm, give {LEAST_HELD_OUT} --validation examples or more."
+                )
+            return super().run(run, start)
+        control, apart = (
+            CrossViewStage(replace(self.request, raw=None)),
+            replace(run, facts=deepcopy(run.facts), results={}),
+        )
+        control.name, control.time_share = "supervised control", _CONTROLS_TIME
+        supervised = control.run(apart, start)
+        return better_of(run, super().run(run, start), supervised, apart, self.request.held_out)
+
     def suits_linear_start(self) -> bool:
         """On long texts the LSTMs get too few steps to find the words that matter."""
         request = self.request
@@ -128,6 +159,7 @@ class CrossViewStage(CharacterFineTuning):
 
     def unread(self) -> set[str]:
         unread = super().unread() | (set() if self._raw else _FOR_RAW_TEXT)
+        unread |= {"supervised_control"} if self.options.supervised_control and not self._has_control else set()
         return unread | unread_vector_options(self, self.options)
 
     def _scanned(self, tokenizer: TextTokenizer) -> Corpus | None:
@@ -193,7 +225,7 @@ CVT = Method(
     field_readers={
         Task: ("pool_embeddings",),
         Classification: ("head_size",),
-        Tagging: ("head_size", "label_smoothing", "tag_*"),
+        Tagging: ("head_size", "label_smoothing", "tag_*", "tagger_crf", "tagger_miss_cost", "confidence_power"),
         Parsing: ("head_size", "relation_size"),
         Translation: ("label_smoothing", "target_vocab_size", "decoder_*", "attention_dropout", "*beams"),
     },

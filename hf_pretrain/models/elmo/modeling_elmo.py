@@ -374,6 +374,9 @@ class ElmoForTokenClassification(ElmoTaskModel, TokenClassification):
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         char_ids: Tensor | None = None,
+        word_features: Tensor | None = None,
         **kwargs: Any,
     ) -> TokenClassifierOutput:
-        return super().forward(input_ids, attention_mask, labels, char_ids=char_ids, **kwargs)
+        return super().forward(
+            input_ids, attention_mask, labels, char_ids=char_ids, word_features=word_features, **kwargs
+        )

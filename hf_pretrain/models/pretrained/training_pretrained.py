@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
+from pydantic import NonNegativeFloat
 from transformers import BertConfig, PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
 from ...data.examples import Example, texts_of
@@ -16,7 +16,8 @@ from ...training.fine_tuning import FineTuning, FineTuningOptions
 from ...training.method import Method
 from ...training.request import Start, Trained
 from ...training.run import Run
-from ...training.settings import SIZES, Preset, TaskPreset, Values
+from ...training.settings import SIZES, CrfSettings, Preset, TaskPreset, Values
+from .configuration_pretrained import PretrainedTaggerConfig
 from .pooling_pretrained import (
     add_pooling_layer,
     can_pool,
@@ -27,9 +28,7 @@ from .pooling_pretrained import (
     start_at_class_means,
 )
 from .pretraining_pretrained import HubPretraining, new_bert
-
-if TYPE_CHECKING:
-    pass
+from .tagger_pretrained import with_crf_head
 
 _MOST_FOR_CENTRE, _MOST_FOR_MEANS = 128, 3000
 _TASK = TaskPreset(
@@ -37,11 +36,16 @@ _TASK = TaskPreset(
     from_scratch={"learning_rate": 5e-4, "min_steps": 200},
 )
 ENCODER_TUNING: Values = {"learning_rate": 1e-4, "per_device_train_batch_size": 16, "freeze_embeddings": True}
+TAGGER_TUNING: Values = {"learning_rate": 2e-4, "per_device_train_batch_size": 8}
+# The stock class loads without this package, so the CRF has to be asked for.
+_TAGGER: Values = {"tagger_crf": False, "linear_probe": True, "linear_crf_share": 0.0}
+_TAGGER |= TAGGER_TUNING | {"min_steps": 150}
 _PRETRAINING = {"warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 1, "per_device_train_batch_size": 16}
 _PRESET = Preset(
     {
-        **dict.fromkeys((Classification, Similarity, MultipleChoice, Tagging), _TASK),
+        **dict.fromkeys((Similarity, MultipleChoice), _TASK),
         Classification: _TASK._replace(linear_start=ENCODER_TUNING | {"mean_pooling": True}),
+        Tagging: _TASK._replace(tagger=_TAGGER, from_large_model={"learning_rate": 5e-5}),
     },
     pretraining=_PRETRAINING | {"learning_rate": 1e-3, "min_steps": 300, "train_sampling_strategy": "group_by_length"},
     continued={"learning_rate": 5e-5, "min_steps": 50},
@@ -51,11 +55,16 @@ _PRESET = Preset(
 @dataclass(frozen=True)
 class PretrainedOptions(FineTuningOptions):
     mean_pooling: bool = False
+    # A stock config has no such fields.
+    tagger_crf: bool = False
+    tagger_miss_cost: NonNegativeFloat = 0.0
+    tag_constraints: bool = False
 
 
 class PretrainedFineTuning(FineTuning):
     options: PretrainedOptions
     probes = False
+    has_linear_tagger = True
 
     def suits_linear_start(self) -> bool:
         config = self.request.start.config
@@ -69,15 +78,56 @@ class PretrainedFineTuning(FineTuning):
         is_classifier = isinstance(self.request.task, Classification)
         return self.options.mean_pooling and is_classifier and self.builds_model and can_pool(self.config)
 
+    @property
+    def _is_stock_tagger(self) -> bool:
+        is_stock = not isinstance(self.config, PretrainedTaggerConfig)
+        return isinstance(self.request.task, Tagging) and self.builds_model and is_stock
+
+    @property
+    def _adds_crf(self) -> bool:
+        return self.options.tagger_crf and self._is_stock_tagger
+
+    @property
+    def has_crf(self) -> bool:
+        return self._adds_crf or super().has_crf
+
+    @property
+    def has_new_crf(self) -> bool:
+        return self._adds_crf or super().has_new_crf
+
+    @property
+    def crf_settings(self) -> CrfSettings:
+        miss_cost = self.options.tagger_miss_cost if self._adds_crf else self.config.tagger_miss_cost
+        return CrfSettings(miss_cost=miss_cost, vector_norm=6.0)
+
+    @property
+    def _probes_tokens(self) -> bool:
+        return self.options.linear_probe and self._is_stock_tagger and not (self._adds_crf or self.request.start.is_new)
+
     def unread(self) -> set[str]:
-        return super().unread() | ({"mean_pooling"} if self.options.mean_pooling and not self.pools else set())
+        unread = super().unread() - ({"linear_probe"} if self._probes_tokens else set())
+        unread |= {"mean_pooling"} if self.options.mean_pooling and not self.pools else set()
+        return unread | (set() if self._is_stock_tagger else {"tagger_crf", "tag_constraints"})
 
     def build(self, run: Run, start: Start, examples: list[Example]) -> Trained:
-        if start.is_new:
-            texts, task = (text for example in examples for text in texts_of(example)), self.request.task
-            model, tokenizer = new_bert(self, texts, task.head, task.config_fields())
-            model.config.architectures = [type(model).__name__]
-            return Trained(model, self.finish_tokenizer(tokenizer))
+        trained = self._new(examples) if start.is_new else self._saved(run, start, examples)
+        if not self._adds_crf:
+            return trained
+        model, tokenizer = with_crf_head(*trained, self.options.tagger_miss_cost)
+        return Trained(model, self.finish_tokenizer(tokenizer, model.config))
+
+    def _tag_fields(self) -> Values:
+        is_constrained = self.options.tag_constraints or self.options.tagger_crf
+        return {"tag_constraints": is_constrained} if self._is_stock_tagger else {}
+
+    def _new(self, examples: list[Example]) -> Trained:
+        texts, task = (text for example in examples for text in texts_of(example)), self.request.task
+        task = task.completed() if isinstance(task, Tagging) and any(self._tag_fields().values()) else task
+        model, tokenizer = new_bert(self, texts, task.head, task.config_fields() | self._tag_fields())
+        model.config.architectures = [type(model).__name__]
+        return Trained(model, self.finish_tokenizer(tokenizer, model.config))
+
+    def _saved(self, run: Run, start: Start, examples: list[Example]) -> Trained:
         model, tokenizer = super().build(run, start, examples)
         if self.pools and not has_pooling_layer(model.config):
             model, self.keeps_head = add_pooling_layer(model), False
@@ -85,7 +135,13 @@ class PretrainedFineTuning(FineTuning):
 
     def start_head(self, model: PreTrainedModel, tokenizer: TokenizersBackend, rows: list[Example]) -> None:
         from ...training.linear_start import stratified_rows
+        from .probe_pretrained import fit_token_head
 
+        if self.fits_linear_crf or self._probes_tokens:
+            model.to(self.arguments(Path()).device)
+        super().start_head(model, tokenizer, rows)
+        if self._probes_tokens and not self.keeps_head:
+            fit_token_head(model, rows)
         if self.pools and not self.keeps_head:
             rows, targets = stratified_rows(rows, model.config.num_labels, _MOST_FOR_MEANS)
             model.to(self.arguments(Path()).device)
@@ -99,6 +155,7 @@ class PretrainedFineTuning(FineTuning):
     def saved_tokenizer(self, start: Start, config: PreTrainedConfig, examples: list[Example]) -> TokenizersBackend:
         if has_pooling_layer(config) and not isinstance(self.request.task, Classification):
             config.num_hidden_layers, config.mean_pooling_layer = config.num_hidden_layers - 1, False
+        config.update(self._tag_fields())
         tokenizer = super().saved_tokenizer(start, config, examples)
         is_unspaced = getattr(tokenizer.backend_tokenizer.pre_tokenizer, "add_prefix_space", None) is False
         if self.request.task.by_word and is_unspaced:

@@ -1,0 +1,44 @@
+"""Reading an input that is longer than an encoder can, in windows that overlap."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_TOKENS_AT_ONCE = 8192
+
+
+class Windows(NamedTuple):
+    positions: list[list[int]]  # Of each window.
+    sources: list[tuple[int, int]]  # For each position, the window where it has the most context, and its place there.
+
+
+def windows(length: int, size: int, frame: tuple[int, int] = (0, 0)) -> Windows:
+    """Each has the special tokens that `frame` counts at the input's two ends, and overlaps the next by half."""
+    (before, after), width = frame, size - sum(frame)
+    if length <= size:
+        return Windows([list(range(length))], [(0, place) for place in range(length)])
+    if width < 1:
+        raise ValueError(f"A window of {size} tokens has no room for text. Give a greater max_length.")
+    end, stride = length - after, max(width // 2, 1)
+    starts = [*range(before, end - width, stride), end - width]
+    positions = [[*range(before), *range(start, start + width), *range(end, length)] for start in starts]
+    numbers = (min(max((at - before - (width - stride) // 2) // stride, 0), len(starts) - 1) for at in range(length))
+    return Windows(positions, [(number, before + at - starts[number]) for at, number in enumerate(numbers)])
+
+
+def in_windows(
+    encode: Callable[[Tensor, Tensor], Tensor], input_ids: Tensor, mask: Tensor, size: int, frame: tuple[int, int]
+) -> Tensor:
+    """`encode` maps ids and a mask (rows, at most `size`) to (rows, tokens, ...). Its padding is on the right."""
+    width, rows, sources = input_ids.shape[1], list[list[int]](), [0] * input_ids.numel()
+    for row, real in enumerate(mask.tolist()):
+        places = [row * width + place for place, is_real in enumerate(real) if is_real]
+        cut = windows(len(places), size, frame)
+        for place, (number, inside) in zip(places, cut.sources, strict=True):
+            sources[place] = (len(rows) + number) * min(size, width) + inside
+        rows += [[places[at] for at in one] + [-1] * (min(size, width) - len(one)) for one in cut.positions]
+    parts = torch.tensor(rows, device=mask.device).split(max(_TOKENS_AT_ONCE // min(size, width), 1))
+    states = torch.cat([encode(input_ids.flatten()[part], part >= 0) for part in parts])
+    return states.flatten(0, 1)[torch.tensor(sources, device=mask.device)].unflatten(0, mask.shape)

@@ -1,0 +1,98 @@
+"""What cross-validation says of a way to tag."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ...data.encoding import batched
+from ...data.examples import Example
+from ...evaluation import bootstrap
+from ...evaluation.crfsuite import item_counts
+from ...layers.crf import Crf
+from ...tasks.tagging import Tagging
+from ...training.linear_heads import Indices, stratified_folds
+from ...training.request import Trained
+from .estimates_auto import text_numbers
+
+_OFFSETS = (0.0, -1.0, -2.0, -3.0, 1.0)  # To the score of `O`. They trade precision for recall.
+_ITEMS_TO_JUDGE, _LEAST_DOCUMENTS = 800, 10
+Counts = dict[int, list[int]]  # By passage: its correct, predicted and expected spans.
+
+
+class Folds:
+    """The labelled passages. Those of one document, and copies of a text, share a fold."""
+
+    def __init__(self, task: Tagging, examples: list[Example], seed: int) -> None:
+        parts = [task.passages([example]) for example in examples]
+        self.passages, self.names = [one for part in parts for one in part], task.completed().labels
+        self.metric, self.items = task.items(examples)
+        self.groups = np.repeat(text_numbers(examples), list(map(len, parts)))
+        if len(set(self.groups)) < _LEAST_DOCUMENTS:
+            self.groups = text_numbers(self.passages)
+        sizes = np.array([len(self.items(one["tags"])) for one in self.passages])
+        folds = stratified_folds(np.eye(2, dtype=np.float32)[sizes.clip(max=1)], 5, seed, self.groups)
+        judged = np.cumsum([0, *(sizes[fold].sum() for fold in folds)])
+        self.held_out = [fold for fold, before in zip(folds, judged, strict=False) if before < _ITEMS_TO_JUDGE]
+
+    def others(self, fold: Indices) -> list[int]:
+        return np.setdiff1d(np.arange(len(self.passages)), fold).tolist()
+
+    def counts(self, rows: Sequence[int], tags: Sequence[list[str]]) -> Counts:
+        return dict(zip(rows, item_counts(tags, [self.passages[row] for row in rows], self.items), strict=True))
+
+
+@dataclass
+class TagCandidate:
+    """`finish` trains it on all the labels."""
+
+    name: str
+    folds: Folds
+    finish: Callable[[], Trained]
+    _counts: dict[float, Counts] = field(default_factory=dict)
+
+    def judge(self, fold: Indices, emissions: list[Tensor], transitions: Tensor) -> None:
+        """With the scores of a model that has not seen these passages."""
+        crf, names = Crf(self.folds.names), self.folds.names
+        crf.load_state_dict({"transitions": transitions})
+        is_outside = torch.tensor(crf.states.labels) == (-1 if crf.states.outside is None else crf.states.outside)
+        for batch in batched(sorted(zip(fold.tolist(), emissions, strict=True), key=lambda pair: len(pair[1])), 64):
+            rows, scores = zip(*batch, strict=True)
+            mask = pad_sequence([torch.ones(len(one), dtype=torch.bool) for one in scores], True)
+            for offset in _OFFSETS if is_outside.any() else _OFFSETS[:1]:
+                paths = crf.best_labels(pad_sequence(list(scores), True) + offset * is_outside, mask)
+                tags = [[names[label] for label in path[real].tolist()] for path, real in zip(paths, mask, strict=True)]
+                self._counts.setdefault(offset, {}).update(self.folds.counts(rows, tags))
+
+    def _best_offset(self, rows: Sequence[int]) -> float:
+        """A small lead is likely to be luck, so each step away from zero has to earn half a point."""
+        return max(self._counts, key=lambda by: score(self._counts[by], rows) - 0.005 * abs(by))
+
+    @cached_property
+    def counts(self) -> Counts:
+        """No passage's tags have a say in the offset that judges it."""
+        rows, counts = sorted(self._counts[0.0]), Counts()
+        for part in range(5):
+            chosen = self._counts[self._best_offset(sorted({*rows} - {*rows[part::5]}))]
+            counts |= {row: chosen[row] for row in rows[part::5]}
+        return counts
+
+    def clearly_beats(self, other: "TagCandidate", standard_errors: float) -> bool:
+        """On the passages that both were judged on."""
+        rows = sorted(self.counts.keys() & other.counts.keys())
+        low, high = bootstrap.interval([self.counts[row] for row in rows], [other.counts[row] for row in rows])
+        return score(self.counts, rows) - score(other.counts, rows) > standard_errors * (high - low) / 3.92
+
+    def trained(self) -> Trained:
+        trained = self.finish()
+        if (outside := trained.model.tag_output.crf.states.outside) is not None:
+            trained.model.output_layer.bias.data[outside] += self._best_offset(list(self.counts))
+        return trained
+
+
+def score(counts: Counts, rows: Sequence[int]) -> float:
+    return bootstrap.score([[0, 0, 0], *(counts[row] for row in rows)])
