@@ -11,7 +11,7 @@ steps:
     labels: 894
     test: test
     set: {max_steps: 3000, take_first: true}
-  cross-view: {<<: *supervised, unlabeled: train}
+  cross-view: {<<: *supervised, unlabeled: train, set: {max_steps: 3000, take_first: true, supervised_control: false}}
   self-training:
     <<: *supervised
     unlabeled: train

@@ -39,7 +39,6 @@ logger = logging.getLogger(__name__)
 
 FEW_LABELS = 2000
 _HEAD_SHAPE = {"classifier_hidden_size", "classifier_norm", "classifier_pooling", "classifier_l2", "label_gain"}
-_HEAD_SHAPE |= {"tagger_hidden_size", "tagger_dropout", "tagger_crf", "tagger_spelling_size", "linear_crf_share"}
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,6 @@ class FineTuningOptions(Options):
 
 def _texts(examples: list[Example]) -> Iterator[str]:
     return (text for example in examples for text in texts_of(example))
-
-
-def has_linear_crf(config: PreTrainedConfig) -> bool:
-    return getattr(config, "tagger_crf", False) and not config.tagger_hidden_size
 
 
 class FineTuning(Stage):
@@ -77,8 +72,6 @@ class FineTuning(Stage):
         # A head that the user has shaped, or that was saved in another shape, is trained as it is.
         is_shaped = given.keys() & _HEAD_SHAPE or given.get("linear_probe") is False or request.has_first_presets
         is_shaped = is_shaped or (isinstance(old_task, TextLabels) and not self.has_linear_start(start.config))
-        if isinstance(old_task, Tagging) and isinstance(request.task, Tagging):
-            is_shaped = is_shaped or request.task.fits_head_of(old_task) or not has_linear_crf(start.config)
         has_tags = any(isinstance(task, Tagging) for task in request.task.single_tasks())
         self.starts_linear = bool(preset.linear_start) and not is_shaped and self.suits_linear_start()
         cases = [
@@ -134,7 +127,7 @@ class FineTuning(Stage):
 
     @property
     def has_linear_tagger(self) -> bool:
-        return issubclass(self.method.models[Tagging.head], TokenClassification) and has_linear_crf(self.config)
+        return issubclass(self.method.models[Tagging.head], TokenClassification) and not self.config.tagger_hidden_size
 
     @property
     def fits_linear_crf(self) -> bool:

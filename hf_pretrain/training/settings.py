@@ -70,9 +70,9 @@ class TaskPreset(NamedTuple):
     from_scratch: Values = {}  # No pre-trained weights and no word vectors.
     from_large_model: Values = {}  # A saved model at least 512 wide.
     pretraining: Values = {}  # For a new model's pre-training, when its task is already known.
-    # For a head that starts from a linear fit, which its stage decides. The first release had no such layers.
+    # For a classifier that starts from a linear fit, which its stage decides. The first release had no such layers.
     linear_start: Values = {}
-    before_linear_start: Values = {}  # On top of `pretraining`.
+    before_linear_start: Values = {}  # On top of `pretraining`, for a tagger too.
     tagger: Values = {}  # On top of `TAGGER`. Both come straight after `base`, and the first release had neither.
 
 

@@ -62,15 +62,15 @@ def choose_tagger(run: Run, words: FineTuning, start: Start, request: Request) -
     if best is candidates[1]:
         logger.info("The word vectors did harm on held-out labels, so the CRF goes without them.")
 
+    # Each further route nearly always helps, so it has to lose by more than the luck of a few labels.
     encoder = open_encoder(run, request, folds.passages, lambda name: TaggingEncoderRoute(run, request, name, folds))
     if encoder is not None:
-        # An encoder nearly always wins, and tuning nearly always helps it, so each must lose by more than luck.
         candidates += (own := encoder.candidates())
         better = own[0] if own[0].clearly_beats(own[-1], 1) else own[-1]
         best = best if best.clearly_beats(better, 1) else better
     elif (joint := cross_view_route(run, request, folds, WordVectors(*on_vectors))) is not None:
         candidates.append(joint)
-        best = joint if joint.clearly_beats(best, 0.5) else best
+        best = best if best.clearly_beats(joint, 1) else joint
 
     trained, run.facts.base_model = best.trained(), None
     if encoder is not None and best in candidates[2:]:

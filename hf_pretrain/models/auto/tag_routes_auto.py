@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 _BATCH, _TUNING_STEPS = 8, (60, 150, 1000)  # The fewest that are worth taking, the usual, and the most.
 _STEP_COST = 5  # Of training on a batch, in forward passes.
 _MOST_STATES = 120_000_000  # Numbers, of which the fit holds two copies.
+_CROSS_VIEW_STEPS = (400, 6000)
 _CROSS_VIEW_SECONDS, _CROSS_VIEW_PASSAGES = 60, 50  # With less, a training does not catch up with the linear CRF.
 
 
@@ -62,6 +63,7 @@ class LinearRoute:
     ) -> None:
         self._model, self._sentences, self._settings = model, sentences, settings
         self.candidate, self.fits = TagCandidate(name, folds, self.finish), list[LinearCrf]()
+        self._fit(list(sentences)[:1])  # The first call compiles the kernel, which the others need not wait for.
         began = time.monotonic()
         for fold in folds.held_out:
             self.fits.append(fitted := self._fit(folds.others(fold)))
@@ -176,7 +178,7 @@ def cross_view_route(run: Run, request: Request, folds: Folds, vectors: WordVect
     """Judged on one fold, since a training takes half of the time."""
     if seconds_left(run) < 2 * _CROSS_VIEW_SECONDS or len(folds.passages) < _CROSS_VIEW_PASSAGES:
         return None
-    start, steps = Start(CVT.name, CVT), min(max(2 * len(folds.passages), 400), 6000)
+    start, steps = Start(CVT.name, CVT), min(max(2 * len(folds.passages), _CROSS_VIEW_STEPS[0]), _CROSS_VIEW_STEPS[1])
     settings = {"max_steps": steps, "save_strategy": "no", "use_cpu": request.uses_cpu}
     request = replace(request, start=start, overrides=Overrides(settings), vectors=vectors, held_out=[], callbacks=())
 

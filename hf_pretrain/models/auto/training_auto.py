@@ -18,6 +18,7 @@ from ..word2vec.training_word2vec import WORD2VEC
 
 _VECTOR_TIME = 0.25
 _LEAST_TEXTS = 4
+_LINEAR_TAGGER = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "tagger_window": 1}
 
 
 class Choosing(FineTuning):
@@ -80,7 +81,7 @@ class AutoMethod(Method):
         vectors.fills_time, vectors.config.architectures = False, [vectors.head]
         words = replace(own, start=Start(vectors.name, WORD2VEC, vectors.config), overrides=Overrides(), vectors=None)
         if isinstance(task, Tagging):
-            words = replace(words, has_few_labels=True, size="small")  # The preset whose head is a linear CRF.
+            words = replace(words, overrides=Overrides(_LINEAR_TAGGER))
         return [vectors, Choosing(request, WORD2VEC.fine_tuning(words))]
 
 

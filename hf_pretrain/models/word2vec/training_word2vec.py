@@ -45,8 +45,6 @@ _CLASSIFIER = TaskPreset(
     before_linear_start={"small_text": True},
 )
 _TAGGER = TaskPreset({"learning_rate": 5e-3, "num_train_epochs": 6, "min_steps": 400})
-_LINEAR_TAGGER: Values = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "tagger_window": 1, "tagger_dropout": 0.0}
-_LINEAR_TAGGER |= {"linear_probe": True, "linear_crf_share": 0.0, "max_steps": 0, "learning_rate": 1e-4}
 _TINY_TASK = {"learning_rate": 5e-2, "min_steps": 20}
 _PRESETS: dict[Size, Preset] = {
     "tiny": Preset(
@@ -68,9 +66,7 @@ _PRESETS: dict[Size, Preset] = {
         {
             Classification: _CLASSIFIER._replace(pretraining={"window": 30}),
             Tagging: _TAGGER._replace(
-                pretraining={"window": 2},
-                linear_start=_LINEAR_TAGGER,
-                before_linear_start={"window": 3, "subsample": 1e-3, "small_text": True},
+                pretraining={"window": 2}, before_linear_start={"window": 3, "subsample": 1e-3, "small_text": True}
             ),
         },
         model={"architecture": "skip-gram", "window": 10, "subsample": 1e-4},
@@ -157,7 +153,7 @@ class Word2VecFineTuning(FineTuning):
     options: Word2VecTaskOptions
 
     def suits_linear_start(self) -> bool:
-        return self.request.has_few_labels or not isinstance(self.request.task, Tagging)
+        return True
 
     def has_linear_start(self, config: PreTrainedConfig) -> bool:
         return config.classifier_norm == "cosine"
