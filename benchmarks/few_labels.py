@@ -1,4 +1,4 @@
-"""Classification from few labels on eight datasets: `train auto` and its student beside what a user might pick instead.
+"""Classes and entities from few labels on twelve datasets: `train auto` and its student beside what a user might pick instead.
 
     python benchmarks/few_labels.py --data DATA --out runs/few-labels
 
@@ -33,7 +33,7 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 class Dataset(NamedTuple):
     train: str
-    labels: int
+    labels: int | None  # None is all of them.
     task: str = "classification"
     encoder: str = ENGLISH
 
@@ -47,20 +47,26 @@ DATASETS = {
     "waimai": Dataset("waimai_10k/waimai_10k.csv.gz", 300, encoder=MULTILINGUAL),
     "wisesight": Dataset("wisesight/train.jsonl.gz", 400, encoder=MULTILINGUAL),
     "goemotions": Dataset("goemotions/train.jsonl.gz", 500, "multi-label"),
+    "conll2000": Dataset("conll2000/train.txt.gz", 894, "tagging"),
+    "wnut17": Dataset("wnut17/train.conll.gz", None, "tagging"),
+    "uner_chinese": Dataset("uner_chinese_gsdsimp/train.iob2.gz", 400, "tagging", MULTILINGUAL),
+    "ncbi_disease": Dataset("ncbi_disease/train.tsv.gz", 200, "tagging"),
 }
+TAGGED = [name for name, dataset in DATASETS.items() if dataset.task == "tagging"]
+CLASSIFIED = [name for name in DATASETS if name not in TAGGED]
 
 
 class Trial(NamedTuple):
     dataset: Dataset
     task: Task
     labelled: list[Example]
-    raw: list[str]
+    raw: list[Example]
     test: list[Example]
     folder: Path
     seed: int
 
     def score(self, labels: list[Any]) -> float:
-        """Accuracy, or micro F1 for several labels."""
+        """Accuracy, micro F1 for several labels, or span F1."""
         metric = self.task.items(self.labelled)[0]
         return self.task.score([{self.task.label_key: label} for label in labels], self.test)[metric]
 
@@ -69,23 +75,27 @@ def texts(rows: list[Example]) -> list[str]:
     return [row["text"] for row in rows]
 
 
+def unlabelled(rows: list[Example]) -> list[Example]:
+    return [{name: row[name] for name in ("text", "tokens") if name in row} for row in rows]
+
+
 def prepare(name: str, args: argparse.Namespace) -> Trial:
     dataset = DATASETS[name]
     task, path = TASKS[dataset.task](), args.data / dataset.train
     pool = task.load(path, Columns(), "train")
-    if (published := path.with_name("test.jsonl.gz")).exists():
+    if (published := path.with_name(path.name.replace("train", "test"))) != path:
         test = task.load(published, Columns(), "test")
     else:
         test, pool = split_sample(pool, 2000, 0)
     if args.split == "validation":
         test, pool = split_sample(pool, 1000, 0)
-    labelled, rest = split_sample(pool, dataset.labels, args.seed)
+    labelled, rest = split_sample(pool, dataset.labels or len(pool), args.seed)
     folder = args.out / f"{name}-{args.split}-{args.seed}"
     test = split_sample(test, args.most_scored, 0)[0]
-    return Trial(dataset, task.fitted(labelled, {}), labelled, texts(rest), test, folder, args.seed)
+    return Trial(dataset, task.fitted(labelled, {}), labelled, unlabelled(rest), test, folder, args.seed)
 
 
-def tfidf(trial: Trial) -> dict[str, float]:
+def baseline(trial: Trial) -> dict[str, float]:
     return {"score": trial.score(trial.task.baseline(trial.labelled)[0](trial.test))}
 
 
@@ -132,7 +142,7 @@ def auto(trial: Trial, encoder: str | None) -> dict[str, float]:
     out = trial.folder / (encoder or "auto")
     options = {"task": trial.dataset.task, "seed": trial.seed, "device": "cpu", "overwrite": True}
     began = time.monotonic()
-    hf_pretrain.train("auto", trial.labelled, out, unlabeled=iter(trial.raw), encoder=encoder, **options)
+    hf_pretrain.train("auto", trial.labelled, out, unlabeled=trial.raw or None, encoder=encoder, **options)
     seconds, log = time.monotonic() - began, json.loads((out / "training_log.json").read_text())
     tuning = log.get("fine-tuning", [{}])[-1].get("train_runtime")
     return (
@@ -143,20 +153,22 @@ def auto(trial: Trial, encoder: str | None) -> dict[str, float]:
 
 
 def student(trial: Trial) -> dict[str, float]:
-    raw, out = iter([*trial.raw, *texts(trial.labelled)]), trial.folder / "student"
+    raw, out = [*trial.raw, *unlabelled(trial.labelled)], trial.folder / "student"
     return scored(trial, hf_pretrain.distill(trial.folder / "auto", raw, out, seed=trial.seed, overwrite=True))
 
 
 ROUTES: dict[str, Callable[[Trial], dict[str, float]]] = {
-    "tfidf": tfidf,
+    "tfidf": baseline,
+    "crfsuite": baseline,
     "frozen": frozen,
     "setfit": setfit,
     "no-download": lambda trial: auto(trial, "none"),
     "auto": lambda trial: auto(trial, None),
     "student": student,
 }
-# SetFit and the student are for short English texts with one label.
-ONLY_ON = dict.fromkeys(("setfit", "student"), ("rotten_tomatoes", "trec", "ag_news", "clinc150"))
+SHORT_ENGLISH = ["rotten_tomatoes", "trec", "ag_news", "clinc150"]
+ONLY_ON = {"tfidf": CLASSIFIED, "frozen": CLASSIFIED, "crfsuite": TAGGED}
+ONLY_ON |= {"setfit": SHORT_ENGLISH, "student": SHORT_ENGLISH + TAGGED}
 
 
 def main() -> None:
@@ -181,11 +193,11 @@ def main() -> None:
             results |= {route: json.loads(path.read_text())} if path.exists() else {}
         print(name, json.dumps(results), flush=True)
         rows.append([name, *(f"{100 * results[route]['score']:.1f}" if route in results else "" for route in ROUTES)])
-    means = [
-        f"{fmean(map(float, filter(None, column))):.1f}" if any(column) else ""
-        for column in list(zip(*rows, strict=True))[1:]
-    ]
-    print(table([["", *ROUTES], *rows, ["mean", *means]]))
+    for group in (CLASSIFIED, TAGGED):
+        if own := [row for row in rows if row[0] in group]:
+            columns = list(zip(*own, strict=True))[1:]
+            means = [f"{fmean(map(float, filter(None, one))):.1f}" if any(one) else "" for one in columns]
+            print(table([["", *ROUTES], *own, ["mean", *means]]))
 
 
 if __name__ == "__main__":

@@ -10,5 +10,5 @@ steps:
     task: tagging
     train: train
     test: test
-    set: {max_steps: 4000}
-  cross-view: {<<: *supervised, unlabeled: unlabeled}
+    set: &settings {max_steps: 4000}
+  cross-view: {<<: *supervised, unlabeled: unlabeled, set: {<<: *settings, supervised_control: false}}

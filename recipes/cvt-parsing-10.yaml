@@ -12,5 +12,5 @@ steps:
     labels: 1254
     validation: validation
     test: test
-    set: {max_steps: 2500}
-  cross-view: {<<: *supervised, unlabeled: train}
+    set: &settings {max_steps: 2500}
+  cross-view: {<<: *supervised, unlabeled: train, set: {<<: *settings, supervised_control: false}}

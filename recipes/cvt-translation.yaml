@@ -12,5 +12,5 @@ steps:
     train: train
     validation: validation
     test: test
-    set: {max_steps: 3000, unlabeled_batch_size: 16}
-  cross-view: {<<: *supervised, unlabeled: unlabeled}
+    set: &settings {max_steps: 3000, unlabeled_batch_size: 16}
+  cross-view: {<<: *supervised, unlabeled: unlabeled, set: {<<: *settings, supervised_control: false}}

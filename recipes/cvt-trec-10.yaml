@@ -10,5 +10,5 @@ steps:
     train: train
     labels: 545
     test: test
-    set: {max_steps: 1000}
-  cross-view: {<<: *supervised, unlabeled: train}
+    set: &settings {max_steps: 1000}
+  cross-view: {<<: *supervised, unlabeled: train, set: {<<: *settings, supervised_control: false}}
