@@ -1,4 +1,4 @@
-"""Classes and entities from few labels on twelve datasets: `train auto` and its student beside what a user might pick instead.
+"""Classes and entities from few labels on twelve datasets: `train auto` and its student beside their peers.
 
     python benchmarks/few_labels.py --data DATA --out runs/few-labels
 

@@ -67,6 +67,20 @@ def test_the_few_labels_page_runs(users_files):
     assert hf_pretrain.evaluate("small-classifier", "test.csv")["accuracy"] == 1
 
 
+def test_the_tagging_page_runs(users_files, tiny_bert, capsys):
+    page = (ROOT / "docs" / "tagging.md").read_text("utf-8")
+    rows = [{"text": f"Ask Firm{n} Ltd.", "spans": [[4, 14, "ORG"]]} for n in range(10, 30)]
+    write_results(rows, Path("notes.jsonl"))
+    Path("raw.txt").write_text("\n".join(row["text"] for row in rows))
+    for line in re.findall(r"(?m)^hf-pretrain (.*)", page):
+        arguments = shlex.split(re.sub(r"sentence-transformers/\S+", str(tiny_bert), line))
+        arguments += ["--encoder", "none"] if line.startswith("train auto") else []
+        arguments += ["--set", "max_steps=2"] if "auto" not in line and not line.startswith("predict") else []
+        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert re.search("'ORG'.*'start': 4, 'end': 12", capsys.readouterr().out)
+
+
 def test_the_support_matrix_follows_the_methods(method):
     head = f"`{method.models[method.pretraining.head].__name__}`" if method.pretraining else "none: one joint stage"
     assert f"| `{method.name}` | {head} | {', '.join(method.tasks)} |" in COMMANDS

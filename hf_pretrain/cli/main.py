@@ -157,7 +157,7 @@ def _share_or_sources(values: list[str] | None) -> Any:
 
 @app.command()
 def distill(
-    teacher: Annotated[str, Argument(metavar="TEACHER", help="A classifier's folder or Hub id.")],
+    teacher: Annotated[str, Argument(metavar="TEACHER", help="A classifier's or a tagger's folder or Hub id.")],
     unlabeled: Annotated[list[str], Option(metavar="SOURCE...", help="Raw text for the teacher to label.")],
     out: o.OutFolder,
     student: Annotated[str, Option(metavar="METHOD|MODEL", help="What the small model is.")] = QUICKEST,
@@ -174,7 +174,7 @@ def distill(
     overwrite: o.Overwrite = False,
     push_to_hub: o.PushToHub = None,
 ) -> None:
-    """Train a small, fast classifier on a larger one's probabilities."""
+    """Train a small, fast classifier or tagger on a larger one's answers."""
     _call("distill", locals(), unlabeled=_paths(unlabeled))
 
 
