@@ -190,6 +190,6 @@ def test_a_student_learns_the_teachers_probabilities(student, task, tmp_path):
     assert "model-labelled by t" in (out / "README.md").read_text()
 
 
-def test_only_a_classifier_can_teach(saved, tmp_path):
+def test_a_parser_cannot_teach(saved, tmp_path):
     with pytest.raises(InputError, match="distill takes a classifier"):
-        hf_pretrain.distill(saved("word2vec", "tagging"), reviews(20), tmp_path)
+        hf_pretrain.distill(saved("cvt", "parsing"), reviews(20), tmp_path)

@@ -142,7 +142,7 @@ def test_minutes_plan_the_steps(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("task", "settings", "window"), [("classification", {}, 30), ("tagging", {}, 2), ("tagging", {"window": 4}, 4)]
+    ("task", "settings", "window"), [("classification", {}, 30), ("tagging", {}, 3), ("tagging", {"window": 4}, 4)]
 )
 def test_word2vecs_window_suits_a_task_that_is_known(task, settings, window, tmp_path):
     rows, settings = (tagged_sentences if task == "tagging" else reviews)(30), settings | {"max_steps": 1}
@@ -209,7 +209,7 @@ def test_train_takes_any_transformers_model(task, tiny_bert, tmp_path, caplog):
         "discriminative_factor": 1.5,
     }
     out = hf_pretrain.train(tiny_bert, rows, tmp_path / "out", task=task, set=settings)
-    assert "1 text(s) were cut to 16 tokens" in caplog.text
+    assert ("1 text(s) were cut to 16 tokens" in caplog.text) == (task != "tagging")  # A tagger reads windows.
     assert hf_pretrain.evaluate(out, rows)["accuracy"] > 0.95
 
 

@@ -128,7 +128,7 @@ def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, mon
     with pytest.raises(InputError, match="unfinished run"):
         compare(tmp_path, **options)
     results = compare(tmp_path, resume=True, **options)
-    assert (calls.count("word2vec"), results["measure"], len(results["entries"])) == (1, "f1", 3 + 2 * len(METHODS))
+    assert (calls.count("word2vec"), results["measure"], len(results["entries"])) == (1, "f1", 4 + 2 * len(METHODS))
     assert [(one["method"], one["error"]) for one in results["entries"] if "error" in one] == [
         ("ulmfit", "MemoryError: no room")
     ]

@@ -115,7 +115,7 @@ def test_the_hashes_that_saved_taggers_depend_on_stay_as_they_are():
 
 
 def test_a_word_is_the_mean_of_its_tokens_and_its_later_tokens_continue_its_span():
-    roles = torch.tensor([[0, 1, -1, 1, 0], [1, 1, 1, -1, -1]])[..., None]
+    roles = torch.tensor([[0, 1, -1, 1, 0], [1, 1, 1, -1, -1]])[..., None].expand(-1, -1, 11)
     words = Words(torch.tensor([[1, 1, 1, 1, 1], [0, 0, 1, 1, 1]]).bool(), roles)
     assert words.mean(torch.arange(10.0).view(2, 5, 1))[..., 0].tolist() == [[1.5, 3.0], [8.0, 0.0]]
     logits = words.spread(F.one_hot(torch.tensor([[0, 4], [1, 4]])).float(), Crf(BIO).states.continuations)

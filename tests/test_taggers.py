@@ -210,19 +210,20 @@ def test_auto_tries_a_frozen_and_a_tuned_encoder(tiny_bert, tmp_path, monkeypatc
     assert evaluate(out, documents(20, 1))["f1"] > 0.9
 
 
-def test_auto_takes_cross_view_training_where_a_window_of_words_is_not_enough(tmp_path, monkeypatch):
-    monkeypatch.setattr(tag_routes_auto, "_CROSS_VIEW_STEPS", (100, 100))
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_auto_takes_cross_view_training_unless_it_clearly_loses(is_broken, tmp_path, monkeypatch):
+    def garbled(model, rows):
+        emissions, transitions = emissions_of(model, rows)
+        return [one.flip(0) if is_broken else one for one in emissions], transitions
 
-    def rows(count, seed):
-        kinds = random.Random(seed).choices("PQ", k=count)
-        return [
-            {"tokens": [kind, *"aa", "x", *"aa", str(n + 100)], "tags": [*"OOO", f"B-{kind}", *"OOO"]}
-            for n, kind in enumerate(kinds)
-        ]
-
-    out = train("auto", rows(100, 0), tmp_path, unlabeled=rows(20, 1), encoder="none", minutes=30, **TAGGING)
-    assert report(out, "auto")["route"] == "Cross-View Training with a CRF"
-    assert evaluate(out, rows(40, 2))["f1"] > 0.9
+    emissions_of = tag_routes_auto.emissions_of
+    monkeypatch.setattr(tag_routes_auto, "emissions_of", garbled)
+    monkeypatch.setattr(tag_routes_auto, "_CROSS_VIEW_STEPS", (30, 30))
+    raw = [row["text"] for row in documents(20, 1)]
+    out = train("auto", documents(60), tmp_path, unlabeled=raw, encoder="none", minutes=30, **TAGGING)
+    assert "Cross-View Training with a CRF" in report(out, "auto")["routes"]
+    assert load_model(out)[0].config.model_type == ("word2vec" if is_broken else "cross_view")
+    assert evaluate(out, documents(20, 2))["f1"] > 0.9
 
 
 @pytest.mark.parametrize(("task", "weight"), [("tagging", 1e6), ("tagging,parsing", 1e6), ("tagging", 0.1)])
@@ -259,5 +260,5 @@ def test_the_baseline_is_a_crf_that_reads_shapes_and_answers_in_the_datas_scheme
         examples = Tagging().load(documents(40, seed), hf_pretrain.data.records.Columns(), "train")
         return [{"tokens": [*one["tokens"], "\0"], "tags": in_scheme([*one["tags"], "O"], "BIOES")} for one in examples]
 
-    tag, size = Tagging().fitted(rows(0), {}).baseline(rows(0))
+    tag, size = Tagging().baseline(rows(0))
     assert tag(rows(1)) == [row["tags"] for row in rows(1)] and size > 1000

@@ -1,6 +1,6 @@
 """How sure a score is: intervals from resampling the examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,12 @@ Counts = Sequence[Sequence[int]]
 
 def _f1(totals: NDArray[Any]) -> Any:
     return 2 * totals[..., 0] / np.maximum(totals[..., 1] + totals[..., 2], 1)
+
+
+def item_counts(predicted: Iterable[Any], expected: Iterable[Any], items: Callable[[Any], set[Any]]) -> list[list[int]]:
+    """`items` gives those that a label stands for, such as the spans of a sentence's tags."""
+    pairs = zip(map(items, predicted), map(items, expected), strict=True)
+    return [[len(found & wanted), len(found), len(wanted)] for found, wanted in pairs]
 
 
 def score(counts: Counts) -> float:

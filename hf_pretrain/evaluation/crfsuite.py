@@ -46,14 +46,6 @@ def fit_crfsuite(examples: Sequence[Example], penalties: tuple[float, float] = P
         return lambda rows: [tagger.tag(_features(row["tokens"])) for row in rows], path.stat().st_size
 
 
-def item_counts(
-    predicted: Sequence[Any], examples: Sequence[Example], items: Callable[[Any], set[Any]]
-) -> list[list[int]]:
-    """Each example's correct, predicted and expected spans or tags."""
-    pairs = ((items(tags), items(example["tags"])) for tags, example in zip(predicted, examples, strict=True))
-    return [[len(found & true), len(found), len(true)] for found, true in pairs]
-
-
 def crfsuite_tagger(examples: list[Example], items: Callable[[Any], set[Any]]) -> tuple[Tagger, int]:
     """With the penalties that do best in cross-validation."""
     words = sum(len(example["tokens"]) for example in examples)
@@ -62,7 +54,7 @@ def crfsuite_tagger(examples: list[Example], items: Callable[[Any], set[Any]]) -
         counts = []
         for fold in range(5 if words < _MOST_WORDS_FOR_FOLDS else 1):
             tag, _ = fit_crfsuite([one for row, one in enumerate(examples) if row % 5 != fold], penalties)
-            counts += item_counts(tag(examples[fold::5]), examples[fold::5], items)
+            counts += bootstrap.item_counts(tag(examples[fold::5]), (one["tags"] for one in examples[fold::5]), items)
         return bootstrap.score(counts)
 
     is_searched = len(examples) >= 5 and words < _MOST_WORDS_FOR_SEARCH

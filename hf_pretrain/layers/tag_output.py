@@ -19,6 +19,8 @@ class Words:
     """
 
     def __init__(self, mask: Tensor, word_features: Tensor | None = None) -> None:
+        if word_features is not None:
+            word_features = word_features.long().reshape(*mask.shape, COLUMNS)  # An empty text's have no columns.
         roles = mask.long() if word_features is None else word_features[..., 0].sign() * mask
         counts = (roles > 0).cumsum(1)
         self._index, self._is_later = (counts - 1).clamp(min=0), roles < 0
@@ -35,7 +37,7 @@ class Words:
                 "This tagger reads `word_features`. Pass everything that its tokenizer returns.", stacklevel=1
             )
             return self.mask.new_zeros(*self.mask.shape, COLUMNS, dtype=torch.long)
-        return self._features.long().take_along_dim(self._firsts[..., None], 1) * self.mask[..., None]
+        return self._features.take_along_dim(self._firsts[..., None], 1) * self.mask[..., None]
 
     def labels(self, labels: Tensor) -> Tensor:
         """Those of the words' first tokens, and -100 at padding."""

@@ -177,7 +177,7 @@ class Task:
         """The config fields that `load` has learnt from the form of the data."""
         return {}
 
-    def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
+    def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
         """A plain model fitted to `examples`, and its size in bytes."""
         raise NotImplementedError
 

@@ -128,7 +128,7 @@ class Classification(TextLabels):
     def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
         return "accuracy", lambda label: {label}
 
-    def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
+    def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
         from ..evaluation.baselines import tfidf_classifier  # scikit-learn is slow to import.
 
         def texts(rows: list[Example]) -> list[str]:

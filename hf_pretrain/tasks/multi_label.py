@@ -121,7 +121,7 @@ class MultiLabel(Classification):
     def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
         return "micro_f1", set
 
-    def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
+    def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
         from ..evaluation.baselines import TFIDF_STRENGTHS, fit_each_label, tfidf_vectorizer
 
         task, texts = self.fitted(examples, {}), [" ".join(texts_of(example)) for example in examples]

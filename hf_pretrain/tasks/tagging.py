@@ -261,11 +261,12 @@ class Tagging(Task):
         """The mean over the words. A sentence with a word that has no tag is never chosen."""
         return -1.0 if None in result["scores"] or not result["scores"] else fmean(result["scores"])
 
-    def baseline(self, examples: list[Example]) -> tuple[Labeller, int | None]:
+    def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
         from ..evaluation.crfsuite import crfsuite_tagger
 
-        tag, size = crfsuite_tagger(self.passages(examples), self.items(examples)[1])
-        return lambda rows: [in_scheme(tags, self.tag_scheme) for tags in tag(rows)], size
+        task = replace(self, tag_scheme=detect_scheme(example["tags"] for example in examples))
+        tag, size = crfsuite_tagger(task.passages(examples), self.items(examples)[1])
+        return lambda rows: [in_scheme(tags, task.tag_scheme) for tags in tag(rows)], size
 
     def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:
         text = texts_of(example)[0]

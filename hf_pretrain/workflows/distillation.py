@@ -19,7 +19,6 @@ from ..data.records import ColumnNames, Columns
 from ..data.sources import NamedData, Source, describe, source_files
 from ..errors import InputError
 from ..evaluation import bootstrap
-from ..evaluation.crfsuite import item_counts
 from ..hub.cards import CardFacts
 from ..hub.loading import ModelName, load_model, model_files
 from ..models import QUICKEST
@@ -133,7 +132,7 @@ def _score_agreement(run: Run, trained: Trained, examples: list[Example]) -> Non
         task.items(examples),
     )
     if isinstance(task, Tagging):
-        agreement = bootstrap.score(item_counts(labels, examples, items))
+        agreement = bootstrap.score(bootstrap.item_counts(labels, (one["tags"] for one in examples), items))
         found = f"Against the teacher's tags, the student's {metric} is {agreement:.1%} on"
     else:
         agreement = fmean(

@@ -12,7 +12,6 @@ from torch.nn.utils.rnn import pad_sequence
 from ...data.encoding import batched
 from ...data.examples import Example
 from ...evaluation import bootstrap
-from ...evaluation.crfsuite import item_counts
 from ...layers.crf import Crf
 from ...tasks.tagging import Tagging
 from ...training.linear_heads import Indices, stratified_folds
@@ -43,7 +42,8 @@ class Folds:
         return np.setdiff1d(np.arange(len(self.passages)), fold).tolist()
 
     def counts(self, rows: Sequence[int], tags: Sequence[list[str]]) -> Counts:
-        return dict(zip(rows, item_counts(tags, [self.passages[row] for row in rows], self.items), strict=True))
+        counts = bootstrap.item_counts(tags, (self.passages[row]["tags"] for row in rows), self.items)
+        return dict(zip(rows, counts, strict=True))
 
 
 @dataclass

@@ -15,7 +15,7 @@ from ...data.examples import Example
 from ...data.labelled import split_sample
 from ...data.sources import NamedData
 from ...errors import InputError
-from ...evaluation.bootstrap import score
+from ...evaluation.bootstrap import item_counts, score
 from ...hub.loading import load_model, pick_device
 from ...models.registry import METHODS
 from ...tasks.base import Labeller, Result, Task
@@ -48,7 +48,7 @@ class Record(TypedDict, total=False):
     share_of_steps: float  # Of those that its preset asks for.
     validation: float
     test: list[list[int]]  # Each example's correct, predicted and expected items.
-    bytes: int | None
+    bytes: int
     speed: float  # In texts per second.
 
 
@@ -79,7 +79,8 @@ class Runner:
     def run(self) -> None:
         for index, job in enumerate(self.jobs):
             path = self.work / f"{job.key}.json"
-            if path.exists():
+            # The first release's baseline for tags had no size, and was not CRFsuite.
+            if path.exists() and json.loads(path.read_text()).get("bytes", 0) is not None:
                 self.records[job] = json.loads(path.read_text())
                 self.budget.restore(self.records[job]["elapsed"])
                 continue
@@ -201,13 +202,9 @@ class Runner:
         return label
 
     def counts(self, labeller: Labeller, examples: list[Example]) -> list[list[int]]:
-        pairs = zip(labeller(examples), (row[self.task.label_key] for row in examples), strict=True)
-        return [
-            [len(found & wanted), len(found), len(wanted)]
-            for found, wanted in (map(self._items, pair) for pair in pairs)
-        ]
+        return item_counts(labeller(examples), (row[self.task.label_key] for row in examples), self._items)
 
-    def _scored(self, labeller: Labeller, seconds: float, size: int | None) -> Record:
+    def _scored(self, labeller: Labeller, seconds: float, size: int) -> Record:
         began = time.monotonic()
         validation, test = self.counts(labeller, self.validation), self.counts(labeller, self.test)
         speed = (len(validation) + len(test)) / (time.monotonic() - began)
