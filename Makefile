@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test
+.PHONY: demo test test-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/hf-pretrain demo --out runs/demo --overwrite
@@ -12,6 +12,10 @@ test: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q --numprocesses 2 --dist loadgroup
+
+test-gpu: $(VENV)/.test
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.accelerator.is_available() else 'torch finds no GPU.')"
+	$(BIN)/pytest -q -m gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -23,7 +23,7 @@ from fastai.text.all import (
 )
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
-from transformers import AutoTokenizer, Trainer, TrainingArguments
+from transformers import AutoTokenizer, Trainer, TrainingArguments, default_data_collator
 
 import hf_pretrain
 from hf_pretrain.data.examples import read_texts
@@ -84,7 +84,11 @@ def train_ours_with_the_same_loss(corpus, tokenizer, steps: int, folder: Path) -
     )
     stream = TextStream(corpus, ROWS, LENGTH, tokenizer.bos_token_id)
     trainer = Trainer(
-        hf_pretrain.UlmfitForCausalLM(config), arguments, train_dataset=stream, callbacks=[CarryStateCallback()]
+        hf_pretrain.UlmfitForCausalLM(config),
+        arguments,
+        lambda rows: default_data_collator(rows) | {"return_logits": False},
+        stream,
+        callbacks=[CarryStateCallback()],
     )
     return trainer.train().metrics["train_runtime"]
 

@@ -67,5 +67,6 @@ def _is_command_line() -> bool:
 if not _is_command_line():
     _registry = import_module(".models.registry", __name__)
     _registry.register_pipelines()
+    _registry.register_lora_targets()
     globals().update(_registry.CLASSES)
     __all__ += _registry.CLASSES

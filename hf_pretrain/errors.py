@@ -14,3 +14,14 @@ def suggestion(given: str, known: Iterable[str]) -> str:
     if close := get_close_matches(given, names, n=1):
         return f" Did you mean {close[0]!r}?"
     return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 20 else ""
+
+
+def cause_of(error: BaseException) -> str:
+    """One line of another library's error. The first line of the Hub's is only a request id, so it gives its answer."""
+    link: BaseException | None = error
+    while link is not None:
+        if (response := getattr(link, "response", None)) is not None:
+            message = getattr(link, "server_message", None) or getattr(response, "reason_phrase", "")
+            return f"the Hub answered {response.status_code}: {' '.join(message.split()).rstrip('.')}"
+        link = link.__cause__ or link.__context__
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -30,6 +30,13 @@ class _Handler(BaseHTTPRequestHandler):
     def revision(self, repo):
         return _hash(repr(sorted(self.server.repos[repo].items())).encode())
 
+    def at(self, repo, revision):
+        """The key in `repos` of a branch or a commit."""
+        branches = (key for key in self.server.repos if key.startswith(f"{repo}@"))
+        return next(
+            (key for key in branches if unquote(revision or "") in (key.partition("@")[2], self.revision(key))), repo
+        )
+
     def listing(self, repo):
         return [
             {"type": "file", "path": name, "size": len(content), "oid": _hash(content)}
@@ -38,14 +45,24 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body, path = self.rfile.read(int(self.headers["Content-Length"])), urlsplit(self.path).path
+        self.server.tokens.add(token := self.headers.get("Authorization", "").removeprefix("Bearer "))
+        if token == "hf_read_only":
+            reason = "You don't have the rights to create a model here"
+            return self.reply({"error": reason}, 403, X_Error_Message=reason, X_Request_Id="Root=1")
         if path == "/api/repos/create":
             request = json.loads(body)
             repo = f"{request['organization']}/{request['name']}"
+            if repo not in self.server.repos and (request.get("private") or request.get("visibility") == "private"):
+                self.server.private.add(repo)
             self.server.repos.setdefault(repo, {})
             return self.reply({"url": f"{self.server.url}/{repo}"})
         if path == "/api/validate-yaml":
             return self.reply({})
-        repo, action = re.match(r"/api/\w+/([^/]+/[^/]+)/([\w-]+)", path).groups()
+        repo, action, branch = re.match(r"/api/\w+/([^/]+/[^/]+)/([\w-]+)/([^/]+)", path).groups()
+        if action == "branch":
+            self.server.repos.setdefault(f"{repo}@{unquote(branch)}", dict(self.server.repos[repo]))
+            return self.reply({})
+        name, repo = repo, self.at(repo, branch)
         if action == "preupload":
             files = json.loads(body)["files"]
             return self.reply(
@@ -56,21 +73,25 @@ class _Handler(BaseHTTPRequestHandler):
         for entry in map(json.loads, body.splitlines()):
             if entry["key"] == "file":
                 self.server.repos[repo][entry["value"]["path"]] = base64.b64decode(entry["value"]["content"])
+            if entry["key"] == "deletedFile":
+                del self.server.repos[repo][entry["value"]["path"]]
         self.server.commits.append((repo, set(self.server.repos[repo])))
         revision = self.revision(repo)
-        return self.reply({"commitUrl": f"{self.server.url}/{repo}/commit/{revision}", "commitOid": revision})
+        return self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{revision}", "commitOid": revision})
 
     def do_GET(self):
-        path = unquote(urlsplit(self.path).path)
-        match = re.match(r"(/api)?(?:/models|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", path)
+        path = urlsplit(self.path).path
+        match = re.match(r"(/api)?(?:/models|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", path)
         if not match or match[2] not in self.server.repos:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
-        is_api, repo, action, name = match.groups()
+        is_api, repo, action, revision, name = match.groups()
+        repo, name = self.at(repo, revision), unquote(name or "")
         files = self.server.repos[repo]
         if is_api and action != "tree":
             return self.reply(
                 {
-                    "id": repo,
+                    "id": match[2],
+                    "private": match[2] in self.server.private,
                     "tags": [],
                     "sha": self.revision(repo),
                     "siblings": [{"rfilename": file} for file in files],
@@ -90,9 +111,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def local_hub():
-    """The server has `url`, `repos` (id -> name -> content) and `commits` (id, and the files present after each)."""
+    """The server has `url`, `repos` (id or id@branch -> name -> content), `commits` (id, and the files after each),
+    the `private` ids and the `tokens` that it was sent.
+    """
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     server.url, server.repos, server.commits = f"http://127.0.0.1:{server.server_port}", {}, []
+    server.private, server.tokens = set(), set()
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
         yield server

@@ -2,10 +2,21 @@ import csv
 import json
 import re
 import shlex
+from itertools import repeat
 from pathlib import Path
 
 import pytest
+import torch
+from torch.utils.data import DataLoader
 from toy import ROOT, python, reviews, tagged_sentences
+from transformers import (
+    AutoConfig,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    DataCollatorWithPadding,
+    Trainer,
+    TrainingArguments,
+)
 from typer.testing import CliRunner
 
 import hf_pretrain
@@ -58,6 +69,29 @@ def test_a_pages_first_example_runs(page, users_files):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
     python("-c", code, PYTHONPATH=str(ROOT / "tests" / "fixtures"))
     assert json.loads(next(Path().glob("*classifier/config.json")).read_text())["label2id"] == {"neg": 0, "pos": 1}
+
+
+@pytest.mark.parametrize("name", ["gpt", "cvt"])
+def test_the_accelerate_loop_gives_the_weights_of_trainer_with_the_callbacks(name, saved, tmp_path):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "transformers.md").read_text("utf-8"), re.S)[1], own := {})
+    config = AutoConfig.from_pretrained(folder := saved(name, "classification"))
+    # Without noise, the two need not draw the same random numbers.
+    config.update({key: 0 for key in vars(config) if key.endswith(("dropout", "samples"))})
+    by_loop, by_trainer = (AutoModelForSequenceClassification.from_pretrained(folder, config=config) for _ in range(2))
+    tokenizer, raw, is_joint = AutoTokenizer.from_pretrained(folder), ["we adored the song"], name == "cvt"
+    for model in (by_loop, by_trainer) if is_joint else ():
+        model.head().student_inputs = lambda views: {"forward": (views.directions[0], views.mask)}
+    rows = [tokenizer(row["text"]) | {"labels": index % 3 % 2} for index, row in enumerate(reviews(8))]
+    loader = DataLoader(rows, 4, collate_fn=DataCollatorWithPadding(tokenizer))
+    own["fine_tune"](by_loop, loader, 5, 0.01, repeat(tokenizer(raw, return_tensors="pt")) if is_joint else None)
+
+    kinds = ["DiscriminativeLR", "SlantedTriangularLR", "GradualUnfreezing"]
+    callbacks = [getattr(hf_pretrain, f"{kind}Callback")() for kind in kinds]
+    callbacks += [hf_pretrain.CrossViewCallback(raw, 1, average_decay=0)] * is_joint
+    options = {"num_train_epochs": 5, "learning_rate": 0.01, "max_grad_norm": 0, "per_device_train_batch_size": 4}
+    arguments = TrainingArguments(tmp_path, train_sampling_strategy="sequential", optim="adamw_torch", **options)
+    Trainer(by_trainer, arguments, None, rows, None, tokenizer, callbacks=callbacks).train()
+    torch.testing.assert_close(by_loop.state_dict(), by_trainer.state_dict(), atol=1e-5, rtol=0)
 
 
 def test_the_few_labels_page_runs(users_files):

@@ -58,7 +58,8 @@ def test_spelling():
     with pytest.warns(UserWarning, match="first 48 UTF-8 bytes"):
         spelt = TOKENIZER(["今天", "U.S.", "", "好" * 17], is_split_into_words=True)["char_ids"]
     assert [word.index(260) - 1 for word in spelt] == [6, 4, 0, 48]
-    assert TOKENIZER("a Cat", "sat!")["char_ids"] == TOKENIZER.spell(["a", "Cat", "sat", "!"])
+    pair = TOKENIZER("a Cat", "sat!")["char_ids"]
+    assert pair.pop(2) == [259, 258, 260, *[261] * 47] and pair == TOKENIZER.spell(["a", "Cat", "sat", "!"])
     assert TOKENIZER(["a", "dog"], is_split_into_words=True)["input_ids"] == [4, 1]
 
 

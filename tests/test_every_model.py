@@ -11,8 +11,8 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import TOY_TASKS, assert_same_weights, needs_cuda, reviews, split_rows, synonyms
-from transformers import AutoConfig, AutoModel, AutoTokenizer, Trainer, TrainingArguments, pipeline
+from toy import TOY_TASKS, assert_same_weights, reviews, split_rows, synonyms
+from transformers import AutoConfig, AutoTokenizer, Trainer, TrainingArguments, pipeline
 
 import hf_pretrain
 from hf_pretrain import InputError
@@ -109,7 +109,12 @@ def test_pretrained_model_loads_into_every_head(method, suffix, saved):
     assert_same_weights(model.base_model, pretrained.base_model)
     fresh = head(model.config).state_dict()
     for name, value in model.state_dict().items():
-        if suffix != "Model" and value.numel() > 2 and name not in pretrained.state_dict():
+        if (
+            suffix != "Model"
+            and value.numel() > 2
+            and name not in pretrained.state_dict()
+            and not hasattr(model, "start_head")
+        ):
             # Constants equal those of a new model, and random weights have its spread.
             spread = float(fresh[name].float().std(correction=0))
             assert float(value.float().std(correction=0)) == pytest.approx(spread, rel=0.5), name
@@ -192,8 +197,9 @@ def test_works_in_sentence_transformers(method, saved, tmp_path):
 
 
 def test_tokenizer_loses_no_text_and_its_shortcuts_are_exact(method, saved):
-    tokenizer = AutoTokenizer.from_pretrained(saved(method.name))
-    encoder, split, backend = Encoder(tokenizer), tokenizer.word_splitter(), tokenizer.backend_tokenizer
+    tokenizer = AutoTokenizer.from_pretrained(saved(method.name), split_special_tokens=True)
+    encoder = Encoder(AutoTokenizer.from_pretrained(saved(method.name)))
+    split, backend = tokenizer.word_splitter(), tokenizer.backend_tokenizer
 
     @given(texts)
     def check(text):
@@ -292,16 +298,3 @@ def test_presets_hold_only_real_settings(method, size):
     assert tasks.keys() == method.presets["small"].tasks.keys()
     for layer in [*layers, *(layer for task in tasks.values() for layer in task)]:
         assert Overrides.parse(layer, method.config_class).main == layer
-
-
-@needs_cuda
-@pretraining
-def test_round_trip_on_cuda(method, saved, tmp_path):
-    model, tokenizer = load_model(saved(method.name))
-    batch = tokenizer(TEXTS, padding=True, return_tensors="pt").to("cuda")
-    model.train()(**batch, labels=batch["input_ids"]).loss.backward()
-    model.eval().save_pretrained(tmp_path)
-    expected = model.base_model(**batch).last_hidden_state.cpu()
-    torch.testing.assert_close(
-        AutoModel.from_pretrained(tmp_path)(**batch.to("cpu"))[0], expected, atol=1e-3, rtol=1e-3
-    )

@@ -8,7 +8,7 @@ import pytest
 import torch
 from huggingface_hub import ModelCard
 from local_hub import local_hub
-from toy import python, reviews
+from toy import json_lines, python, reviews
 from transformers import AutoModel, AutoTokenizer
 
 from hf_pretrain.models.registry import METHODS
@@ -45,7 +45,25 @@ trainer.push_to_hub()
 
 hf_pretrain.train("tester/word2vec", "tester/reviews", "by-command", size="tiny", push_to_hub="tester/by-command")
 hf_pretrain.pretrain("word2vec", "tester/reviews@train", "streamed", size="tiny")
-print(json.dumps(hf_pretrain.evaluate("tester/by-command", "tester/reviews")))
+results = hf_pretrain.evaluate("tester/by-command", "tester/reviews")
+results["converted"] = hf_pretrain.evaluate("tester/by-command", "tester/reviews@refs/convert/parquet")["examples"]
+results["split"] = hf_pretrain.evaluate("tester/by-command", "tester/reviews@train@refs/convert/parquet")["examples"]
+
+def pretrain(name, **settings):
+    hf_pretrain.pretrain("word2vec", ["a film"] * 9, name, size="tiny", push_to_hub=f"tester/{name}", set=settings)
+
+pretrain("secret", hub_private_repo=True, hub_token="hf_other", hub_revision="draft")
+hf_pretrain.push(folders["word2vec"], "tester/replaced")
+for name, refused in {
+    "setting": lambda: pretrain("public", hub_private_repo=True),
+    "flag": lambda: hf_pretrain.push(folders["gpt"], "tester/public", private=True),
+    "token": lambda: hf_pretrain.push(folders["gpt"], "tester/forbidden", token="hf_read_only"),
+}.items():
+    try:
+        refused()
+    except hf_pretrain.InputError as error:
+        results[name] = str(error)
+print(json.dumps(results))
 """
 
 LOAD = """
@@ -75,13 +93,19 @@ def pushed(saved, tmp_path_factory):
         for task in (None, *METHODS[name].tasks)
     }
     folders["word2vec"] = shutil.copytree(folders["word2vec"], work / "with-private-files")
-    for name in ("secrets.csv", "my_script.py"):
+    for name in ("secrets.csv", "my_script.py", "gensim.model", "vocab.txt", "model_old.safetensors"):
         (folders["word2vec"] / name).write_text("private")
     with local_hub() as hub:
         hub.repos["tester/reviews"] = {
             f"{split}.jsonl": "\n".join(map(json.dumps, reviews(count))).encode()
             for split, count in (("train", 40), ("test", 14))
         }
+        hub.repos["tester/reviews@refs/convert/parquet"] = {
+            f"{split}.jsonl": json_lines(reviews(count)).encode() for split, count in (("train", 9), ("test", 5))
+        }
+        hub.repos["tester/public"], hub.work = {}, work
+        hub.repos["tester/replaced"] = {file.name: file.read_bytes() for file in folders["gpt"].iterdir()}
+        hub.repos["tester/replaced"] |= dict.fromkeys(("pytorch_model.bin", "LICENSE", "demo.py"), b"")
 
         def run(code, *arguments):
             environment = {
@@ -114,7 +138,7 @@ def test_every_route_loads_and_saves_again_without_the_package(pushed):
     cards = [
         files["README.md"].decode()
         for name, files in pushed.repos.items()
-        if "trainer" not in name and "README.md" in files
+        if "trainer" not in name and "replaced" not in name and "README.md" in files
     ]
     usages = [re.search(r"```python\n(.*?)```", card, re.DOTALL)[1] for card in cards]
     assert all('model_id = "tester/' in usage for usage in usages)
@@ -143,4 +167,24 @@ def test_hub_data_sets_and_card_metadata(pushed):
         "text-classification",
         "tester/word2vec",
     )
-    assert {result.metric_type for result in data.eval_results} == {"accuracy", "f1"}
+    assert (pushed.scores["converted"], pushed.scores["split"]) == (5, 9)
+    assert "| pre-training |" in pushed.repos["tester/by-command"]["README.md"].decode()
+
+
+def test_privacy_token_and_revision_are_as_set_and_the_token_is_not_saved(pushed):
+    assert pushed.private == {"tester/secret"} and "hf_other" in pushed.tokens
+    assert not pushed.repos["tester/secret"] and "model.safetensors" in pushed.repos["tester/secret@draft"]
+    assert not any(b"hf_other" in content for content in pushed.repos["tester/secret@draft"].values())
+
+
+def test_nothing_private_goes_to_a_public_repository(pushed):
+    assert all("is public, so nothing was sent" in pushed.scores[name] for name in ("setting", "flag"))
+    assert not pushed.repos["tester/public"] and not (pushed.work / "public").exists()
+
+
+def test_an_error_keeps_its_cause(pushed):
+    assert "403: You don't have the rights to create a model here" in pushed.scores["token"]
+
+
+def test_a_push_replaces_the_previous_model_and_nothing_else(pushed):
+    assert set(pushed.repos["tester/replaced"]) == {*pushed.repos["tester/word2vec"], "LICENSE", "demo.py"}

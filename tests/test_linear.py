@@ -2,13 +2,13 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from hf_pretrain.layers.linear import Linear, linear
+from hf_pretrain.layers.linear import Linear, for_many_calls, linear
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("layout", ["plain", "transposed", "sliced"])
 def test_a_large_product_and_its_gradients_equal_torchs(has_bias, layout, monkeypatch):
-    monkeypatch.setattr("hf_pretrain.layers.linear._MKL_IS_SLOW", True)
+    monkeypatch.setattr("hf_pretrain.layers.onednn._MKL_IS_SLOW", True)
     torch.manual_seed(0)
     tensors = [torch.randn(7, 41, 256), torch.randn(300, 256), torch.randn(300)][: 2 + has_bias]
     change = {"transposed": lambda one: one.mT.contiguous().mT, "sliced": lambda one: one.repeat(1, 2)[:, :256]}
@@ -23,6 +23,6 @@ def test_a_large_product_and_its_gradients_equal_torchs(has_bias, layout, monkey
 @torch.no_grad()
 def test_a_layer_laid_out_for_many_calls_gives_the_same_for_any_number_of_rows():
     layer = Linear(256, 600)
-    repeated = layer.for_many_calls()
+    repeated = for_many_calls(layer)
     for inputs in (torch.randn(rows, 256) for rows in (1, 5, 300)):
         torch.testing.assert_close(repeated(inputs), F.linear(inputs, layer.weight, layer.bias))

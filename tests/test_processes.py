@@ -2,7 +2,9 @@
 
 import json
 import os
+import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,10 +12,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import TOY_TASKS, reviews, two_processes
+from toy import LOOPBACK, TOY_TASKS, python, reviews, two_processes
 from transformers import Trainer
 
 import hf_pretrain
+from hf_pretrain.data.writing import write_results
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.training.batching import Batches
@@ -63,6 +66,25 @@ def test_every_method_learns_from_half_as_many_steps(method, launched):
 @pytest.mark.parametrize("name", RESUMED)
 def test_two_processes_resume_to_the_same_weights(name, launched):
     assert len({(launched / f"{name}-{how}" / "model.safetensors").read_bytes() for how in ("whole", "resumed")}) == 1
+
+
+def test_two_nodes_train_one_model(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    write_results(reviews(101), tmp_path / "train.jsonl")
+    command = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    train = (
+        "-m hf_pretrain train lm-lstm --train train.jsonl --unlabeled train.jsonl --size tiny --out model --device cpu"
+    )
+    train += " --set num_train_epochs=10 --set per_device_train_batch_size=16"
+
+    def node(rank):
+        return python(*command, f"--node-rank={rank}", *train.split(), cwd=tmp_path, GLOO_SOCKET_IFNAME=LOOPBACK)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(node, range(2)))
+    assert hf_pretrain.evaluate(tmp_path / "model", reviews(40, seed=1))["accuracy"] > 0.9
+    assert json.loads((tmp_path / "model" / "training_log.json").read_text())["fine-tuning"][-1]["step"] == 10 * 4
 
 
 def break_and_resume(name, folder):

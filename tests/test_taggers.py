@@ -16,6 +16,7 @@ from hf_pretrain.data.tag_schemes import in_scheme
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.auto import tag_routes_auto
 from hf_pretrain.models.cross_view import control_cross_view
+from hf_pretrain.models.registry import METHODS
 from hf_pretrain.tasks.tagging import Tagging
 
 TAGGING = {"task": "tagging", "size": "tiny"}
@@ -219,6 +220,7 @@ def test_auto_takes_cross_view_training_unless_it_clearly_loses(is_broken, tmp_p
     emissions_of = tag_routes_auto.emissions_of
     monkeypatch.setattr(tag_routes_auto, "emissions_of", garbled)
     monkeypatch.setattr(tag_routes_auto, "_CROSS_VIEW_STEPS", (30, 30))
+    monkeypatch.setitem(METHODS["cvt"].presets, "small", METHODS["cvt"].presets["tiny"])
     raw = [row["text"] for row in documents(20, 1)]
     out = train("auto", documents(60), tmp_path, unlabeled=raw, encoder="none", minutes=30, **TAGGING)
     assert "Cross-View Training with a CRF" in report(out, "auto")["routes"]

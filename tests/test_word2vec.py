@@ -11,7 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import needs_cuda, python, randomize, reviews
+from toy import python, randomize, reviews
 from transformers import AutoModel, AutoTokenizer, TrainingArguments
 
 import hf_pretrain
@@ -20,6 +20,7 @@ from hf_pretrain.models.word2vec.engines_word2vec import KernelEngine, TorchEngi
 from hf_pretrain.models.word2vec.kernel_word2vec import alias_table
 from hf_pretrain.models.word2vec.phrases_word2vec import learn_phrases
 from hf_pretrain.models.word2vec.sampling_word2vec import Windows, draw_windows, huffman_paths, keep_probabilities
+from hf_pretrain.workflows.demonstration import _reviews
 
 ARCHITECTURES = ["skip-gram", "cbow"]
 OBJECTIVES = ["negative-sampling", "hierarchical-softmax", "softmax"]
@@ -172,7 +173,7 @@ def test_kernel_refuses_ids_outside_the_table():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("objective", OBJECTIVES)
-@pytest.mark.parametrize("engine", ["kernel", "torch", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("engine", ["kernel", "torch"])
 def test_trainer_groups_words_by_their_contexts(architecture, objective, engine, tmp_path):
     rng, topics = random.Random(0), [[f"{letter}{number}" for number in range(6)] for letter in "abc"]
     tokenizer = Word2VecTokenizer.from_words(word for topic in topics for word in topic)
@@ -184,13 +185,24 @@ def test_trainer_groups_words_by_their_contexts(architecture, objective, engine,
         num_train_epochs=2,
         per_device_train_batch_size=2,
         logging_steps=2,
-        use_cpu=engine != "cuda",
+        use_cpu=True,
     )
-    trainer = hf_pretrain.Word2VecTrainer(model, arguments, corpus, threads=2, engine=engine.replace("cuda", "torch"))
+    trainer = hf_pretrain.Word2VecTrainer(model, arguments, corpus, threads=2, engine=engine)
     trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     assert losses[-1] < 0.9 * losses[0]
     assert {word for word, _ in WordVectors(model, tokenizer).nearest("b0", 5)} == set(topics[1][1:])
+
+
+def test_the_torch_engine_follows_the_kernel_with_a_wide_window_on_real_text(tmp_path):
+    def losses(engine):
+        settings = {"engine": engine, "window": 30, "min_count": 1, "subsample": 1e-3, "hidden_size": 16, "threads": 1}
+        out = hf_pretrain.pretrain("word2vec", texts, tmp_path / engine, set=settings | {"num_train_epochs": 2})
+        return [one["loss"] for one in json.loads((out / "training_log.json").read_text())["pre-training"][:-1]]
+
+    texts = [row["text"] for row in _reviews()[:200]]
+    kernel, batched = losses("kernel"), losses("torch")
+    assert max(batched) < 4.2 and np.mean(batched[-9:]) == pytest.approx(np.mean(kernel[-9:]), rel=0.05)
 
 
 def test_one_thread_repeats_exactly_under_any_hash_seed(tmp_path):

@@ -18,6 +18,7 @@ from hf_pretrain.data.records import Columns
 from hf_pretrain.tasks.lookup import TASKS
 
 ROOT = Path(__file__).parent.parent
+LOOPBACK = "lo" if sys.platform == "linux" else None
 OPINIONS = {
     "pos": (["great", "lovely", "fine"], ["enjoyed", "adored"]),
     "neg": (["awful", "dull", "poor"], ["hated", "regretted"]),
@@ -186,8 +187,7 @@ def python(*arguments, cwd=None, **environment):
 def two_processes(*arguments):
     """Runs a script under `torchrun`, on loopback."""
     options = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    interface = "lo" if sys.platform == "linux" else None
-    return python("-m", "torch.distributed.run", *options, *arguments, GLOO_SOCKET_IFNAME=interface)
+    return python("-m", "torch.distributed.run", *options, *arguments, GLOO_SOCKET_IFNAME=LOOPBACK)
 
 
 def shared_data(name):
@@ -195,6 +195,3 @@ def shared_data(name):
     if not path.exists():
         pytest.skip(f"needs the public data set ../shared/data/{name}")
     return path
-
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

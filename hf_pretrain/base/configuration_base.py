@@ -34,6 +34,7 @@ class EncoderConfig(PreTrainedConfig):
         tagger_window: The tagger also reads the states of this many words on each side.
         tag_constraints: Even without a CRF, decoding gives only well-formed spans.
         tag_feature_count: The CRF's sparse features: words, shapes and affixes in a window. Training sets it.
+        head_labels: The names that a tagger's head was built for, if its labels were renamed afterwards.
         tag_scheme: The scheme of the training data's spans, which `predict` writes. The labels are always BIO.
         tag_column: The CoNLL-U column that the tags came from, and that `predict` fills.
         tag_from_spans: The tags came from spans of characters, so `predict` splits raw text as those texts were split.
@@ -69,6 +70,7 @@ class EncoderConfig(PreTrainedConfig):
     tagger_window: int = 0
     tag_constraints: bool = False
     tag_feature_count: int = 0
+    head_labels: list[str] | None = None
     tag_scheme: str | None = None
     tag_column: str | None = None
     tag_from_spans: bool = False
@@ -99,6 +101,15 @@ class EncoderConfig(PreTrainedConfig):
     @property
     def label_names(self) -> list[str]:
         return [self.id2label[index] for index in range(self.num_labels)]
+
+    @property
+    def head_label_names(self) -> list[str]:
+        """A tagger's shape and its constraints follow from these."""
+        return self.head_labels if self.head_labels and len(self.head_labels) == self.num_labels else self.label_names
+
+    @property
+    def is_regression(self) -> bool:
+        return self.problem_type == "regression" or (self.problem_type is None and self.num_labels == 1)
 
     @property
     def is_multi_label(self) -> bool:
@@ -143,3 +154,18 @@ class EncoderConfig(PreTrainedConfig):
         for name in names:
             if getattr(self, name) < least:
                 raise ValueError(f"{name} is {getattr(self, name)!r}; it must be at least {least}.")
+
+
+class RecurrentConfig(EncoderConfig):
+    """For a stack of LSTMs. peft sizes a prompt by a Transformer's fields in `to_dict`, so this stands in for them."""
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        kwargs.pop("text_config", None)
+        super().__post_init__(**kwargs)
+
+    def to_dict(self) -> dict[str, Any]:
+        sizes = {"hidden_size": self.layer_sizes[0], "num_layers": len(self.layer_sizes) - 1, "num_attention_heads": 1}
+        return super().to_dict() | {"text_config": sizes}
+
+    def to_diff_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_diff_dict().items() if name != "text_config"}

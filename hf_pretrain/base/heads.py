@@ -11,44 +11,43 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_outputs import SequenceClassifierOutput, TokenClassifierOutput
-from transformers.utils import can_return_tuple
 
 from ..layers.feature_table import SpellingEmbedding, with_neighbours
 from ..layers.normalization import AnyBatchNorm, Cosine, Standardize
 from ..layers.pooling import pool
 from ..layers.recurrent import BiLstm
 from ..layers.tag_output import TagOutput, Words
+from .arguments import given_tokens, is_embedded, model_forward
 from .configuration_base import EncoderConfig
+from .losses import IGNORED, mean_cross_entropy, sequence_loss
 from .modeling_base import EncoderPreTrainedModel, real_tokens
 
-IGNORED = -100
 _NORMS = {"none": nn.Identity, "batch": AnyBatchNorm, "standardize": Standardize, "cosine": Cosine}
-
-
-def mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """The mean over the labels that count; zero, not NaN, when there are none."""
-    if labels.is_floating_point() and labels.shape == logits.shape:
-        return F.cross_entropy(logits.float(), labels)  # A teacher's probabilities.
-    total = F.cross_entropy(logits.flatten(0, -2).float(), labels.flatten().long(), reduction="sum")
-    return total / (labels != IGNORED).sum().clamp(min=1)
 
 
 def task_layers(config: EncoderConfig, hidden_states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return hidden_states if config.pool_all_layers else hidden_states[-1:]
 
 
-def _first_occurrences(input_ids: Tensor, mask: Tensor) -> Tensor:
-    ids, order = input_ids.masked_fill(~mask, -1).sort(dim=1, stable=True)
-    is_first = ids.diff(dim=1, prepend=torch.full_like(ids[:, :1], -1)) != 0
+def _distinct_known_words(embeddings: nn.Embedding, tokens: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
+    """(batch, words): where each known word first occurs. Among vectors, equal ones are one word."""
+    if is_embedded(tokens):
+        kinds = tokens.detach().flatten(0, 1).unique(dim=0, return_inverse=True)[1].view_as(mask)
+        known = mask if unknown is None else mask & (tokens != embeddings(kinds.new_tensor([unknown]))).any(-1)
+    else:
+        kinds, known = tokens, mask if unknown is None else mask & (tokens != unknown)
+    kinds, order = kinds.masked_fill(~known, -1).sort(dim=1, stable=True)
+    is_first = kinds.diff(dim=1, prepend=torch.full_like(kinds[:, :1], -1)) != 0
     return torch.zeros_like(mask).scatter(1, order, is_first)
 
 
 class EncoderOutput(NamedTuple):
-    """An encoder's pass over a batch. All three have their positions in the same order."""
+    """An encoder's pass over a batch. The first three have their positions in the same order."""
 
     hidden_states: tuple[Tensor, ...]
-    input_ids: Tensor
+    tokens: Tensor
     pooled: Tensor  # (batch, words): the positions to pool
+    attentions: tuple[Tensor, ...] | None = None
 
 
 class Classifier(nn.Module):
@@ -69,12 +68,13 @@ class Classifier(nn.Module):
         return self.output(self.hidden(self.dropout(self.norm(features))))
 
 
-def mean_word_vector(embeddings: nn.Embedding, input_ids: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
+def mean_word_vector(embeddings: nn.Embedding, tokens: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
     """Of each text's distinct known words, each of length 1."""
-    known = mask if unknown is None else mask & (input_ids != unknown)
-    # GPT's task tokens lie past its embedding matrix.
-    known = known & (input_ids < embeddings.num_embeddings)
-    return pool(F.normalize(embeddings(input_ids.long() * known), dim=-1), _first_occurrences(input_ids, known), "mean")
+    vectors = tokens
+    if not is_embedded(tokens):
+        mask = mask & (tokens < len(embeddings.weight))  # GPT's task tokens lie past its embedding matrix.
+        vectors = embeddings(tokens.long() * mask)
+    return pool(F.normalize(vectors, dim=-1), _distinct_known_words(embeddings, tokens, mask, unknown), "mean")
 
 
 class VectorBag(nn.Module):
@@ -89,10 +89,7 @@ class VectorBag(nn.Module):
 
 
 class SequenceClassification(EncoderPreTrainedModel):
-    """Pools the encoder's states and classifies them. With one label it is a regression.
-
-    For `problem_type="multi_label_classification"`, `labels` are (batch, num_labels), each 0 or 1.
-    """
+    """Pools the encoder's states and classifies them, with the loss that `config.problem_type` names."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
@@ -111,12 +108,12 @@ class SequenceClassification(EncoderPreTrainedModel):
         mask = real_tokens(input_ids, attention_mask)
         return mean_word_vector(self.get_input_embeddings(), input_ids, mask, self.config.unk_token_id)
 
-    def classify(self, encoded: EncoderOutput, input_ids: Tensor, mask: Tensor) -> Tensor:
+    def classify(self, encoded: EncoderOutput, tokens: Tensor, mask: Tensor) -> Tensor:
         logits = self.classifier(self.pool(encoded))
-        return logits + self.bag(self.bag_features(input_ids, mask)) if self.config.pool_embeddings else logits
+        return logits + self.bag(self.bag_features(tokens, mask)) if self.config.pool_embeddings else logits
 
-    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
-        return EncoderOutput(self.encode(input_ids, mask, **inputs), input_ids, mask)
+    def read(self, tokens: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
+        return EncoderOutput(self.encode(tokens, mask, **inputs), tokens, mask)
 
     def pool(self, encoded: EncoderOutput) -> Tensor:
         pools = []
@@ -124,7 +121,9 @@ class SequenceClassification(EncoderPreTrainedModel):
             for layer in task_layers(self.config, encoded.hidden_states):
                 mask = encoded.pooled
                 if kind == "mean" and self.config.distinct_words and layer is encoded.hidden_states[0]:
-                    mask = _first_occurrences(encoded.input_ids, mask & (encoded.input_ids != self.config.unk_token_id))
+                    mask = _distinct_known_words(
+                        self.get_input_embeddings(), encoded.tokens, mask, self.config.unk_token_id
+                    )
                 is_cosine = self.config.classifier_norm == "cosine"
                 pools.append(pool(F.normalize(layer, dim=-1) if is_cosine else layer, mask, kind))
         return torch.cat(pools, -1)
@@ -133,35 +132,28 @@ class SequenceClassification(EncoderPreTrainedModel):
         """What the classifier sees: (batch, features)."""
         return self.pool(self.read(input_ids.long(), real_tokens(input_ids, attention_mask), **inputs))
 
-    def example_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        if self.config.is_multi_label and labels.shape == logits.shape:
-            return F.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none").mean(1)
-        if self.config.num_labels == 1:
-            return (logits[:, 0].float() - labels.flatten()).square()
-        is_soft = labels.is_floating_point() and labels.shape == logits.shape  # A teacher's probabilities.
-        return F.cross_entropy(logits.float(), labels if is_soft else labels.flatten().long(), reduction="none")
-
     def task_loss(self, logits: Tensor, labels: Tensor, encoded: EncoderOutput) -> Tensor:
-        return self.example_losses(logits, labels).mean()
+        return sequence_loss(self.config, logits, labels)
 
     def extra_loss(self, encoded: EncoderOutput, mask: Tensor) -> Tensor | float:
         """What the method adds to the task's loss in training."""
         l2 = self.config.classifier_l2
         return self.task_penalty() + (l2 and l2 / 2 * self.classifier.output.weight.square().sum())
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
         **kwargs: Any,
     ) -> SequenceClassifierOutput:
         """`input_ids` (batch, words) and `labels` (batch,) -> `logits` (batch, num_labels)."""
-        input_ids, mask = input_ids.long(), real_tokens(input_ids, attention_mask)
-        encoded = self.read(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
-        hidden_states, logits = encoded.hidden_states, self.classify(encoded, input_ids, mask)
+        mask = real_tokens(tokens := given_tokens(input_ids, inputs_embeds), attention_mask)
+        encoded = self.read(tokens, mask, **{name: kwargs[name] for name in self.extra_inputs})
+        hidden_states, logits = encoded.hidden_states, self.classify(encoded, tokens, mask)
         loss = None if labels is None else self.task_loss(logits, labels, encoded)
         if self.training:
             loss, logits = self.add_loss(loss, logits, self.extra_loss(encoded, mask))
@@ -185,7 +177,8 @@ class TokenClassification(EncoderPreTrainedModel):
         self.spelling = SpellingEmbedding(config.tagger_spelling_size) if config.tagger_spelling_size else None
         self.context = BiLstm(size, width) if width else None
         self.dropout = nn.Dropout(config.tagger_dropout)
-        output = tag_output(config, config.label_names) if config.tags_words else None
+        self.head_labels = config.head_label_names if config.tags_words else None
+        output = tag_output(config, self.head_labels) if self.head_labels else None
         self.tagger = nn.Linear(
             (2 * width or size) * (2 * config.tagger_window + 1), output.size if output else config.num_labels
         )
@@ -208,25 +201,31 @@ class TokenClassification(EncoderPreTrainedModel):
         radius = self.config.tagger_window
         return torch.cat(with_neighbours(states * mask[..., None], radius), -1) if radius else states
 
-    @can_return_tuple
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        labels: Tensor | None = None,
-        output_hidden_states: bool | None = None,
-        word_features: Tensor | None = None,
-        **kwargs: Any,
-    ) -> TokenClassifierOutput:
-        """`input_ids` and `labels` (batch, tokens) -> `logits` (batch, tokens, num_labels)."""
-        mask = real_tokens(input_ids, attention_mask)
-        hidden_states = self.encode(input_ids, mask, **{name: kwargs[name] for name in self.extra_inputs})
+    def tag(
+        self, hidden_states: tuple[Tensor, ...], mask: Tensor, labels: Tensor | None, word_features: Tensor | None
+    ) -> tuple[Tensor | None, Tensor]:
+        """The loss and the logits."""
         words = None if self.tag_output is None else Words(mask, word_features)
         logits = self.tagger(self.word_states(hidden_states, mask, words))
         if self.tag_output is None:
             loss = None if labels is None else mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED))
         else:
             loss, logits = self.tag_output(logits, words, labels)
-        if self.training:
-            loss, logits = self.add_loss(loss, logits, self.task_penalty())
+        return self.add_loss(loss, logits, self.task_penalty()) if self.training else (loss, logits)
+
+    @model_forward()
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        word_features: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        **kwargs: Any,
+    ) -> TokenClassifierOutput:
+        """`input_ids` and `labels` (batch, tokens) -> `logits` (batch, tokens, num_labels)."""
+        mask = real_tokens(tokens := given_tokens(input_ids, inputs_embeds), attention_mask)
+        hidden_states = self.encode(tokens, mask, **{name: kwargs[name] for name in self.extra_inputs})
+        loss, logits = self.tag(hidden_states, mask, labels, word_features)
         return TokenClassifierOutput(loss, logits, hidden_states if output_hidden_states else None)

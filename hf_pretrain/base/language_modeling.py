@@ -1,5 +1,6 @@
-"""Heads that predict words, written once for every recurrent encoder."""
+"""Heads that predict words."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -7,22 +8,41 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import GenerationMixin
 from transformers.modeling_outputs import CausalLMOutputWithPast
-from transformers.utils import can_return_tuple
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from ..layers.softmax import WordSoftmax
+from .arguments import given_tokens, model_forward
 from .configuration_base import EncoderConfig
-from .heads import IGNORED, mean_cross_entropy
+from .losses import IGNORED, mean_cross_entropy, step_share
 from .modeling_base import EncoderPreTrainedModel, real_tokens
 from .recurrent_base import RecurrentCache
 
 
-def predict_words(softmax: WordSoftmax, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+def predict_words(
+    softmax: WordSoftmax, states: Tensor, targets: Tensor, return_logits: bool = False
+) -> tuple[Tensor, Tensor | None]:
     """The mean loss for (batch, words) `targets`, and the logits unless the softmax was sampled."""
-    if softmax.is_sampling:
+    if softmax.is_sampling and not return_logits:
         scored = targets != IGNORED
         return softmax.sampled_loss(states[scored], targets[scored]) / scored.sum().clamp(min=1), None
     logits = softmax(states)
     return mean_cross_entropy(logits, targets), logits
+
+
+def kept_positions(logits_to_keep: int | Tensor) -> slice | Tensor:
+    return slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+
+
+class CausalLanguageModel(EncoderPreTrainedModel, GenerationMixin):
+    """What Trainer needs to know of a model that predicts each next token."""
+
+    accepts_loss_kwargs = True
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.loss_type, name = "ForCausalLM", type(self).__name__
+        # For label smoothing, Trainer shifts the labels only of the classes that are named here.
+        MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.setdefault(f"hf_pretrain.{name}", name)
 
 
 class WordPrediction(EncoderPreTrainedModel):
@@ -55,7 +75,7 @@ class WordPrediction(EncoderPreTrainedModel):
             self.lm_head.bias.data.copy_(log_counts - log_counts.mean())
 
 
-class RecurrentLanguageModel(WordPrediction, GenerationMixin):
+class RecurrentLanguageModel(WordPrediction, CausalLanguageModel):
     """Predicts each next word, or each previous one if the encoder reads backward."""
 
     def __init__(self, config: EncoderConfig) -> None:
@@ -72,37 +92,51 @@ class RecurrentLanguageModel(WordPrediction, GenerationMixin):
         """The top states as the softmax should see them in training, and a penalty to add to the loss."""
         return states, 0.0
 
-    @can_return_tuple
+    @model_forward("shift_labels")
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         targets: Tensor | None = None,
         cache: RecurrentCache | None = None,
         use_cache: bool | None = None,
         output_hidden_states: bool | None = None,
-        logits_to_keep: int = 0,
+        logits_to_keep: int | Tensor = 0,
+        inputs_embeds: Tensor | None = None,
+        return_logits: bool = True,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
         """`input_ids` (batch, words) -> `logits` (batch, words, vocab_size).
 
-        `labels` are shifted here, as usual; `targets` are not, so a window of a stream can score its last position.
-        Training with a sampled softmax returns no logits. In evaluation the loss is the exact cross-entropy alone.
+        `labels` are shifted here, as usual. `shift_labels`, or `targets`, are not, so a window of a stream can score
+        its last position. `return_logits=False` lets training use the sampled softmax, which makes no logits. In
+        evaluation the loss is the exact cross-entropy alone.
         """
-        mask = real_tokens(input_ids, attention_mask)
-        encoded = self.model(input_ids, mask, cache, use_cache, output_hidden_states, return_dict=True)
-        top = encoded.last_hidden_state
+        mask = real_tokens(given_tokens(input_ids, inputs_embeds), attention_mask)
+        encoded = self.model(
+            input_ids, mask, cache, use_cache, output_hidden_states, inputs_embeds=inputs_embeds, return_dict=True
+        )
+        top, items = encoded.last_hidden_state, kwargs.get("num_items_in_batch")
         states, penalty = self.regularize(top, mask) if self.training else (top, 0.0)
-        if labels is not None:
+        if kwargs.get("shift_labels") is not None:
+            targets = kwargs["shift_labels"]
+        elif labels is not None:
             shift = (1, -1) if self.config.reads_backward else (-1, 1)
             targets = F.pad(labels.masked_fill(~mask, IGNORED), shift, value=IGNORED)
         logits: Tensor | None
         if targets is None:
-            loss, logits = self.add_loss(None, self.lm_head(states[:, -logits_to_keep:]), penalty)
+            if items is not None and self.config.reads_backward:
+                warnings.warn(
+                    "This model predicts each previous token, and label smoothing scores the next. Leave that out; "
+                    "a compute_loss_func must shift the labels to the right.",
+                    stacklevel=1,
+                )
+            loss, logits = self.add_loss(None, self.lm_head(states[:, kept_positions(logits_to_keep)]), penalty)
         else:
-            loss, logits = predict_words(self.lm_head, states, targets.masked_fill(~mask, IGNORED))
-            loss = loss + penalty
+            targets = targets.masked_fill(~mask, IGNORED)
+            loss, logits = predict_words(self.lm_head, states, targets, return_logits)
+            loss = step_share(loss + penalty, targets != IGNORED, items)
         return CausalLMOutputWithPast(
             loss=loss, logits=logits, cache=encoded.cache, hidden_states=encoded.hidden_states
         )

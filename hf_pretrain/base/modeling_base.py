@@ -16,15 +16,17 @@ from ..layers.crf import Crf
 from ..layers.feature_table import FeatureTable
 from ..layers.normalization import Standardize
 from ..layers.softmax import WordSoftmax
+from .adapters import train_heads
+from .arguments import as_arguments
 from .bundling import AUTO_CLASSES, base_name, bundle
 from .configuration_base import EncoderConfig
 
 
-def real_tokens(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+def real_tokens(tokens: Tensor, attention_mask: Tensor | None) -> Tensor:
     """A boolean (batch, words) mask. In generation the mask covers the whole history, so its last columns count."""
     if attention_mask is None:
-        return torch.ones_like(input_ids, dtype=torch.bool)
-    return attention_mask[:, attention_mask.shape[1] - input_ids.shape[1] :].bool()
+        return tokens.new_ones(tokens.shape[:2], dtype=torch.bool)
+    return attention_mask[:, attention_mask.shape[1] - tokens.shape[1] :].bool()
 
 
 class _CarryLoss(torch.autograd.Function):
@@ -47,6 +49,7 @@ class EncoderPreTrainedModel(PreTrainedModel):
     base_model_prefix = "model"
     # Losses are batch means, which Trainer must divide by the accumulation steps itself.
     accepts_loss_kwargs = False
+    supports_gradient_checkpointing = True
     new_words_start_at_mean = True
     # What the encoder reads beside `input_ids`.
     extra_inputs: tuple[str, ...] = ()
@@ -56,6 +59,13 @@ class EncoderPreTrainedModel(PreTrainedModel):
     card_writer: ClassVar[Callable[..., None] | None] = None
     # What Trainer multiplies a batch's loss by before the backward pass. `LossTermsCallback` keeps it current.
     loss_scale: float | None = None
+    # What a tagger's head was built for.
+    head_labels: list[str] | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "peft_config":
+            train_heads(self, value)
 
     def build_encoder(self) -> "EncoderPreTrainedModel":
         """A new `<Prefix>Model` for this config; each method's base class says which."""
@@ -64,9 +74,10 @@ class EncoderPreTrainedModel(PreTrainedModel):
     def build_task_layers(self) -> None:
         """Build whatever a method puts between its encoder and a task head."""
 
-    def encode(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> tuple[Tensor, ...]:
+    def encode(self, tokens: Tensor, mask: Tensor, **inputs: Tensor) -> tuple[Tensor, ...]:
         """The layers that a task head chooses from, each (batch, words, size)."""
-        return self.model(input_ids, mask, output_hidden_states=True, return_dict=True, **inputs).hidden_states
+        inputs |= as_arguments(tokens)
+        return self.model(attention_mask=mask, output_hidden_states=True, return_dict=True, **inputs).hidden_states
 
     def task_penalty(self) -> Tensor | float:
         """What those layers add to the training loss."""
@@ -128,6 +139,8 @@ class EncoderPreTrainedModel(PreTrainedModel):
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *args: Any, **kwargs: Any
     ) -> None:
         self.config.architectures = [type(self).__name__]  # The card needs it before transformers would set it.
+        if self.head_labels is not None:
+            self.config.head_labels = None if self.head_labels == self.config.label_names else self.head_labels
         # A user's subclass is saved with the code of the method that it derives from.
         config_class = next(cls for cls in type(self.config).__mro__ if ".configuration_" in cls.__module__)
         # As remote code, the config and the model may have been imported into different packages.

@@ -6,9 +6,10 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_outputs import BaseModelOutputWithPast
-from transformers.utils import can_return_tuple
 
-from ..layers.recurrent import ReadingOrder, State
+from ..layers.recurrent import ReadingOrder, Recomputed, State
+from .arguments import given_tokens, is_embedded, model_forward
+from .configuration_base import EncoderConfig
 from .modeling_base import EncoderPreTrainedModel, real_tokens
 
 
@@ -36,30 +37,35 @@ class RecurrentEncoder(EncoderPreTrainedModel):
     embeddings: nn.Embedding
     layers: Any  # A ModuleList of `Lstm`.
 
-    def add_noise(self, inputs: Tensor, input_ids: Tensor, layer: int) -> Tensor:
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.recomputed = Recomputed()
+
+    def add_noise(self, inputs: Tensor, tokens: Tensor, layer: int) -> Tensor:
         """The dropout on what `layer` is about to read."""
         raise NotImplementedError
 
     def read(
-        self, input_ids: Tensor, cache: RecurrentCache | None = None, lengths: Tensor | None = None
+        self, tokens: Tensor, cache: RecurrentCache | None = None, lengths: Tensor | None = None
     ) -> tuple[tuple[Tensor, ...], RecurrentCache]:
-        """Every layer's outputs, before dropout, for ids already in reading order with padding last."""
-        outputs, states = [self.embeddings(input_ids)], []
+        """Every layer's outputs, before dropout, for tokens already in reading order with padding last."""
+        outputs, states = [tokens if is_embedded(tokens) else self.embeddings(tokens)], []
         for index, lstm in enumerate(self.layers):
-            noisy = self.add_noise(outputs[-1], input_ids, index)
-            output, state = lstm.read(noisy, cache.states[index] if cache else None, lengths)
+            noisy = self.add_noise(outputs[-1], tokens, index)
+            output, state = self.recomputed(lstm.read, noisy, cache.states[index] if cache else None, lengths)
             outputs.append(output)
             states.append(state)
         return tuple(outputs), RecurrentCache(states)
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         cache: RecurrentCache | None = None,
         use_cache: bool | None = None,
         output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
         **kwargs: Any,
     ) -> BaseModelOutputWithPast:
         """`input_ids` (batch, words) -> `last_hidden_state` (batch, words, hidden_size).
@@ -67,11 +73,10 @@ class RecurrentEncoder(EncoderPreTrainedModel):
         Text goes in and states come out in the order of writing, whichever way the model reads. It starts from
         `cache`, or else from zeros, and returns the new state if `use_cache`. Padding never reaches the state.
         """
-        order = ReadingOrder(real_tokens(input_ids, attention_mask), reverse=self.config.reads_backward)
-        width, longest = input_ids.shape[1], int(order.lengths.max())
-        layers, state = self.read(
-            order.arrange(input_ids.long())[:, :longest], cache, order.lengths if use_cache else None
-        )
+        tokens = given_tokens(input_ids, inputs_embeds)
+        order = ReadingOrder(real_tokens(tokens, attention_mask), reverse=self.config.reads_backward)
+        width, longest = tokens.shape[1], int(order.lengths.max())
+        layers, state = self.read(order.arrange(tokens)[:, :longest], cache, order.lengths if use_cache else None)
         state.positions = width + (cache.positions if cache else 0)
         wanted = layers if output_hidden_states else layers[-1:]
         layers = tuple(order.restore(F.pad(layer, (0, 0, 0, width - longest))) for layer in wanted)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from transformers import BatchEncoding, PreTrainedConfig
 
-from .characters import spell
+from .characters import SENTENCE_END, framed, spell
 from .tokenization_base import WordTokenizer, encodable
 
 
@@ -92,13 +92,13 @@ class SpellingTokenizer(WordTokenizer):
             words = {
                 position: parts[part or 0][word] if is_split else self._slice(parts[part or 0], start, end)
                 for position, (part, word, (start, end), real) in enumerate(spans)
-                if real
+                if real and word is not None
             }
             keys = [self.table_key(word) for word in words.values()]
             spelt = dict(zip(words, self.spell(list(words.values()) if self.spells_original else keys), strict=True))
-            batch["char_ids"].append(
-                [spelt.get(position) or [0] * self.max_characters for position in range(len(encoding))]
-            )
+            # What is real and no word is the boundary of a pair.
+            others = ([0] * self.max_characters, framed([SENTENCE_END], self.max_characters))
+            batch["char_ids"].append([spelt.get(at) or others[real] for at, real in enumerate(encoding.attention_mask)])
             for position, key in zip(words, keys, strict=True) if is_split else ():
                 batch["input_ids"][index][position] = self.convert_tokens_to_ids(key)
         if not is_batch and tensors is None and not kwargs.get("return_overflowing_tokens"):

@@ -25,7 +25,7 @@ def spelling_rules(lowercase: bool) -> list[normalizers.Normalizer]:
 class TextTokenizer(TaggingTokenizer):
     """What the commands ask of every tokenizer here. Each is saved with its code.
 
-    A special token's name in a user's text stays text.
+    The commands take a special token's name in a user's text as text, and so does the tokenizer of a task's model.
     """
 
     model_input_names = ["input_ids", "attention_mask"]
@@ -61,6 +61,18 @@ class TextTokenizer(TaggingTokenizer):
         """The tokenizer to train and save a task's model with."""
         return self
 
+    def set_special_tokens_as_text(self, as_text: bool) -> None:
+        self.split_special_tokens = self.init_kwargs["split_special_tokens"] = as_text
+        self.backend_tokenizer.encode_special_tokens = as_text
+
+    def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
+        """A special token is added in order to be found in text, so from then on all of them are."""
+        added = super().add_tokens(new_tokens, special_tokens)
+        tokens = new_tokens if isinstance(new_tokens, list | tuple) else [new_tokens]
+        if added and (special_tokens or any(getattr(token, "special", False) for token in tokens)):
+            self.set_special_tokens_as_text(False)
+        return added
+
     def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
         return super()._encode_plus(encodable(text), encodable(text_pair), **kwargs)
 
@@ -86,7 +98,8 @@ class TextTokenizer(TaggingTokenizer):
 class WordTokenizer(TextTokenizer):
     """Splits text into words and punctuation marks, and looks each up in its vocabulary.
 
-    `<unk>` in a text is the unknown token, since corpora use it for a removed word.
+    `<unk>` in a text is the unknown token, since corpora use it for a removed word. Between a pair of texts stands the
+    token that opens or ends a text, or else the padding token.
     """
 
     # Keyword of `PreTrainedTokenizerBase` -> token, in the order of their ids.
@@ -128,12 +141,12 @@ class WordTokenizer(TextTokenizer):
         # Without a leading space the text-generation pipeline glues the continuation to the prompt.
         backend.decoder = decoders.Replace(Regex(r"\A"), " ")
         opening = [settings["bos_token"]] if cls.opens_texts and "bos_token" in settings else []
+        # A token of its own for this would move every word's id.
+        boundary = next(iter(opening), settings.get("eos_token") or settings["pad_token"])
         backend.post_processor = processors.TemplateProcessing(
-            single=[*opening, "$A"],
-            pair=[*opening, "$A", *opening, "$B"],
-            special_tokens=[(token, ids[token]) for token in opening],
+            single=[*opening, "$A"], pair=[*opening, "$A", boundary, "$B"], special_tokens=[(boundary, ids[boundary])]
         )
-        return cls(tokenizer_object=backend, split_special_tokens=True, **settings)
+        return cls(tokenizer_object=backend, **settings)
 
     def _rebuilt(self, backend: Tokenizer, **changes: Any) -> Self:
         kept = {
@@ -141,9 +154,8 @@ class WordTokenizer(TextTokenizer):
             for key in ("spans_whitespace", "own_pattern", "phrase_rules", "max_characters", "target_backend")
             if key in self.init_kwargs
         }
-        return type(self)(
-            tokenizer_object=backend, split_special_tokens=True, **self.special_tokens_map | kept | changes
-        )
+        kept["split_special_tokens"] = self.split_special_tokens
+        return type(self)(tokenizer_object=backend, **self.special_tokens_map | kept | changes)
 
     def with_words(self, words: Iterable[str], keep: bool = True) -> Self:
         """A copy that also knows `words`. Old ids keep their meaning; without `keep`, only the special tokens' do."""

@@ -332,7 +332,8 @@ def run(
 def push(
     model: Annotated[str, Argument(metavar="MODEL", help="A folder.")],
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="owner/name")],
-    private: Annotated[bool, Option("--private", help="Make a new repository private.")] = False,
+    private: Annotated[bool, Option("--private", help="Create it as private; send nothing to a public one.")] = False,
+    revision: Annotated[str | None, Option(metavar="BRANCH", help="Upload to this branch.")] = None,
 ) -> None:
     """Upload a model with its code and its card to the Hub."""
     print(_call("push", locals()))

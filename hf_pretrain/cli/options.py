@@ -41,7 +41,9 @@ Minutes = Annotated[float | None, Option(help="Plan the schedule to fit this tim
 Set = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Any config or TrainingArguments field. Repeatable.")
 ]
-Device = Annotated[str | None, Option(metavar="cpu|cuda|mps", help="Where to compute; by default the best there is.")]
+Device = Annotated[
+    str | None, Option(metavar="cpu|cuda|mps", help="Where to compute; by default CUDA, or else the CPU.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the data as read, the stages and the settings, and stop.")]
 Resume = Annotated[bool, Option("--resume", help="Continue from the last whole checkpoint in --out.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]

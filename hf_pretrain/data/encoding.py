@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from transformers import TokenizersBackend
 
-from ..base.heads import IGNORED
-from ..base.tokenization_base import ChunkEncoder, WordTokenizer
+from ..base.losses import IGNORED
+from ..base.tokenization_base import ChunkEncoder, TextTokenizer, WordTokenizer
 from ..base.words import WordSplitter
 from ..errors import InputError
 from ..layers.windows import windows
@@ -73,6 +73,10 @@ class Encoder:
 
     def __init__(self, tokenizer: TokenizersBackend, max_length: int | None = None) -> None:
         self.tokenizer, self.max_length = tokenizer, max_length
+        # A special token's name in a user's text is text.
+        self._call = (
+            partial(tokenizer, split_special_tokens=True) if isinstance(tokenizer, TextTokenizer) else tokenizer
+        )
         self.cut = self.tokens = self.unknown = 0
         self._chunks, self._spells = None, not {"char_ids", "word_features"}.isdisjoint(tokenizer.model_input_names)
         if (
@@ -99,7 +103,7 @@ class Encoder:
         sentences = list(map(self.words, examples))
         # A word of white space alone would get no token, and so no result.
         visible = [[word if word.strip() else "\ufffd" for word in words] for words in sentences]
-        tokenize = partial(self.tokenizer, verbose=False) if whole else self._tokenize
+        tokenize = partial(self._call, verbose=False) if whole else self._tokenize
         batch, window = tokenize(visible, None, is_split_into_words=True), self.max_length if whole else None
         texts = [example.get("text") if "tokens" in example else " ".join(texts_of(example)) for example in examples]
         return self._counted(
@@ -117,12 +121,10 @@ class Encoder:
         return WordSplitter(self.tokenizer, isinstance(self.tokenizer, WordTokenizer))
 
     def _tokenize(self, texts: list[Any], pairs: list[str] | None, **options: Any) -> Any:
-        batch = self.tokenizer(texts, pairs, verbose=False, **options)
+        batch = self._call(texts, pairs, verbose=False, **options)
         too_long = sum(len(ids) > self.max_length for ids in batch["input_ids"]) if self.max_length else 0
         self.cut += too_long
-        return (
-            self.tokenizer(texts, pairs, truncation=True, max_length=self.max_length, **options) if too_long else batch
-        )
+        return self._call(texts, pairs, truncation=True, max_length=self.max_length, **options) if too_long else batch
 
     @staticmethod
     def _row(batch: Any, index: int) -> dict[str, list[int]]:

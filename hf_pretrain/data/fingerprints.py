@@ -28,10 +28,13 @@ class RawText:
     def __init__(self, source: Source, read: Callable[[Source], Iterable[Example]]) -> None:
         self.name, self._source, self._read = describe(source), source, read
         self._fingerprint: str | None = None
+        self.first: list[Example] = []  # A few, once it has been read.
 
     def __iter__(self) -> Iterator[Example]:
         digest = hashlib.sha256()
-        for example in self._read(self._source):
+        for number, example in enumerate(self._read(self._source)):
+            if number == len(self.first) < 200:
+                self.first.append(example)
             digest.update("\x1f".join([*texts_of(example), "\x1e"]).encode("utf-8", "surrogatepass"))
             yield example
         self._fingerprint = digest.hexdigest()[:16]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base.heads import IGNORED
+from ..base.losses import IGNORED
 
 
 def _has_choices(inputs: dict[str, Any]) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._files import extension, open_bytes, read_lines
-from ..errors import InputError
+from ..errors import InputError, cause_of
 from .conll import looks_like_conll, read_conll
 from .headers import has_known_name
 from .records import Columns, Expect, Fields, Record
@@ -32,7 +32,7 @@ _READERS = {
 _CONLL_ENDINGS = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 _KNOWN_ENDINGS = (*_READERS, *_CONLL_ENDINGS, ".txt")
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: , |\s*)")
-_HUB_ID = re.compile(r"(?P<path>\w[\w.-]*/\w[\w.-]*)(?::(?P<name>[^@]+))?(?:@(?P<split>.+))?")
+_HUB_ID = re.compile(r"(?P<path>\w[\w.-]*/\w[\w.-]*)(?::(?P<name>[^@]+))?(?:@(?P<split>[^@/]*))?(?:@(?P<revision>.+))?")
 
 
 class NamedData(list[Any]):
@@ -290,11 +290,12 @@ def _read_hub(match: re.Match[str], split: str, streaming: bool) -> Iterator[Rec
     split = match["split"] or split
     try:
         # Slices such as train[:100] cannot be streamed.
-        data = load_dataset(match["path"], match["name"], split=split, streaming=streaming and split.isidentifier())
+        options = {"split": split, "revision": match["revision"], "streaming": streaming and split.isidentifier()}
+        data = load_dataset(match["path"], match["name"], **options)
     except Exception as error:  # The client raises many unrelated types for a missing dataset.
         raise InputError(
             f"{match[0]}: no such file, and the Hub has no readable {split!r} split by that name "
-            f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "
-            "Check the path, or write owner/name[:config][@split]."
+            f"({cause_of(error)}). "
+            "Check the path, or write owner/name[:config][@split][@revision]."
         ) from None
     return with_label_names(data, data.features, match[0])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..base.heads import IGNORED
+from ..base.losses import IGNORED
 
 
 @torch.no_grad()

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -16,6 +16,9 @@ from .._text import number, visible
 from ..base.configuration_base import EncoderConfig
 
 TRAINING_LOG = "training_log.json"
+NOT_HELD_OUT = "(not held out)"  # Ends the name of data whose scores must stay out of the `model-index`.
+# For the code that a checkpoint carries.
+REQUIREMENTS = ("transformers>=5.27", "torch>=2.13")
 _MODEL_ID_LINE = re.compile(r"(?m)^model_id = .*$")
 _DEFAULT_MARK = "## Data\n\nNot recorded."
 
@@ -40,6 +43,12 @@ GENERATOR_CARD = CardKind(
 )
 
 
+class CardMethod(NamedTuple):
+    name: str
+    title: str
+    paper: str
+
+
 @dataclass
 class CardFacts:
     """What only the run that made a model knows."""
@@ -48,7 +57,9 @@ class CardFacts:
     data: list[tuple[str, str, str]] = field(default_factory=list)  # use, source, amount
     scores: dict[str, dict[str, float]] = field(default_factory=dict)  # by the data that they were measured on
     settings: dict[str, Any] = field(default_factory=dict)
-    unread: list[str] = field(default_factory=list)  # config fields that were set, and that no stage read
+    hub_model: str | None = None  # The nearest ancestor on the Hub.
+    earlier_data: list[tuple[str, str, str]] = field(default_factory=list)  # The starting model's.
+    language: str | None = None
 
 
 def _text(value: object) -> str:
@@ -62,18 +73,17 @@ def _model_id_line(model_id: str) -> str:
     return "model_id = " + json.dumps(model_id, ensure_ascii=False).replace("`", r"\x60")
 
 
-def render_card(
-    model: PreTrainedModel,
-    model_id: str,
-    facts: CardFacts,
-    kind: CardKind,
-    method: tuple[str, str] | None,
-    fields: Iterable[str],
-) -> str:
-    """`method` is the name and paper of the method. `fields` are of the config."""
-    from jinja2 import Environment
+def _without_folders(value: object) -> object:
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
-    config, title, carries_code = model.config, Path(model_id).name, isinstance(model.config, EncoderConfig)
+
+def _title(model: PreTrainedModel, facts: CardFacts, kind: CardKind, method: CardMethod | None) -> str:
+    family = method.title if method else (facts.hub_model or model.config.model_type).rpartition("/")[2]
+    source = facts.data[-1][1] if kind in (ENCODER_CARD, GENERATOR_CARD) and facts.data else None
+    return f"{family} for {kind.pipeline.replace('-', ' ')}" + (f", from {source}" if source else "")
+
+
+def _metadata(title: str, facts: CardFacts, kind: CardKind, method: CardMethod | None) -> ModelCardData:
     results = [
         EvalResult(
             kind.pipeline,
@@ -84,47 +94,71 @@ def render_card(
         )
         for data, scores in facts.scores.items()
         for name, value in scores.items()
-        if name != "examples"
+        if name != "examples" and not data.endswith(NOT_HELD_OUT)
     ]
-    metadata = ModelCardData(
+    return ModelCardData(
+        language=facts.language,
         library_name="transformers",
         pipeline_tag=kind.tag or kind.pipeline,
         tags=["hf-pretrain", *(method or ())[:1]],
-        base_model=facts.base_model if re.fullmatch(r"[\w.-]+/[\w.-]+", facts.base_model or "") else None,
+        base_model=facts.hub_model,
         model_name=title if results else None,
         eval_results=results or None,
     )
+
+
+def render_card(
+    model: PreTrainedModel,
+    model_id: str,
+    facts: CardFacts,
+    kind: CardKind,
+    method: CardMethod | None,
+    arguments: dict[str, float],
+) -> str:
+    """`arguments` are the `TrainingArguments` to suggest for fine-tuning, if any."""
+    from jinja2 import Environment
+
+    config, carries_code = model.config, isinstance(model.config, EncoderConfig)
+    title, model_id_line = _title(model, facts, kind, method), _model_id_line(str(_without_folders(model_id)))
     usage = Template(kind.usage).substitute(
-        model_id=_model_id_line(model_id),
+        model_id=model_id_line,
         # A pipeline that transformers lacks is named in the config.
         task="" if getattr(model, "pipeline_class", None) else f'"{kind.pipeline}", ',
         trust=", trust_remote_code=True" if carries_code else "",
         call=kind.call,
     )
-    settings = {name: getattr(config, name) for name in fields if name not in facts.unread}
+    sizes = {name: getattr(config, name, None) for name in ("vocab_size", "hidden_size", "num_hidden_layers")}
+    settings = {"parameters": f"{model.num_parameters():,}"} | sizes | facts.settings
     environment = Environment(keep_trailing_newline=True)
     environment.filters |= {"text": _text, "number": number}
     return environment.from_string(files(__package__).joinpath("card_template.md").read_text("utf-8")).render(
-        metadata=metadata.to_yaml(),
+        metadata=_metadata(title, facts, kind, method).to_yaml(),
         title=title,
         summary=kind.summary,
         method=method,
         carries_code=carries_code,
+        requirements=REQUIREMENTS,
+        versions=" and ".join(f"{name} {version(name)}" for name in ("transformers", "torch")),
         usage=usage,
+        model_id_line=model_id_line,
+        arguments=arguments,
         labels=list(config.id2label.values()) if kind.pipeline.endswith("classification") else [],
         facts=facts,
-        settings={name: value for name, value in settings.items() if value is not None} | facts.settings,
+        settings={name: _without_folders(value) for name, value in settings.items() if value is not None},
     )
 
 
 def recorded_facts(folder: Path) -> CardFacts:
     """Of a model that a command saved."""
-    return CardFacts(**json.loads((folder / TRAINING_LOG).read_text())["card"])
+    recorded = json.loads((folder / TRAINING_LOG).read_text())["card"]
+    return CardFacts(**{one.name: recorded[one.name] for one in fields(CardFacts) if one.name in recorded})
 
 
-def with_model_id(card: str, model_id: str) -> str:
+def with_model_id(card: str, model_id: str, revision: str | None = None) -> str:
     """The card with its usage pointing at `model_id`."""
-    return _MODEL_ID_LINE.sub(lambda _: _model_id_line(model_id), card, count=1)
+    if revision is not None:
+        card = re.sub(r"(?<=[(=])model_id(?=[,)])", lambda _: f"model_id, revision={json.dumps(revision)}", card)
+    return _MODEL_ID_LINE.sub(lambda _: _model_id_line(model_id), card)
 
 
 def is_default_card(path: Path) -> bool:

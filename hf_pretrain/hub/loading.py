@@ -14,16 +14,22 @@ from safetensors import SafetensorError
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
 from ..base.configuration_base import EncoderConfig
-from ..errors import InputError, suggestion
+from ..errors import InputError, cause_of, suggestion
 from .registration import METHOD_NAMES, model_classes
 
 logger = logging.getLogger(__name__)
 
 ModelName = str | os.PathLike[str]
+# Other tokenizers keep these beside `tokenizer.json`. A `*.model` of another name may be a pickle.
+VOCABULARY_FILES = (
+    "vocab.json", "vocab.txt", "merges.txt", "added_tokens.json", "tokenizer.model", "spiece.model", "spm.model",
+    "sentencepiece.model", "sentencepiece.bpe.model",
+)  # fmt: skip
 # What decides a model's answers, apart from the code that it may carry.
 MODEL_FILES = (
-    "config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json", "tokenizer*.json",
-    "special_tokens_map.json", "vocab.json", "vocab.txt", "merges.txt", "*.model",
+    "config.json", "generation_config.json", "model.safetensors", "model-?????-of-?????.safetensors",
+    "model.safetensors.index.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+    *VOCABULARY_FILES,
 )  # fmt: skip
 ALL_MODEL_FILES = (*MODEL_FILES, "pytorch_model*", "*.py", "README.md", "training_log.json")
 
@@ -34,12 +40,15 @@ def model_files(name: ModelName | None, patterns: Collection[str] = (*MODEL_FILE
 
 
 def pick_device(device: str | None) -> str:
-    """`device` if this machine has it; by default its accelerator, or else the CPU."""
+    """`device` if this machine has it; by default its accelerator, or else the CPU.
+
+    MPS has to be asked for: it keeps a compiled graph for each shape of batch, and cannot join several processes.
+    """
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     present = ["cpu", *([accelerator.type] if accelerator else [])]
     if device is not None and device not in present:
         raise InputError(f"There is no device {device!r} on this machine. Choose from: {', '.join(present)}.")
-    return device or present[-1]
+    return device or next(name for name in reversed(present) if name != "mps")
 
 
 @contextmanager
@@ -52,7 +61,7 @@ def _opening(name: ModelName) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = cause_of(error)
         if Path(name).is_dir():
             raise InputError(f"{name}: cannot load this model. {cause}") from None
         hint = suggestion(str(name), METHOD_NAMES) if "/" not in str(name) else ""
@@ -147,5 +156,5 @@ def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head:
 
 def load_model(name: ModelName, device: str | None = None) -> tuple[PreTrainedModel, TokenizersBackend]:
     """The model with the head that it was saved with, and its tokenizer."""
-    config, device = load_config(name), pick_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    config, device = load_config(name), pick_device(device)
     return load_weights(name, config, head_of(config)).to(device), load_tokenizer(name, config)

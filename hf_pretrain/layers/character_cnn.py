@@ -1,6 +1,7 @@
 """A word's vector from its characters (Kim et al. 2016): convolutions, a maximum over positions, highway layers."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ def distinct_rows(ids: Tensor) -> tuple[Tensor, Tensor]:
     # As strings of bytes they sort many times faster than by `torch.unique`.
     strings = ids.to("cpu", torch.int16).contiguous().numpy().view(f"V{2 * ids.shape[1]}").ravel()
     _, firsts, kinds = np.unique(strings, return_index=True, return_inverse=True)
-    return ids[torch.from_numpy(firsts)], torch.from_numpy(kinds).to(ids.device)
+    return ids[torch.from_numpy(firsts).to(ids.device)], torch.from_numpy(kinds).to(ids.device)
 
 
 class HighwayGate(Linear):
@@ -71,7 +72,7 @@ class CharacterCnn(nn.Module):
         embedded = self.characters(ids[:, : longest + self.widest])  # (words, characters, size)
         size, maxima = embedded.shape[2], []
         for convolution in self.convolutions.values():
-            width = convolution.get_parameter("weight").shape[1] // size
+            width = cast(int, convolution.in_features) // size
             windows = embedded[:, : longest + width].flatten(1).unfold(1, width * size, size)
             scores = convolution(windows)  # (words, windows, count)
             maxima.append(scores.max(1).values if scores.requires_grad else scores.amax(1))

@@ -1,73 +1,33 @@
-"""Linear layers that reach the CPU's peak.
-
-Torch gives float32 products to MKL, which is the faster on Intel's processors but runs at under half speed on AMD's.
-It also ships oneDNN, which does not, so there large products go to it. `torch.backends.mkldnn.enabled = False`
-switches that off.
-"""
+"""Linear layers whose products the installed package may speed up. A checkpoint's own copy is plain torch."""
 
 from collections.abc import Callable
-from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-# oneDNN compiles a kernel for each new shape, which only a product of this many multiplications repays.
-_LEAST_WORK = 1 << 23
-_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and all(
-    hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
-)
-_MKL_IS_SLOW = "Intel" not in torch.cpu.get_capabilities().get("cpu_name", "")
 
+class Products:
+    """How `linear` multiplies. `onednn.py` puts a faster one in `Linear.products`."""
 
-def _suits_onednn(weight: Tensor) -> bool:
-    return (
-        _HAS_ONEDNN
-        and type(weight) in (Tensor, nn.Parameter)
-        and weight.is_cpu
-        and weight.dtype == torch.float32
-        and bool(torch.backends.mkldnn.enabled)
-        and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling() or torch.jit.is_tracing())
-    )
+    def once(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return F.linear(inputs, weight, bias)
 
-
-def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-
-
-class _OneDnnLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(inputs, weight)
-        # Other strides would get oneDNN's slow reference kernel.
-        is_dense = weight.is_contiguous() or weight.T.is_contiguous()
-        return _product(inputs, weight if is_dense else weight.contiguous(), bias)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (inputs, weight), wanted = context.saved_tensors, context.needs_input_grad
-        rows = gradients[0].reshape(-1, len(weight))
-        return (
-            linear(rows, weight.T).view_as(inputs) if wanted[0] else None,
-            linear(rows.T, inputs.reshape(len(rows), -1).T) if wanted[1] else None,
-            rows.sum(0) if wanted[2] else None,
-        )
+    def for_many_calls(self, layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+        return layer
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The same as `F.linear`, to rounding."""
-    if _MKL_IS_SLOW and inputs.numel() * len(weight) >= _LEAST_WORK and inputs.dim() > 1 and _suits_onednn(weight):
-        return _OneDnnLinear.apply(inputs, weight, bias)
-    return F.linear(inputs, weight, bias)
+    return Linear.products.once(inputs, weight, bias)
 
 
 class Linear(nn.Linear):
+    products = Products()
+
     def forward(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight, self.bias)
 
-    def for_many_calls(self) -> Callable[[Tensor], Tensor]:
-        """This layer for the steps of a recurrence. In inference a large matrix is laid out for the CPU just once."""
-        if torch.is_grad_enabled() or self.weight.numel() < _LEAST_WORK // 64 or not _suits_onednn(self.weight):
-            return self
-        packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, 256)
-        return lambda inputs: _product(inputs, packed, self.bias)
+
+def for_many_calls(layer: nn.Module) -> Callable[[Tensor], Tensor]:
+    """`layer` for the steps of a recurrence. One that an adapter has wrapped is called as it is."""
+    return Linear.products.for_many_calls(layer) if type(layer) is Linear else layer

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from transformers.modeling_layers import GradientCheckpointingLayer
 
-from .linear import Linear
+from .linear import Linear, for_many_calls
 
 # Inputs are multiplied ahead in blocks: large enough to be efficient, small enough to stay in the cache.
 _TOKENS_AHEAD = 512
 
 
-class ProjectedLstm(nn.Module):
+class ProjectedLstm(GradientCheckpointingLayer):
     """
     i, j, f, o = W [x; h] + b
     c = clip(sigmoid(f + 1) * c + sigmoid(i) * tanh(j))
@@ -33,7 +34,7 @@ class ProjectedLstm(nn.Module):
         Returns the packed outputs, and each row's last output (rows, size) and cell (rows, cells).
         """
         outputs, finished = [], []
-        recurrent, projection = self.recurrent.for_many_calls(), self.projection.for_many_calls()
+        recurrent, projection = for_many_calls(self.recurrent), for_many_calls(self.projection)
         for gates in self._input_gates(inputs, live):
             if (rows := len(gates)) < len(output):
                 finished.append((output[rows:], cell[rows:]))
@@ -54,7 +55,7 @@ class ProjectedLstm(nn.Module):
             if sum(blocks[-1]) >= _TOKENS_AHEAD:
                 blocks.append([])
             blocks[-1].append(rows)
-        multiply = self.input.for_many_calls()
+        multiply = for_many_calls(self.input)
         for block, steps in zip(inputs.split([sum(steps) for steps in blocks]), blocks, strict=True):
             yield from multiply(block).split(steps)
 

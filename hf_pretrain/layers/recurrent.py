@@ -1,15 +1,19 @@
 """LSTMs that never read padding, without the cost of packed sequences."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .dropout import dropout
 
 State = tuple[Tensor, Tensor]  # output and cell, each (1, batch, size)
+_MOST_STEPS = 65_535  # cuDNN refuses more in one call.
 
 
 class ReadingOrder:
@@ -50,8 +54,29 @@ def _cpu_has_lstm_kernel(dtype: torch.dtype) -> bool:
     return True
 
 
+def _must_leave_autocast(device: str) -> bool:
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return False
+    dtype = torch.get_autocast_dtype(device)
+    # Under bf16 autocast, cuDNN would run in fp16, with no loss scaling to keep its gradients from vanishing.
+    return dtype == torch.bfloat16 if device == "cuda" else not _cpu_has_lstm_kernel(dtype)
+
+
+class Recomputed(GradientCheckpointingLayer):
+    """Calls a function, whose activations gradient checkpointing then computes again instead of keeping."""
+
+    def forward(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
+
 class Lstm(nn.LSTM):
     """One batch-first layer, with optional DropConnect on its recurrent matrix, and cell clipping or a projection."""
+
+    weight_ih_l0: Tensor
+    weight_hh_l0: Tensor
+    weight_hr_l0: Tensor
+    bias_ih_l0: Tensor
+    bias_hh_l0: Tensor
 
     def __init__(
         self, input_size: int, size: int, weight_drop: float = 0.0, cell_clip: float | None = None, projection: int = 0
@@ -67,40 +92,56 @@ class Lstm(nn.LSTM):
             state = (inputs.new_zeros(1, len(inputs), sizes[0]), inputs.new_zeros(1, len(inputs), sizes[1]))
         if inputs.shape[1] == 0:
             return inputs.new_zeros(len(inputs), 0, state[0].shape[2]), state
-        autocasts = inputs.is_cpu and torch.is_autocast_enabled("cpu")
-        if autocasts and not _cpu_has_lstm_kernel(torch.get_autocast_dtype("cpu")):
-            dtype = self.get_parameter("weight_ih_l0").dtype
-            with torch.autocast("cpu", enabled=False):
+        if _must_leave_autocast(inputs.device.type):
+            dtype = self.weight_ih_l0.dtype
+            with torch.autocast(inputs.device.type, enabled=False):
                 return self.read(inputs.to(dtype), (state[0].to(dtype), state[1].to(dtype)), lengths)
-        recurrent = dropout(self.get_parameter("weight_hh_l0"), self.weight_drop * self.training)
-        if self.cell_clip is not None:
-            return self._read_clipped(inputs, state, lengths, recurrent, self.cell_clip)
+        recurrent = dropout(self.weight_hh_l0, self.weight_drop * self.training)
+        # MPS has no LSTM with a projection.
+        if self.cell_clip is not None or (self.proj_size and inputs.device.type == "mps"):
+            return self._read_stepwise(inputs, state, lengths, recurrent)
+        if inputs.shape[1] <= _MOST_STEPS:
+            return self._read_fused(inputs, state, lengths, recurrent)
+        outputs: list[Tensor] = []
+        for part in inputs.split(_MOST_STEPS, 1):
+            inside = None if lengths is None else (lengths - len(outputs) * _MOST_STEPS).clamp(0, part.shape[1])
+            output, state = self._read_fused(part, state, inside, recurrent)
+            outputs.append(output)
+        return torch.cat(outputs, 1), state
+
+    def _read_fused(
+        self, inputs: Tensor, state: State, lengths: Tensor | None, recurrent: Tensor
+    ) -> tuple[Tensor, State]:
+        weights = [self.weight_ih_l0, recurrent, self.bias_ih_l0, self.bias_hh_l0]
+        weights += [self.weight_hr_l0] if self.proj_size else []
+        # The operator behind `nn.LSTM`: with biases, one layer, no dropout, and one direction.
+        options = (True, 1, 0.0, self.training, False)
+        is_dropped = self.training and self.weight_drop > 0
         if lengths is None or bool((lengths == inputs.shape[1]).all()):
-            return self._call(inputs, state, recurrent)
+            if not is_dropped:
+                return self(inputs, state)
+            outputs, output, cell = torch.lstm(inputs, state, weights, *options, True)
+            return outputs, (output, cell)
         packed = pack_padded_sequence(inputs, lengths.clamp(min=1).cpu(), batch_first=True, enforce_sorted=False)
-        outputs, (output, cell) = self._call(packed, state, recurrent)
+        start = self.permute_hidden(state, packed.sorted_indices)
+        data, output, cell = torch.lstm(packed.data, packed.batch_sizes, start, weights, *options)
+        output, cell = self.permute_hidden((output, cell), packed.unsorted_indices)
+        outputs = pad_packed_sequence(packed._replace(data=data), batch_first=True, total_length=inputs.shape[1])[0]
         live = (lengths > 0)[:, None]
-        outputs = pad_packed_sequence(outputs, batch_first=True, total_length=inputs.shape[1])[0]  # type: ignore[arg-type]
         return outputs, (torch.where(live, output, state[0]), torch.where(live, cell, state[1]))
 
-    def _call(self, inputs: object, state: State, recurrent: Tensor) -> tuple[Tensor, State]:
-        if isinstance(recurrent, nn.Parameter):
-            return self(inputs, state)
-        result = torch.func.functional_call(self, {"weight_hh_l0": recurrent}, (inputs, state))
-        # nn.LSTM would otherwise hold the dropped matrix and its graph, which breaks `deepcopy`.
-        self._init_flat_weights()
-        return result
-
-    def _read_clipped(
-        self, inputs: Tensor, state: State, lengths: Tensor | None, recurrent: Tensor, clip: float
+    def _read_stepwise(
+        self, inputs: Tensor, state: State, lengths: Tensor | None, recurrent: Tensor
     ) -> tuple[Tensor, State]:
-        bias = self.get_parameter("bias_ih_l0") + self.get_parameter("bias_hh_l0")
+        bias, clip = self.bias_ih_l0 + self.bias_hh_l0, self.cell_clip
         output, cell = state[0][0], state[1][0]
         outputs = []
-        for step, projected in enumerate(F.linear(inputs, self.get_parameter("weight_ih_l0"), bias).unbind(1)):
+        for step, projected in enumerate(F.linear(inputs, self.weight_ih_l0, bias).unbind(1)):
             input_gate, forget_gate, candidate, output_gate = (projected + F.linear(output, recurrent)).chunk(4, 1)
-            new_cell = (forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()).clamp(-clip, clip)
+            new_cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            new_cell = new_cell if clip is None else new_cell.clamp(-clip, clip)
             new_output = output_gate.sigmoid() * new_cell.tanh()
+            new_output = F.linear(new_output, self.weight_hr_l0) if self.proj_size else new_output
             if lengths is not None:
                 live = (lengths > step)[:, None]
                 new_output, new_cell = torch.where(live, new_output, output), torch.where(live, new_cell, cell)
@@ -109,7 +150,7 @@ class Lstm(nn.LSTM):
         return torch.stack(outputs, 1), (output[None], cell[None])
 
 
-class BiLstm(nn.Module):
+class BiLstm(GradientCheckpointingLayer):
     """(batch, words, input_size) -> (batch, words, 2 * size), each direction starting at a real token."""
 
     def __init__(self, input_size: int, size: int, projection: int = 0) -> None:

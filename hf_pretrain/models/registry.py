@@ -1,6 +1,7 @@
 """The methods by name. Importing this registers the built-in ones."""
 
 import logging
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from ..errors import InputError
 from ..hub.cards import CardFacts, is_default_card
 from ..hub.loading import ModelName, load_config
 from ..hub.registration import METHOD_NAMES, register_classes
+from ..layers.linear import Linear
+from ..layers.onednn import OneDnnProducts
 from ..tasks.base import TASKS
 from ..training.method import Method
 from ..training.request import Start
@@ -54,6 +57,14 @@ def register_pipelines() -> None:
             )
 
 
+def register_lora_targets() -> None:
+    """The pipelines have already imported peft, if it is installed."""
+    if (peft := sys.modules.get("peft")) is not None:
+        for method in (method for method in METHODS.values() if method.lora_targets):
+            targets = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING
+            targets[method.config_class.model_type] = list(method.lora_targets)
+
+
 def method_of(config: PreTrainedConfig) -> Method:
     return max((PRETRAINED, *METHODS.values()), key=lambda method: method.affinity(config))
 
@@ -78,6 +89,7 @@ def _write_default_card(model: PreTrainedModel, folder: Path, repo_id: str | Non
 
 
 EncoderPreTrainedModel.card_writer = _write_default_card
+Linear.products = OneDnnProducts()
 for _folder in dict.fromkeys(BUILT_IN.values()):
     for _method in import_module(f".{_folder}.training_{_folder}", __package__).METHODS:
         register_method(_method)

@@ -51,7 +51,7 @@ class Task:
     label_key: ClassVar[str] = ""
     baseline_name: ClassVar[str]
     # What a checkpoint's config goes back to when another head replaces this one.
-    reset_fields: ClassVar[dict[str, Any]] = {"selected_task": None}
+    reset_fields: ClassVar[dict[str, Any]] = {"selected_task": None, "head_labels": None}
     labels: list[str] = field(default_factory=list)
 
     def __init_subclass__(cls) -> None:

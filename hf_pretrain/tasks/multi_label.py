@@ -31,7 +31,7 @@ class MultiLabel(Classification):
     card = CardKind(
         "text-classification", "A classifier that gives any number of labels.", '"Your text goes here.", top_k=None'
     )
-    reset_fields = {"selected_task": None, "classifier_min_labels": 0, "classifier_threshold": 0.5}
+    reset_fields = Classification.reset_fields | {"classifier_min_labels": 0, "classifier_threshold": 0.5}
     min_labels: int = 0
     threshold: float = 0.5
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, TokenizersBackend
 
-from ..base.heads import IGNORED
+from ..base.losses import IGNORED
 from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example
 from ..data.labelled import word_columns

@@ -147,6 +147,7 @@ class GradualUnfreezingCallback(TrainerCallback):
         self._managed: list[LayerGroup] = []
         self._frozen_statistics: list[Any] = []
         self._stage: int | None = None
+        self._with_eager_attention: Any = None
 
     def first_stages(self, model: nn.Module) -> dict[str, int]:
         """The stage, counted from 0, in which each trainable group starts to train."""
@@ -184,6 +185,10 @@ class GradualUnfreezingCallback(TrainerCallback):
                 stacklevel=2,
             )
         self._managed = _trainable_groups(model, self.groups)
+        # On MPS, fused attention has no dropout for inputs that need no gradient, which a frozen layer's do not.
+        if args.device.type == "mps" and getattr(getattr(model, "config", None), "_attn_implementation", 0) == "sdpa":
+            model.set_attn_implementation("eager")
+            self._with_eager_attention = model
 
     def on_step_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -229,7 +234,9 @@ class GradualUnfreezingCallback(TrainerCallback):
 
     def _release(self) -> None:
         self._freeze(None, [])
-        self._managed, self._stage = [], None
+        if self._with_eager_attention is not None:
+            self._with_eager_attention.set_attn_implementation("sdpa")
+        self._managed, self._stage, self._with_eager_attention = [], None, None
 
 
 def _evaluation_mode(module: nn.Module, inputs: Any) -> None:

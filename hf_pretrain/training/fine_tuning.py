@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import Field, PositiveInt
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainingArguments, set_seed
 
+from ..base.configuration_base import EncoderConfig
 from ..base.heads import TokenClassification
 from ..base.tokenization_base import TextTokenizer
 from ..data.encoding import Encoder
@@ -19,7 +20,7 @@ from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import load_config, load_tokenizer, load_weights
 from ..tasks.base import Task
-from ..tasks.classification import TextLabels
+from ..tasks.classification import Classification, TextLabels
 from ..tasks.lookup import trained_task
 from ..tasks.tagging import Tagging
 from .building import empty_tokenizer, new_config, use_vectors, with_padding
@@ -212,7 +213,10 @@ class FineTuning(Stage):
         evaluation_rows: list[Example] | None,
         arguments: TrainingArguments,
     ) -> "Trainer":
-        self.start_head(model, tokenizer, rows)
+        if type(self.request.task) is Classification and isinstance(model.config, EncoderConfig):
+            # transformers would take a teacher's probabilities for several labels.
+            model.config.problem_type = "single_label_classification"
+        self.start_head(model.to(arguments.device), tokenizer, rows)
         collator = PaddingCollator(tokenizer.pad_token_id)
         with checking_settings():
             return new_trainer(
@@ -261,6 +265,7 @@ class FineTuning(Stage):
     def finish_tokenizer(self, tokenizer: TokenizersBackend, config: PreTrainedConfig) -> TokenizersBackend:
         tokenizer = self.task_tokenizer(tokenizer)
         if isinstance(tokenizer, TextTokenizer):
+            tokenizer.set_special_tokens_as_text(True)  # Its pipeline reads users' text, as `predict` does.
             tags_words = isinstance(self.request.task, Tagging) and config.tags_words
             tokenizer.set_word_rule(("spans" if config.tag_from_spans else "tokenizer") if tags_words else None)
         tokenizer.model_max_length = min(tokenizer.model_max_length, self.options.max_length or math.inf)

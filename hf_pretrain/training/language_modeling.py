@@ -1,7 +1,8 @@
 """The pre-training stages that several language models share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import PositiveInt
 from torch.utils.data import DataLoader, default_collate
@@ -25,6 +26,15 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class LanguageModelOptions(VectorOptions):
     sequence_length: PositiveInt = 70
+
+
+class _WithoutLogits(NamedTuple):
+    """Asks the model for the loss alone, which lets it sample the softmax."""
+
+    collate: Callable[[list[Any]], dict[str, Any]]
+
+    def __call__(self, rows: list[Any]) -> dict[str, Any]:
+        return {**self.collate(rows), "return_logits": False}
 
 
 class LanguageModeling(Pretraining):
@@ -57,7 +67,9 @@ class StreamPretraining(LanguageModeling):
         stream = text_stream(
             model, corpus, arguments.train_batch_size * arguments.world_size, self.options.sequence_length
         )
-        return new_trainer(model, arguments, default_collate, stream, None, tokenizer, callbacks=[CarryStateCallback()])
+        return new_trainer(
+            model, arguments, _WithoutLogits(default_collate), stream, None, tokenizer, callbacks=[CarryStateCallback()]
+        )
 
     def unread(self) -> set[str]:
         return super().unread() | {"train_sampling_strategy"}
@@ -83,7 +95,8 @@ class SegmentPretraining(LanguageModeling):
     ) -> "Trainer":
         model.config.segment_length = self.options.sequence_length
         segments = _segments(corpus, self.options.sequence_length, tokenizer)
-        return new_trainer(model, arguments, PaddingCollator(tokenizer.pad_token_id), segments, None, tokenizer)
+        collator = _WithoutLogits(PaddingCollator(tokenizer.pad_token_id))
+        return new_trainer(model, arguments, collator, segments, None, tokenizer)
 
     @classmethod
     def perplexity(cls, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> float:

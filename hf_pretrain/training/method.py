@@ -15,10 +15,11 @@ from ..base.heads import SequenceClassification, TokenClassification
 from ..data.records import Columns
 from ..data.sources import Source
 from ..errors import InputError
-from ..hub.cards import ENCODER_CARD, GENERATOR_CARD, CardFacts, render_card
+from ..hub.cards import ENCODER_CARD, GENERATOR_CARD, CardFacts, CardMethod, render_card
 from ..hub.loading import head_of
 from ..hub.registration import ModelClasses
 from ..tasks.base import TASKS, Task
+from ..tasks.classification import Classification
 from ..tasks.lookup import trained_task
 from .fine_tuning import FineTuning
 from .pretraining import Pretraining
@@ -64,6 +65,9 @@ class Method:
         default_minutes: For `train`.
         finds_raw_text: `train` takes the rows that have no label as raw text, without being asked.
         takes_encoder: Whether it reads `--encoder`.
+        title: Its name in a card's title, if that is spelt otherwise.
+        trainer_arguments: For fine-tuning on the stock `Trainer`, as its cards print them; by default the preset's.
+        lora_targets: peft's `target_modules`, where the user names none.
     """
 
     name: str
@@ -81,6 +85,9 @@ class Method:
     default_minutes: float | None = None
     finds_raw_text: bool = False
     takes_encoder: bool = False
+    title: str = ""
+    trainer_arguments: Mapping[str, float] = field(default_factory=dict)
+    lora_targets: Sequence[str] = ()
 
     @cached_property
     def models(self) -> ModelClasses:
@@ -158,7 +165,12 @@ class Method:
         config, task = model.config, trained_task(model.config)
         generates = head_of(config) == "ForCausalLM" and not getattr(config, "reads_backward", False)
         kind = task.card if task else GENERATOR_CARD if generates else ENCODER_CARD
-        readers = [*filter(None, [self.pretraining]), *map(type, task.single_tasks() if task else ())]
-        unlisted = {"tasks", *matching(self.own_fields(), "*_token_id"), *self.unread_fields(readers)}
-        fields = [name for name in self.own_fields() if name not in unlisted]
-        return render_card(model, str(model_id), facts, kind, (self.name, self.paper) if self.paper else None, fields)
+        method = CardMethod(self.name, self.title or self.name, self.paper) if self.paper else None
+        preset = self.presets["small"].for_task(Classification()).base if method else {}
+        usual: dict[str, float] = {
+            name: preset[name] for name in ("learning_rate", "num_train_epochs") if name in preset
+        }
+        arguments = (
+            {"per_device_train_batch_size": 32, **usual, **self.trainer_arguments} if method and not task else {}
+        )
+        return render_card(model, str(model_id), facts, kind, method, arguments)

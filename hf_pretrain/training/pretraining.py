@@ -51,7 +51,9 @@ def plan_vectors(stage: Stage, options: VectorOptions, width: int, time_share: f
     given = Overrides({"hidden_size": width, "num_train_epochs": options.vector_epochs, "threads": options.threads})
     is_for_classifier = isinstance(request.task, Classification) and not request.has_first_presets
     own = replace(request, start=Start(method.name, method), overrides=given, held_out=[], callbacks=())
-    own = replace(own, device="cpu" if request.uses_cpu else None, task=request.task if is_for_classifier else Task())
+    own = replace(
+        own, device="cpu" if request.uses_cpu else request.device, task=request.task if is_for_classifier else Task()
+    )
     vector_stage = method.plan_pretraining(own, time_share)
     vector_stage.name, vector_stage.fills_time = "word vectors", False
     if "vector_epochs" not in stage.settings.given:
@@ -87,7 +89,7 @@ def initial_vectors(stage: Stage, run: Run, corpus: Corpus, tokenizer: TextToken
 class Pretraining(Stage):
     name = "pre-training"
     head = "ForPreTraining"  # How the name of the class that it trains ends.
-    fills_time = True
+    fills_time = reads_pool = True
 
     def __init__(self, request: Request, time_share: float = 1.0) -> None:
         preset, start = request.preset, request.start

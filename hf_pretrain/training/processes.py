@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
 from accelerate import PartialState
+
+from ..hub.loading import pick_device
 
 
 def processes() -> PartialState:
     # Without `cpu`, each CPU process of a launcher would work on its own.
-    return PartialState(cpu=not torch.accelerator.is_available())
+    return PartialState(cpu=pick_device(None) == "cpu")
 
 
 @contextmanager

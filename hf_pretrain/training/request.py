@@ -1,5 +1,6 @@
 """What a training command was asked for, from which its method plans the stages."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -85,7 +86,8 @@ class Request:
             raise InputError(f"use_cpu contradicts the device {self.device!r}. Leave one out.")
         if odd := [one for one in self.callbacks if not isinstance(one, TrainerCallback) and not isinstance(one, type)]:
             raise InputError(f"callbacks must hold TrainerCallback objects, not {odd[0]!r}.")
-        pick_device(self.device)
+        if pick_device(self.device) == "mps" and os.environ.get("WORLD_SIZE", "1") != "1":
+            raise InputError("MPS cannot train in several processes. Start one, or leave out --device mps.")
 
     @property
     def uses_cpu(self) -> bool:

@@ -32,6 +32,7 @@ _DERIVED = (
     "input_columns",
     "ngram_count",
     "tag_feature_count",
+    "head_labels",
 )
 _TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _LOGS_PER_STAGE = 50
+_LENGTHS = {"num_train_epochs", "max_steps", "min_steps"}
 VOCABULARY_OPTIONS = {"min_count", "max_vocab_size", "lowercase", "split_chinese"}
 _CALLBACK_OPTIONS = {
     DiscriminativeLRCallback: ("discriminative_factor",),
@@ -67,12 +68,14 @@ class Stage:
         config: The model's config as far as the settings decide it.
         time_share: Under a time budget, the share of what is left that this stage may take.
         fills_time: Whether it then runs for longer than the preset asks, if the time allows.
+        reads_pool: Whether it learns from the texts of labelled examples that are not trained on.
         vector_stage: Trains the word vectors that start its embedding matrix.
     """
 
     name: str
     options: Options
     fills_time = False
+    reads_pool = False
     vector_stage: "Stage | None" = None
 
     def __init__(self, request: Request, layers: Iterable[Values], given: Values, time_share: float = 1.0) -> None:
@@ -118,6 +121,8 @@ class Stage:
             "logging_nan_inf_filter": False,
             "dataloader_pin_memory": torch.cuda.is_available() and not self.request.uses_cpu,
             "report_to": "none",
+            # MPS keeps a compiled graph for each shape that it has met, until this clears them.
+            "torch_empty_cache_steps": 50 if self.request.device == "mps" else None,
         }
 
     def arguments(self, folder: Path) -> TrainingArguments:
@@ -190,13 +195,10 @@ class Stage:
         basics = {key: getattr(trainer.args, key) for key in ("learning_rate", "per_device_train_batch_size")}
         listed: dict[str, Any] = {"steps without the time limit": preset_steps} if steps < preset_steps else {}
         listed["steps"] = f"{result.steps:,} ({result.steps / steps_per_epoch(trainer):.2f} epochs)"
-        unlisted = {"num_train_epochs", "max_steps", "min_steps", *self.settings.config}
-        listed |= {
-            key: value
-            for key, value in (basics | self.values()).items()
-            if value is not None and key not in unlisted and key[:4] != "hub_"
-        }
-        run.facts.settings |= {f"{name}: {key}": value for key, value in listed.items()}
+        # A card has the few that matter, and the training log all.
+        given = {key: value for key, value in self.values().items() if key in self.settings.given - _LENGTHS}
+        run.facts.settings |= {f"{name}: {key}": value for key, value in (listed | basics | given).items()}
+        run.reports.setdefault("settings", {})[name] = self.values()
         return result
 
     def _train(self, trainer: "Trainer", callbacks: list[TrainerCallback], checkpoint: Path | None) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 from transformers import TokenizersBackend, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ..base.heads import IGNORED
+from ..base.losses import IGNORED
 from ..base.recurrent_base import RecurrentCache
 from .corpus import LINE_END, Corpus
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..base.heads import IGNORED
+from ..base.losses import IGNORED
 from ..data.examples import Example
 from ..evaluation.inference import outputs_of
 from ..layers.feature_table import FeatureTable, feature_keys

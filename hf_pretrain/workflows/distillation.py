@@ -19,7 +19,6 @@ from ..data.records import ColumnNames, Columns
 from ..data.sources import NamedData, Source, describe, source_files
 from ..errors import InputError
 from ..evaluation import bootstrap
-from ..hub.cards import CardFacts
 from ..hub.loading import ModelName, load_model, model_files
 from ..models import QUICKEST
 from ..models.registry import find_start
@@ -34,8 +33,8 @@ from ..training.run import Run
 from ..training.run_folder import RunFolder
 from ..training.settings import Overrides
 from .inputs import with_learnt_columns
-from .planning import check_plan, model_contents, run_plan, save
-from .publishing import check_push, pushed
+from .planning import check_plan, model_contents, recorded_settings, run_plan, save
+from .publishing import take_destination
 
 logger = logging.getLogger(__name__)
 
@@ -75,8 +74,8 @@ def distill(
     named_task(task.name, start.method.tasks, start.name)
     if start.method.takes_encoder or not start.method.paper:
         raise InputError(f"The student must be one of this package's models, such as {QUICKEST}, and not {student}.")
-    request = Request(start, Overrides.parse(set, start.config_class), size, seed, device, task=task)
-    check_push(push_to_hub)
+    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
+    request = Request(start, overrides, size, seed, device, task=task)
     columns = with_learnt_columns(Columns(text_column, None, pair_column, header, encoding), model.config)
     given = (row for row in task.raw_inputs(unlabeled, columns) if "".join(texts_of(row)).strip())
     rows: dict[tuple[str, ...], Example] = {
@@ -90,7 +89,7 @@ def distill(
     random.Random(seed).shuffle(texts)
 
     options: dict[str, Any] = {"teacher": teacher, "student": student, "unlabeled": describe(unlabeled)}
-    options |= {"size": size, "seed": seed, "minutes": minutes, "set": dict(set or {})}
+    options |= {"size": size, "seed": seed, "minutes": minutes, "set": recorded_settings(set, out)}
     inputs = [*source_files(unlabeled), *model_files(teacher), *model_files(start.path)]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
         folder.contents = model_contents({"teacher": teacher, "student": start.path})
@@ -111,12 +110,14 @@ def distill(
             request = replace(
                 request, source=name, raw=raw, examples=examples[held:], has_few_labels=len(examples) < FEW_LABELS
             )
-            run = Run(folder, budget, CardFacts(unread=check_plan(request, stages := start.method.plan(request))))
+            check_plan(request, stages := start.method.plan(request))
+            run = Run(folder, budget)
             trained = run_plan(run, request, stages)
             trained.model.config.input_columns = getattr(model.config, "input_columns", None)
             _score_agreement(run, trained, examples[:held])
             save(run, trained)
-    return pushed(folder.path, push_to_hub)
+    destination.upload(folder.path)
+    return folder.path
 
 
 def _taught(task: Classification | Tagging, logits: Tensor, result: Example) -> Example:

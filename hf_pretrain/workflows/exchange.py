@@ -60,7 +60,7 @@ def convert(
         if warm_start is not None:
             method_of(model.config).warm_start(model, tokenizer, warm_start)
         facts = CardFacts(data=[("conversion", ", ".join(file.name for file in files), f"{len(tokenizer):,} words")])
-        facts.base_model = None if files[0].exists() else files[0].as_posix()
+        facts.base_model = facts.hub_model = None if files[0].exists() else files[0].as_posix()
         return save(Run(folder, Budget(None), facts=facts), Trained(model, tokenizer))
 
 

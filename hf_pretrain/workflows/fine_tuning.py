@@ -19,7 +19,7 @@ from ..data.records import ColumnNames, Columns
 from ..data.sources import NamedData, Source, describe, source_files
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
-from ..hub.cards import CardFacts
+from ..hub.cards import NOT_HELD_OUT
 from ..hub.loading import ModelName, model_files
 from ..models.registry import find_start
 from ..tasks.lookup import named_task, require_task
@@ -30,8 +30,9 @@ from ..training.run import Run
 from ..training.run_folder import RunFolder, predates_fingerprints
 from ..training.settings import Overrides
 from .inputs import as_released, is_also_unlabeled, learn_columns, raw_examples
-from .planning import check_plan, model_contents, print_plan, run_plan, save
-from .publishing import check_push, pushed
+from .planning import check_plan, model_contents, print_plan, recorded_settings, run_plan, save
+from .provenance import Overlap
+from .publishing import take_destination
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def train(
         vectors: A model whose embedding matrix starts this one's.
         minutes: Shorten the schedule to fit this time; pre-training gets two thirds of it.
         set: Config fields, `TrainingArguments` fields and options. Keys that start `pretrain.` are for that stage.
-        device: `cpu`, `cuda` or `mps`, for every stage; by default the best that there is.
+        device: `cpu`, `cuda` or `mps`, for every stage; by default CUDA if there is one, or else the CPU.
         callbacks: For the `Trainer` of each stage that learns from labels.
         dry_run: Print the data as read, the stages and their settings, and write nothing.
     """
@@ -94,7 +95,8 @@ def train(
     if encoder is not None and not start.method.takes_encoder:
         raise InputError("--encoder is for `train auto`. To fine-tune an encoder, give it in place of the METHOD.")
     columns = Columns(text_column, label_column, pair_column, header, encoding)
-    kind, overrides = named_task(task, start.method.tasks, start.name), Overrides.parse(set, start.config_class)
+    kind = named_task(task, start.method.tasks, start.name)
+    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
     if self_train and (unlabeled is None or not kind.label_key):
         raise InputError("--self-train needs --unlabeled text, and the task classification, multi-label or tagging.")
     request = Request(
@@ -103,7 +105,6 @@ def train(
     request = replace(
         request, encoder=str(encoder) if encoder else None, has_first_presets=resume and predates_fingerprints(out)
     )
-    check_push(push_to_hub)
 
     share = validation if isinstance(validation, float) else None
     keeps_unlabelled = finds_raw_text or is_also_unlabeled(train, unlabeled)
@@ -113,7 +114,8 @@ def train(
     )
     if unlabeled is None and finds_raw_text and isinstance(everything, Labelled) and everything.unlabelled:
         unlabeled = NamedData([], f"the unlabelled rows of {request.source}")
-    raw = None if unlabeled is None else RawText(unlabeled, read_raw)
+    overlap = Overlap()
+    raw = None if unlabeled is None else RawText(unlabeled, overlap.watching(read_raw))
     given = [] if validation is None or isinstance(validation, float) else kind.load(validation, columns, "validation")
     take_first = overrides.main.get("take_first", False)
     pool, examples, held_out = choose_examples(everything, given, share, labels, seed, take_first)
@@ -129,7 +131,10 @@ def train(
         pool=pool,
         has_few_labels=len(examples) < FEW_LABELS,
     )
-    unread = check_plan(request, stages := start.method.plan(request))
+    check_plan(request, stages := start.method.plan(request))
+    overlap.look_for([] if self_train else held_out)  # Self-training leaves them out.
+    if any(stage.reads_pool for stage in stages):
+        list(overlap.note(pool))
     if dry_run:
         print_plan(request, stages)
         return Path(out)
@@ -137,7 +142,7 @@ def train(
     options: dict[str, Any] = {"model": model, "train": request.source, "unlabeled": raw and raw.name}
     options |= {"vectors": vectors, "task": task, "self_train": self_train, "validation share": share, "labels": labels}
     options |= {"text_column": as_released(text_column), "label_column": label_column}
-    options |= {"size": size, "seed": seed, "minutes": minutes, "set": dict(set or {})}
+    options |= {"size": size, "seed": seed, "minutes": minutes, "set": recorded_settings(set, out)}
     options |= {"encoder": encoder} if encoder else {}
     inputs = [
         *source_files(train, validation, unlabeled),
@@ -152,22 +157,24 @@ def train(
         if folder.predates_fingerprints and isinstance(everything, Labelled):
             everything.unlabelled.clear()  # That run read all of a partly labelled sheet as raw text.
         if not folder.is_finished():
-            run = Run(folder, budget, CardFacts(unread=unread))
+            run = Run(folder, budget)
             trained = run_plan(run, request, stages)
             learn_columns(columns, trained.model.config)
             try:
-                _score(run, request, trained, describe(validation) if given else None)  # type: ignore[arg-type]
+                _score(run, request, trained, overlap, describe(validation) if given else None)  # type: ignore[arg-type]
             finally:
                 save(run, trained)
-    return pushed(folder.path, push_to_hub)
+    destination.upload(folder.path)
+    return folder.path
 
 
-def _score(run: Run, request: Request, trained: Trained, where: str | None) -> None:
+def _score(run: Run, request: Request, trained: Trained, overlap: Overlap, validation: str | None) -> None:
     if run.facts.scores and not request.held_out:
         return  # The stage has a better estimate than its training examples would give.
     examples = request.held_out or split_sample(request.examples, _MOST_SCORED, request.seed)[0]
-    where = where or f"{len(examples):,} held-out examples of {request.source}"
-    where = where if request.held_out else "its own training examples (not held out)"
+    where = validation or f"{len(examples):,} held-out examples of {request.source}"
+    where += overlap.remark(run.facts, validation or request.source)
+    where = where if request.held_out else f"its own training examples {NOT_HELD_OUT}"
     scores = run.facts.scores[where] = require_task(where, trained.model.config).evaluate(*trained, examples)
     logger.info(f"On {where}: {', '.join(f'{name} {scores[name]:.4f}' for name in scores if name != 'examples')}")
 

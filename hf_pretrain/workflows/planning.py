@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
@@ -17,8 +18,10 @@ from ..models.registry import method_of
 from ..training.processes import writing
 from ..training.request import Request, Trained
 from ..training.run import Run
+from ..training.run_folder import predates_fingerprints
 from ..training.settings import PRETRAINING_PREFIX
 from ..training.stage import Stage
+from .provenance import inherit, language_of
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +30,8 @@ def _all_stages(stages: Sequence[Stage]) -> list[Stage]:
     return [one for stage in stages for one in (stage.vector_stage, stage) if one is not None]
 
 
-def check_plan(request: Request, stages: Sequence[Stage]) -> list[str]:
-    """Raise for settings that cannot work, and warn of those that no stage reads. Returns the latter."""
+def check_plan(request: Request, stages: Sequence[Stage]) -> None:
+    """Raise for settings that cannot work, and warn of those that no stage reads."""
     for stage in _all_stages(stages):
         stage.arguments(Path()), stage.callbacks()
     read = [stage.values().keys() & stage.settings.given for stage in stages]
@@ -39,7 +42,12 @@ def check_plan(request: Request, stages: Sequence[Stage]) -> list[str]:
     unread += [PRETRAINING_PREFIX + name for name in early if name not in read[0] | inherited]
     for name in unread:
         logger.warning(f"No stage of this run reads the setting {name}, so it has no effect on training.")
-    return [name.removeprefix(PRETRAINING_PREFIX) for name in unread]
+
+
+def recorded_settings(given: Mapping[str, object] | None, out: str | os.PathLike[str]) -> dict[str, object]:
+    """What a resumed run must repeat. A token is kept out of the record, unless the first release put it there."""
+    settings = dict(given or {})
+    return {name: one for name, one in settings.items() if not name.endswith("hub_token") or predates_fingerprints(out)}
 
 
 def model_fingerprint(name: ModelName) -> str:
@@ -85,7 +93,7 @@ def print_plan(request: Request, stages: Sequence[Stage]) -> None:
 def run_plan(run: Run, request: Request, stages: Sequence[Stage]) -> Trained:
     """Each stage starts from what the one before has saved, as if they were separate commands."""
     start = request.start
-    run.facts.base_model = start.public_name
+    inherit(run.facts, start)
     for stage in stages[:-1]:
         trained, folder = stage.run(run, start), run.folder.stage("pre-trained")
         with writing() as writes:
@@ -93,6 +101,9 @@ def run_plan(run: Run, request: Request, stages: Sequence[Stage]) -> Trained:
                 part.save_pretrained(folder)
         start = replace(start, name=str(folder), config=load_config(folder))
     trained = stages[-1].run(run, start)
+    run.facts.language = (
+        language_of(request.examples[:200] or (request.raw.first if request.raw else [])) or run.facts.language
+    )
     run.facts.settings |= {"size": request.size, "seed": request.seed}
     return trained
 

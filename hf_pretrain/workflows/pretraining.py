@@ -15,7 +15,7 @@ from ..data.records import ColumnNames, Columns
 from ..data.sources import Source, describe, source_files
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
-from ..hub.cards import CardFacts
+from ..hub.cards import NOT_HELD_OUT
 from ..hub.loading import ModelName, model_files
 from ..models.registry import find_start
 from ..training.budget import Budget
@@ -24,8 +24,9 @@ from ..training.run import Run
 from ..training.run_folder import RunFolder
 from ..training.settings import Overrides
 from .inputs import as_released
-from .planning import check_plan, model_contents, print_plan, run_plan, save
-from .publishing import check_push, pushed
+from .planning import check_plan, model_contents, print_plan, recorded_settings, run_plan, save
+from .provenance import Overlap
+from .publishing import take_destination
 
 logger = logging.getLogger(__name__)
 
@@ -61,41 +62,44 @@ def pretrain(
         vectors: A model whose embedding matrix starts this one's.
         minutes: Plan the schedule to take this long.
         set: Config fields, `TrainingArguments` fields and options; see docs/commands.md.
-        device: `cpu`, `cuda` or `mps`; by default the best that there is.
+        device: `cpu`, `cuda` or `mps`; by default CUDA if there is one, or else the CPU.
         callbacks: For the pre-training stage's `Trainer`.
         dry_run: Print the data as read, the stages and their settings, and write nothing.
     """
     budget, start = Budget(minutes), find_start(model)
     columns = Columns(text_column, None, pair_column, header, encoding)
-    overrides = Overrides.parse(set, start.config_class)
+    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
     if overrides.pretraining:
         raise InputError("The prefix `pretrain.` is for `train`, which has other stages too. Leave it out here.")
-    check_push(push_to_hub)
-    raw = RawText(text, lambda source: read_inputs(source, columns, split="train"))
+    overlap = Overlap()
+    raw = RawText(text, overlap.watching(lambda source: read_inputs(source, columns, split="train")))
     held_out = [] if validation is None else list(read_inputs(validation, columns, split="validation"))
+    overlap.look_for(held_out)
     word_vectors = None if vectors is None else WordVectors.from_pretrained(vectors)
     request = Request(start, overrides, size, seed, device, raw, word_vectors, held_out, callbacks)
     stage = start.method.plan_pretraining(request)
-    unread = check_plan(request, [stage])
+    check_plan(request, [stage])
     if dry_run:
         print_plan(request, [stage])
         return Path(out)
 
     options: dict[str, Any] = {"model": model, "text": raw.name, "vectors": vectors}
     options |= {"text_column": as_released(text_column)}
-    options |= {"size": size, "seed": seed, "minutes": minutes, "set": dict(set or {})}
+    options |= {"size": size, "seed": seed, "minutes": minutes, "set": recorded_settings(set, out)}
     inputs = [*source_files(text, validation), *model_files(start.path), *model_files(vectors)]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
         folder.contents = model_contents({"model": start.path, "vectors": vectors})
         folder.contents |= {"text": raw.fingerprint, "validation": lambda: fingerprint(held_out)}
         if not folder.is_finished():
-            run = Run(folder, budget, CardFacts(unread=unread))
+            run = Run(folder, budget)
             trained = run_plan(run, request, [stage])
             corpus = stage.corpus_of((text for row in held_out for text in texts_of(row)), trained.tokenizer)
             if validation is not None and corpus.tokens:
-                run.facts.scores[describe(validation)] = {"perplexity": (score := stage.perplexity(*trained, corpus))}
+                where = describe(validation) + (f" {NOT_HELD_OUT}" if overlap.seen > len(held_out) / 2 else "")
+                run.facts.scores[where] = {"perplexity": (score := stage.perplexity(*trained, corpus))}
                 logger.info(f"Validation perplexity: {score:.1f}")
             elif (result := run.results.get(stage.name)) and result.losses:
-                run.facts.scores["the training text (not held out)"] = {"loss": result.losses[-1][1]}
+                run.facts.scores[f"the training text {NOT_HELD_OUT}"] = {"loss": result.losses[-1][1]}
             save(run, trained)
-    return pushed(folder.path, push_to_hub)
+    destination.upload(folder.path)
+    return folder.path

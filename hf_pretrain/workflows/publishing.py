@@ -1,19 +1,39 @@
 """`push`: a model folder to the Hub."""
 
+import json
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from huggingface_hub import CommitOperationAdd, HfApi, get_token
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from .._arguments import checked
 from .._progress import is_first_process
-from ..errors import InputError
+from ..base.configuration_base import EncoderConfig
+from ..errors import InputError, cause_of
 from ..hub.cards import TRAINING_LOG, CardFacts, with_model_id
-from ..hub.loading import MODEL_FILES, ModelName, load_config, load_model, model_files
+from ..hub.loading import MODEL_FILES, VOCABULARY_FILES, ModelName, load_config, load_model, model_files
 from ..models.registry import method_of
+from ..training.settings import Overrides
+
+logger = logging.getLogger(__name__)
+
+# Left in a repository, any of these would be loaded with the new model, or taken for its.
+_REPLACED = (
+    *MODEL_FILES,
+    TRAINING_LOG,
+    "pytorch_model*",
+    "adapter_config.json",
+    "adapter_model.*",
+    "training_args.bin",
+)
+_FIXES = {401: " Log in with `hf auth login`.", 403: " Check the owner's name, and that the token may write."}
 
 
 @contextmanager
@@ -22,65 +42,125 @@ def _talking_to_hub(repo_id: str) -> Iterator[None]:
         yield
     except HFValidationError:
         raise InputError(f"{repo_id!r} is not a repository id. Write it as owner/name.") from None
-    except (HfHubHTTPError, OfflineModeIsEnabled) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"Could not push to {repo_id}: {cause} Check the name, and log in with `hf auth login`."
-        ) from None
+    except HfHubHTTPError as error:
+        fix = _FIXES.get(error.response.status_code, "")
+        raise InputError(f"Could not push to {repo_id}: {cause_of(error)}.{fix}") from error
+    except OfflineModeIsEnabled as error:
+        raise InputError(f"Could not push to {repo_id}: HF_HUB_OFFLINE is set. Unset it, and run `push`.") from error
     except Exception as error:
         if not type(error).__module__.startswith("httpx"):
             raise
-        raise InputError(f"Could not reach the Hub ({error}). Check the connection, then run `push` again.") from None
+        raise InputError(f"Could not reach the Hub ({error}). Check the connection, then run `push` again.") from error
 
 
-def check_push(repo_id: str | None) -> None:
-    """What can be known to fail before a long run starts."""
-    if repo_id is not None:
-        with _talking_to_hub(repo_id):
-            validate_repo_id(repo_id)
-        if get_token() is None:
-            raise InputError("Pushing needs a Hub token. Log in with `hf auth login`, or set HF_TOKEN.")
+@dataclass(frozen=True)
+class Destination:
+    """Where a finished model goes; nowhere without a `repo_id`. Making one checks what it can before a long run."""
+
+    repo_id: str | None
+    private: bool | None = None
+    token: str | None = field(default=None, repr=False)
+    revision: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.repo_id is None:
+            return
+        with _talking_to_hub(self.repo_id):
+            validate_repo_id(self.repo_id)
+            if (self.token or get_token()) is None:
+                raise InputError("Pushing needs a Hub token. Log in with `hf auth login`, or set HF_TOKEN.")
+            with suppress(RepositoryNotFoundError):
+                self._check_privacy(self.repo_id)
+
+    def _check_privacy(self, repo_id: str) -> None:
+        if self.private and not HfApi(token=self.token).model_info(repo_id).private:
+            raise InputError(
+                f"{repo_id} exists and is public, so nothing was sent. Make it private in its settings on the Hub, "
+                "or choose another name."
+            )
+
+    def upload(self, folder: Path) -> str | None:
+        """Returns the repository's address."""
+        if self.repo_id is None or not is_first_process():
+            return self.repo_id
+        files, api = _files_to_upload(folder), HfApi(token=self.token)
+        if (readme := folder / "README.md").exists():
+            card = readme.read_text("utf-8")
+        else:
+            loaded = load_model(folder, "cpu")[0]
+            card = method_of(loaded.config).render_card(loaded, self.repo_id, CardFacts())
+        with _talking_to_hub(self.repo_id):
+            repository = api.create_repo(self.repo_id, private=self.private or None, exist_ok=True)
+            self._check_privacy(repo_id := repository.repo_id)
+            if self.revision is not None and not self.revision.startswith("refs/"):
+                api.create_branch(repo_id, branch=self.revision, exist_ok=True)
+            stale = _previous_files(api, repo_id, self.revision) - {file.name for file in files}
+            changes: list[CommitOperationAdd | CommitOperationDelete] = [
+                *(CommitOperationAdd(file.name, file) for file in files),
+                CommitOperationAdd("README.md", with_model_id(card, repo_id, self.revision).encode()),
+                *map(CommitOperationDelete, sorted(stale)),
+            ]
+            api.create_commit(repo_id, changes, commit_message="Upload model", revision=self.revision)
+        return str(repository)
+
+
+def take_destination(repo_id: str | None, overrides: Overrides) -> tuple[Destination, Overrides]:
+    """Also the settings without those for the Hub, which no stage is to see or record."""
+    given = {name: value for part in overrides for name, value in part.items() if name.startswith("hub_")}
+    read = ("hub_private_repo", "hub_token", "hub_revision") if repo_id else ()
+    for name in sorted(given.keys() - read):
+        logger.warning(f"The setting {name} has no effect {'on' if repo_id else 'without'} --push-to-hub.")
+    rest = ({name: value for name, value in part.items() if name not in given} for part in overrides)
+    return Destination(repo_id or None, *map(given.get, read)), Overrides(*rest)
 
 
 @checked
-def push(model: ModelName, repo_id: str, *, private: bool = False) -> str:
-    """Upload a model folder, with its code and a card whose example names the repository. Returns its address."""
+def push(
+    model: ModelName, repo_id: str, *, private: bool = False, token: str | None = None, revision: str | None = None
+) -> str:
+    """Upload a model folder in place of the repository's model, with its code and its card. Returns the address.
+
+    Args:
+        private: Create the repository as private. If it exists and is public, nothing is sent.
+        token: By default that of `hf auth login` or HF_TOKEN.
+        revision: A branch, which is created if need be.
+    """
     if not is_first_process():
         return repo_id
-    folder = Path(model)
-    if not folder.is_dir():
+    if not Path(model).is_dir():
         raise InputError(f"{model}: no such folder. Give the folder that `pretrain`, `train` or `convert` wrote.")
-    auto_map = getattr(load_config(folder), "auto_map", None) or {}
-    check_push(repo_id)
-    entry = next((name.partition(".")[0] for name in auto_map.values() if name.startswith("modeling_")), None)
-    kinds = ("modeling_", "tokenization_", "pipelines_") if entry else ()
-    code = _code_files(folder, [str(entry).replace("modeling_", kind) for kind in kinds])
-    # Only the model goes up: never data, checkpoints or pickles that lie in the same folder.
-    files, readme = [*model_files(folder, (*MODEL_FILES, TRAINING_LOG)), *code], folder / "README.md"
-    if readme.exists():
-        card = readme.read_text("utf-8")
-    else:
-        loaded = load_model(folder)[0]
-        card = method_of(loaded.config).render_card(loaded, repo_id, CardFacts())
-    with _talking_to_hub(repo_id):
-        api = HfApi()
-        repository = api.create_repo(repo_id, private=private or None, exist_ok=True)
-        uploads = [CommitOperationAdd(file.name, file) for file in files]
-        uploads.append(CommitOperationAdd("README.md", with_model_id(card, repository.repo_id).encode()))
-        api.create_commit(repository.repo_id, uploads, commit_message="Upload model")
-    return str(repository)
+    load_config(model)
+    return str(Destination(repo_id, private, token, revision).upload(Path(model)))
 
 
-def pushed(folder: Path, repo_id: str | None) -> Path:
-    """`folder`, uploaded first if there is a `repo_id`."""
-    if repo_id:
-        push(folder, repo_id)
-    return folder
+def _files_to_upload(folder: Path) -> list[Path]:
+    """Only the model goes up: never data, checkpoints or pickles that lie in the same folder."""
+    unused = VOCABULARY_FILES if isinstance(load_config(folder), EncoderConfig) else ()
+    files = model_files(folder, [name for name in (*MODEL_FILES, TRAINING_LOG) if name not in unused])
+    if not any(file.suffix == ".safetensors" for file in files):
+        raise InputError(f"{folder} has no model.safetensors. Load the model, and save it again with save_pretrained.")
+    return [*files, *_code_files(folder)]
 
 
-def _code_files(folder: Path, modules: list[str]) -> list[Path]:
-    """The bundled modules and those that they import, without any other script in the folder."""
+def _previous_files(api: HfApi, repo_id: str, revision: str | None) -> set[str]:
+    """Those of the model that the repository holds. Its owner's other files and scripts are not among them."""
+    names = [name for name in api.list_repo_files(repo_id, revision=revision) if "/" not in name]
+    found = {name for name in names if any(fnmatchcase(name, pattern) for pattern in _REPLACED)}
+    if "config.json" in names and (scripts := [name for name in names if name.endswith(".py")]):
+        with TemporaryDirectory() as folder, suppress(json.JSONDecodeError, FileNotFoundError):
+            for name in ("config.json", *scripts):
+                api.hf_hub_download(repo_id, name, revision=revision, local_dir=folder)
+            found |= {file.name for file in _code_files(Path(folder))}
+    return found
+
+
+def _code_files(folder: Path) -> list[Path]:
+    """The bundled modules and those that they import, without any other script in the folder. None is run."""
     from transformers.dynamic_module_utils import get_relative_import_files
 
-    entries = [file for module in modules if (file := folder / f"{module}.py").exists()]
+    auto_map = json.loads((folder / "config.json").read_text("utf-8")).get("auto_map") or {}
+    modules = {name.partition(".")[0] for name in map(str, auto_map.values()) if name.startswith("modeling_")}
+    kinds = ("modeling_", "tokenization_", "pipelines_")
+    entries = [folder / f"{module.replace('modeling_', kind)}.py" for module in modules for kind in kinds]
+    entries = [file for file in entries if file.exists()]
     return sorted({*entries, *(Path(name) for file in entries for name in get_relative_import_files(file))})

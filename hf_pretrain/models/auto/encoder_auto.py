@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -75,7 +76,7 @@ def open_encoder(run: Run, request: Request, texts: list[Example], route: Callab
 
 def credit_encoder(run: Run, start: Start) -> None:
     """On the card, in place of the word vectors."""
-    run.facts.base_model = start.public_name
+    run.facts.base_model, run.facts.hub_model = start.public_name, None if Path(start.name).exists() else start.name
     run.facts.data[:] = [row for row in run.facts.data if row[0] != "pre-training"]
     for name in [name for name in run.facts.settings if name.startswith("pre-training:")]:
         del run.facts.settings[name]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...base.heads import IGNORED
+from ...base.losses import IGNORED
 from ...base.recurrent_base import RecurrentCache
 from ...layers.dropout import dropout
 from ...layers.linear import Linear

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from transformers import initialization as init
-from transformers.utils import ModelOutput, can_return_tuple
+from transformers.utils import ModelOutput
 
+from ...base.arguments import model_forward
 from ...base.characters import CHARACTERS, framed
 from ...base.heads import mean_word_vector
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
@@ -111,7 +112,7 @@ class CrossViewEncoder(CrossViewPreTrainedModel):
         mask = real_tokens(input_ids, attention_mask)
         return self.read(input_ids, self.spell(char_ids, mask), mask, self.config.labelled_dropout * self.training)
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
         input_ids: Tensor,

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...base.heads import IGNORED, VectorBag, mean_cross_entropy, tag_output
+from ...base.heads import VectorBag, tag_output
+from ...base.losses import IGNORED, sequence_loss
 from ...layers.linear import Linear, linear
 from ...layers.pooling import pool
 from ...layers.tag_output import TagOutput, Words
@@ -42,8 +43,10 @@ class _LinearPair(nn.Sequential):
     """Two linear layers with nothing between them. Multiplying their matrices first is less work."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        weight = self.get_parameter("2.weight") @ self.get_parameter("0.weight")
-        return linear(inputs, weight, self[2](self[0].bias))
+        first, _, second = self
+        if not (isinstance(first, Linear) and isinstance(second, Linear)):  # An adapter has wrapped one.
+            return super().forward(inputs)
+        return linear(inputs, second.weight @ first.weight, second(first.bias))
 
 
 def _perceptron(size: int, hidden: int, classes: int) -> nn.Sequential:
@@ -138,7 +141,9 @@ class SentenceClassifier(Head):
 
     def __init__(self, config: CrossViewConfig, labels: Sequence[str]) -> None:
         super().__init__()
-        self.is_multi_label = config.is_multi_label
+        self.config = config
+        if config.num_labels != len(labels):  # One of several tasks.
+            self.config = CrossViewConfig(num_labels=len(labels))
         full, side = 2 * sum(config.layer_sizes[1:]), config.layer_sizes[1]
         self.primary = _perceptron(full, config.head_size, len(labels))
         self.bag = VectorBag(config.embedding_size, len(labels)) if config.pool_embeddings else None
@@ -152,16 +157,15 @@ class SentenceClassifier(Head):
 
     def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.predict(views)
-        if self.is_multi_label and labels.shape == logits.shape:
-            return F.binary_cross_entropy_with_logits(logits.float(), labels.float()), logits
-        return mean_cross_entropy(logits, labels), logits
+        return sequence_loss(self.config, logits, labels), logits
 
     def _choices(self, logits: Tensor) -> Tensor:
         """With several labels for a text, each is a choice of its own between no and yes."""
-        return F.pad(logits[..., None], (1, 0)) if self.is_multi_label else logits
+        return F.pad(logits[..., None], (1, 0)) if self.config.is_multi_label else logits
 
     def teach(self, views: Views) -> Tensor:
-        return self._choices(self.predict(views)).float().softmax(-1)
+        logits = self.predict(views).float()
+        return logits if self.config.is_regression else self._choices(logits).softmax(-1)
 
     def student_inputs(self, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
         """For each view, the states that it pools, and over which words."""
@@ -179,4 +183,6 @@ class SentenceClassifier(Head):
     def student_loss(self, views: Views, targets: Tensor) -> Tensor:
         inputs = self.student_inputs(views).items()
         logits = torch.stack([self.students[f"{name}_view"](_pooled(*seen)) for name, seen in inputs])
-        return _divergences(self._choices(logits), targets).flatten(1).mean(1).sum()
+        is_regression = self.config.is_regression
+        losses = (logits - targets).square() if is_regression else _divergences(self._choices(logits), targets)
+        return losses.flatten(1).mean(1).sum()

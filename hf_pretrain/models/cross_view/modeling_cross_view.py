@@ -13,8 +13,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from transformers import GenerationMixin
-from transformers.utils import ModelOutput, can_return_tuple
+from transformers.utils import ModelOutput
 
+from ...base.arguments import model_forward
 from ...base.heads import VectorBag, mean_word_vector
 from ...base.modeling_base import real_tokens
 from ...base.recurrent_base import RecurrentCache
@@ -65,7 +66,8 @@ class CrossViewTaskModel(CrossViewPreTrainedModel):
         tasks: dict[str, dict[str, Any]]
         if self.kind is not None:
             name = config.narrow_to(self.kind)
-            tasks = {name: {"kind": self.kind, "labels": [config.id2label[i] for i in range(config.num_labels)]}}
+            self.head_labels = config.head_label_names if self.kind == "tagging" else None
+            tasks = {name: {"kind": self.kind, "labels": self.head_labels or config.label_names}}
         elif not (tasks := config.tasks or {}):
             raise ValueError('Name the tasks: CrossViewConfig(tasks={"pos": {"kind": "tagging", "labels": [...]}}).')
         self.task_names = list(tasks)
@@ -108,7 +110,7 @@ class CrossViewTaskModel(CrossViewPreTrainedModel):
     def _results(self, views: Views, logits: Tensor | None) -> dict[str, Tensor]:
         return {"logits": self.head().predict(views) if logits is None else logits}
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
         input_ids: Tensor,
@@ -183,14 +185,25 @@ class CrossViewForConditionalGeneration(CrossViewTaskModel, GenerationMixin):
     def __init__(self, config: CrossViewConfig) -> None:
         config.is_encoder_decoder = True
         super().__init__(config)
+        self._set_generation_defaults()
+
+    def _set_generation_defaults(self) -> None:
         self.generation_config.update(
             decoder_start_token_id=END,
             eos_token_id=END,
             pad_token_id=PAD,
             suppress_tokens=[PAD],
-            num_beams=config.beams,
+            num_beams=self.config.beams,
             max_length=512,
         )
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+        loaded = super().from_pretrained(*args, **kwargs)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        if model.generation_config.decoder_start_token_id is None:  # A checkpoint of several tasks saves none.
+            model._set_generation_defaults()
+        return loaded
 
     @classmethod
     def _supports_default_dynamic_cache(cls) -> bool:
@@ -208,7 +221,7 @@ class CrossViewForConditionalGeneration(CrossViewTaskModel, GenerationMixin):
         """Target ids by the teacher's own beam search, which is several times faster than `generate`."""
         return self.head().predict(self.model.views(input_ids, attention_mask, char_ids)).clamp(min=PAD)
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -220,17 +233,23 @@ class CrossViewForConditionalGeneration(CrossViewTaskModel, GenerationMixin):
         encoder_outputs: Any = None,
         cache: RecurrentCache | None = None,
         use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
         **kwargs: Any,
     ) -> CrossViewOutput:
         if labels is not None and input_ids is not None:
-            return super().forward(input_ids, attention_mask, char_ids, labels, raw_batch, return_dict=True)
-        source, head = (encoder_outputs or self.model(input_ids, attention_mask, char_ids)).both_layers, self.head()
+            return super().forward(
+                input_ids, attention_mask, char_ids, labels, raw_batch, output_hidden_states, return_dict=True
+            )
+        encoded = encoder_outputs or self.model(
+            input_ids, attention_mask, char_ids, output_hidden_states, return_dict=True
+        )
+        source, head = encoded.both_layers, self.head()
         source, mask = standardized(source), real_tokens(source[..., 0], attention_mask)
         if decoder_input_ids is None:
             decoder_input_ids = torch.full((len(mask), 1), END, device=mask.device)
         states, cache = head.read(decoder_input_ids, cache or head.first_state(source, mask))
         logits = head.primary.softmax(head.primary(states, head.primary.source(source), mask))
-        return CrossViewOutput(logits=logits, cache=cache if use_cache else None)
+        return CrossViewOutput(logits=logits, cache=cache if use_cache else None, hidden_states=encoded.hidden_states)
 
 
 class CrossViewForMultiTask(CrossViewTaskModel):
@@ -238,7 +257,7 @@ class CrossViewForMultiTask(CrossViewTaskModel):
 
     pipeline_class = "MultiTaskPipeline"
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
         input_ids: Tensor,
@@ -247,6 +266,7 @@ class CrossViewForMultiTask(CrossViewTaskModel):
         labels: Tensor | None = None,
         task: str | Tensor | None = None,
         raw_batch: Batch | None = None,
+        output_hidden_states: bool | None = None,
         **kwargs: Any,
     ) -> CrossViewOutput:
         """Without `labels`, the `predictions` of every task, or of the one named, from one pass of the encoder.
@@ -254,12 +274,14 @@ class CrossViewForMultiTask(CrossViewTaskModel):
         A labelled batch belongs to one `task`: its name, or for each row its index among the sorted names.
         """
         views = self.model.views(input_ids, attention_mask, char_ids)
+        hidden_states = views[:3] if output_hidden_states else None
         if labels is None:
             names = [task] if isinstance(task, str) else self.task_names
-            return CrossViewOutput(predictions={name: self.head(name).predict(views) for name in names})
+            predictions = {name: self.head(name).predict(views) for name in names}
+            return CrossViewOutput(predictions=predictions, hidden_states=hidden_states)
         if isinstance(task, Tensor) and len(indices := task.unique()) == 1:
             task = sorted(self.task_names)[int(indices)]
         if not isinstance(task, str) or task not in self.task_names:
             raise ValueError(f"A labelled batch needs one `task` of {self.task_names} for all its rows.")
         loss, logits = self.head(task).supervised(views, labels)
-        return self._output(loss, raw_batch, logits=logits)
+        return self._output(loss, raw_batch, logits=logits, hidden_states=hidden_states)

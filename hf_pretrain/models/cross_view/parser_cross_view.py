@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from ...base.heads import IGNORED
+from ...base.losses import IGNORED
 from ...layers.dropout import dropout
 from ...layers.linear import Linear, linear
 from ...layers.recurrent import ReadingOrder

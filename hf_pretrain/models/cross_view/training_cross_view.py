@@ -230,5 +230,7 @@ CVT = Method(
         Translation: ("label_smoothing", "target_vocab_size", "decoder_*", "attention_dropout", "*beams"),
     },
     vector_method=WORD2VEC,
+    title="Cross-View Training",
+    lora_targets=("model.embeddings",),
 )
 METHODS = [CVT]

@@ -16,11 +16,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutputWithPast, SequenceClassifierOutput, TokenClassifierOutput
-from transformers.utils import ModelOutput, can_return_tuple
+from transformers.utils import ModelOutput
 
+from ...base.arguments import check_own_labels, model_forward
 from ...base.characters import CHARACTERS, SENTENCE_END, SENTENCE_START, framed
 from ...base.heads import SequenceClassification, TokenClassification
 from ...base.language_modeling import WordPrediction, predict_words
+from ...base.losses import step_share
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...base.recurrent_base import RecurrentCache
 from ...layers.character_cnn import CharacterCnn, HighwayGate, distinct_rows
@@ -77,6 +79,14 @@ class ElmoPreTrainedModel(EncoderPreTrainedModel):
     def get_input_embeddings(self) -> nn.Embedding | None:  # type: ignore[override]
         """Only task models have an embedding matrix."""
         return self.task.embeddings if hasattr(self, "task") else None
+
+    def set_input_embeddings(self, value: nn.Embedding) -> None:
+        self.task.embeddings = value
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
+        if self.get_input_embeddings() is None:
+            raise ValueError("ELMo's biLM reads any word by its characters. Only its task models can be resized.")
+        return super().resize_token_embeddings(*args, **kwargs)
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, HighwayGate):
@@ -183,7 +193,7 @@ class ElmoModel(ElmoPreTrainedModel):
             layer.warm_cell.copy_(cell.mean(1))
         self.config.warm_start = True
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -219,6 +229,7 @@ class ElmoForPreTraining(ElmoPreTrainedModel, WordPrediction):
     """Each direction predicts a sentence's n words and the marker beyond them."""
 
     _tied_weights_keys = {}
+    accepts_loss_kwargs = True
 
     def softmax_size(self) -> int:
         return self.config.hidden_size // 2
@@ -243,7 +254,7 @@ class ElmoForPreTraining(ElmoPreTrainedModel, WordPrediction):
             state,
         )
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
         input_ids: Tensor,
@@ -255,10 +266,11 @@ class ElmoForPreTraining(ElmoPreTrainedModel, WordPrediction):
         **kwargs: Any,
     ) -> ElmoPreTrainingOutput:
         self.config.has_softmax |= self.training
-        states, targets, state = self._predictions(input_ids, char_ids, real_tokens(input_ids, attention_mask), cache)
-        return ElmoPreTrainingOutput(
-            loss=predict_words(self.lm_head, states, targets)[0], cache=state if use_cache else None
-        )
+        mask = real_tokens(input_ids, attention_mask)
+        check_own_labels(input_ids, mask, kwargs.get("labels"))
+        states, targets, state = self._predictions(input_ids, char_ids, mask, cache)
+        loss = step_share(predict_words(self.lm_head, states, targets)[0], mask, kwargs.get("num_items_in_batch"))
+        return ElmoPreTrainingOutput(loss=loss, cache=state if use_cache else None)
 
     @torch.no_grad()
     def score(self, input_ids: Tensor, char_ids: Tensor, attention_mask: Tensor | None = None, **kwargs: Any) -> Tensor:
@@ -293,10 +305,10 @@ class ElmoTaskModel(ElmoPreTrainedModel):
         self._cached_bytes, self._weights_version = 0, -1
         self._weight_sums: list[float] = []
 
-    def encode(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> tuple[Tensor, ...]:
+    def encode(self, tokens: Tensor, mask: Tensor, **inputs: Tensor) -> tuple[Tensor, ...]:
         config, task = self.config, self.task
         layers = self._bilm_layers(inputs["char_ids"], mask) if config.mix_inputs or config.mix_outputs else ()
-        input_ids = unknown_dropout(input_ids, config.word_dropout * self.training, config.unk_token_id)
+        input_ids = unknown_dropout(tokens, config.word_dropout * self.training, config.unk_token_id)
         states = task.embeddings(input_ids.long())
         if task.input_mix is not None:
             states = torch.cat([states, task.input_mix(layers, mask)], -1)
@@ -316,11 +328,14 @@ class ElmoTaskModel(ElmoPreTrainedModel):
         return self.model(None, mask, char_ids, output_hidden_states=True, return_dict=True).hidden_states
 
     def _bilm_layers(self, char_ids: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
-        if not self.config.freeze_bilm:
+        # An adapter inside the biLM is there to be trained.
+        if not self.config.freeze_bilm or any(hasattr(module, "base_layer") for module in self.model.modules()):
             return self._run_bilm(char_ids, mask)
         self.model.eval()
+        # A replica of DataParallel lives for one step, and has no parameters of its own to watch.
+        caches = self.training and next(self.model.parameters(), None) is not None
         with torch.no_grad():
-            return self.cache_features(char_ids, mask).unbind(2) if self.training else self._run_bilm(char_ids, mask)
+            return self.cache_features(char_ids, mask).unbind(2) if caches else self._run_bilm(char_ids, mask)
 
     @property
     def caches_features(self) -> bool:
@@ -353,6 +368,7 @@ class ElmoTaskModel(ElmoPreTrainedModel):
 class ElmoForSequenceClassification(ElmoTaskModel, SequenceClassification):
     """A classifier on the pooled states of the task's BiLSTM."""
 
+    @model_forward("output_hidden_states")
     def forward(
         self,
         input_ids: Tensor,
@@ -362,12 +378,13 @@ class ElmoForSequenceClassification(ElmoTaskModel, SequenceClassification):
         **kwargs: Any,
     ) -> SequenceClassifierOutput:
         # Trainer keeps only the columns that this signature names.
-        return super().forward(input_ids, attention_mask, labels, char_ids=char_ids, **kwargs)
+        return super().forward(input_ids, attention_mask, labels, char_ids=char_ids, return_dict=True, **kwargs)
 
 
 class ElmoForTokenClassification(ElmoTaskModel, TokenClassification):
     """A tagger on the states of the task's BiLSTM."""
 
+    @model_forward("output_hidden_states")
     def forward(
         self,
         input_ids: Tensor,
@@ -378,5 +395,11 @@ class ElmoForTokenClassification(ElmoTaskModel, TokenClassification):
         **kwargs: Any,
     ) -> TokenClassifierOutput:
         return super().forward(
-            input_ids, attention_mask, labels, char_ids=char_ids, word_features=word_features, **kwargs
+            input_ids,
+            attention_mask,
+            labels,
+            char_ids=char_ids,
+            word_features=word_features,
+            return_dict=True,
+            **kwargs,
         )

@@ -176,6 +176,8 @@ ELMO = ElmoMethod(
         Task: ("word_*", "task_*", "mix_*", "freeze_bilm", "cache_megabytes"),
     },
     vector_method=WORD2VEC,
+    lora_targets=("input", "recurrent"),
+    title="ELMo",
     converter=Converter(recognizes, convert, EXPORTS),
 )
 METHODS = [ELMO]

@@ -13,26 +13,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import Cache, DynamicCache, GenerationMixin
+from transformers import Cache, DynamicCache
 from transformers import initialization as init
-from transformers.modeling_layers import GradientCheckpointingLayer
-from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
-from transformers.utils import ModelOutput, can_return_tuple
+from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast, TokenClassifierOutput
+from transformers.utils import ModelOutput
 
-from ...base.heads import IGNORED, EncoderOutput, SequenceClassification, TokenClassification, mean_cross_entropy
+from ...base.arguments import as_arguments, given_tokens, is_embedded, model_forward, require_ids
+from ...base.heads import EncoderOutput, SequenceClassification, TokenClassification
+from ...base.language_modeling import CausalLanguageModel, kept_positions
+from ...base.losses import IGNORED, mean_cross_entropy, sequence_loss, step_share
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.dropout import locked_dropout
 from ...layers.linear import Linear, linear
 from ...layers.pooling import pool
 from ...layers.softmax import inclusion_probabilities, sampled_losses, zipf_shares
+from .blocks_gpt1 import Gpt1Block, visible_keys
 from .configuration_gpt1 import TASK_TOKENS, Gpt1Config
 
-_ACTIVATIONS: dict[str, Any] = {
-    "gelu_new": lambda inputs: F.gelu(inputs, approximate="tanh"),
-    "gelu": F.gelu,
-    "relu": F.relu,
-    "silu": F.silu,
-}
 # Large, so that the column of the embeddings which it multiplies can stay small.
 _BIAS_FEATURE = 20
 
@@ -46,68 +43,23 @@ class Gpt1TaskOutput(ModelOutput):
     hidden_states: tuple[Tensor, ...] | None = None
     task_loss: Tensor | None = None
     lm_loss: Tensor | None = None
-
-
-class Gpt1Attention(nn.Module):
-    def __init__(self, config: Gpt1Config, index: int) -> None:
-        super().__init__()
-        self.heads, self.dropout, self.index = config.num_attention_heads, config.attention_dropout, index
-        self.input = Linear(config.hidden_size, 3 * config.hidden_size)
-        self.output = Linear(config.hidden_size, config.hidden_size)
-
-    def forward(self, states: Tensor, visible: Tensor | None, cache: Cache | None) -> Tensor:
-        # Each is (batch, heads, tokens, head size).
-        queries, keys, values = self.input(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        if cache is not None:
-            keys, values = cache.update(keys, values, self.index)
-        is_causal = visible is None and states.shape[1] > 1
-        mixed = F.scaled_dot_product_attention(queries, keys, values, visible, self.dropout * self.training, is_causal)
-        return self.output(mixed.transpose(1, 2).flatten(2))
-
-
-class Gpt1Block(GradientCheckpointingLayer):
-    def __init__(self, config: Gpt1Config, index: int) -> None:
-        super().__init__()
-        size, inner = config.hidden_size, config.intermediate_size or 4 * config.hidden_size
-        self.pre_norm, self.activation = config.pre_norm, config.activation
-        self.attention = Gpt1Attention(config, index)
-        self.attention_norm = nn.LayerNorm(size, config.layer_norm_eps)
-        self.expand = Linear(size, inner)
-        self.contract = Linear(inner, size)
-        self.feed_forward_norm = nn.LayerNorm(size, config.layer_norm_eps)
-        self.dropout = nn.Dropout(config.residual_dropout)
-
-    def _feed_forward(self, states: Tensor) -> Tensor:
-        return self.dropout(self.contract(_ACTIVATIONS[self.activation](self.expand(states))))
-
-    def forward(self, states: Tensor, visible: Tensor | None, cache: Cache | None = None) -> Tensor:
-        if self.pre_norm:
-            states = states + self.dropout(self.attention(self.attention_norm(states), visible, cache))
-            return states + self._feed_forward(self.feed_forward_norm(states))
-        states = self.attention_norm(states + self.dropout(self.attention(states, visible, cache)))
-        return self.feed_forward_norm(states + self._feed_forward(states))
-
-
-def _visible(mask: Tensor, new: int) -> Tensor | None:
-    """(batch, 1, new, all): what each of the `new` last tokens attends to. None stands for plain causal attention."""
-    if new == mask.shape[1] and bool((mask[:, :-1] >= mask[:, 1:]).all()):
-        return None  # No real token comes after padding.
-    if new == 1 and bool(mask.all()):
-        return None
-    keys = torch.arange(mask.shape[1], device=mask.device)
-    queries = keys[len(keys) - new :, None]
-    # Padding attends to itself, so that no row is empty.
-    return (keys <= queries) & (mask[:, None, None] | (keys == queries))
+    attentions: tuple[Tensor, ...] | None = None
 
 
 class Gpt1PreTrainedModel(EncoderPreTrainedModel):
     config: Gpt1Config
-    supports_gradient_checkpointing = True
     _supports_sdpa = True
     _no_split_modules = ["Gpt1Block"]
 
     def build_encoder(self) -> "Gpt1Model":
         return Gpt1Model(self.config)
+
+    def decode(self, tokens: Tensor, mask: Tensor, **options: Any) -> EncoderOutput:
+        """For a task's head."""
+        output = self.model(
+            attention_mask=mask, output_hidden_states=True, return_dict=True, **as_arguments(tokens), **options
+        )
+        return EncoderOutput(output.hidden_states, tokens, mask, output.attentions)
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.Embedding):
@@ -139,39 +91,48 @@ class Gpt1Model(Gpt1PreTrainedModel):
         is_task = (rows >= 0) & (rows < len(TASK_TOKENS))
         return torch.where(is_task[..., None], self.task_embeddings(rows * is_task), self.embeddings(ids * ~is_task))
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         cache: Cache | None = None,
         use_cache: bool | None = None,
         output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        output_attentions: bool | None = None,
         **kwargs: Any,
     ) -> BaseModelOutputWithPast:
         """`input_ids` (batch, tokens) -> `last_hidden_state` (batch, tokens, hidden_size).
 
-        Positions count real tokens only, so padding on either side changes nothing. With a `cache`,
+        By default positions count real tokens only, so padding on either side changes nothing. With a `cache`,
         `attention_mask` covers the cached tokens too.
         """
         if use_cache and cache is None:
             cache = DynamicCache()
-        (rows, new), seen = input_ids.shape, cache.get_seq_length() if cache is not None else 0
-        mask = (input_ids.new_ones(rows, seen + new) if attention_mask is None else attention_mask).bool()
+        tokens = given_tokens(input_ids, inputs_embeds)
+        (rows, new), seen = tokens.shape[:2], cache.get_seq_length() if cache is not None else 0
+        mask = (tokens.new_ones(rows, seen + new) if attention_mask is None else attention_mask).bool()
         limit = self.config.max_position_embeddings
         if mask.shape[1] > limit and (longest := int(mask.sum(1).max())) > limit:
             raise ValueError(
                 f"A text has {longest} tokens and this model reads at most {limit}. "
                 "Tokenize with truncation=True, or generate fewer tokens."
             )
-        positions = (mask.cumsum(1)[:, seen:] - 1).clamp(min=0)
-        layers = [self.dropout(self.embed(input_ids.long()) + self.positions(positions))]
-        visible = _visible(mask, new)
+        positions = (mask.cumsum(1)[:, seen:] - 1).clamp(min=0) if position_ids is None else position_ids
+        layers = [self.dropout((tokens if is_embedded(tokens) else self.embed(tokens)) + self.positions(positions))]
+        visible, attentions = visible_keys(mask, new), []
         for block in self.layers:
-            layers = [*(layers if output_hidden_states else ()), block(layers[-1], visible, cache=cache)]
+            states, weights = block(layers[-1], visible, bool(output_attentions), cache=cache)
+            layers = [*(layers if output_hidden_states else ()), states]
+            attentions.append(weights)
         layers[-1] = self.final_norm(layers[-1])
         return BaseModelOutputWithPast(
-            last_hidden_state=layers[-1], cache=cache, hidden_states=tuple(layers) if output_hidden_states else None
+            last_hidden_state=layers[-1],
+            cache=cache,
+            hidden_states=tuple(layers) if output_hidden_states else None,
+            attentions=tuple(attentions) if output_attentions else None,
         )
 
 
@@ -179,7 +140,7 @@ def _next_tokens(ids: Tensor, mask: Tensor) -> Tensor:
     return F.pad(ids.masked_fill(~mask, IGNORED), (-1, 1), value=IGNORED).masked_fill(~mask, IGNORED)
 
 
-class Gpt1ForCausalLM(Gpt1PreTrainedModel, GenerationMixin):
+class Gpt1ForCausalLM(Gpt1PreTrainedModel, CausalLanguageModel):
     """Predicts each next token with the matrix of the embeddings."""
 
     _tied_weights_keys = {"lm_head.weight": "model.embeddings.weight"}
@@ -203,31 +164,40 @@ class Gpt1ForCausalLM(Gpt1PreTrainedModel, GenerationMixin):
             self.lm_head.weight[:, 0] = (log_counts - log_counts.mean()) / _BIAS_FEATURE
             norm.weight[0], norm.bias[0] = 0, _BIAS_FEATURE
 
-    @can_return_tuple
+    @model_forward("shift_labels")
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         targets: Tensor | None = None,
         cache: Cache | None = None,
         use_cache: bool | None = None,
         output_hidden_states: bool | None = None,
-        logits_to_keep: int = 0,
+        logits_to_keep: int | Tensor = 0,
+        inputs_embeds: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        output_attentions: bool | None = None,
+        return_logits: bool = True,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
         """`input_ids` (batch, tokens) -> `logits` (batch, tokens, vocab_size).
 
-        `labels` are shifted here, as usual; `targets` are not, so a window of a stream can score its last position.
-        Training with a sampled softmax returns no logits.
+        `labels` are shifted here, as usual. `shift_labels`, or `targets`, are not, so a window of a stream can score
+        its last position. `return_logits=False` lets training use the sampled softmax, which makes no logits.
         """
-        decoded = self.model(input_ids, attention_mask, cache, use_cache, output_hidden_states, return_dict=True)
+        options = {"inputs_embeds": inputs_embeds, "position_ids": position_ids, "output_attentions": output_attentions}
+        decoded = self.model(
+            input_ids, attention_mask, cache, use_cache, output_hidden_states, return_dict=True, **options
+        )
         states, matrix, samples = decoded.last_hidden_state, self.lm_head.weight, self.config.softmax_samples
-        if labels is not None:
-            targets = _next_tokens(labels, real_tokens(input_ids, attention_mask))
+        if kwargs.get("shift_labels") is not None:
+            targets = kwargs["shift_labels"]
+        elif labels is not None:
+            targets = _next_tokens(labels, real_tokens(states, attention_mask))
         if targets is None:
-            loss, logits = None, self.lm_head(states[:, -logits_to_keep:])
-        elif self.training and 0 < samples < len(matrix):
+            loss, logits = None, self.lm_head(states[:, kept_positions(logits_to_keep)])
+        elif self.training and 0 < samples < len(matrix) and not return_logits:
             # BPE numbers its tokens as it merges them, so roughly by frequency.
             inclusion, scored = (
                 inclusion_probabilities(zipf_shares(len(matrix), matrix.device), samples),
@@ -238,8 +208,14 @@ class Gpt1ForCausalLM(Gpt1PreTrainedModel, GenerationMixin):
         else:
             logits = self.lm_head(states)
             loss = mean_cross_entropy(logits, targets)
+        if targets is not None and loss is not None:
+            loss = step_share(loss, targets != IGNORED, kwargs.get("num_items_in_batch"))
         return CausalLMOutputWithPast(
-            loss=loss, logits=logits, cache=decoded.cache, hidden_states=decoded.hidden_states
+            loss=loss,
+            logits=logits,
+            cache=decoded.cache,
+            hidden_states=decoded.hidden_states,
+            attentions=decoded.attentions,
         )
 
 
@@ -268,11 +244,17 @@ class Gpt1TaskModel(Gpt1PreTrainedModel):
     ) -> Gpt1TaskOutput:
         loss, lm_loss, weight = task_loss, None, self.config.lm_loss_weight
         if weight and (task_loss is not None or self.training):
-            lm_loss = self.lm_loss(encoded.hidden_states[-1], encoded.input_ids, encoded.pooled)
+            input_ids = require_ids(encoded.tokens, "The auxiliary loss (lm_loss_weight)")
+            lm_loss = self.lm_loss(encoded.hidden_states[-1], input_ids, encoded.pooled)
             loss, logits = self.add_loss(task_loss, logits, weight * lm_loss)
         hidden_states = encoded.hidden_states if keep else None
         return Gpt1TaskOutput(
-            loss=loss, logits=logits, hidden_states=hidden_states, task_loss=task_loss, lm_loss=lm_loss
+            loss=loss,
+            logits=logits,
+            hidden_states=hidden_states,
+            task_loss=task_loss,
+            lm_loss=lm_loss,
+            attentions=encoded.attentions,
         )
 
 
@@ -291,31 +273,37 @@ class Gpt1ForSequenceClassification(Gpt1TaskModel, SequenceClassification):
         new = torch.where((old > delimiter) & (old < extract), old - delimiter + start, new)
         return input_ids.scatter(1, torch.where(is_delimiter, start + extract - delimiter, new), input_ids)
 
-    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
+    def read(self, tokens: Tensor, mask: Tensor, **options: Any) -> EncoderOutput:
         if self.config.symmetric:
-            input_ids, mask = torch.cat([input_ids, self._swapped(input_ids, mask)]), mask.repeat(2, 1)
-        return super().read(input_ids, mask)
+            if options.get("position_ids") is not None:
+                raise ValueError("A symmetric model reads each pair in both orders, so it cannot take `position_ids`.")
+            tokens, mask = torch.cat([tokens, self._swapped(require_ids(tokens, "symmetric"), mask)]), mask.repeat(2, 1)
+        return self.decode(tokens, mask, **options)
 
     def pool(self, encoded: EncoderOutput) -> Tensor:
         pooled = super().pool(encoded)
         return pooled.unflatten(0, (2, -1)).sum(0) if self.config.symmetric else pooled
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        output_attentions: bool | None = None,
         **kwargs: Any,
     ) -> Gpt1TaskOutput:
         """`input_ids` (batch, tokens) and `labels` (batch,) -> `logits` (batch, num_labels), from the last token."""
-        config, mask = self.config, real_tokens(input_ids, attention_mask)
-        encoded = self.read(input_ids.long(), mask)
-        logits, scale = self.classify(encoded, input_ids, mask).float(), 1.0
+        config, tokens = self.config, given_tokens(input_ids, inputs_embeds)
+        mask = real_tokens(tokens, attention_mask)
+        encoded = self.read(tokens, mask, position_ids=position_ids, output_attentions=output_attentions)
+        logits, scale = self.classify(encoded, tokens, mask).float(), 1.0
         if config.num_labels == 1:
             logits, scale = config.score_mean + config.score_scale * logits, config.score_scale
-        loss = None if labels is None else self.example_losses(logits, labels).mean() / scale**2
+        loss = None if labels is None else sequence_loss(config, logits, labels) / scale**2
         if self.training:
             loss, logits = self.add_loss(loss, logits, self.extra_loss(encoded, encoded.pooled))
         return self.task_output(logits, loss, encoded, output_hidden_states)
@@ -331,20 +319,24 @@ class Gpt1ForMultipleChoice(Gpt1TaskModel):
         self.scorer = nn.Linear(config.hidden_size, 1, bias=False)
         self.post_init()
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        output_attentions: bool | None = None,
         **kwargs: Any,
     ) -> Gpt1TaskOutput:
         """`input_ids` (batch, choices, tokens) and `labels` (batch,) -> `logits` (batch, choices)."""
-        ids = input_ids.flatten(0, 1).long()
-        mask = real_tokens(ids, None if attention_mask is None else attention_mask.flatten(0, 1))
-        encoded = EncoderOutput(self.encode(ids, mask), ids, mask)
-        states = pool(encoded.hidden_states[-1], mask, "last").unflatten(0, input_ids.shape[:2])
+        tokens = given_tokens(input_ids, inputs_embeds)
+        mask = real_tokens(tokens.flatten(0, 1), None if attention_mask is None else attention_mask.flatten(0, 1))
+        positions = None if position_ids is None else position_ids.flatten(0, -2)
+        encoded = self.decode(tokens.flatten(0, 1), mask, position_ids=positions, output_attentions=output_attentions)
+        states = pool(encoded.hidden_states[-1], mask, "last").unflatten(0, tokens.shape[:2])
         # One dropout mask for all the choices of a question.
         logits = self.scorer(locked_dropout(states, self.config.classifier_dropout, self.training)).squeeze(2)
         loss = None if labels is None else mean_cross_entropy(logits, labels)
@@ -353,3 +345,22 @@ class Gpt1ForMultipleChoice(Gpt1TaskModel):
 
 class Gpt1ForTokenClassification(Gpt1PreTrainedModel, TokenClassification):
     """A tagger on the decoder's states. The paper has none."""
+
+    @model_forward()
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        word_features: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        output_attentions: bool | None = None,
+        **kwargs: Any,
+    ) -> TokenClassifierOutput:
+        mask = real_tokens(tokens := given_tokens(input_ids, inputs_embeds), attention_mask)
+        encoded = self.decode(tokens, mask, position_ids=position_ids, output_attentions=output_attentions)
+        loss, logits = self.tag(encoded.hidden_states, mask, labels, word_features)
+        hidden_states = encoded.hidden_states if output_hidden_states else None
+        return TokenClassifierOutput(loss, logits, hidden_states, encoded.attentions)

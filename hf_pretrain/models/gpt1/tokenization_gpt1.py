@@ -46,11 +46,13 @@ class Gpt1Tokenizer(TextTokenizer):
         # The first keeps the space before a word out of its offsets.
         backend.post_processor = processors.Sequence([processors.ByteLevel(), template])
         spaced = getattr(backend.pre_tokenizer, "add_prefix_space", False)
-        return cls(tokenizer_object=backend, split_special_tokens=True, add_prefix_space=spaced, **settings)
+        return cls(tokenizer_object=backend, add_prefix_space=spaced, **settings)
 
     def _like_this(self, backend: Tokenizer, frames_texts: bool = False) -> Self:
         settings = self.special_tokens_map | {"model_max_length": self.model_max_length}
-        return self.from_backend(backend, frames_texts, **settings)
+        # A task token's name in a user's text must not end the text.
+        as_text = frames_texts or self.split_special_tokens
+        return self.from_backend(backend, frames_texts, split_special_tokens=as_text, **settings)
 
     def for_task(self, task: str = "classification") -> Self:
         backend = Tokenizer.from_str(self.backend_tokenizer.to_str())

@@ -122,6 +122,8 @@ GPT = Method(
         MultipleChoice: ("softmax_samples", "lm_loss_weight", "classifier_dropout"),
     },
     vector_method=WORD2VEC,
+    title="GPT-1",
+    lora_targets=("attention.input",),
     converter=Converter(recognizes, convert),
 )
 METHODS = [GPT]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 from transformers.modeling_outputs import BaseModelOutput
-from transformers.utils import can_return_tuple
 
+from ...base.arguments import model_forward
 from ...base.heads import TokenClassification
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.windows import in_windows
@@ -42,7 +42,7 @@ class PretrainedTaggerModel(PretrainedTaggerPreTrainedModel):
         states = self.backbone(input_ids=input_ids, attention_mask=mask.long(), output_hidden_states=True).hidden_states
         return torch.stack([states[layer] for layer in self.config.encoder_layers], 2)
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
         input_ids: Tensor,

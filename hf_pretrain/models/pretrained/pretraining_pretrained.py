@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainingArguments, set_seed
 
 from ..._progress import progress
-from ...base.heads import IGNORED
+from ...base.losses import IGNORED
 from ...base.tokenization_base import encodable
 from ...data.encoding import batched
 from ...data.examples import Example

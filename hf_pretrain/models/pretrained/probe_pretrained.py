@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ...base.heads import IGNORED
+from ...base.losses import IGNORED
 from ...data.examples import Example
 from ...evaluation.inference import outputs_of
 from .pooling_pretrained import head_layers

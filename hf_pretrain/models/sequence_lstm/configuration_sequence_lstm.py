@@ -1,9 +1,9 @@
 """Settings of LM-LSTM and SA-LSTM, which differ only in their pre-training head."""
 
-from ...base.configuration_base import EncoderConfig
+from ...base.configuration_base import RecurrentConfig
 
 
-class SequenceLstmConfig(EncoderConfig):
+class SequenceLstmConfig(RecurrentConfig):
     """Defaults are the paper's, or the authors' later code's where it is silent.
 
     Args:

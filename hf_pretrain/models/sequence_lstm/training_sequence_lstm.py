@@ -77,10 +77,16 @@ LM_LSTM = Method(
         Classification: ("bptt", "softmax_samples", "label_gain", "autoencoder_weight"),
     },
     vector_method=WORD2VEC,
+    title="LM-LSTM",
+    lora_targets=("embeddings",),
 )
 # So small an LSTM can learn to reconstruct only short pieces.
 _SMALL_AUTOENCODER = _SMALL._replace(pretraining=_SMALL.pretraining | {"sequence_length": 16})
 SA_LSTM = replace(
-    LM_LSTM, name="sa-lstm", presets={**LM_LSTM.presets, "small": _SMALL_AUTOENCODER}, pretraining=SegmentPretraining
+    LM_LSTM,
+    name="sa-lstm",
+    title="SA-LSTM",
+    presets={**LM_LSTM.presets, "small": _SMALL_AUTOENCODER},
+    pretraining=SegmentPretraining,
 )
 METHODS = [LM_LSTM, SA_LSTM]

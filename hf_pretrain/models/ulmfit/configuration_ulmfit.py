@@ -1,9 +1,9 @@
 """ULMFiT's settings."""
 
-from ...base.configuration_base import EncoderConfig
+from ...base.configuration_base import RecurrentConfig
 
 
-class UlmfitConfig(EncoderConfig):
+class UlmfitConfig(RecurrentConfig):
     """Defaults are the paper's.
 
     Args:

@@ -15,11 +15,12 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import SequenceClassifierOutput
 from transformers.utils import can_return_tuple
 
+from ...base.arguments import is_embedded
 from ...base.heads import EncoderOutput, SequenceClassification, TokenClassification
 from ...base.language_modeling import RecurrentLanguageModel
 from ...base.modeling_base import EncoderPreTrainedModel
 from ...base.recurrent_base import RecurrentEncoder
-from ...layers.dropout import locked_dropout, row_dropout
+from ...layers.dropout import locked_dropout, row_dropout, word_dropout
 from ...layers.recurrent import Lstm, ReadingOrder
 from .configuration_ulmfit import UlmfitConfig
 
@@ -53,10 +54,15 @@ class UlmfitModel(UlmfitPreTrainedModel, RecurrentEncoder):
         self.layers = nn.ModuleList(Lstm(*sizes, config.dropout("weight")) for sizes in pairwise(config.layer_sizes))
         self.post_init()
 
-    def add_noise(self, inputs: Tensor, input_ids: Tensor, layer: int) -> Tensor:
+    def add_noise(self, inputs: Tensor, tokens: Tensor, layer: int) -> Tensor:
         if layer > 0:
             return locked_dropout(inputs, self.config.dropout("hidden"), self.training)
-        inputs = row_dropout(inputs, input_ids, self.config.vocab_size, self.config.dropout("embedding"), self.training)
+        if is_embedded(tokens):  # Vectors have no rows, so each is dropped by itself.
+            inputs = word_dropout(inputs, self.config.dropout("embedding"), self.training)
+        else:
+            inputs = row_dropout(
+                inputs, tokens, self.config.vocab_size, self.config.dropout("embedding"), self.training
+            )
         return locked_dropout(inputs, self.config.dropout("input"), self.training)
 
 
@@ -96,20 +102,20 @@ class UlmfitForSequenceClassification(UlmfitPreTrainedModel, SequenceClassificat
         ensemble.load_state_dict(forward.state_dict() | backward.state_dict(prefix="backward_member."))
         return ensemble.eval()
 
-    def read(self, input_ids: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
+    def read(self, tokens: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
         bptt, order = self.config.bptt, ReadingOrder(mask, reverse=self.config.reads_backward)
-        input_ids, lengths = order.arrange(input_ids), order.lengths[:, None]
-        positions = torch.arange(input_ids.shape[1], device=mask.device)
+        tokens, lengths = order.arrange(tokens), order.lengths[:, None]
+        positions = torch.arange(tokens.shape[1], device=mask.device)
         pooled = (positions < lengths) & (positions // bptt * bptt >= lengths - self.config.max_pooled_tokens)
-        if not self.training or input_ids.shape[1] <= bptt:
-            return EncoderOutput(self.model.read(input_ids)[0], input_ids, pooled)
+        if not self.training or tokens.shape[1] <= bptt:
+            return EncoderOutput(self.model.read(tokens)[0], tokens, pooled)
         chunks, cache = [], None
-        for ids, wanted in zip(input_ids.split(bptt, 1), pooled.split(bptt, 1), strict=True):
+        for part, wanted in zip(tokens.split(bptt, 1), pooled.split(bptt, 1), strict=True):
             with torch.set_grad_enabled(torch.is_grad_enabled() and bool(wanted.any())):
-                layers, cache = self.model.read(ids, cache)
+                layers, cache = self.model.read(part, cache)
             chunks.append(layers)
             cache = cache.detach()
-        return EncoderOutput(tuple(torch.cat(layer, 1) for layer in zip(*chunks, strict=True)), input_ids, pooled)
+        return EncoderOutput(tuple(torch.cat(layer, 1) for layer in zip(*chunks, strict=True)), tokens, pooled)
 
     def extra_loss(self, encoded: EncoderOutput, mask: Tensor) -> Tensor | float:
         top, real = encoded.hidden_states[-1], torch.arange(mask.shape[1], device=mask.device) < mask.sum(1)[:, None]
@@ -117,20 +123,30 @@ class UlmfitForSequenceClassification(UlmfitPreTrainedModel, SequenceClassificat
 
     @can_return_tuple
     def forward(
-        self, input_ids: Tensor, attention_mask: Tensor | None = None, labels: Tensor | None = None, **kwargs: Any
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        **kwargs: Any,
     ) -> SequenceClassifierOutput:
         """An ensemble's logits are the log of its members' mean probabilities, and its loss is their mean loss."""
-        output = super().forward(input_ids, attention_mask, labels, return_dict=True, **kwargs)
+        output = super().forward(
+            input_ids, attention_mask, labels, inputs_embeds=inputs_embeds, return_dict=True, **kwargs
+        )
         if self.backward_member is None:
             return output
+        if inputs_embeds is not None:
+            raise ValueError("An ensemble has two embedding matrices, so it cannot take `inputs_embeds`.")
         other = self.backward_member(input_ids, attention_mask, labels, return_dict=True)
         both = torch.stack([output.logits, other.logits])
         logits = (
             both.mean(0)
-            if self.config.num_labels == 1 or self.config.is_multi_label
+            if self.config.is_regression or self.config.is_multi_label
             else F.log_softmax(F.log_softmax(both, -1).logsumexp(0), -1)
         )
-        return SequenceClassifierOutput(loss=None if labels is None else (output.loss + other.loss) / 2, logits=logits)
+        loss = None if labels is None else (output.loss + other.loss) / 2
+        return SequenceClassifierOutput(loss=loss, logits=logits, hidden_states=output.hidden_states)
 
 
 class UlmfitForTokenClassification(UlmfitPreTrainedModel, TokenClassification):

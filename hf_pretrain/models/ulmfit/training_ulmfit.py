@@ -82,6 +82,8 @@ ULMFIT = Method(
         Classification: ("*_penalty", "bptt", "max_pooled_tokens"),
     },
     vector_method=WORD2VEC,
+    title="ULMFiT",
+    lora_targets=("embeddings",),
     converter=Converter(recognizes, convert),
 )
 METHODS = [ULMFIT]

@@ -19,10 +19,10 @@ _OBJECTIVES = {
 
 
 class KernelEngine:
-    """Per-example updates on CPU threads, one block each at a time."""
+    """Per-example updates on CPU threads, one block each at a time. A model on another device is copied to and fro."""
 
     def __init__(self, model: Word2VecForPreTraining, threads: int) -> None:
-        config, counts = model.config, model.output.counts
+        config, counts = model.config, model.output.counts.cpu()
         self._model, self._threads = model, threads
         self._kernel = kernel.build_kernel(
             config.hidden_size,
@@ -33,7 +33,7 @@ class KernelEngine:
         )
         paths = [np.zeros((1, 1), np.int32), np.zeros((1, 1), np.int8)]
         if config.objective == "hierarchical-softmax":
-            paths = [part.numpy() for part in model.huffman_paths()]
+            paths = [part.cpu().numpy() for part in model.huffman_paths()]
         keep = (keep_probabilities(counts, config) * (1 << 24)).int().numpy()
         self._tables = (keep, kernel.alias_table(noise_distribution(counts, config).double().numpy()), *paths)
 
@@ -42,9 +42,9 @@ class KernelEngine:
     ) -> tuple[float, int]:
         """Train on `blocks`; return the summed loss and the number of predictions."""
         config = self._model.config
-        matrices = [
-            weight.detach().numpy() for weight in (self._model.get_input_embeddings().weight, self._model.output.weight)
-        ]
+        weights = [self._model.get_input_embeddings().weight.data, self._model.output.weight.data]
+        on_host = [weight.cpu() for weight in weights]
+        matrices = [weight.numpy() for weight in on_host]
         # The kernel works on raw addresses.
         shape = (config.vocab_size, config.hidden_size)
         if any(
@@ -64,19 +64,23 @@ class KernelEngine:
         states = np.random.SeedSequence(seed).generate_state(len(blocks), np.uint64)
         with ThreadPoolExecutor(self._threads) as pool:
             losses, predictions = zip(*pool.map(train, blocks, states), strict=True)
+        for weight, trained in zip(weights, on_host, strict=True):
+            if trained is not weight:
+                weight.copy_(trained)
         return sum(losses), sum(predictions)
 
 
 class TorchEngine:
     """Summed updates for many windows at once, on any device."""
 
-    # Updates in one batch cannot see each other, so a row that occurs more often gets this many times their mean.
+    # Updates in one batch cannot see each other, so a row in more predictions gets this many times their mean.
     _MAX_REPEATS = 32
+    _MOST_PAIRS = 32_768  # In a larger batch, that would hold back too many words.
 
     def __init__(self, model: Word2VecForPreTraining) -> None:
         self._model = model
         self._keep = keep_probabilities(model.output.counts, model.config)
-        self._batch_size = min(max(model.config.vocab_size // 8, 16), 8192)
+        self._batch_size = min(max(model.config.vocab_size // 8, 16), 8192, self._MOST_PAIRS // model.config.window + 1)
         if model.config.objective == "softmax":
             self._batch_size = min(self._batch_size, 64)
 
@@ -102,12 +106,17 @@ class TorchEngine:
     def _step(self, windows: Windows, negatives: torch.Tensor | None, learning_rate: float) -> torch.Tensor:
         weights = [self._model.get_input_embeddings().weight, self._model.output.weight]
         loss = self._model.summed_loss(windows, negatives, for_sgd=True)
+        # A skip-gram window's output rows are each in one prediction for every neighbour.
+        pairs = windows.present.sum(1) if self._model.config.architecture == "skip-gram" else None
         for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
             if not gradient.is_sparse:
                 weight.data.add_(gradient, alpha=-learning_rate)
                 continue
             rows, values = gradient._indices()[0], gradient._values()
-            repeats = values.new_zeros(len(weight)).index_add_(0, rows, values.ne(0).any(1).to(values.dtype))
+            uses = values.ne(0).any(1).to(values.dtype)
+            if weight is weights[1] and pairs is not None and (negatives is None or negatives.shape[1] == 1):
+                uses = (uses.view(len(pairs), -1) * pairs[:, None]).flatten()
+            repeats = values.new_zeros(len(weight)).index_add_(0, rows, uses)
             damping = (self._MAX_REPEATS / repeats[rows]).clamp(max=1)
             weight.data.index_add_(0, rows, values * damping[:, None], alpha=-learning_rate)
         return loss.detach()

@@ -16,11 +16,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
-from transformers.utils import ModelOutput, can_return_tuple
+from transformers.utils import ModelOutput
 
+from ...base.arguments import check_own_labels, given_tokens, is_embedded, model_forward, require_ids
 from ...base.heads import EncoderOutput, SequenceClassification, TokenClassification
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.ngrams import NgramScores, ngram_keys
+from ...layers.softmax import inclusion_probabilities, zipf_shares
 from .configuration_word2vec import Word2VecConfig
 from .sampling_word2vec import (
     HuffmanPaths,
@@ -30,6 +32,9 @@ from .sampling_word2vec import (
     keep_probabilities,
     noise_distribution,
 )
+
+# A new head's features have this standard deviation, so that Trainer's default learning rate moves it in a few epochs.
+_FEATURE_SCALE, _TYPICAL_WORDS = 30.0, 60
 
 
 @dataclass
@@ -78,21 +83,25 @@ class Word2VecPreTrainedModel(EncoderPreTrainedModel):
 class Word2VecModel(Word2VecPreTrainedModel):
     """The embedding matrix of word vectors."""
 
+    gradient_checkpointing = False  # transformers sets it, and a look-up has no activations to spare.
+
     def __init__(self, config: Word2VecConfig) -> None:
         super().__init__(config)
         self.embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
         self.post_init()
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
         **kwargs: Any,
     ) -> BaseModelOutput:
         """`input_ids` (batch, words) -> `last_hidden_state` (batch, words, hidden_size)."""
-        vectors = self.embeddings(input_ids.long())
+        tokens = given_tokens(input_ids, inputs_embeds)
+        vectors = tokens if is_embedded(tokens) else self.embeddings(tokens)
         return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if output_hidden_states else None)
 
 
@@ -133,8 +142,9 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
             return None
         per_pair = config.architecture == "skip-gram" and not config.share_negatives
         shape = (len(windows.centres), 2 * config.window if per_pair else 1, config.negatives)
-        cumulative = noise_distribution(self.output.counts, config).cpu().double().cumsum(0).float().to(self.device)
-        draws = torch.rand(shape, device=self.device, generator=generator) * cumulative[-1]
+        device = self.output.counts.device
+        cumulative = noise_distribution(self.output.counts, config).cpu().double().cumsum(0).float().to(device)
+        draws = torch.rand(shape, device=device, generator=generator) * cumulative[-1]
         return torch.searchsorted(cumulative, draws, right=True).clamp(max=config.vocab_size - 1)
 
     def count_predictions(self, windows: Windows) -> int:
@@ -146,7 +156,7 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
         `for_sgd` keeps the value but makes the gradient the authors' update: sparse, and given whole to each CBOW
         neighbour where a mean would divide it among them.
         """
-        present = windows.present.to(self.dtype)
+        present = windows.present.to(self.output.weight.dtype)
         inputs = F.embedding(windows.neighbours, self.model.embeddings.weight, sparse=for_sgd)
         if self.config.architecture == "cbow":
             total = present[:, None] @ inputs  # (windows, 1, hidden)
@@ -168,12 +178,13 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
         scores = inputs @ outputs[:, 0].mT if rows.shape[1] == 1 else (outputs @ inputs[..., None])[..., 0]
         return -(F.logsigmoid(signs * scores) * signs.abs() * present[..., None]).sum()
 
-    @can_return_tuple
+    @model_forward()
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, return_loss: bool = True, **kwargs: Any
     ) -> Word2VecPreTrainingOutput:
         """Draws windows and noise for `input_ids` (batch, words). `return_loss` tells Trainer to need no labels."""
         mask = real_tokens(input_ids, attention_mask)
+        check_own_labels(input_ids, mask, kwargs.get("labels"))
         keep = keep_probabilities(self.output.counts, self.config)
         windows = draw_windows(input_ids.long()[mask], mask.nonzero()[:, 0], keep, self.config)
         loss = self.summed_loss(windows, self.draw_negatives(windows))
@@ -183,15 +194,42 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
 class Word2VecForSequenceClassification(Word2VecPreTrainedModel, SequenceClassification):
     """A classifier on the mean vector of a text's distinct known words, and on its words and word pairs."""
 
+    @classmethod
+    def from_pretrained(cls, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
+        model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
+        is_plain = model.config.classifier_norm == "standardize" and model.config.classifier_pooling == "mean"
+        if is_plain and "classifier.norm.mean" in report["missing_keys"]:
+            model.start_head()
+        return (model, report) if output_loading_info else model
+
+    @torch.no_grad()
+    def start_head(self) -> None:
+        """Standardises the mean vector, as of a text whose words follow Zipf's law, and starts the logits near zero.
+
+        Statistics from the first batches would make training depend on how a step is split into them.
+        """
+        vectors = self.model.embeddings.weight.float()
+        vectors = vectors[vectors.any(1)]  # Without the special tokens.
+        if len(vectors) < 2:
+            return
+        chances = inclusion_probabilities(zipf_shares(len(vectors), vectors.device), _TYPICAL_WORDS)
+        mean, norm = chances @ vectors / chances.sum(), self.classifier.norm
+        deviation = (chances @ (vectors - mean).square()).sqrt() / chances.sum()
+        norm.mean.copy_(mean)
+        norm.scale.copy_(deviation.clamp(min=0.05 * float(deviation.mean()) + 1e-6) / _FEATURE_SCALE)
+        self.classifier.output.weight.mul_(1e-4)
+
     def build_task_layers(self) -> None:
         if self.config.ngram_count:
             self.ngrams = NgramScores(self.config.ngram_count, self.config.num_labels)
 
-    def classify(self, encoded: EncoderOutput, input_ids: Tensor, mask: Tensor) -> Tensor:
-        logits = super().classify(encoded, input_ids, mask)
+    def classify(self, encoded: EncoderOutput, tokens: Tensor, mask: Tensor) -> Tensor:
+        logits = super().classify(encoded, tokens, mask)
         if not self.config.ngram_count:
             return logits
-        return logits + self.ngrams(ngram_keys(input_ids, mask, self.config.unk_token_id))
+        return logits + self.ngrams(
+            ngram_keys(require_ids(tokens, "The table of n-grams"), mask, self.config.unk_token_id)
+        )
 
 
 class Word2VecForTokenClassification(Word2VecPreTrainedModel, TokenClassification):

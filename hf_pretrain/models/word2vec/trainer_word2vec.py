@@ -59,7 +59,7 @@ class Word2VecTrainer(BatchingTrainer):
 
     Args:
         threads: CPU threads, by default torch's number. One thread with a seed repeats exactly.
-        engine: `kernel` or `torch`; by default the kernel on a CPU and torch elsewhere.
+        engine: `kernel` or `torch`; by default the kernel, which runs on the CPU wherever the model is.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class Word2VecTrainer(BatchingTrainer):
         args.remove_unused_columns, args.dataloader_pin_memory, args.max_grad_norm = False, False, 0.0
         super().__init__(model, args, data_collator=_as_batch, train_dataset=_Blocks(train_dataset), **kwargs)
         self._threads = threads or torch.get_num_threads()
-        self._uses_kernel = engine == "kernel" or (engine is None and self.args.device.type == "cpu")
+        self._uses_kernel = engine != "torch"
         self._engine: KernelEngine | TorchEngine | None = None
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:

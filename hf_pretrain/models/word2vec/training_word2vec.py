@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from pydantic import PositiveInt
@@ -90,6 +90,7 @@ class Word2VecOptions(Options):
     phrases: Sequence[float] = ()
     threads: PositiveInt | None = None
     small_text: bool = False
+    engine: Literal["kernel", "torch"] = "kernel"
 
 
 class Word2VecPretraining(Pretraining):
@@ -132,7 +133,14 @@ class Word2VecPretraining(Pretraining):
         if self.options.small_text and not self.settings.given & {"num_train_epochs", "max_steps"}:
             wanted = min(_TOKENS_TO_READ // corpus.tokens, _MOST_EPOCHS)
             arguments.num_train_epochs = max(arguments.num_train_epochs, wanted)
-        return Word2VecTrainer(model, arguments, corpus, threads=self.options.threads, processing_class=tokenizer)
+        return Word2VecTrainer(
+            model,
+            arguments,
+            corpus,
+            threads=self.options.threads,
+            engine=self.options.engine,
+            processing_class=tokenizer,
+        )
 
     @classmethod
     def score(
@@ -192,5 +200,8 @@ WORD2VEC = Method(
     converter=Converter(recognizes, convert, EXPORTS),
     characters_per_second=math.inf,
     most_epochs=50,
+    title="Word2vec",
+    lora_targets=("embeddings",),
+    trainer_arguments={"learning_rate": 1e-4, "num_train_epochs": 10, "per_device_train_batch_size": 16},
 )
 METHODS = [WORD2VEC]

@@ -22,6 +22,7 @@ from ...training.request import Request
 from ...training.run_folder import Layout, RunFolder, predates_fingerprints
 from ..inputs import as_released, learn_columns
 from ..planning import model_contents
+from ..provenance import text_was_seen
 from . import findings
 from .jobs import SELF_TRAINING, Job, plan_jobs
 from .report import write_report
@@ -134,11 +135,14 @@ def _card_facts(runner: Runner, job: Job, results: dict[str, Any]) -> CardFacts:
     facts, winner, metric = recorded_facts(runner.folder(job)), results["winners"][-1], results["measure"]
     if job.pretraining in runner.records:
         earlier = recorded_facts(runner.folder(job.pretraining))
-        facts = CardFacts(None, earlier.data + facts.data, settings=earlier.settings | facts.settings)
+        facts.base_model, facts.settings = None, earlier.settings | facts.settings
     chosen_by = {metric: winner["validation"], "examples": len(runner.validation)}
     facts.scores = {
         f"{runner.validation.name}, which chose this model": chosen_by,
-        results["options"]["test"]: {metric: winner["score"], "examples": winner["test_examples"]},
+        results["options"]["test"] + text_was_seen(results["test"]["overlap"]["unlabeled"]): {
+            metric: winner["score"],
+            "examples": winner["test_examples"],
+        },
     }
     return facts
 
