@@ -55,6 +55,13 @@ def test_held_out_text_that_was_pre_trained_on_is_said_to_be(sheet, tmp_path):
     assert "was trained on the text of sheet.jsonl" in scored_on("earlier", vectors, validation=0.2)
 
 
+def test_training_data_given_as_validation_stays_out_of_the_index(sheet, tmp_path, caplog):
+    assert (
+        card(hf_pretrain.train("word2vec", sheet, tmp_path / "m", validation=sheet, **QUICK)).data.eval_results is None
+    )
+    assert "60 of the 60 validation examples are also training examples" in caplog.text
+
+
 def test_the_language_is_that_of_the_text(tmp_path):
     out = hf_pretrain.pretrain("word2vec", ["这家店的饭菜很好吃，送餐也很快。"] * 99, tmp_path, **QUICK)
     assert card(out).data.language == "zh"
@@ -76,7 +83,8 @@ def test_the_cards_fine_tuning_runs(method, saved, tmp_path, monkeypatch):
 
 
 def textbook_accuracy(vectors, train, test, out):
-    model, tokenizer = (kind.from_pretrained(vectors) for kind in (AutoModelForSequenceClassification, AutoTokenizer))
+    model = AutoModelForSequenceClassification.from_pretrained(vectors, num_labels=2, ignore_mismatched_sizes=True)
+    tokenizer = AutoTokenizer.from_pretrained(vectors)
     names = sorted({row["label"] for row in train})
     train, test = (
         [tokenizer(row["text"]) | {"labels": names.index(row["label"])} for row in rows] for rows in (train, test)
@@ -88,3 +96,6 @@ def textbook_accuracy(vectors, train, test, out):
 
 def test_word2vec_learns_with_trainers_default_arguments(saved, tmp_path):
     assert textbook_accuracy(saved("word2vec"), reviews(200), reviews(200, 1), tmp_path) > 0.95
+    three = [row | {"label": str(index % 3)} for index, row in enumerate(reviews(30))]
+    other = hf_pretrain.train(saved("word2vec"), three, tmp_path / "other", **QUICK)
+    assert textbook_accuracy(other, reviews(200), reviews(200, 1), tmp_path) > 0.95

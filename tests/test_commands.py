@@ -154,7 +154,8 @@ def test_users_text_stays_text(cli, tmp_path):
     names = ["<script>alert(1)</script> | [x](y) *b*\n# h", "=1+1: \x1b[31m\x9b"]
     rows = [{"text": "=cmd " + row["text"], "label": names[row["label"] == "pos"]} for row in reviews(20)]
     (tmp_path / "a: [b].jsonl").write_text("\n".join(map(json.dumps, rows)))
-    cli("train word2vec --train 'a: [b].jsonl' --validation 'a: [b].jsonl' --size tiny --out m")
+    (tmp_path / "other.jsonl").write_text("\n".join(json.dumps(row | {"text": row["text"][4:]}) for row in rows))
+    cli("train word2vec --train other.jsonl --validation 'a: [b].jsonl' --size tiny --out m")
     card = ModelCard.load(tmp_path / "m" / "README.md")
     assert card.data.eval_results[0].dataset_name == "a: [b].jsonl"
     assert "&lt;script&gt;alert(1)&lt;/script&gt; | [x](y) *b*\\n# h" in MarkdownIt().render(card.text)

@@ -79,6 +79,13 @@ def test_the_loss_follows_the_problem_type(family, options, labels, formula):
     torch.testing.assert_close(output.loss, formula(output.logits, labels))
 
 
+def test_the_commands_take_a_regressor_of_single_texts(family):
+    model = family.model(num_labels=1)
+    expected = model(**family.batch, labels=HOT[:, 0]).logits[:, 0].tolist()
+    model.save_pretrained(family.work), family.tokenizer.save_pretrained(family.work)
+    assert [one["score"] for one in hf_pretrain.predict(family.work, texts=TEXTS)] == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize("head", [TEXT, LM])
 def test_accumulation_gives_the_update_of_one_batch(family, head):
     model, updates = family.model(head, **({"classifier_norm": "none"} if head == TEXT else {})), []
@@ -181,6 +188,8 @@ def test_an_added_token_is_found_and_the_resized_model_reloads(family, word, tas
     tokenizer.save_pretrained(family.work)
     tokenizer = type(tokenizer).from_pretrained(family.work)
     assert tokenizer.convert_tokens_to_ids(word) in tokenizer(f"the {word} was great")["input_ids"]
+    tokenizer.add_tokens(["[/E1]"])
+    assert tokenizer.convert_tokens_to_ids("[/E1]") in tokenizer("the film[/E1].")["input_ids"]
     if task is None:
         family.assert_reloads(model, tokenizer(f"the {word} was great", return_tensors="pt"))
 

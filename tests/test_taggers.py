@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import re
 import string
 
 import pytest
@@ -18,6 +19,7 @@ from hf_pretrain.models.auto import tag_routes_auto
 from hf_pretrain.models.cross_view import control_cross_view
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.tasks.tagging import Tagging
+from hf_pretrain.workflows.demonstration import _reviews
 
 TAGGING = {"task": "tagging", "size": "tiny"}
 AWKWARD = [
@@ -264,3 +266,12 @@ def test_the_baseline_is_a_crf_that_reads_shapes_and_answers_in_the_datas_scheme
 
     tag, size = Tagging().baseline(rows(0))
     assert tag(rows(1)) == [row["tags"] for row in rows(1)] and size > 1000
+
+
+def test_a_linear_tagger_takes_an_unknown_word_for_an_average_one(tmp_path):
+    texts = [row["text"] for row in _reviews()[:12]]
+    rows = [{"text": text, "spans": [[*m.span(), "N"] for m in re.finditer(r"\b[A-Z]\w+", text)]} for text in texts]
+    settings = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "linear_probe": True, "max_steps": 0, "threads": 1}
+    out = train("word2vec", rows[:6], tmp_path, unlabeled=["the"], set=settings, **TAGGING)
+    assert evaluate(out, rows[6:])["precision"] > 0.9
+    assert evaluate(out, [{"text": "no names here", "spans": []}])["accuracy"] == 1

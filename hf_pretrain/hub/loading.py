@@ -78,6 +78,8 @@ def load_config(name: ModelName) -> PreTrainedConfig:
         raise InputError(f"{name} is a file, and a model is a folder. For another tool's file, run `convert` first.")
     if path.is_dir() and not (path / "config.json").exists():
         fix = "Finish its run with --resume." if (path / "checkpoints").is_dir() else "Give a folder that has one."
+        if (path / "adapter_config.json").exists():
+            fix = "It is a peft adapter: call merge_and_unload(), and save that model."
         raise InputError(f"{name} holds no model: it has no config.json. {fix}")
     if not path.exists() and str(name) in METHOD_NAMES:
         raise InputError(f"{name} is a method, not a trained model. Give the folder that `pretrain` or `train` wrote.")

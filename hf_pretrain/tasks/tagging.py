@@ -128,7 +128,10 @@ class Tagging(Task):
             and columns.find("tags", records[0].fields)
             and not columns.chosen("text")
         )
-        if (has_tags and not columns.chosen("spans")) or not any(_spans_of(record, columns) for record in records):
+        if has_tags and not columns.chosen("spans"):
+            return self.read
+        found = [_spans_of(record, columns) for record in records]
+        if not any(found) and None in found:
             return self.read
         self.tag_from_spans = True
 

@@ -31,7 +31,7 @@ from ..training.run_folder import RunFolder, predates_fingerprints
 from ..training.settings import Overrides
 from .inputs import as_released, is_also_unlabeled, learn_columns, raw_examples
 from .planning import check_plan, model_contents, print_plan, recorded_settings, run_plan, save
-from .provenance import Overlap
+from .provenance import Overlap, also_trained_on
 from .publishing import take_destination
 
 logger = logging.getLogger(__name__)
@@ -174,6 +174,7 @@ def _score(run: Run, request: Request, trained: Trained, overlap: Overlap, valid
     examples = request.held_out or split_sample(request.examples, _MOST_SCORED, request.seed)[0]
     where = validation or f"{len(examples):,} held-out examples of {request.source}"
     where += overlap.remark(run.facts, validation or request.source)
+    where += also_trained_on(examples, request.examples) if validation else ""
     where = where if request.held_out else f"its own training examples {NOT_HELD_OUT}"
     scores = run.facts.scores[where] = require_task(where, trained.model.config).evaluate(*trained, examples)
     logger.info(f"On {where}: {', '.join(f'{name} {scores[name]:.4f}' for name in scores if name != 'examples')}")

@@ -99,7 +99,8 @@ def pretrain(
                 run.facts.scores[where] = {"perplexity": (score := stage.perplexity(*trained, corpus))}
                 logger.info(f"Validation perplexity: {score:.1f}")
             elif (result := run.results.get(stage.name)) and result.losses:
-                run.facts.scores[f"the training text {NOT_HELD_OUT}"] = {"loss": result.losses[-1][1]}
+                how = ", by the sampled softmax" if getattr(trained.model.config, "softmax_samples", 0) else ""
+                run.facts.scores[f"the training text{how} {NOT_HELD_OUT}"] = {"loss": result.losses[-1][1]}
             save(run, trained)
     destination.upload(folder.path)
     return folder.path

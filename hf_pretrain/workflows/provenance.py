@@ -1,6 +1,7 @@
 """What a card says of a run's data beyond its names: the language, what the starting model learnt from, any overlap."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -13,8 +14,10 @@ from transformers.utils import cached_file
 from ..base.configuration_base import EncoderConfig
 from ..data.examples import Example, texts_of
 from ..data.sources import Source
-from ..hub.cards import TRAINING_LOG, CardFacts, recorded_facts
+from ..hub.cards import NOT_HELD_OUT, TRAINING_LOG, CardFacts, recorded_facts
 from ..training.request import Start
+
+logger = logging.getLogger(__name__)
 
 _LEAST_CHARACTERS = 1000  # With fewer, the detector is often wrong.
 
@@ -38,6 +41,16 @@ def inherit(facts: CardFacts, start: Start) -> None:
 
 def _key(example: Example) -> str:
     return "".join("".join(texts_of(example)).lower().split())
+
+
+def also_trained_on(scored: list[Example], trained: list[Example]) -> str:
+    """To follow the name of the `scored` examples."""
+    known = set(map(_key, trained))
+    count = sum(_key(example) in known for example in scored)
+    if count > len(scored) / 2:
+        logger.warning(f"{count:,} of the {len(scored):,} validation examples are also training examples.")
+        return f" {NOT_HELD_OUT}"
+    return f" ({count:,} of them also among the training examples)" if count else ""
 
 
 @dataclass

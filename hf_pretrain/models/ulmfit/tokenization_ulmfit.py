@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from tokenizers import Regex, normalizers
+from tokenizers import AddedToken, Regex, normalizers
 
 from ...base.scripts import LETTER, VISIBLE
 from ...base.tokenization_base import WordTokenizer
@@ -58,6 +58,16 @@ class UlmfitTokenizer(WordTokenizer):
         """A tokenizer whose ids are the positions in `keys`, which must hold `xxunk` and `xxpad`."""
         rules = [*_marker_rules(shortest_run, marks_capitals="xxmaj" in keys), cls._basic_normalizer(True, False)]
         return cls._build(keys, rules, bos_token="xxbos" if "xxbos" in keys else "xxunk")
+
+    def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
+        """A token such as `[E1]` is looked for before the markers of case go in, since they would respell it."""
+        tokens = [
+            AddedToken(one, normalized=False, special=special_tokens)
+            if isinstance(one, str) and not (one.isalpha() and one.islower())
+            else one
+            for one in (new_tokens if isinstance(new_tokens, list | tuple) else [new_tokens])
+        ]
+        return super().add_tokens(tokens, special_tokens)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         """The text with its markers applied."""

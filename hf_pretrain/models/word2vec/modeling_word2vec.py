@@ -22,6 +22,7 @@ from ...base.arguments import check_own_labels, given_tokens, is_embedded, model
 from ...base.heads import EncoderOutput, SequenceClassification, TokenClassification
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.ngrams import NgramScores, ngram_keys
+from ...layers.normalization import Standardize
 from ...layers.softmax import inclusion_probabilities, zipf_shares
 from .configuration_word2vec import Word2VecConfig
 from .sampling_word2vec import (
@@ -197,8 +198,16 @@ class Word2VecForSequenceClassification(Word2VecPreTrainedModel, SequenceClassif
     @classmethod
     def from_pretrained(cls, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
         model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
-        is_plain = model.config.classifier_norm == "standardize" and model.config.classifier_pooling == "mean"
-        if is_plain and "classifier.norm.mean" in report["missing_keys"]:
+        config, is_resized = (
+            model.config,
+            any(key == "classifier.output.weight" for key, *_ in report["mismatched_keys"]),
+        )
+        if is_resized and config.classifier_norm == "cosine" and "classifier_norm" not in kwargs:
+            # That norm suits only the linear fit that it came with.
+            config.classifier_norm = "standardize"
+            model.classifier.norm = Standardize(len(model.classifier.norm.mean)).to(model.device, model.dtype)
+        is_plain = config.classifier_norm == "standardize" and config.classifier_pooling == "mean"
+        if is_plain and (is_resized or "classifier.norm.mean" in report["missing_keys"]):
             model.start_head()
         return (model, report) if output_loading_info else model
 

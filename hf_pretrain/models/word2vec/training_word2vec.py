@@ -23,7 +23,8 @@ from ...training.corpus import Corpus
 from ...training.fine_tuning import FineTuning, FineTuningOptions
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining
-from ...training.request import Request
+from ...training.request import Request, Start, Trained
+from ...training.run import Run
 from ...training.settings import Options, Preset, Size, TaskPreset, Values
 from .configuration_word2vec import Word2VecConfig
 from .convert_word2vec import EXPORTS, convert, recognizes
@@ -175,6 +176,14 @@ class Word2VecFineTuning(FineTuning):
         if self.fits_word_pairs:
             return super().unread() - {"linear_probe"}
         return super().unread() | ({"word_pairs"} if self.options.word_pairs else set())
+
+    def build(self, run: Run, start: Start, examples: list[Example]) -> Trained:
+        trained = super().build(run, start, examples)
+        vectors, unknown = trained.model.get_input_embeddings().weight.data, trained.model.config.unk_token_id
+        if self.has_new_crf and self.has_linear_tagger and unknown is not None and not vectors[unknown].any():
+            # Training may meet no unknown word, and zeros lie far from every word that it does meet. A BiLSTM copes.
+            vectors[unknown] = vectors.mean(0)
+        return trained
 
     def start_head(self, model: PreTrainedModel, tokenizer: TokenizersBackend, rows: list[Example]) -> None:
         from ...training.linear_start import LinearStart  # scikit-learn is slow to import.
