@@ -18,7 +18,7 @@ from ..base.configuration_base import EncoderConfig
 TRAINING_LOG = "training_log.json"
 NOT_HELD_OUT = "(not held out)"  # Ends the name of data whose scores must stay out of the `model-index`.
 # For the code that a checkpoint carries.
-REQUIREMENTS = ("transformers>=5.27", "torch>=2.13")
+REQUIREMENTS = ("transformers>=5.25.1", "torch>=2.7.1")
 _MODEL_ID_LINE = re.compile(r"(?m)^model_id = .*$")
 _DEFAULT_MARK = "## Data\n\nNot recorded."
 
