@@ -1,7 +1,7 @@
 """Heads that predict words."""
 
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -60,12 +60,12 @@ class WordPrediction(EncoderPreTrainedModel):
         return self.config.hidden_size
 
     def set_output_embeddings(self, layer: nn.Linear) -> None:
-        """`resize_token_embeddings` hands over a plain linear layer."""
-        softmax = WordSoftmax(layer.in_features, len(layer.weight), self.lm_head.samples).to(layer.weight.device)
-        softmax.weight, softmax.bias = layer.weight, layer.bias
-        kept = min(len(softmax.counts), len(self.lm_head.counts))
-        softmax.counts[:kept] = self.lm_head.counts[:kept]
-        self.lm_head = softmax
+        """`resize_token_embeddings` hands over a plain linear layer, which it has marked as initialised."""
+        if type(layer) is nn.Linear:
+            counts = F.pad(self.lm_head.counts, (0, len(layer.weight) - len(self.lm_head.counts)))
+            layer.__class__, cast(WordSoftmax, layer).samples = WordSoftmax, self.lm_head.samples
+            layer.register_buffer("counts", counts.to(layer.weight.device))
+        self.lm_head = cast(WordSoftmax, layer)
 
     def observe_counts(self, counts: Tensor) -> None:
         """Candidates for the sampled softmax follow `counts`; an untrained bias starts at the unigram model."""

@@ -79,7 +79,9 @@ class RecurrentEncoder(EncoderPreTrainedModel):
         layers, state = self.read(order.arrange(tokens)[:, :longest], cache, order.lengths if use_cache else None)
         state.positions = width + (cache.positions if cache else 0)
         wanted = layers if output_hidden_states else layers[-1:]
-        layers = tuple(order.restore(F.pad(layer, (0, 0, 0, width - longest))) for layer in wanted)
+        layers = tuple(
+            order.restore(F.pad(one, (0, 0, 0, width - longest)) if width > longest else one) for one in wanted
+        )
         return BaseModelOutputWithPast(
             last_hidden_state=layers[-1],
             cache=state if use_cache else None,

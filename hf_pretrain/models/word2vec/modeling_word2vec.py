@@ -23,6 +23,7 @@ from ...base.heads import EncoderOutput, SequenceClassification, TokenClassifica
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.ngrams import NgramScores, ngram_keys
 from ...layers.normalization import Standardize
+from ...layers.recurrent import Recomputed
 from ...layers.softmax import inclusion_probabilities, zipf_shares
 from .configuration_word2vec import Word2VecConfig
 from .sampling_word2vec import (
@@ -84,11 +85,10 @@ class Word2VecPreTrainedModel(EncoderPreTrainedModel):
 class Word2VecModel(Word2VecPreTrainedModel):
     """The embedding matrix of word vectors."""
 
-    gradient_checkpointing = False  # transformers sets it, and a look-up has no activations to spare.
-
     def __init__(self, config: Word2VecConfig) -> None:
         super().__init__(config)
         self.embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.recomputed = Recomputed()  # For gradient checkpointing to switch on; a look-up has nothing to recompute.
         self.post_init()
 
     @model_forward()
