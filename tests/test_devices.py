@@ -129,6 +129,14 @@ def test_the_commands_take_mps_only_when_asked_and_in_one_process(monkeypatch, t
         hf_pretrain.pretrain("word2vec", ["a film"], tmp_path, device="mps")
 
 
+def test_a_projected_lstm_gives_the_same_on_the_device(device):
+    lstm, inputs, lengths = Lstm(2, 5, projection=3), torch.randn(2, 4, 2), torch.tensor([4, 2])
+    expected = lstm.read(inputs, None, lengths)
+    outputs, state = lstm.to(where := device()).read(inputs.to(where), None, lengths.to(where))
+    found = (outputs[0].cpu(), *(part.cpu() for part in state))
+    torch.testing.assert_close(found, (expected[0][0], *expected[1]), atol=1e-3, rtol=1e-3)
+
+
 def test_lstms_keep_to_what_cudnn_can_do():
     lstm, inputs, lengths = Lstm(2, 3), torch.randn(2, 70_000, 2), torch.tensor([70_000, 66_000])
     with torch.no_grad():

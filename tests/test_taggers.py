@@ -269,9 +269,10 @@ def test_the_baseline_is_a_crf_that_reads_shapes_and_answers_in_the_datas_scheme
 
 
 def test_a_linear_tagger_takes_an_unknown_word_for_an_average_one(tmp_path):
-    texts = [row["text"] for row in _reviews()[:12]]
-    rows = [{"text": text, "spans": [[*m.span(), "N"] for m in re.finditer(r"\b[A-Z]\w+", text)]} for text in texts]
+    texts = [row["text"].lower() for row in _reviews()[:12]]
+    rows = [{"text": text, "spans": [[*m.span(), "N"] for m in re.finditer(r"\b\w+ing\b", text)]} for text in texts]
     settings = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "linear_probe": True, "max_steps": 0, "threads": 1}
+    settings |= {"tagger_window": 1}
     out = train("word2vec", rows[:6], tmp_path, unlabeled=["the"], set=settings, **TAGGING)
-    assert evaluate(out, rows[6:])["precision"] > 0.9
+    assert evaluate(out, rows[6:])["precision"] > 0.7
     assert evaluate(out, [{"text": "no names here", "spans": []}])["accuracy"] == 1

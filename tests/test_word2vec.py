@@ -196,7 +196,15 @@ def test_trainer_groups_words_by_their_contexts(architecture, objective, engine,
 
 def test_the_torch_engine_follows_the_kernel_with_a_wide_window_on_real_text(tmp_path):
     def losses(engine):
-        settings = {"engine": engine, "window": 30, "min_count": 1, "subsample": 1e-3, "hidden_size": 16, "threads": 1}
+        settings = {
+            "engine": engine,
+            "window": 30,
+            "min_count": 1,
+            "subsample": 1e-3,
+            "hidden_size": 16,
+            "learning_rate": 0.05,
+            "threads": 1,
+        }
         out = hf_pretrain.pretrain("word2vec", texts, tmp_path / engine, set=settings | {"num_train_epochs": 2})
         return [one["loss"] for one in json.loads((out / "training_log.json").read_text())["pre-training"][:-1]]
 

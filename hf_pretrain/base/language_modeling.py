@@ -61,11 +61,11 @@ class WordPrediction(EncoderPreTrainedModel):
 
     def set_output_embeddings(self, layer: nn.Linear) -> None:
         """`resize_token_embeddings` hands over a plain linear layer, which it has marked as initialised."""
-        if type(layer) is nn.Linear:
-            counts = F.pad(self.lm_head.counts, (0, len(layer.weight) - len(self.lm_head.counts)))
-            layer.__class__, cast(WordSoftmax, layer).samples = WordSoftmax, self.lm_head.samples
-            layer.register_buffer("counts", counts.to(layer.weight.device))
-        self.lm_head = cast(WordSoftmax, layer)
+        counts = F.pad(self.lm_head.counts, (0, len(layer.weight) - len(self.lm_head.counts)))
+        softmax = cast(WordSoftmax, layer)
+        softmax.__class__, softmax.samples = WordSoftmax, self.lm_head.samples
+        softmax.register_buffer("counts", counts.to(layer.weight.device))
+        self.lm_head = softmax
 
     def observe_counts(self, counts: Tensor) -> None:
         """Candidates for the sampled softmax follow `counts`; an untrained bias starts at the unigram model."""
