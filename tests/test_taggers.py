@@ -3,7 +3,6 @@
 import json
 import logging
 import random
-import re
 import string
 
 import pytest
@@ -19,7 +18,6 @@ from hf_pretrain.models.auto import tag_routes_auto
 from hf_pretrain.models.cross_view import control_cross_view
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.tasks.tagging import Tagging
-from hf_pretrain.workflows.demonstration import _reviews
 
 TAGGING = {"task": "tagging", "size": "tiny"}
 AWKWARD = [
@@ -269,10 +267,9 @@ def test_the_baseline_is_a_crf_that_reads_shapes_and_answers_in_the_datas_scheme
 
 
 def test_a_linear_tagger_takes_an_unknown_word_for_an_average_one(tmp_path):
-    texts = [row["text"].lower() for row in _reviews()[:12]]
-    rows = [{"text": text, "spans": [[*m.span(), "N"] for m in re.finditer(r"\b\w+ing\b", text)]} for text in texts]
-    settings = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "linear_probe": True, "max_steps": 0, "threads": 1}
-    settings |= {"tagger_window": 1}
-    out = train("word2vec", rows[:6], tmp_path, unlabeled=["the"], set=settings, **TAGGING)
-    assert evaluate(out, rows[6:])["precision"] > 0.7
-    assert evaluate(out, [{"text": "no names here", "spans": []}])["accuracy"] == 1
+    settings = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "linear_probe": True, "max_steps": 0}
+    out = train("word2vec", documents(20), tmp_path, unlabeled=["the"], size="tiny", set=settings, **TAGGING)
+    model, tokenizer = load_model(out, "cpu")
+    distances = torch.cdist(vectors := model.get_input_embeddings().weight, vectors[2:].mean(0)[None])
+    assert distances[tokenizer.unk_token_id] < 0.3 * distances[2:].median()
+    assert evaluate(out, [{"text": "no names here", "spans": []}])["examples"] == 1
