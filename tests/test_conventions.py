@@ -250,6 +250,19 @@ def test_lora_trains_and_saves_the_whole_head(family, head, task, targets):
     torch.testing.assert_close(again.merge_and_unload()(**batch).logits, model(**batch).logits, atol=1e-3, rtol=1e-3)
 
 
+def test_an_adapter_that_was_saved_without_the_head_still_trains_on(saved, tmp_path, monkeypatch):
+    import peft
+
+    def load():
+        return transformers.AutoModelForTokenClassification.from_pretrained(saved("word2vec", "tagging"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hf_pretrain.base.modeling_base.train_heads", lambda *_: None)
+        peft.get_peft_model(load(), peft.LoraConfig(task_type="TOKEN_CLS")).save_pretrained(tmp_path)
+    model = peft.PeftModel.from_pretrained(load(), tmp_path, is_trainable=True)
+    assert {"lora_" in name for name, value in model.named_parameters() if value.requires_grad} == {True}
+
+
 def test_prompt_tuning_learns(family):
     import peft
 

@@ -268,7 +268,7 @@ def test_the_baseline_is_a_crf_that_reads_shapes_and_answers_in_the_datas_scheme
 
 def test_a_linear_tagger_takes_an_unknown_word_for_an_average_one(tmp_path):
     settings = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "linear_probe": True, "max_steps": 0}
-    out = train("word2vec", documents(20), tmp_path, unlabeled=["the"], size="tiny", set=settings, **TAGGING)
+    out = train("word2vec", documents(20), tmp_path, unlabeled=["the"], set=settings, **TAGGING)
     model, tokenizer = load_model(out, "cpu")
     distances = torch.cdist(vectors := model.get_input_embeddings().weight, vectors[2:].mean(0)[None])
     assert distances[tokenizer.unk_token_id] < 0.3 * distances[2:].median()

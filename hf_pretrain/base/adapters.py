@@ -27,8 +27,10 @@ def train_heads(model: PreTrainedModel, peft_configs: Mapping[str, Any]) -> None
     """For when peft has just added its layers."""
     for adapter, config in peft_configs.items():
         is_for_head = config.task_type in ("SEQ_CLS", "TOKEN_CLS") and hasattr(config, "modules_to_save")
-        # A saved adapter names the modules that it has.
-        if is_for_head and not config.inference_mode and (names := list(_head_modules(model))):
+        # A saved adapter names the modules that it has. Only a new one's config was given this very string.
+        name = config.base_model_name_or_path
+        is_new = not config.inference_mode and (not name or name is model.name_or_path)
+        if is_for_head and is_new and (names := list(_head_modules(model))):
             config.modules_to_save = [*(config.modules_to_save or ()), *names]
             import_module("peft.utils.other").set_additional_trainable_modules(
                 model, config, model.config.to_dict(), adapter
