@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 from toy import randomize, reviews
-from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, pipeline
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainerCallback, TrainingArguments, pipeline
 
 import hf_pretrain
 from hf_pretrain import Corpus
@@ -150,3 +150,14 @@ def test_text_generation_pipeline(name, saved):
     torch.manual_seed(0)
     samples = generate("The film was", max_new_tokens=5, do_sample=True, temperature=1.0, num_return_sequences=6)
     assert len({sample["generated_text"] for sample in samples}) > 1
+
+
+@pytest.mark.parametrize("name", ["lm-lstm", "sa-lstm", "ulmfit", "gpt"])
+def test_pretraining_by_the_command_samples_the_softmax(name, tmp_path):
+    class Watching(TrainerCallback):
+        def on_train_begin(self, *args, model, **kwargs):
+            model.register_forward_hook(lambda _, inputs, output: logits.append(output.logits))
+
+    logits, settings = [], {"softmax_samples": 4, "max_steps": 1}
+    hf_pretrain.pretrain(name, reviews(40), tmp_path, size="tiny", set=settings, callbacks=[Watching()])
+    assert logits == [None]

@@ -28,7 +28,7 @@ class LanguageModelOptions(VectorOptions):
     sequence_length: PositiveInt = 70
 
 
-class _WithoutLogits(NamedTuple):
+class WithoutLogits(NamedTuple):
     """Asks the model for the loss alone, which lets it sample the softmax."""
 
     collate: Callable[[list[Any]], dict[str, Any]]
@@ -68,7 +68,7 @@ class StreamPretraining(LanguageModeling):
             model, corpus, arguments.train_batch_size * arguments.world_size, self.options.sequence_length
         )
         return new_trainer(
-            model, arguments, _WithoutLogits(default_collate), stream, None, tokenizer, callbacks=[CarryStateCallback()]
+            model, arguments, WithoutLogits(default_collate), stream, None, tokenizer, callbacks=[CarryStateCallback()]
         )
 
     def unread(self) -> set[str]:
@@ -95,7 +95,7 @@ class SegmentPretraining(LanguageModeling):
     ) -> "Trainer":
         model.config.segment_length = self.options.sequence_length
         segments = _segments(corpus, self.options.sequence_length, tokenizer)
-        collator = _WithoutLogits(PaddingCollator(tokenizer.pad_token_id))
+        collator = WithoutLogits(PaddingCollator(tokenizer.pad_token_id))
         return new_trainer(model, arguments, collator, segments, None, tokenizer)
 
     @classmethod

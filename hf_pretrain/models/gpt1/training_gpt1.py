@@ -15,7 +15,7 @@ from ...tasks.multiple_choice import MultipleChoice
 from ...tasks.similarity import Similarity
 from ...tasks.tagging import Tagging
 from ...training.corpus import Corpus
-from ...training.language_modeling import LanguageModeling, text_stream
+from ...training.language_modeling import LanguageModeling, WithoutLogits, text_stream
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining
 from ...training.settings import POOLED_LINEAR_START, Preset, TaskPreset
@@ -90,7 +90,7 @@ class PackedPretraining(LanguageModeling):
         self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus, arguments: TrainingArguments
     ) -> "Trainer":
         windows = text_stream(model, corpus, 1, min(self.options.sequence_length, model.config.max_position_embeddings))
-        return new_trainer(model, arguments, default_collate, windows, None, tokenizer)
+        return new_trainer(model, arguments, WithoutLogits(default_collate), windows, None, tokenizer)
 
     def start_embeddings(self, model: PreTrainedModel, tokenizer: TextTokenizer, vectors: WordVectors) -> None:
         if self.request.vectors is not None:
