@@ -91,7 +91,7 @@ def test_no_field_that_a_model_reads_is_declared_unread(name, task, saved, monke
         else batch["input_ids"]
     )
     labels = torch.zeros(1, model.config.num_labels) if task == "multi-label" else labels
-    labels = labels if task else batch["input_ids"]
+    labels = batch["input_ids"] if not task and method.pretraining.head == "ForPreTraining" else labels
     monkeypatch.setattr(EncoderConfig, "__getattribute__", recording)
     type(model)(model.config).train()(**batch, labels=labels, task="parsing", raw_batch=batch)
     assert "hidden_size" in read or "embedding_size" in read
