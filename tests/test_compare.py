@@ -36,6 +36,7 @@ def fixed_steps():
 
 def compare(out, test=TEST, **options):
     defaults = {"unlabeled": reviews(60, seed=2), "size": "tiny", "minutes": 600}
+    defaults |= {} if "methods" in options else {"encoder": "none"}  # One that is cached would be tuned.
     return hf_pretrain.compare(options.pop("train", reviews(80)), test, out, **defaults | options)
 
 
