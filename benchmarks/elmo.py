@@ -1,4 +1,4 @@
-"""ELMo beside AllenNLP's own modules, with the same random weights at both published sizes, in float32.
+"""ELMo beside AllenNLP's own modules, with the same random weights at both published sizes.
 
     pip install --no-deps --target allennlp-only allennlp==2.10.1
     python benchmarks/elmo.py --allennlp allennlp-only --data en_ewt-ud-dev.conllu
@@ -91,6 +91,11 @@ def compare(elmo, size: str, sentences: list[list[str]], folder: Path) -> None:
     print(f"of the matrix-multiply peak of {peak / 1e9:.0f} GFLOP/s")
     for name, other in (("in file order", in_order), ("sorted by length", by_length)):
         print(f"  AllenNLP {name}: {words / other:,.0f} words/s; ours is {other / seconds:.1f}x", flush=True)
+    rounded, seconds = timed(list, stream_vectors(hf_pretrain.quantize(ours), tokenizer, examples, "all", by_word=True))
+    both = (torch.cat([torch.from_numpy(one) for one in vectors], 1) for vectors in (found, rounded))
+    cosines = torch.cosine_similarity(*both, dim=2).mean(1)
+    print(f"  int8 {words / seconds:,.0f} words/s: {in_order / seconds:.1f}x and {by_length / seconds:.1f}x;", end=" ")
+    print(f"mean cosine to float32 {cosines.mean():.4f}, and {cosines.min():.4f} in the worst layer", flush=True)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ python benchmarks/gpt.py
 """
 
 import argparse
+import copy
 import tempfile
 import time
 from pathlib import Path
@@ -48,6 +49,9 @@ def main() -> None:
         print(
             f"generating {args.tokens} tokens: ours {fast:.1f} s, theirs {slow:.1f} s: {slow / fast:.1f}x, {agreement}"
         )
+        rounded = hf_pretrain.quantize(copy.deepcopy(ours))
+        faster = seconds(generate, rounded, args.tokens)[1]
+        print(f"the same in int8: ours {faster:.1f} s: {slow / faster:.1f}x", flush=True)
         rounds = [[seconds(train, model)[1] for model in (ours, theirs)] for _ in range(3)]
         fast, slow = map(min, zip(*rounds, strict=True))
         print(f"forward and backward on {args.batch}: ours {fast:.1f} s, theirs {slow:.1f} s: {slow / fast:.2f}x")

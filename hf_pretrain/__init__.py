@@ -23,6 +23,7 @@ _HOMES = {
     "compare": ".workflows.comparison.command",
     "run": ".workflows.recipes",
     "demo": ".workflows.demonstration",
+    "quantize": ".serving.int8",
     "make_trainer": ".workflows.trainers",
     "register_method": ".models.registry",
     "Method": ".training.method",

@@ -15,7 +15,7 @@ from hf_pretrain.models import BUILT_IN
 from hf_pretrain.models.registry import METHODS
 
 PACKAGE = ROOT / "hf_pretrain"
-FLOORS = ["layers", "base", "data", "hub", "evaluation", "tasks", "training", "models", "workflows", "cli"]
+FLOORS = ["layers", "base", "data", "hub", "evaluation", "tasks", "serving", "training", "models", "workflows", "cli"]
 
 
 def imports(path, package):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_outputs import SequenceClassifierOutput, TokenClassifierOutput
 
+from ..layers.exporting import stable_order
 from ..layers.feature_table import SpellingEmbedding, with_neighbours
 from ..layers.normalization import AnyBatchNorm, Cosine, Standardize
 from ..layers.pooling import pool
@@ -36,8 +37,9 @@ def _distinct_known_words(embeddings: nn.Embedding, tokens: Tensor, mask: Tensor
         known = mask if unknown is None else mask & (tokens != embeddings(kinds.new_tensor([unknown]))).any(-1)
     else:
         kinds, known = tokens, mask if unknown is None else mask & (tokens != unknown)
-    kinds, order = kinds.masked_fill(~known, -1).sort(dim=1, stable=True)
-    is_first = kinds.diff(dim=1, prepend=torch.full_like(kinds[:, :1], -1)) != 0
+    order = stable_order(kinds := kinds.masked_fill(~known, -1))
+    kinds = kinds.gather(1, order)
+    is_first = kinds != F.pad(kinds, (1, 0), value=-1)[:, :-1]
     return torch.zeros_like(mask).scatter(1, order, is_first)
 
 

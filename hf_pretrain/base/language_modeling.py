@@ -22,7 +22,7 @@ def predict_words(
     softmax: WordSoftmax, states: Tensor, targets: Tensor, return_logits: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     """The mean loss for (batch, words) `targets`, and the logits unless the softmax was sampled."""
-    if softmax.is_sampling and not return_logits:
+    if softmax.training and softmax.is_sampling and not return_logits:
         scored = targets != IGNORED
         return softmax.sampled_loss(states[scored], targets[scored]) / scored.sum().clamp(min=1), None
     logits = softmax(states)

@@ -26,7 +26,7 @@ def real_tokens(tokens: Tensor, attention_mask: Tensor | None) -> Tensor:
     """A boolean (batch, words) mask. In generation the mask covers the whole history, so its last columns count."""
     if attention_mask is None:
         return tokens.new_ones(tokens.shape[:2], dtype=torch.bool)
-    return attention_mask[:, attention_mask.shape[1] - tokens.shape[1] :].bool()
+    return attention_mask.narrow(1, attention_mask.shape[1] - tokens.shape[1], tokens.shape[1]).bool()
 
 
 class _CarryLoss(torch.autograd.Function):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_outputs import BaseModelOutputWithPast
 
+from ..layers.exporting import is_exporting
 from ..layers.recurrent import ReadingOrder, Recomputed, State
 from .arguments import given_tokens, is_embedded, model_forward
 from .configuration_base import EncoderConfig
@@ -75,7 +76,7 @@ class RecurrentEncoder(EncoderPreTrainedModel):
         """
         tokens = given_tokens(input_ids, inputs_embeds)
         order = ReadingOrder(real_tokens(tokens, attention_mask), reverse=self.config.reads_backward)
-        width, longest = tokens.shape[1], int(order.lengths.max())
+        width, longest = tokens.shape[1], tokens.shape[1] if is_exporting() else int(order.lengths.max())
         layers, state = self.read(order.arrange(tokens)[:, :longest], cache, order.lengths if use_cache else None)
         state.positions = width + (cache.positions if cache else 0)
         wanted = layers if output_hidden_states else layers[-1:]

@@ -18,6 +18,17 @@ def _stand_ins(words: Any) -> Any:
     return words if words is None else type(words)(map(_stand_ins, words))
 
 
+def composed_slice(text: str, start: int, end: int) -> str:
+    """A letter that the normalizer has composed has the offsets of its first part alone."""
+
+    def length(stop: int) -> int:
+        return len(unicodedata.normalize("NFC", text[start:stop]))
+
+    while not text.isascii() and end < len(text) and length(end + 1) == length(end):
+        end += 1
+    return text[start:end]
+
+
 class SpellingTokenizer(WordTokenizer):
     """Gives `char_ids` (words, max_characters) beside `input_ids`.
 
@@ -47,27 +58,18 @@ class SpellingTokenizer(WordTokenizer):
         return super().look_up(list(map(self.table_key, words)))
 
     @cached_property
-    def _composes(self) -> bool:
+    def composes(self) -> bool:
         return self.table_key("e\u0301") == "é"
 
     def spell(self, words: list[str]) -> list[list[int]]:
         width, words = (
             self.max_characters,
-            [unicodedata.normalize("NFC", word) for word in words] if self._composes else words,
+            [unicodedata.normalize("NFC", word) for word in words] if self.composes else words,
         )
         return [list(spell(word, width)) for word in words]
 
     def _slice(self, text: str, start: int, end: int) -> str:
-        # A composed letter has the offsets of its first part alone.
-        while (
-            self._composes
-            and not text.isascii()
-            and len(unicodedata.normalize("NFC", text[start : end + 1]))
-            == len(unicodedata.normalize("NFC", text[start:end]))
-            and end < len(text)
-        ):
-            end += 1
-        return text[start:end]
+        return composed_slice(text, start, end) if self.composes else text[start:end]
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
         text, text_pair, tensors = encodable(text), encodable(text_pair), kwargs.pop("return_tensors", None)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
+from tokenizers.normalizers import Normalizer
 from transformers import BatchEncoding, TokenizersBackend
 
 from ..layers.feature_table import COLUMNS
@@ -20,6 +21,20 @@ def encodable(text: Any) -> Any:
     if isinstance(text, str):
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
     return type(text)(map(encodable, text)) if isinstance(text, list | tuple) else text
+
+
+def visible_word(word: str, normalizer: Normalizer | None) -> str:
+    """A word that the normalizer erases would get no token, and so no tag."""
+    kept = word if normalizer is None or (word.isascii() and word.isprintable()) else normalizer.normalize_str(word)
+    return word if kept.strip() else "?" * max(len(word), 1)
+
+
+def token_features(words: list[str], word_ids: list[int | None]) -> list[list[int]]:
+    """`word_features`, for the tokens whose words are `word_ids`."""
+    return [
+        _NO_WORD if word is None else _LATER_TOKEN if word == previous else list(word_features(words[word]))
+        for previous, word in zip([None, *word_ids], word_ids, strict=False)
+    ]
 
 
 class TaggingTokenizer(TokenizersBackend):
@@ -49,12 +64,6 @@ class TaggingTokenizer(TokenizersBackend):
     def _offsets(self, text: str) -> list[tuple[int, int]]:
         return word_offsets(text) if self.word_rule == "spans" else located(text, self._split(text))
 
-    def _visible(self, word: str) -> str:
-        """A word that the normalizer erases would get no token, and so no tag."""
-        normalizer = self.backend_tokenizer.normalizer
-        is_plain = normalizer is None or (word.isascii() and word.isprintable())
-        return word if (word if is_plain else normalizer.normalize_str(word)).strip() else "?" * max(len(word), 1)
-
     def __call__(self, text: Any = None, text_pair: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
         if not self.word_rule or text is None or text_pair is not None or args:
             return super().__call__(text, text_pair, *args, **kwargs)
@@ -64,16 +73,12 @@ class TaggingTokenizer(TokenizersBackend):
         offsets = [[(0, len(word)) for word in row] if is_split else self._offsets(row) for row in rows]
         if not is_split:
             rows = [[row[start:end] for start, end in spans] for row, spans in zip(rows, offsets, strict=True)]
-        batch = super().__call__([list(map(self._visible, row)) for row in rows], is_split_into_words=True, **kwargs)
+        normalizer = self.backend_tokenizer.normalizer
+        shown = [[visible_word(word, normalizer) for word in row] for row in rows]
+        batch = super().__call__(shown, is_split_into_words=True, **kwargs)
         batch["word_features"] = []
         for index, row in enumerate(batch.get("overflow_to_sample_mapping", range(len(rows)))):
-            words, features = batch.word_ids(index), []
-            for previous, word in zip([None, *words], words, strict=False):
-                is_first = word is not None and word != previous
-                features.append(
-                    list(word_features(rows[row][word])) if is_first else _NO_WORD if word is None else _LATER_TOKEN
-                )
-            batch["word_features"].append(features)
+            batch["word_features"].append(token_features(rows[row], words := batch.word_ids(index)))
             if "offset_mapping" in batch:
                 batch["offset_mapping"][index] = _in_text(batch["offset_mapping"][index], words, offsets[row])
         if not is_batch and tensors is None and not kwargs.get("return_overflowing_tokens"):

@@ -182,8 +182,13 @@ class WordTokenizer(TextTokenizer):
 
         return split_words
 
+    @property
+    def splits_at_spaces(self) -> bool:
+        """Whether no rule looks across white space."""
+        return not (self.init_kwargs.get("spans_whitespace") or self.markers)
+
     def split_chunks(self, text: str) -> list[str]:
-        return [text] if self.init_kwargs.get("spans_whitespace") else text.split()
+        return text.split() if self.splits_at_spaces else [text]
 
     def look_up(self, words: Sequence[str]) -> list[Sequence[int]]:
         vocabulary, unknown = self.get_vocab(), self.unk_token_id
@@ -201,8 +206,11 @@ class ChunkEncoder(dict[str, bytes]):
     def __init__(self, tokenizer: TextTokenizer, to_id: Callable[[str], int]) -> None:
         self._split_chunks, self._split_words, self._to_id = tokenizer.split_chunks, tokenizer.word_splitter(), to_id
 
+    def ids_of(self, chunk: str) -> Iterable[int]:
+        return map(self._to_id, self._split_words(chunk))
+
     def __missing__(self, chunk: str) -> bytes:
-        ids = array("i", map(self._to_id, self._split_words(chunk))).tobytes()
+        ids = array("i", self.ids_of(chunk)).tobytes()
         if len(chunk) <= self._MAX_CHUNK_LENGTH:
             if len(self) >= self._MAX_CHUNKS:
                 self.clear()

@@ -213,13 +213,14 @@ def predict(
     least_sure: Annotated[int | None, Option(metavar="N", help="Give only the N rows to label next.")] = None,
     explain: Annotated[bool, Option("--explain", help="Add the words that decided the label.")] = False,
     device: o.Device = None,
+    quantize: o.Quantize = None,
 ) -> None:
     """Label, tag, parse or translate texts."""
     if out is not None:
         _call("predict", locals())
         return
     from ..data.records import Columns
-    from ..data.writing import json_line
+    from ..data.writing import json_lines
     from ..models import registry  # noqa: F401 (registers the methods)
     from ..workflows.prediction import View, stream_predictions
 
@@ -228,7 +229,7 @@ def predict(
         Columns(text_column, None, pair_column, header, encoding),
         View(top_k, threshold, least_sure, explain),
     )
-    sys.stdout.writelines(map(json_line, stream_predictions(model, data, columns, view, device)))
+    sys.stdout.writelines(json_lines(stream_predictions(model, data, columns, view, device, quantize)))
 
 
 @app.command()
@@ -242,6 +243,7 @@ def embed(
     header: o.Header = None,
     encoding: o.Encoding = None,
     device: o.Device = None,
+    quantize: o.Quantize = None,
 ) -> None:
     """Write vectors for texts."""
     _call("embed", locals())
@@ -269,10 +271,14 @@ def convert(
 @app.command()
 def export(
     model: o.Model,
-    format: Annotated[str, Option(metavar="FORMAT", help="word2vec-text, word2vec-binary or elmo-hdf5.")],
-    out: Annotated[Path, Option(metavar="FILE", help="Gzipped if it ends in .gz.")],
+    format: Annotated[str, Option(metavar="FORMAT", help="onnx, word2vec-text, word2vec-binary or elmo-hdf5.")],
+    out: Annotated[
+        Path, Option(metavar="PATH", help="A folder for onnx; otherwise a file, gzipped if it ends in .gz.")
+    ],
+    quantize: o.Quantize = None,
+    overwrite: o.Overwrite = False,
 ) -> None:
-    """Write a model for other tools."""
+    """Write a model for other tools, or to run without torch."""
     _call("export", locals())
 
 

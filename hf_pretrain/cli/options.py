@@ -46,6 +46,7 @@ Device = Annotated[
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the data as read, the stages and the settings, and stop.")]
 Resume = Annotated[bool, Option("--resume", help="Continue from the last whole checkpoint in --out.")]
+Quantize = Annotated[str | None, Option(metavar="int8", help="Run the large layers in int8, on the CPU.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
 PushToHub = Annotated[str | None, Option(metavar="REPO_ID", help="Upload the finished model.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]

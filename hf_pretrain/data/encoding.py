@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from itertools import chain, islice
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 from transformers import TokenizersBackend
 
@@ -15,18 +15,11 @@ from ..base.losses import IGNORED
 from ..base.tokenization_base import ChunkEncoder, TextTokenizer, WordTokenizer
 from ..base.words import WordSplitter
 from ..errors import InputError
-from ..layers.windows import windows
+from ..layers.windows import special_tokens_around, windows
 from .examples import Example, texts_of
 from .padding import width_of
 
-T = TypeVar("T")
 UNKNOWN_IN_TRAINING, _UNKNOWN_IN_USE = 0.2, 0.5  # Shares of the tokens past which a warning is due.
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
 
 
 @dataclass
@@ -49,9 +42,8 @@ class Encoded:
 
     def in_windows(self) -> tuple[list["Encoded"], list[tuple[int, int]]]:
         """Inputs that fit the model, and for each position the one to take its output from, and its place there."""
-        inside = [position for position, word in enumerate(self.word_ids) if word is not None] or [0, len(self) - 1]
         try:
-            cut = windows(len(self), self.window or len(self), (inside[0], len(self) - 1 - inside[-1]))
+            cut = windows(len(self), self.window or len(self), special_tokens_around(self.word_ids))
         except ValueError as error:
             raise InputError(str(error)) from None
         parts = [{name: [row[at] for at in one] for name, row in self.inputs.items()} for one in cut.positions]
@@ -78,22 +70,23 @@ class Encoder:
             partial(tokenizer, split_special_tokens=True) if isinstance(tokenizer, TextTokenizer) else tokenizer
         )
         self.cut = self.tokens = self.unknown = 0
-        self._chunks, self._spells = None, not {"char_ids", "word_features"}.isdisjoint(tokenizer.model_input_names)
+        self.chunks, self._spells = None, not {"char_ids", "word_features"}.isdisjoint(tokenizer.model_input_names)
         if (
             isinstance(tokenizer, WordTokenizer)
             and not self._spells
             and set(tokenizer.get_added_vocab()) <= set(tokenizer.all_special_tokens)
         ):
-            vocabulary, unknown = tokenizer.get_vocab(), tokenizer.unk_token_id
-            self._chunks = ChunkEncoder(tokenizer, lambda word: vocabulary.get(word, unknown))
+            # `get_vocab` would copy millions of imported words.
+            find, unknown = tokenizer.backend_tokenizer.token_to_id, tokenizer.unk_token_id
+            self.chunks = ChunkEncoder(tokenizer, lambda word: unknown if (found := find(word)) is None else found)
 
     def texts(self, examples: list[Example]) -> list[Encoded]:
         """For tasks on whole texts."""
         texts = [example["text"] if "text" in example else " ".join(example["tokens"]) for example in examples]
         has_pairs = any("text_pair" in example for example in examples)
-        if self._chunks is not None and not has_pairs and self.max_length is None:
+        if self.chunks is not None and not has_pairs and self.max_length is None:
             opening = self.tokenizer("")["input_ids"]
-            rows = (opening + array("i", self._chunks.encode(text)).tolist() for text in texts)
+            rows = (opening + array("i", self.chunks.encode(text)).tolist() for text in texts)
             return self._counted([Encoded({"input_ids": ids}) for ids in rows])
         batch = self._tokenize(texts, [example.get("text_pair", "") for example in examples] if has_pairs else None)
         return self._counted([Encoded(self._row(batch, index)) for index in range(len(texts))])
@@ -114,10 +107,10 @@ class Encoder:
         )
 
     def words(self, example: Example) -> list[str]:
-        return example["tokens"] if "tokens" in example else self._split(" ".join(texts_of(example)))
+        return example["tokens"] if "tokens" in example else self.splitter(" ".join(texts_of(example)))
 
     @cached_property
-    def _split(self) -> WordSplitter:
+    def splitter(self) -> WordSplitter:
         return WordSplitter(self.tokenizer, isinstance(self.tokenizer, WordTokenizer))
 
     def _tokenize(self, texts: list[Any], pairs: list[str] | None, **options: Any) -> Any:
@@ -139,10 +132,10 @@ class Encoder:
     def has_known_word(self, encoded: Encoded) -> bool:
         """Punctuation and special tokens do not count."""
         ids = encoded.inputs["input_ids"]
-        return any(map(self._is_word, chain(*ids) if ids and isinstance(ids[0], list) else ids))
+        return any(map(self.is_word, chain(*ids) if ids and isinstance(ids[0], list) else ids))
 
     @cached_property
-    def _is_word(self) -> Callable[[int], bool]:
+    def is_word(self) -> Callable[[int], bool]:
         marks = {
             *self.tokenizer.all_special_tokens,
             *self.tokenizer.get_added_vocab(),

@@ -6,17 +6,27 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from ..base.tokenization_base import encodable
 from ..errors import InputError
 from .records import USUAL_NAMES, Columns, Expect, Fields, Record
-from .sources import Source, read_records
+from .sources import Source, plain_lines, read_records, split_sources
 from .summary import Summary
+from .tables import as_record
 
+T = TypeVar("T")
 Example = dict[str, Any]
 _TEXT_NAMES = {*USUAL_NAMES["context"], *USUAL_NAMES["tokens"]}
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
 
 
 def as_text(value: Any, record: Record) -> str:
@@ -88,13 +98,43 @@ def read_inputs(
 
     With `keeps_columns`, each has the fields that were not read as `columns`.
     """
-    summary = Summary(source, columns)
-    for record in with_all_columns(
-        read_records(source, columns, expect or ("words" if prefer_tokens else "text"), split)
-    ):
-        example = read(record, columns) if read else text_input(record, columns, prefer_tokens)
+    records = read_records(source, columns, expect or ("words" if prefer_tokens else "text"), split)
+    read = read or partial(text_input, prefer_tokens=prefer_tokens)
+    return _examples(records, columns, read, keeps_columns, Summary(source, columns))
+
+
+def _examples(
+    records: Iterable[Record],
+    columns: Columns,
+    read: Callable[[Record, Columns], Example],
+    keeps_columns: bool,
+    summary: Summary,
+) -> Iterator[Example]:
+    for record in with_all_columns(records):
+        example = read(record, columns)
         summary.add(record)
         yield example | {"columns": record.other_columns()} if keeps_columns else example
+    summary.say()
+
+
+def input_batches(source: Source, columns: Columns, size: int) -> Iterator[list[Any]]:
+    """`read_inputs` with `keeps_columns`, `size` at a time. Texts that have no other columns come as strings."""
+    summary, items = Summary(source, columns), plain_lines(source, columns)
+    is_list = isinstance(source, list | tuple) and split_sources(source)[0] is source
+    if items is None and not (is_list or isinstance(source, Iterator)):
+        yield from batched(read_inputs(source, columns, keeps_columns=True), size)
+        return
+    rows = iter(items or source)  # type: ignore[arg-type]
+    for batch in batched(rows, size):
+        if set(map(type, batch)) == {str}:
+            yield batch if all(map(str.isascii, batch)) else list(map(encodable, batch))
+        else:
+            records = (
+                as_record(f"item {number}", row) for number, row in enumerate(chain(batch, rows), summary.rows + 1)
+            )
+            yield from batched(_examples(records, columns, text_input, True, summary), size)
+            return
+        summary.rows += len(batch)
     summary.say()
 
 

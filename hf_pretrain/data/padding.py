@@ -1,5 +1,6 @@
 """Padding a batch, several times faster than `tokenizer.pad` and with equal results."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,18 @@ def _has_choices(inputs: dict[str, Any]) -> bool:
 def width_of(inputs: dict[str, Any]) -> int:
     """The positions that an example takes in a batch."""
     return max(map(len, inputs["input_ids"])) if _has_choices(inputs) else len(inputs["input_ids"])
+
+
+def token_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """The indices by rising length, in batches that hold at most `budget` positions with their padding."""
+    batch: list[int] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * max(lengths[index], 1) > budget:
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
 
 
 def _padded(rows: list[list[Any]], filler: int) -> torch.Tensor:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,6 +44,28 @@ class NamedData(list[Any]):
     def __init__(self, rows: Iterable[Any], name: str) -> None:
         super().__init__(rows)
         self.name = name
+
+
+class PlainLines(Iterator[Record]):
+    """A file with a text on each line. `texts` gives the same lines without the cost of records."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.texts = map(str.removesuffix, read_lines(path, encoding), repeat("\n"))
+        self._records = (Record(f"{path}, line {at}", Fields({"text": text})) for at, text in enumerate(self.texts, 1))
+
+    def __next__(self) -> Record:
+        return next(self._records)
+
+
+def plain_lines(source: Source, columns: Columns) -> Iterator[str] | None:
+    """The texts of `source`, if it is one such file."""
+    if is_stdin(source):
+        records = _read_stdin(columns, "text")
+    elif isinstance(source, str | os.PathLike) and os.path.isfile(path := Path(source).expanduser()):
+        records = _read_file(path, columns, "text")
+    else:
+        return None
+    return records.texts if isinstance(records, PlainLines) else None
 
 
 def is_stdin(source: object) -> bool:
@@ -195,10 +218,7 @@ def _read_file(path: Path, columns: Columns, expect: Expect, ending: str | None 
         if (expect == "tags" and reader is None) or looks_like_conll(path, columns.encoding):
             return read_conll(path, columns)
         if reader is None:
-            lines = enumerate(read_lines(path, columns.encoding), 1)
-            return (
-                Record(f"{path}, line {number}", Fields({"text": line.removesuffix("\n")})) for number, line in lines
-            )
+            return PlainLines(path, columns.encoding)
     records = (reader or read_delimited)(path, columns, expect)
     return (
         (record for record in records if record.fields)

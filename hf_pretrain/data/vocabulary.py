@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, TokenizersBackend
@@ -29,8 +30,9 @@ def word_vectors_of(model: PreTrainedModel, tokenizer: TokenizersBackend) -> tup
     """The words and their (words, size) vectors, without the special tokens whose rows are zero."""
     matrix = word_embeddings(model).weight.detach().float().cpu()
     unused = {index for index in tokenizer.all_special_ids if not matrix[index].any()}
-    rows = sorted((row, word) for word, row in tokenizer.get_vocab().items() if row not in unused)
-    return [word for _, word in rows], matrix[[row for row, _ in rows]]
+    tokens = map(tokenizer.backend_tokenizer.id_to_token, range(len(matrix)))  # Several times faster than `get_vocab`.
+    words = {row: word for row, word in enumerate(tokens) if word is not None and row not in unused}
+    return list(words.values()), matrix[torch.from_numpy(np.fromiter(words, np.int64))]
 
 
 def transfer_vocabulary(

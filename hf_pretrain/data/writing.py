@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import count, islice, takewhile
 from pathlib import Path
@@ -17,6 +17,7 @@ import numpy as np
 from .._files import refuse_inputs, replacing
 from ..base.tokenization_base import encodable
 from ..errors import InputError
+from .examples import batched
 
 Results = Iterable[dict[str, Any]]
 _EXCEL_ROWS, _EXCEL_CHARACTERS = 1 << 20, 32_767
@@ -27,15 +28,33 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
+_JSON, _UNSAFE = (
+    json.JSONEncoder(ensure_ascii=False, default=_plain),
+    re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]"),
+)
+
+
+def _escaped(text: str) -> str:
+    is_safe = text.isascii() and "\x7f" not in text
+    return text if is_safe else _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def json_line(result: dict[str, Any]) -> str:
     """Readable, but with nothing that a terminal or a line splitter would act on."""
-    text = json.dumps(result, ensure_ascii=False, default=_plain)
-    return re.sub("[\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
+    return _escaped(_JSON.encode(result)) + "\n"
+
+
+def json_lines(results: Results) -> Iterator[str]:
+    """The same text as `json_line` gives, but many lines at a time, which is several times faster."""
+    for batch in batched(results, 256):
+        # This stands between any two results. If it stands nowhere else, it shows where the lines end.
+        parts = _JSON.encode(batch)[1:-1].split("}, {")
+        yield "}\n{".join(map(_escaped, parts)) + "\n" if len(parts) == len(batch) else "".join(map(json_line, batch))
 
 
 def _write_json(results: Results, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(map(json_line, results))
+        file.writelines(json_lines(results))
 
 
 def _cell(value: Any) -> Any:

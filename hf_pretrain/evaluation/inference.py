@@ -8,22 +8,11 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from .._progress import progress
-from ..data.encoding import Encoded, batched
-from ..data.examples import Example
-from ..data.padding import PaddingCollator
+from ..data.encoding import Encoded
+from ..data.examples import Example, batched
+from ..data.padding import PaddingCollator, token_batches
 
 TOKEN_BUDGET = 8192
-
-
-def _batches(encoded: Sequence[Encoded], budget: int) -> Iterator[list[int]]:
-    batch: list[int] = []
-    for index in sorted(range(len(encoded)), key=lambda index: len(encoded[index])):
-        if batch and (len(batch) + 1) * max(len(encoded[index]), 1) > budget:
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
 
 
 def _rows(output: Tensor | dict[str, Tensor]) -> list[Any]:
@@ -43,7 +32,7 @@ def run_model(
     model.eval()
     collate = PaddingCollator(model.config.pad_token_id or 0)
     results: dict[int, Any] = {}
-    for indices in _batches(encoded, budget):
+    for indices in token_batches(list(map(len, encoded)), budget):
         batch = {name: value.to(model.device) for name, value in collate([encoded[i].inputs for i in indices]).items()}
         output = compute(**batch) if compute else model(**batch).logits
         results.update(zip(indices, _rows(output), strict=True))

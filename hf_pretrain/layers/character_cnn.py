@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .exporting import is_exporting
 from .linear import Linear
 
 _WORDS_AT_ONCE = 256
@@ -61,6 +62,8 @@ class CharacterCnn(nn.Module):
         self.projection = Linear(total, output_size) if total != output_size else nn.Identity()
 
     def forward(self, ids: Tensor) -> Tensor:
+        if is_exporting():
+            return self.projection(self.highways(self.activation(self._convolve(ids, ids.shape[1]))))
         # A word ends in a run of filler. All windows inside that run are alike, so one of them is enough.
         positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
         lengths, order = ((ids != ids[:, -1:]) * positions).amax(1).sort()
@@ -73,7 +76,10 @@ class CharacterCnn(nn.Module):
         size, maxima = embedded.shape[2], []
         for convolution in self.convolutions.values():
             width = cast(int, convolution.in_features) // size
-            windows = embedded[:, : longest + width].flatten(1).unfold(1, width * size, size)
+            if is_exporting():
+                windows = torch.cat([embedded[:, at : longest - width + at + 1] for at in range(width)], 2)
+            else:
+                windows = embedded[:, : longest + width].flatten(1).unfold(1, width * size, size)
             scores = convolution(windows)  # (words, windows, count)
             maxima.append(scores.max(1).values if scores.requires_grad else scores.amax(1))
         return torch.cat(maxima, 1)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .exporting import Tensors, log_add_exp, scan
+
 IMPOSSIBLE = -1e4  # Finite, so that no gradient is NaN.
 
 
@@ -41,14 +43,17 @@ class TagStates:
 
 def _arrivals(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
     """(batch, words + 1, states + 1): the log sum of the paths that lead to each state, before its emission."""
-    steps = transitions.exp()
-    arrivals = [transitions[-1].expand(len(mask), -1)]
-    for emission, is_word in zip(F.pad(emissions, (0, 1), value=IMPOSSIBLE).unbind(1), mask.unbind(1), strict=True):
-        scores = arrivals[-1] + emission
+    steps, start = transitions.exp(), transitions[-1].expand(mask.shape[0], -1)
+
+    def step(state: Tensors, word: Tensors) -> tuple[Tensors, Tensor]:
+        (arrival,), (emission, is_word) = state, word
+        scores = arrival + emission
         shift = scores.detach().amax(1, keepdim=True)
         following = ((scores - shift).exp() @ steps).clamp(min=1e-30).log() + shift
-        arrivals.append(torch.where(is_word[:, None], following, arrivals[-1]))
-    return torch.stack(arrivals, 1)
+        arrival = torch.where(is_word[:, None], following, arrival)
+        return (arrival,), arrival
+
+    return torch.cat([start[:, None], scan(step, (start,), F.pad(emissions, (0, 1), value=IMPOSSIBLE), mask)[0]], 1)
 
 
 def log_partition(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
@@ -63,21 +68,26 @@ def log_marginals(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tenso
     return (before + emissions + after).log_softmax(-1)
 
 
-@torch.no_grad()
 def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
     """(batch, words): the states of the best path."""
+    emissions, transitions = emissions.detach(), transitions.detach()
     edge, into = len(transitions) - 1, transitions.T.contiguous()
-    stay, sources = torch.arange(edge + 1, device=mask.device), []
-    best = (stay != edge).expand(len(mask), -1) * IMPOSSIBLE
-    for emission, is_word in zip(F.pad(emissions, (0, 1), value=IMPOSSIBLE).unbind(1), mask.unbind(1), strict=True):
+    stay = torch.arange(edge + 1, device=mask.device)
+
+    def forward(state: Tensors, word: Tensors) -> tuple[Tensors, Tensor]:
+        (best,), (emission, is_word) = state, word
         scores, source = (best[:, None] + into).max(2)
         best = torch.where(is_word[:, None], scores + emission, best)
         best = best - best.amax(1, keepdim=True)  # A long document's sum would outgrow float32's precision.
-        sources.append(torch.where(is_word[:, None], source, stay))
-    path = [(best + transitions[:, edge]).argmax(1, keepdim=True)]
-    for source in reversed(sources):
-        path.append(source.gather(1, path[-1]))
-    return torch.cat(path[::-1], 1)[:, 1:].clamp(max=edge - 1)
+        return (best,), torch.where(is_word[:, None], source, stay)
+
+    def backward(state: Tensors, word: Tensors) -> tuple[Tensors, Tensor]:
+        return (word[0].gather(1, state[0]),), state[0][:, 0]
+
+    start = (stay != edge).expand(mask.shape[0], -1) * IMPOSSIBLE
+    sources, best = scan(forward, (start,), F.pad(emissions, (0, 1), value=IMPOSSIBLE), mask)
+    last = (best + transitions[:, edge]).argmax(1, keepdim=True)
+    return scan(backward, (last,), sources.flip(1))[0].flip(1).clamp(max=edge - 1)
 
 
 class Crf(nn.Module):
@@ -125,7 +135,7 @@ class Crf(nn.Module):
         """Log probabilities (..., states) -> (..., labels)."""
         count = len(self.states.openings)
         going_on = torch.tensor(self.states.labels[count:], dtype=torch.long, device=scores.device)
-        return scores[..., :count].index_copy(-1, going_on, scores[..., going_on].logaddexp(scores[..., count:]))
+        return scores[..., :count].index_copy(-1, going_on, log_add_exp(scores[..., going_on], scores[..., count:]))
 
     def best_labels(self, emissions: Tensor, mask: Tensor) -> Tensor:
         """(batch, words)."""

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .exporting import nearest_rows, weighted_rows
+
 # The columns of a word's features. Prefixes and suffixes have one to four letters.
 WORD, SHAPE, LONG_SHAPE = range(3)
 PREFIXES, SUFFIXES = range(3, 7), range(7, 11)
@@ -48,10 +50,9 @@ class FeatureTable(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """(batch, words, columns) -> (batch, words, states)."""
         keys = feature_keys(features).flatten(0, 1)
-        rows = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
+        rows = nearest_rows(self.keys, keys)
         is_known = (self.keys[rows] == keys).to(self.weight.dtype)
-        scores = F.embedding_bag(rows, self.weight, mode="sum", per_sample_weights=is_known)
-        return scores.unflatten(0, features.shape[:2])
+        return weighted_rows(self.weight, rows, is_known).unflatten(0, features.shape[:2])
 
 
 class SpellingEmbedding(nn.Embedding):

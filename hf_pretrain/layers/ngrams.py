@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .exporting import nearest_rows, weighted_rows
+
 # A word's key is its id. A pair's also has its first word's id, plus 2, in the high bits; 1 there is the text's start.
 PAIR_SHIFT = 32
 
@@ -13,7 +15,7 @@ def ngram_keys(input_ids: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
     ids = input_ids.masked_fill(~mask, -1)
     previous = F.pad(ids, (1, 0), value=-1)[:, :-1]
     is_known = mask if unknown is None else mask & (ids != unknown)
-    pairs = ((previous + 2) << PAIR_SHIFT) + ids
+    pairs = (previous + 2) * 2**PAIR_SHIFT + ids
     keys = torch.cat([ids, pairs], 1).masked_fill(~is_known.repeat(1, 2), -1).sort(1).values
     return keys.masked_fill(keys == F.pad(keys, (1, 0), value=-1)[:, :-1], -1)
 
@@ -34,6 +36,6 @@ class NgramScores(nn.Module):
         """From `ngram_keys` to (batch, labels)."""
         if keys.shape[1] == 0:
             return self.weight.new_zeros(len(keys), self.weight.shape[1])
-        rows = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
+        rows = nearest_rows(self.keys, keys)
         values = F.normalize((self.idf[rows] * (self.keys[rows] == keys)).float(), dim=1)
-        return F.embedding_bag(rows, self.weight, mode="sum", per_sample_weights=values.to(self.weight.dtype))
+        return weighted_rows(self.weight, rows, values.to(self.weight.dtype))

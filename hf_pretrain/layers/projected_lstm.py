@@ -1,11 +1,12 @@
 """An LSTM with a projected output and clipping (Sak et al. 2014), which `nn.LSTM` cannot do, on live rows only."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from .exporting import Tensors, scan
 from .linear import Linear, for_many_calls
 
 # Inputs are multiplied ahead in blocks: large enough to be efficient, small enough to stay in the cache.
@@ -39,15 +40,25 @@ class ProjectedLstm(GradientCheckpointingLayer):
             if (rows := len(gates)) < len(output):
                 finished.append((output[rows:], cell[rows:]))
                 output, cell = output[:rows], cell[:rows]
-            input_gate, candidate, forget_gate, output_gate = (gates + recurrent(output)).chunk(4, 1)
-            cell = _clip(
-                torch.addcmul((forget_gate + 1).sigmoid() * cell, input_gate.sigmoid(), candidate.tanh()),
-                self.cell_clip,
-            )
-            output = _clip(projection(output_gate.sigmoid() * cell.tanh()), self.projection_clip)
+            output, cell = self._step(gates + recurrent(output), cell, projection)
             outputs.append(output)
         last_outputs, last_cells = zip((output, cell), *reversed(finished), strict=True)
         return torch.cat(outputs), torch.cat(last_outputs), torch.cat(last_cells)
+
+    def read_padded(self, inputs: Tensor, output: Tensor, cell: Tensor) -> Tensor:
+        """`inputs` (batch, words, size) with padding last -> the outputs."""
+
+        def step(state: Tensors, word: Tensors) -> tuple[Tensors, Tensor]:
+            state = self._step(word[0] + self.recurrent(state[0]), state[1], self.projection)
+            return state, state[0]
+
+        return scan(step, (output, cell), self.input(inputs))[0]
+
+    def _step(self, gates: Tensor, cell: Tensor, projection: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        input_gate, candidate, forget_gate, output_gate = gates.chunk(4, 1)
+        cell = torch.addcmul((forget_gate + 1).sigmoid() * cell, input_gate.sigmoid(), candidate.tanh())
+        cell = _clip(cell, self.cell_clip)
+        return _clip(projection(output_gate.sigmoid() * cell.tanh()), self.projection_clip), cell
 
     def _input_gates(self, inputs: Tensor, live: Sequence[int]) -> Iterator[Tensor]:
         blocks: list[list[int]] = [[]]

@@ -1,7 +1,7 @@
 """LSTMs that never read padding, without the cost of packed sequences."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .dropout import dropout
+from .exporting import Tensors, is_exporting, scan, stable_order
 
 State = tuple[Tensor, Tensor]  # output and cell, each (1, batch, size)
 _MOST_STEPS = 65_535  # cuDNN refuses more in one call.
@@ -25,8 +26,8 @@ class ReadingOrder:
     def __init__(self, mask: Tensor, reverse: bool = False) -> None:
         self.lengths = mask.sum(1)
         positions = torch.arange(mask.shape[1], device=mask.device)
-        order = torch.where(mask, -positions if reverse else positions, mask.shape[1]).argsort(dim=1, stable=True)
-        self._order = None if bool((order == positions).all()) else order
+        order = stable_order(torch.where(mask, -positions if reverse else positions, mask.shape[1]))
+        self._order = order if is_exporting() or bool((order != positions).any()) else None
 
     def arrange(self, values: Tensor) -> Tensor:
         return values if self._order is None else _reorder(values, self._order)
@@ -36,7 +37,7 @@ class ReadingOrder:
 
 
 def _reorder(values: Tensor, order: Tensor) -> Tensor:
-    rows = order + order.shape[1] * torch.arange(len(order), device=order.device)[:, None]
+    rows = order + order.shape[1] * torch.arange(order.shape[0], device=order.device)[:, None]
     return values.flatten(0, 1).index_select(0, rows.flatten()).view_as(values)
 
 
@@ -87,9 +88,10 @@ class Lstm(nn.LSTM):
 
     def read(self, inputs: Tensor, state: State | None = None, lengths: Tensor | None = None) -> tuple[Tensor, State]:
         """Read (batch, words, size). Given `lengths`, the state returned is each row's after its last real token."""
+        is_plain = state is None and lengths is None and self.cell_clip is None
         if state is None:
             sizes = (self.proj_size or self.hidden_size, self.hidden_size)
-            state = (inputs.new_zeros(1, len(inputs), sizes[0]), inputs.new_zeros(1, len(inputs), sizes[1]))
+            state = (inputs.new_zeros(1, inputs.shape[0], sizes[0]), inputs.new_zeros(1, inputs.shape[0], sizes[1]))
         if inputs.shape[1] == 0:
             return inputs.new_zeros(len(inputs), 0, state[0].shape[2]), state
         if _must_leave_autocast(inputs.device.type):
@@ -97,8 +99,10 @@ class Lstm(nn.LSTM):
             with torch.autocast(inputs.device.type, enabled=False):
                 return self.read(inputs.to(dtype), (state[0].to(dtype), state[1].to(dtype)), lengths)
         recurrent = dropout(self.weight_hh_l0, self.weight_drop * self.training)
-        # MPS has no LSTM with a projection.
-        if self.cell_clip is not None or (self.proj_size and inputs.device.type == "mps"):
+        if is_exporting() and torch.onnx.is_in_onnx_export() and is_plain:
+            return self._read_in_onnx(inputs)
+        # MPS has no LSTM with a projection, and torch.export would fix the fused kernel's length.
+        if self.cell_clip is not None or (self.proj_size and inputs.device.type == "mps") or is_exporting():
             return self._read_stepwise(inputs, state, lengths, recurrent)
         if inputs.shape[1] <= _MOST_STEPS:
             return self._read_fused(inputs, state, lengths, recurrent)
@@ -130,24 +134,63 @@ class Lstm(nn.LSTM):
         live = (lengths > 0)[:, None]
         return outputs, (torch.where(live, output, state[0]), torch.where(live, cell, state[1]))
 
+    def _read_in_onnx(self, inputs: Tensor) -> tuple[Tensor, State]:
+        """By ONNX's own operator. That has no projection, so the projection joins the recurrent matrix."""
+        (rows, words), size = inputs.shape[:2], self.hidden_size
+        recurrent = self.weight_hh_l0 @ self.weight_hr_l0 if self.proj_size else self.weight_hh_l0
+        weights = [self.weight_ih_l0, recurrent, self.bias_ih_l0, self.bias_hh_l0]
+        if torch.jit.is_tracing():
+            zeros = inputs.new_zeros(1, rows, size)
+            outputs, output, cell = torch.lstm(inputs, (zeros, zeros), weights, True, 1, 0.0, False, False, True)
+        else:
+            # ONNX has the output gate second.
+            weights = [torch.cat([one[:size], one[3 * size :], one[size : 3 * size]])[None] for one in weights]
+            outputs, output, cell = torch.onnx.ops.symbolic_multi_out(
+                "LSTM",
+                [inputs.transpose(0, 1), *weights[:2], torch.cat(weights[2:], 1)],
+                {"hidden_size": size},
+                dtypes=[inputs.dtype] * 3,
+                shapes=[[words, 1, rows, size], [1, rows, size], [1, rows, size]],
+            )
+            outputs = outputs.squeeze(1).transpose(0, 1)
+        if self.proj_size:
+            outputs, output = F.linear(outputs, self.weight_hr_l0), F.linear(output, self.weight_hr_l0)
+        return outputs, (output, cell)
+
     def _read_stepwise(
         self, inputs: Tensor, state: State, lengths: Tensor | None, recurrent: Tensor
     ) -> tuple[Tensor, State]:
-        bias, clip = self.bias_ih_l0 + self.bias_hh_l0, self.cell_clip
-        output, cell = state[0][0], state[1][0]
-        outputs = []
-        for step, projected in enumerate(F.linear(inputs, self.weight_ih_l0, bias).unbind(1)):
-            input_gate, forget_gate, candidate, output_gate = (projected + F.linear(output, recurrent)).chunk(4, 1)
-            new_cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
-            new_cell = new_cell if clip is None else new_cell.clamp(-clip, clip)
-            new_output = output_gate.sigmoid() * new_cell.tanh()
-            new_output = F.linear(new_output, self.weight_hr_l0) if self.proj_size else new_output
-            if lengths is not None:
-                live = (lengths > step)[:, None]
-                new_output, new_cell = torch.where(live, new_output, output), torch.where(live, new_cell, cell)
-            output, cell = new_output, new_cell
-            outputs.append(output)
-        return torch.stack(outputs, 1), (output[None], cell[None])
+        gates = F.linear(inputs, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
+        projection = partial(F.linear, weight=self.weight_hr_l0) if self.proj_size else None
+        return lstm_steps(gates, state, lengths, partial(F.linear, weight=recurrent), projection, self.cell_clip)
+
+
+def lstm_steps(
+    gates: Tensor,
+    state: State,
+    lengths: Tensor | None,
+    recurrent: Callable[[Tensor], Tensor],
+    projection: Callable[[Tensor], Tensor] | None,
+    clip: float | None,
+) -> tuple[Tensor, State]:
+    """An LSTM, one word at a time. `gates` (batch, words, 4 * cells) are the inputs' part of them."""
+
+    def step(state: Tensors, word: Tensors) -> tuple[Tensors, Tensor]:
+        output, cell = state
+        input_gate, forget_gate, candidate, output_gate = (word[0] + recurrent(output)).chunk(4, 1)
+        new_cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+        new_cell = new_cell if clip is None else new_cell.clamp(-clip, clip)
+        new_output = output_gate.sigmoid() * new_cell.tanh()
+        new_output = new_output if projection is None else projection(new_output)
+        if lengths is not None:
+            new_output, new_cell = torch.where(word[1], new_output, output), torch.where(word[1], new_cell, cell)
+        return (new_output, new_cell), new_output
+
+    live = (
+        [] if lengths is None else [(torch.arange(gates.shape[1], device=gates.device) < lengths[:, None])[..., None]]
+    )
+    outputs, output, cell = scan(step, (state[0][0], state[1][0]), gates, *live)
+    return outputs, (output[None], cell[None])
 
 
 class BiLstm(GradientCheckpointingLayer):

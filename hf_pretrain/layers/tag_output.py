@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .crf import Crf
+from .exporting import is_exporting, stable_order
 from .feature_table import COLUMNS, FeatureTable
 
 
@@ -25,7 +26,7 @@ class Words:
         counts = (roles > 0).cumsum(1)
         self._index, self._is_later = (counts - 1).clamp(min=0), roles < 0
         self._is_inside, lengths = (roles != 0) & (counts > 0), (roles > 0).sum(1, keepdim=True)
-        self._firsts = (roles <= 0).long().argsort(dim=1, stable=True)[:, : max(int(lengths.max()), 1)]
+        self._firsts = stable_order(roles <= 0)[:, : None if is_exporting() else max(int(lengths.max()), 1)]
         self.mask = torch.arange(self._firsts.shape[1], device=mask.device) < lengths
         self._features = word_features
 
@@ -37,7 +38,7 @@ class Words:
                 "This tagger reads `word_features`. Pass everything that its tokenizer returns.", stacklevel=1
             )
             return self.mask.new_zeros(*self.mask.shape, COLUMNS, dtype=torch.long)
-        return self._features.take_along_dim(self._firsts[..., None], 1) * self.mask[..., None]
+        return self._features.gather(1, self._firsts[..., None].expand(-1, -1, COLUMNS)) * self.mask[..., None]
 
     def labels(self, labels: Tensor) -> Tensor:
         """Those of the words' first tokens, and -100 at padding."""
@@ -54,7 +55,7 @@ class Words:
 
     def spread(self, logits: Tensor, continuations: Sequence[int]) -> Tensor:
         """(batch, words, labels) -> (batch, tokens, labels). A word's later tokens continue its span."""
-        logits = logits.take_along_dim(self._index[..., None], 1)
+        logits = logits.gather(1, self._index[..., None].expand(-1, -1, logits.shape[2]))
         best = logits.argmax(-1, keepdim=True)
         wanted = torch.where(self._is_later[..., None], best.new_tensor(continuations)[best], best)
         return logits.scatter(2, best, logits.gather(2, wanted)).scatter(2, wanted, logits.gather(2, best))

@@ -6,12 +6,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .exporting import is_exporting, stable_order
+
 _TOKENS_AT_ONCE = 8192
 
 
 class Windows(NamedTuple):
     positions: list[list[int]]  # Of each window.
     sources: list[tuple[int, int]]  # For each position, the window where it has the most context, and its place there.
+
+
+def special_tokens_around(word_ids: list[int | None]) -> tuple[int, int]:
+    """How many tokens come before the first word, and after the last."""
+    inside = [position for position, word in enumerate(word_ids) if word is not None] or [0, len(word_ids) - 1]
+    return inside[0], len(word_ids) - 1 - inside[-1]
 
 
 def windows(length: int, size: int, frame: tuple[int, int] = (0, 0)) -> Windows:
@@ -32,6 +40,8 @@ def in_windows(
     encode: Callable[[Tensor, Tensor], Tensor], input_ids: Tensor, mask: Tensor, size: int, frame: tuple[int, int]
 ) -> Tensor:
     """`encode` maps ids and a mask (rows, at most `size`) to (rows, tokens, ...). Its padding is on the right."""
+    if is_exporting():
+        return _in_equal_windows(encode, input_ids, mask, size, frame)
     width, rows, sources = input_ids.shape[1], list[list[int]](), [0] * input_ids.numel()
     for row, real in enumerate(mask.tolist()):
         places = [row * width + place for place, is_real in enumerate(real) if is_real]
@@ -42,3 +52,23 @@ def in_windows(
     parts = torch.tensor(rows, device=mask.device).split(max(_TOKENS_AT_ONCE // min(size, width), 1))
     states = torch.cat([encode(input_ids.flatten()[part], part >= 0) for part in parts])
     return states.flatten(0, 1)[torch.tensor(sources, device=mask.device)].unflatten(0, mask.shape)
+
+
+def _in_equal_windows(
+    encode: Callable[[Tensor, Tensor], Tensor], input_ids: Tensor, mask: Tensor, size: int, frame: tuple[int, int]
+) -> Tensor:
+    """`windows` in tensors. Every row gets as many as the longest needs."""
+    (before, after), (rows, tokens), width = frame, mask.shape, size - sum(frame)
+    stride, lengths = max(width // 2, 1), mask.sum(1, keepdim=True)
+    count = (torch.sym_max(tokens, size) - size + stride - 1) // stride + 1
+    excess = (lengths - size).clamp(min=0)  # (rows, 1): how far the last window lies from the first
+    shifts = (torch.arange(count, device=mask.device) * stride).minimum(excess)  # (rows, count)
+    places = torch.arange(torch.sym_min(tokens, size), device=mask.device)
+    moved = torch.where(places < size - after, shifts[..., None], excess[..., None]) * (places >= before)
+    positions = (places + moved).flatten(1)  # (rows, count * places)
+    ids = input_ids.gather(1, stable_order(~mask)).gather(1, positions)
+    states = encode(ids.reshape(rows * count, -1), (positions < lengths).reshape(rows * count, -1))
+    at = (mask.cumsum(1) - 1).clamp(min=0)
+    numbers = ((at - before - (width - stride) // 2).clamp(min=0) // stride).minimum((excess + stride - 1) // stride)
+    sources = numbers + count * torch.arange(rows, device=mask.device)[:, None]
+    return states[sources, at - shifts.gather(1, numbers)]

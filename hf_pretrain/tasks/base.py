@@ -11,8 +11,8 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from .._progress import progress
-from ..data.encoding import Encoded, Encoder, batched
-from ..data.examples import Example, read_inputs, text_input, with_all_columns
+from ..data.encoding import Encoded, Encoder
+from ..data.examples import Example, batched, read_inputs, text_input, with_all_columns
 from ..data.labelled import Reader, load_labelled
 from ..data.records import Columns, Expect, Record
 from ..data.sources import Source, describe, read_records

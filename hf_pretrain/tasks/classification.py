@@ -96,6 +96,17 @@ class TextLabels(Task):
         score, index = output.softmax(-1).max(-1)
         return {"label": self.labels[int(index)], "score": round(float(score), 6)}
 
+    def results(self, texts: list[str], logits: Tensor) -> list[Result]:
+        """Each text followed by its `result`, for a whole batch at once."""
+        scores, indices = logits.softmax(-1).max(-1)
+        rows = zip(
+            texts,
+            map(self.labels.__getitem__, indices.tolist()),
+            scores.double().round(decimals=6).tolist(),
+            strict=True,
+        )
+        return [{"text": text, "label": label, "score": score} for text, label, score in rows]
+
     def above(self, output: Tensor, threshold: float) -> Result:
         """What a threshold changes in the result."""
         return {} if self.top(output, 1)[0]["score"] >= threshold else {"label": None}

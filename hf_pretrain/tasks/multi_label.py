@@ -88,6 +88,16 @@ class MultiLabel(Classification):
     def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
         return self._chosen(output.sigmoid(), self.threshold, self.min_labels)
 
+    def results(self, texts: list[str], logits: Tensor) -> list[Result]:
+        scores = logits.sigmoid()
+        counts = (scores.double() >= self.threshold).sum(1).clamp(min=self.min_labels)
+        ranked = (part[:, : int(counts.max())] for part in scores.double().sort(descending=True, stable=True))
+        rows = zip(texts, counts.tolist(), next(ranked).round(decimals=6).tolist(), next(ranked).tolist(), strict=True)
+        return [
+            {"text": text, "labels": [self.labels[index] for index in indices[:count]], "scores": values[:count]}
+            for text, count, values, indices in rows
+        ]
+
     def above(self, output: Tensor, threshold: float) -> Result:
         return self._chosen(output.sigmoid(), threshold, 0)
 

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
-from ..base.words import located, word_offsets
+from ..base.words import word_offsets
 from ..data.annotations import spans_as_tags
 from ..data.conll import CONLLU_FIELDS
 from ..data.encoding import Encoded, Encoder
+from ..data.entities import entities
 from ..data.examples import Example, parsed_list, text_input, texts_of, tokens_column
 from ..data.labelled import Reader, sorted_labels, word_columns
 from ..data.passages import passages
@@ -46,14 +47,6 @@ def _spans_of(record: Record, columns: Columns) -> list[Any] | None:
             record.fields.taken[str(name)] = None
             return items
     return None
-
-
-def _entities(text: str, words: list[str], spans: Spans, scores: list[Any]) -> list[Result]:
-    offsets, entities = located(text, words), []
-    for label, first, stop in sorted(spans, key=lambda span: span[1]):
-        start, end, score = offsets[first][0], offsets[stop - 1][1], round(fmean(scores[first:stop]), 6)
-        entities.append({"start": start, "end": end, "text": text[start:end], "label": label, "score": score})
-    return entities
 
 
 @dataclass
@@ -211,7 +204,7 @@ class Tagging(Task):
         word_scores = [None if place is None else round(scores[place], 6) for place in positions]
         result: Result = {"tags": [tag or None for tag in tags], "scores": word_scores}
         if encoded.text is not None and self._spans is not None:
-            result["entities"] = _entities(encoded.text, encoded.words, self._spans(tags), word_scores)
+            result["entities"] = entities(encoded.text, encoded.words, self._spans(tags), word_scores)
         return result
 
     def _well_formed(self, logits: Tensor, places: list[int]) -> Tensor:

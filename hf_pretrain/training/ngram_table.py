@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix, diags, vstack
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from ..data.encoding import batched
+from ..data.examples import batched
 from ..data.padding import PaddingCollator
 from ..layers.ngrams import PAIR_SHIFT, NgramScores, ngram_keys
 from .linear_heads import View

@@ -9,8 +9,8 @@ from transformers import PreTrainedConfig
 
 from .._progress import progress
 from ..base.heads import SequenceClassification
-from ..data.encoding import Encoded, batched
-from ..data.examples import Example
+from ..data.encoding import Encoded
+from ..data.examples import Example, batched
 from ..data.labelled import split_sample
 from ..evaluation.inference import run_model
 from ..hub.registration import model_classes

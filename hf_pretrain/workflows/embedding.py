@@ -17,10 +17,10 @@ from ..data.sources import Source, source_files
 from ..data.writing import VECTOR_WRITERS, WORD_VECTOR_FILES, check_result_file, write_vectors
 from ..errors import InputError, suggestion
 from ..evaluation.inference import run_model
-from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
+from ..hub.loading import ALL_MODEL_FILES, ModelName, model_files
 from ..tasks.base import Task, encoder_for
 from ..tasks.tagging import Tagging
-from .inputs import data_or_texts, with_learnt_columns
+from .inputs import data_or_texts, load_for_inference, with_learnt_columns
 
 _LAYERS = ("top", "average", "all")
 # Results wait in memory until their turn, so only this many tokens are run ahead.
@@ -40,6 +40,7 @@ def embed(
     header: bool | None = None,
     encoding: str | None = None,
     device: str | None = None,
+    quantize: str | None = None,
 ) -> Path:
     """Write vectors for every input, in order, streaming. Returns `out`.
 
@@ -48,6 +49,7 @@ def embed(
             with a vector per word: (words, size).
         texts: In place of `data`: strings that are never taken for paths.
         layers: `top`, `average`, or `all`, which adds an axis of layers in front.
+        quantize: `int8` runs the large layers in int8, on the CPU, with nearly equal vectors.
     """
     if out is None:
         raise InputError("`embed` needs `out`, the file to write.")
@@ -55,7 +57,7 @@ def embed(
     if layers not in _LAYERS:
         raise InputError(f"layers is {layers!r}.{suggestion(layers, _LAYERS)}")
     check_result_file(path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)], VECTOR_WRITERS)
-    loaded, tokenizer = load_model(model, device)
+    loaded, tokenizer = load_for_inference(model, device, quantize)
     by_word = path.suffix.lower() in WORD_VECTOR_FILES
     columns = with_learnt_columns(Columns(text_column, None, pair_column, header, encoding), loaded.config)
     examples = read_inputs(data, columns, prefer_tokens=by_word)

@@ -12,10 +12,12 @@ from ..errors import InputError, suggestion
 from ..hub.cards import CardFacts
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
 from ..models.registry import METHODS, method_of
+from ..serving.int8 import check_quantize
 from ..training.budget import Budget
 from ..training.request import Trained
 from ..training.run import Run
 from ..training.run_folder import RunFolder
+from .onnx_export import export_onnx
 from .planning import save
 
 
@@ -65,15 +67,28 @@ def convert(
 
 
 @checked
-def export(model: ModelName, format: str, out: str | os.PathLike[str]) -> Path:
-    """Write a model's word vectors as `word2vec-text` or `word2vec-binary`, gzipped if `out` ends in .gz;
-    or ELMo's weights as `elmo-hdf5`, with `<name>.options.json` beside them.
+def export(
+    model: ModelName, format: str, out: str | os.PathLike[str], *, quantize: str | None = None, overwrite: bool = False
+) -> Path:
+    """Write a model for other tools. Returns `out`.
+
+    Args:
+        format: `onnx` writes a folder that runs a classifier, tagger or encoder without torch. `word2vec-text` and
+            `word2vec-binary` write its word vectors, gzipped if `out` ends in .gz. `elmo-hdf5` writes ELMo's weights,
+            with `<name>.options.json` beside them.
+        quantize: `int8` makes an ONNX model smaller, and on most processors faster.
+        overwrite: Replace an earlier ONNX export. The other formats always replace their file.
     """
+    check_quantize(quantize)
+    if format == "onnx":
+        return export_onnx(model, Path(out), quantize is not None, overwrite)
     formats = {
         name: write for one in METHODS.values() if one.converter for name, write in one.converter.exports.items()
     }
     if format not in formats:
-        raise InputError(f"There is no format {format!r}.{suggestion(format, formats)}")
+        raise InputError(f"There is no format {format!r}.{suggestion(format, ['onnx', *formats])}")
+    if quantize:
+        raise InputError(f"--quantize is for --format onnx; {format} holds float32. Leave it out.")
     refuse_inputs([Path(out)], model_files(model, ALL_MODEL_FILES))
     loaded, tokenizer = load_model(model)
     with replacing(Path(out)) as partial:

@@ -1,17 +1,19 @@
-"""How the commands take their data arguments."""
+"""How the commands take their data and model arguments."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
 from ..data.examples import Example
 from ..data.labelled import Labelled
-from ..data.records import Columns
+from ..data.records import Columns, column_key
 from ..data.sources import Source, describe, is_same, split_sources
 from ..errors import InputError
-from ..tasks.base import Task
+from ..hub.loading import ModelName, load_model
+from ..serving import int8
+from ..tasks.base import Result, Task
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +34,26 @@ def data_or_texts(data: Source | None, texts: Iterable[str] | None) -> Source:
             f"Opening {describe(data)} as a source. To take such strings as they are, pass them as texts=[...]."
         )
     return data
+
+
+def load_for_inference(
+    name: ModelName, device: str | None, quantize: str | None
+) -> tuple[PreTrainedModel, TokenizersBackend]:
+    int8.check_quantize(quantize)
+    if quantize and device not in (None, "cpu"):
+        raise InputError(f"--quantize int8 runs on the CPU. Leave out --device {device}, or leave out --quantize.")
+    model, tokenizer = load_model(name, "cpu" if quantize else device)
+    return int8.quantize(model) if quantize else model, tokenizer
+
+
+def with_columns(result: Result, columns: Mapping[str, object]) -> Result:
+    """Adds the input's other columns."""
+    for name, value in columns.items():
+        # A spreadsheet would not tell `Label` from `label`.
+        while name in result or (column_key(name) in result and column_key(name) not in columns):
+            name = f"input_{name}"
+        result[name] = value
+    return result
 
 
 def with_learnt_columns(columns: Columns, config: PreTrainedConfig) -> Columns:

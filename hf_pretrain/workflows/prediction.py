@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +21,13 @@ from ..data.sources import Source, source_files
 from ..data.writing import check_result_file, write_results
 from ..errors import InputError
 from ..evaluation.explanation import word_weights
-from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
+from ..hub.loading import ALL_MODEL_FILES, ModelName, model_files
 from ..tasks.base import Result, encoder_for
 from ..tasks.classification import TextLabels
 from ..tasks.lookup import require_task
 from ..tasks.multi_label import MultiLabel
-from .inputs import data_or_texts, with_learnt_columns
+from .bulk_prediction import predict_in_bulk, suits_bulk
+from .inputs import data_or_texts, load_for_inference, with_columns, with_learnt_columns
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +60,9 @@ class _Row(NamedTuple):
 
 
 def stream_predictions(
-    model: ModelName, data: Source, columns: Columns, view: View, device: str | None
+    model: ModelName, data: Source, columns: Columns, view: View, device: str | None, quantize: str | None = None
 ) -> Iterator[Result]:
-    loaded, tokenizer = load_model(model, device)
+    loaded, tokenizer = load_for_inference(model, device, quantize)
     task = require_task(model, loaded.config)
     if view.as_conllu and not task.by_word:
         raise InputError(f"CoNLL-U holds results for words, and {model} is for {task.name}. Write .jsonl instead.")
@@ -80,9 +82,8 @@ def stream_predictions(
     }
     label_columns |= set(map(column_key, task.labels)) if isinstance(task, MultiLabel) else set()
 
-    def rows() -> Iterator[_Row]:
+    def rows(examples: Iterable[Example]) -> Iterator[_Row]:
         nonlocal unknown
-        examples = task.inputs(data, columns, keeps_columns=True)
         for number, (example, encoded, output, result) in enumerate(task.run(loaded, encoder, examples), 1):
             is_known = encoder.has_known_word(encoded)
             if isinstance(task, TextLabels) and view.threshold is not None:
@@ -102,19 +103,22 @@ def stream_predictions(
             result["words"] = _explained(loaded, tokenizer, task, row.example)
         if "entities" in result:
             result["text"] = " ".join(texts_of(row.example))  # What their offsets are in.
-        for name, value in row.example["columns"].items():
-            # A spreadsheet would not tell `Label` from `label`.
-            while name in result or (column_key(name) in result and column_key(name) not in row.example["columns"]):
-                name = f"input_{name}"
-            result[name] = value
-        return result
+        return with_columns(result, row.example["columns"])
 
-    def results() -> Iterator[Result]:
-        yield from map(finished, _least_sure(rows(), view.least_sure) if view.least_sure else rows())
+    def one_by_one(examples: Iterable[Example]) -> Iterator[Result]:
+        return map(finished, _least_sure(rows(examples), view.least_sure) if view.least_sure else rows(examples))
+
+    def parts() -> Iterator[Iterable[Result]]:
+        nonlocal unknown
+        if view == View() and suits_bulk(loaded, encoder, task):
+            rest, unknown = yield from predict_in_bulk(loaded, encoder, task, data, columns)
+        else:
+            rest = task.inputs(data, columns, keeps_columns=True)
+        yield one_by_one(rest)
         if unknown:
             logger.warning(f"{unknown:,} text(s) have no word that the model knows, and are marked no_known_words.")
 
-    return results()
+    return chain.from_iterable(parts())
 
 
 def _has_label(example: Example, names: set[str]) -> bool:
@@ -152,6 +156,7 @@ def predict(
     least_sure: int | None = None,
     explain: bool = False,
     device: str | None = None,
+    quantize: str | None = None,
 ) -> list[dict[str, Any]] | Path:
     """Label every input, in order. docs/commands.md lists each task's fields, which the input's other columns follow.
 
@@ -163,11 +168,12 @@ def predict(
         threshold: A label that is less likely than this becomes None, or is left out of `labels`.
         least_sure: Give only this many rows, those to label next, each with its `row` number.
         explain: Add `words`: how far each word raised the log-odds of the label.
+        quantize: `int8` runs the large layers in int8, on the CPU, with nearly equal results.
     """
     source, columns = data_or_texts(data, texts), Columns(text_column, None, pair_column, header, encoding)
     view = View(top_k, threshold, least_sure, explain, out is not None and Path(out).suffix.lower() == ".conllu")
     if out is None:
-        return list(stream_predictions(model, source, columns, view, device))
+        return list(stream_predictions(model, source, columns, view, device, quantize))
     check_result_file(Path(out), [*source_files(source), *model_files(model, ALL_MODEL_FILES)])
-    write_results(stream_predictions(model, source, columns, view, device), Path(out))
+    write_results(stream_predictions(model, source, columns, view, device, quantize), Path(out))
     return Path(out)

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ...data.encoding import batched
-from ...data.examples import Example
+from ...data.examples import Example, batched
 from ...evaluation import bootstrap
 from ...layers.crf import Crf
 from ...tasks.tagging import Tagging

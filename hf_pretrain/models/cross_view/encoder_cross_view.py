@@ -14,6 +14,7 @@ from ...base.heads import mean_word_vector
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.character_cnn import CharacterCnn, distinct_rows
 from ...layers.dropout import dropout, unknown_dropout
+from ...layers.exporting import is_exporting
 from ...layers.recurrent import BiLstm
 from .configuration_cross_view import CrossViewConfig
 
@@ -85,6 +86,8 @@ class CrossViewEncoder(CrossViewPreTrainedModel):
         """The CNN's (batch, words, size), from one run on each distinct word."""
         if char_ids is None:
             raise ValueError("This model reads `char_ids`. Pass everything that its tokenizer returns.")
+        if is_exporting():
+            return self.characters(char_ids.flatten(0, 1)).unflatten(0, mask.shape)
         width = self.config.max_characters
         # An empty word stands in for padding.
         blank = torch.tensor([framed([], width)], device=mask.device)
@@ -101,7 +104,7 @@ class CrossViewEncoder(CrossViewPreTrainedModel):
         parts = [dropout(self.word_scale * self.embeddings(input_ids), noise), dropout(spelt, noise)]
         embedded = parts[0] + parts[1] if config.combine == "add" else torch.cat(parts, -1)
         # The LSTMs skip padding wherever it lies, so the boundary tokens can go at the two edges.
-        start, end = self.boundaries.weight.expand(len(mask), 2, -1).chunk(2, 1)
+        start, end = self.boundaries.weight.expand(mask.shape[0], 2, -1).chunk(2, 1)
         bounded = nn.functional.pad(mask, (1, 1), value=True)
         first = dropout(self.layers[0](torch.cat([start, embedded, end], 1), bounded), noise)
         second = dropout(self.layers[1](first, bounded)[:, 1:-1], noise)

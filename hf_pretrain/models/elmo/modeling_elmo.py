@@ -27,8 +27,9 @@ from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...base.recurrent_base import RecurrentCache
 from ...layers.character_cnn import CharacterCnn, HighwayGate, distinct_rows
 from ...layers.dropout import dropout, unknown_dropout
+from ...layers.exporting import is_exporting
 from ...layers.projected_lstm import ProjectedLstm
-from ...layers.recurrent import BiLstm
+from ...layers.recurrent import BiLstm, ReadingOrder
 from ...layers.scalar_mix import ScalarMix
 from ...layers.softmax import WordSoftmax
 from .configuration_elmo import ElmoConfig
@@ -175,6 +176,24 @@ class ElmoModel(ElmoPreTrainedModel):
             states.append((torch.stack(last_outputs)[:, order.argsort()], torch.stack(last_cells)[:, order.argsort()]))
         return layers, RecurrentCache(states)
 
+    def _read_padded(self, char_ids: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+        """For export: each layer's (batch, words, hidden_size), by reading the padding too."""
+        rows, width = mask.shape[0], self.config.max_characters
+        tokens = self.token_encoder(char_ids.flatten(0, 1)).unflatten(0, mask.shape)
+        markers = self.token_encoder(
+            char_ids.new_tensor([framed([one], width) for one in (SENTENCE_START, SENTENCE_END)])
+        )
+        sides = []
+        for side, order in enumerate([ReadingOrder(mask), ReadingOrder(mask, reverse=True)]):
+            states, outputs = torch.cat([markers[side].expand(rows, 1, -1), order.arrange(tokens)], 1), [tokens]
+            for index, layer in enumerate(self.layers):
+                start = (part[side] for part in self._initial_state(layer, rows, None))
+                output = layer.directions[side].read_padded(states, *start)
+                states = output + states if index > 0 and self.config.skip_connections else output
+                outputs.append(order.restore(states[:, 1:]))
+            sides.append(outputs)
+        return tuple(torch.cat(pair, -1) * mask[..., None] for pair in zip(*sides, strict=True))
+
     def _initial_state(self, layer: BiLmLayer, rows: int, carried: tuple[Tensor, Tensor] | None) -> list[Tensor]:
         fresh = [
             (part * self.config.warm_start)[:, None].expand(-1, rows, -1)
@@ -212,6 +231,9 @@ class ElmoModel(ElmoPreTrainedModel):
         if char_ids is None:
             raise ValueError("ELMo reads `char_ids`. Pass everything that its tokenizer returns.")
         mask = char_ids.any(-1) if attention_mask is None else attention_mask.bool()
+        if is_exporting() and cache is None and not use_cache:
+            padded = self._read_padded(char_ids, mask)
+            return BaseModelOutputWithPast(padded[-1], hidden_states=padded if output_hidden_states else None)
         layers, state = self.read(char_ids, mask, cache)
         is_word = _without(len(layers[0]), *_spans(mask.sum(1)))
         padded = tuple(

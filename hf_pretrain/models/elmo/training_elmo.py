@@ -11,8 +11,8 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, T
 
 from ..._progress import progress
 from ...base.tokenization_base import TextTokenizer
-from ...data.encoding import Encoded, batched
-from ...data.examples import Example, read_texts
+from ...data.encoding import Encoded
+from ...data.examples import Example, batched, read_texts
 from ...data.padding import PaddingCollator
 from ...data.records import Columns
 from ...data.sources import Source, describe

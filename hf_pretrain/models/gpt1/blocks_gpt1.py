@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from transformers import Cache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from ...layers.exporting import is_exporting
 from ...layers.linear import Linear
 from .configuration_gpt1 import Gpt1Config
 
@@ -76,11 +77,11 @@ class Gpt1Block(GradientCheckpointingLayer):
 
 def visible_keys(mask: Tensor, new: int) -> Tensor | None:
     """(batch, 1, new, all): what each of the `new` last tokens attends to. None stands for plain causal attention."""
-    if new == mask.shape[1] and bool((mask[:, :-1] >= mask[:, 1:]).all()):
+    if not is_exporting() and new == mask.shape[1] and bool((mask[:, :-1] >= mask[:, 1:]).all()):
         return None  # No real token comes after padding.
-    if new == 1 and bool(mask.all()):
+    if not is_exporting() and new == 1 and bool(mask.all()):
         return None
     keys = torch.arange(mask.shape[1], device=mask.device)
-    queries = keys[len(keys) - new :, None]
+    queries = keys[mask.shape[1] - new :, None]
     # Padding attends to itself, so that no row is empty.
     return (keys <= queries) & (mask[:, None, None] | (keys == queries))

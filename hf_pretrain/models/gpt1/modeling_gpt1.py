@@ -24,6 +24,7 @@ from ...base.language_modeling import CausalLanguageModel, kept_positions
 from ...base.losses import IGNORED, mean_cross_entropy, sequence_loss, step_share
 from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
 from ...layers.dropout import locked_dropout
+from ...layers.exporting import is_exporting
 from ...layers.linear import Linear, linear
 from ...layers.pooling import pool
 from ...layers.softmax import inclusion_probabilities, sampled_losses, zipf_shares
@@ -115,12 +116,12 @@ class Gpt1Model(Gpt1PreTrainedModel):
         (rows, new), seen = tokens.shape[:2], cache.get_seq_length() if cache is not None else 0
         mask = (tokens.new_ones(rows, seen + new) if attention_mask is None else attention_mask).bool()
         limit = self.config.max_position_embeddings
-        if mask.shape[1] > limit and (longest := int(mask.sum(1).max())) > limit:
+        if not is_exporting() and mask.shape[1] > limit and (longest := int(mask.sum(1).max())) > limit:
             raise ValueError(
                 f"A text has {longest} tokens and this model reads at most {limit}. "
                 "Tokenize with truncation=True, or generate fewer tokens."
             )
-        positions = (mask.cumsum(1)[:, seen:] - 1).clamp(min=0) if position_ids is None else position_ids
+        positions = (mask.long().cumsum(1)[:, seen:] - 1).clamp(min=0) if position_ids is None else position_ids
         layers = [self.dropout((tokens if is_embedded(tokens) else self.embed(tokens)) + self.positions(positions))]
         visible, attentions = visible_keys(mask, new), []
         for block in self.layers:
@@ -190,14 +191,14 @@ class Gpt1ForCausalLM(Gpt1PreTrainedModel, CausalLanguageModel):
         decoded = self.model(
             input_ids, attention_mask, cache, use_cache, output_hidden_states, return_dict=True, **options
         )
-        states, matrix, samples = decoded.last_hidden_state, self.lm_head.weight, self.config.softmax_samples
+        states, samples = decoded.last_hidden_state, self.config.softmax_samples
         if kwargs.get("shift_labels") is not None:
             targets = kwargs["shift_labels"]
         elif labels is not None:
             targets = _next_tokens(labels, real_tokens(states, attention_mask))
         if targets is None:
             loss, logits = None, self.lm_head(states[:, kept_positions(logits_to_keep)])
-        elif self.training and 0 < samples < len(matrix) and not return_logits:
+        elif self.training and 0 < samples < len(matrix := self.lm_head.weight) and not return_logits:
             # BPE numbers its tokens as it merges them, so roughly by frequency.
             inclusion, scored = (
                 inclusion_probabilities(zipf_shares(len(matrix), matrix.device), samples),
@@ -264,7 +265,7 @@ class Gpt1ForSequenceClassification(Gpt1TaskModel, SequenceClassification):
     def _swapped(self, input_ids: Tensor, mask: Tensor) -> Tensor:
         """start a delimiter b extract -> start b delimiter a extract."""
         is_delimiter = (input_ids == self.config.first_task_token + 1) & mask
-        if not (is_delimiter.sum(1) == 1).all():
+        if not is_exporting() and not (is_delimiter.sum(1) == 1).all():
             raise ValueError("A similarity model reads pairs of texts. Call the tokenizer with both.")
         start, delimiter = mask.int().argmax(1, keepdim=True), is_delimiter.int().argmax(1, keepdim=True)
         extract = start + mask.sum(1, keepdim=True) - 1

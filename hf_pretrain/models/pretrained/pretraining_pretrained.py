@@ -19,8 +19,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, T
 from ..._progress import progress
 from ...base.losses import IGNORED
 from ...base.tokenization_base import encodable
-from ...data.encoding import batched
-from ...data.examples import Example
+from ...data.examples import Example, batched
 from ...data.padding import PaddingCollator
 from ...errors import InputError
 from ...hub.loading import head_of, load_config, load_tokenizer, load_weights

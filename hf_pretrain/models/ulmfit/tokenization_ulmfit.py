@@ -13,6 +13,7 @@ from ...base.tokenization_base import WordTokenizer
 _LONGEST_CHARACTER_RUN, _LONGEST_WORD_RUN = 12, 6
 _LINE_BREAK = r"<br ?/?>"
 _PYTHON_LINE_BREAK = re.compile(_LINE_BREAK)
+_REPEATED_WORD = re.compile(r"(?<!\S)((\S++)(?:\s++\2(?!\S)){2,})")
 
 
 def _replace(pattern: str, content: str) -> normalizers.Normalizer:
@@ -92,9 +93,11 @@ class UlmfitTokenizer(WordTokenizer):
 
     def split_chunks(self, text: str) -> list[str]:
         text = _PYTHON_LINE_BREAK.sub(" ", text).replace("<unk>", " xxunk ")
-        chunks = text.split()
         # Only a repeated word, or a marker typed out, makes a rule look across white space.
-        has_run = any(
-            first == second == third for first, second, third in zip(chunks, chunks[1:], chunks[2:], strict=False)
-        )
-        return [text] if has_run or "xxrep" in text else chunks
+        if "xxrep" in text:
+            return [text]
+        before, *rest = _REPEATED_WORD.split(text)
+        chunks = before.split()
+        for run, after in zip(rest[::3], rest[2::3], strict=True):
+            chunks += [run, *after.split()]
+        return chunks

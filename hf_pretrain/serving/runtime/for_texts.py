@@ -1,0 +1,15 @@
+"""Runs the model in this folder. Install: pip install numpy tokenizers onnxruntime
+
+    from predict import Predictor
+    Predictor("this-folder")(["One text.", "Another."])
+
+As a script, it reads a text on each line and writes JSON Lines: python predict.py < texts.txt
+"""
+
+from .predictor import TextPredictor, main
+
+Predictor = TextPredictor
+
+
+if __name__ == "__main__":
+    main(Predictor)
