@@ -1,6 +1,6 @@
 """What a trained model costs to run: beside fastText, in int8, and at the sizes that people have.
 
-    pip install fasttext gensim
+    pip install fasttext-numpy2 gensim
     hf-pretrain demo --out runs/demo
     taskset -c 0 python benchmarks/serving.py fasttext --model runs/demo/classifier --train TRAIN --texts TEXTS
     python benchmarks/serving.py int8 --model CLASSIFIER --test TEST
@@ -64,7 +64,8 @@ def beside_fasttext(args, folder):
         for row in labelled(args.train)
     )
     (folder / "train.txt").write_text("".join(rows), "utf-8")
-    fasttext.train_supervised(str(folder / "train.txt"), dim=100, thread=1, verbose=0).save_model(
+    # With ten threads or fewer, it leaves part of its matrix uninitialised.
+    fasttext.train_supervised(str(folder / "train.txt"), dim=100, thread=12, verbose=0).save_model(
         str(folder / "ft.bin")
     )
     sentences = (one for text in read_texts(args.texts, Columns()) for one in re.split(r"(?<=[.?!]) |<br />|\n", text))
@@ -98,14 +99,16 @@ def beside_fasttext(args, folder):
         print(f"{name}: {ours:,.0f} texts/s against {other:,.0f}: {ours / other:.2f}x as fast", flush=True)
 
     def one_by_one():
-        fresh = predictor_class(folder / "onnx")  # So it has met none of these texts.
-        return [
-            timed(lambda: [fresh([text]) for text in texts[:5000]])[1],
-            timed(lambda: [theirs.predict(text) for text in lower[:5000]])[1],
-        ]
+        fresh, seconds = predictor_class(folder / "onnx"), []
+        for start in (0, 25_000):  # It remembers words, so it is slower at first.
+            fresh(texts[:start])
+            seconds.append(timed(list, map(fresh, ([text] for text in texts[start : start + 5000])))[1])
+        return *seconds, timed(list, map(theirs.predict, lower[25_000:30_000]))[1]
 
-    ours, other = np.min([one_by_one() for _ in range(5)], 0) / 5000 * 1e6
-    print(f"exported, one call: {ours:.0f} µs against {other:.0f}: {ours / other:.1f}x as long")
+    first, ours, other = np.min([one_by_one() for _ in range(5)], 0) / 5000 * 1e6
+    print(
+        f"exported, one call: {ours:.0f} µs against {other:.1f}: {ours / other:.1f}x as long; at first {first:.0f} µs"
+    )
     programs = [
         "import predict; predict.Predictor('.')(['good'])",
         "import fasttext; fasttext.load_model('../ft.bin').predict('good')",

@@ -167,18 +167,38 @@ class WordTokenizer(TextTokenizer):
     def with_counts(self, counts: Mapping[str, int], limit: int | None) -> Self:
         return self.with_words(islice(counts, limit))
 
+    @property
+    def ascii_pattern(self) -> str | None:
+        """`token_pattern` for Python's engine, which on short ASCII text gives the same tokens several times faster."""
+        has_own = self.init_kwargs.get("spans_whitespace") or self.init_kwargs.get("own_pattern")
+        return None if has_own else self.token_pattern.replace(LETTER, r"\w")
+
+    @property
+    def ascii_case(self) -> str | None:
+        """`lower` or `same`, if that is all that the normalizer does to ASCII text."""
+        normalizer: Any = self.backend_tokenizer.normalizer
+        parts = normalizer if type(normalizer).__name__ == "Sequence" else [normalizer]
+        rules = {rule.__getstate__() for rule in parts}
+        for lowercase in (False, True):
+            if rules <= {
+                rule.__getstate__() for split in (False, True) for rule in WordTokenizer._rules(lowercase, split)
+            }:
+                return "lower" if normalizer.normalize_str("A") == "a" else "same"
+        return None
+
     def word_splitter(self) -> Callable[[str], list[str]]:
         normalize = self.backend_tokenizer.normalizer.normalize_str
         split = self.backend_tokenizer.pre_tokenizer.pre_tokenize_str
-        # On short ASCII text Python's engine gives the same tokens several times faster.
-        split_ascii = re.compile(self.token_pattern.replace(LETTER, r"\w")).findall
-        has_own_pattern = self.init_kwargs.get("spans_whitespace") or self.init_kwargs.get("own_pattern")
+        pattern, case = self.ascii_pattern, self.ascii_case
+        split_ascii = re.compile(pattern or "").findall
 
         def split_words(text: str) -> list[str]:
-            normalized = normalize(text if text.isascii() else encodable(text))
-            if has_own_pattern or not normalized.isascii():
-                return [word for word, _ in split(normalized)]
-            return split_ascii(normalized)
+            if pattern and case and text.isascii():
+                return split_ascii(text.lower() if case == "lower" else text)
+            normalized = normalize(encodable(text))
+            return (
+                split_ascii(normalized) if pattern and normalized.isascii() else [word for word, _ in split(normalized)]
+            )
 
         return split_words
 

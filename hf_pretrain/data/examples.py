@@ -127,7 +127,7 @@ def input_batches(source: Source, columns: Columns, size: int) -> Iterator[list[
     rows = iter(items or source)  # type: ignore[arg-type]
     for batch in batched(rows, size):
         if set(map(type, batch)) == {str}:
-            yield batch if all(map(str.isascii, batch)) else list(map(encodable, batch))
+            yield [text if text.isascii() else encodable(text) for text in batch]
         else:
             records = (
                 as_record(f"item {number}", row) for number, row in enumerate(chain(batch, rows), summary.rows + 1)

@@ -14,6 +14,7 @@ from ..hub.loading import ModelName, load_config
 from ..hub.registration import METHOD_NAMES, register_classes
 from ..layers.linear import Linear
 from ..layers.onednn import OneDnnProducts
+from ..serving.int8_layers import register_with_torch
 from ..tasks.base import TASKS
 from ..training.method import Method
 from ..training.request import Start
@@ -90,6 +91,7 @@ def _write_default_card(model: PreTrainedModel, folder: Path, repo_id: str | Non
 
 EncoderPreTrainedModel.card_writer = _write_default_card
 Linear.products = OneDnnProducts()
+register_with_torch()
 for _folder in dict.fromkeys(BUILT_IN.values()):
     for _method in import_module(f".{_folder}.training_{_folder}", __package__).METHODS:
         register_method(_method)

@@ -6,9 +6,16 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from ..layers.character_cnn import HighwayGate
+from ..layers.linear import Linear
 from ..layers.recurrent import Lstm, State, lstm_steps
+from ..layers.softmax import WordSoftmax
 
 _OUTLIER, _MOST_OUTLIERS = 1.6, 1 / 16
+_BY_TORCH = (
+    "quantize_dynamic cannot choose among hf_pretrain's layers, so it quantizes them all. "
+    "hf_pretrain.quantize(model) is faster and more accurate."
+)
 
 
 class InputStatistics(NamedTuple):
@@ -62,6 +69,7 @@ class Int8Linear(nn.Module):
 
     @classmethod
     def from_float(cls, layer: nn.Linear, **options: object) -> Self:
+        warnings.warn(_BY_TORCH, stacklevel=1)
         return cls(layer.weight, layer.bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -102,6 +110,7 @@ class Int8Lstm(nn.Module):
 
     @classmethod
     def from_float(cls, lstm: Lstm, **options: object) -> Self:
+        warnings.warn(_BY_TORCH, stacklevel=1)
         return cls(lstm)
 
     def read(self, inputs: Tensor, state: State | None = None, lengths: Tensor | None = None) -> tuple[Tensor, State]:
@@ -127,3 +136,12 @@ class Int8Embedding(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.weight[ids].float() * self.steps[ids]
+
+
+def register_with_torch() -> None:
+    """`quantize_dynamic` matches exact classes, and would pass over ours in silence. Torch means to remove it."""
+    if (quantization := getattr(torch.ao, "quantization", None)) is not None:
+        mappings = quantization.quantization_mappings.DEFAULT_DYNAMIC_QUANT_MODULE_MAPPINGS
+        mappings |= {Lstm: Int8Lstm} | dict.fromkeys((Linear, HighwayGate, WordSoftmax), Int8Linear)
+        for layer_class in (Linear, Lstm):
+            layer_class.qconfig = quantization.default_dynamic_qconfig

@@ -22,7 +22,7 @@ from ..tasks.classification import TextLabels
 from ..tasks.multi_label import MultiLabel
 from ..tasks.similarity import Similarity
 from ..tasks.tagging import Tagging
-from .bulk import is_word_bag
+from .bulk import is_word_bag, ngram_scores
 from .int8_layers import rounded_rows
 from .onnx_graph import write_graph
 from .runtime import for_texts, for_words
@@ -64,6 +64,8 @@ def settings_of(model: PreTrainedModel, encoder: Encoder, task: Task | None) -> 
         and encoder.max_length is None
         and tokenizer.splits_at_spaces
         and not tokenizer("")["input_ids"],
+        "ascii_pattern": getattr(tokenizer, "ascii_pattern", None),
+        "ascii_case": getattr(tokenizer, "ascii_case", None),
         "sorts_pairs": isinstance(task, Similarity) and not task.is_regressor,
         "word_rule": getattr(tokenizer, "word_rule", None),
         "tag_from_spans": isinstance(task, Tagging) and task.tag_from_spans,
@@ -89,24 +91,19 @@ def write_word_bag(model: PreTrainedModel, path: Path, quantize: bool) -> None:
     is_cosine = model.config.classifier_norm == "cosine"
     vectors = F.pad(F.normalize(vectors, dim=1) if is_cosine else vectors, (0, 0, 0, 1)) - getattr(norm, "mean", 0.0)
     weight = output.weight / (1.0 if is_cosine else getattr(norm, "scale", 1.0))
-    keys, scores = torch.zeros(0, dtype=torch.long), torch.zeros(0, len(weight) + 1)
-    if model.config.ngram_count:
-        ngrams = model.ngrams
-        is_known = ngrams.keys % 2**PAIR_SHIFT != model.config.unk_token_id
-        keys, scores = (
-            ngrams.keys[is_known],
-            (torch.cat([ngrams.weight, ngrams.idf[:, None]], 1) * ngrams.idf[:, None])[is_known],
-        )
+    keys, scores = ngram_scores(model)
+    is_pair = keys >= 2**PAIR_SHIFT
+    words = scores.new_zeros(len(vectors), scores.shape[1]).index_copy(0, keys[~is_pair], scores[~is_pair])
     arrays = {
         "vectors": vectors,
-        "weight": weight.T.contiguous(),
+        "weight": weight.T,
         "bias": output.bias,
-        "keys": keys,
-        "scores": F.pad(scores, (0, 0, 1, 0)),
+        "pairs": ((keys[is_pair] >> PAIR_SHIFT) - 2) * len(vectors) + keys[is_pair] % 2**PAIR_SHIFT,
+        "scores": torch.cat([words, scores[is_pair]]) if len(keys) else scores,
     }
     if quantize:
         arrays["vectors"], arrays["steps"] = rounded_rows(vectors)
-    np.savez(path, allow_pickle=False, **{name: array.detach().numpy() for name, array in arrays.items()})
+    np.savez(path, allow_pickle=False, **{name: array.detach().contiguous().numpy() for name, array in arrays.items()})
 
 
 def _example_batch(model: PreTrainedModel, encoder: Encoder, task: Task) -> dict[str, torch.Tensor]:

@@ -1,7 +1,9 @@
 """The model's inputs from `tokenizers` alone, as our tokenizer classes would give them."""
 
 import logging
-from itertools import chain
+import re
+from functools import reduce
+from operator import iadd
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,14 +21,22 @@ class Tokenized(NamedTuple):
 class _ChunkIds(dict[str, list[int]]):
     """Remembers the ids of what stands between spaces, which is many times faster than tokenizing it again."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, settings: dict[str, Any]) -> None:
+        self._tokenizer, self._unknown, self._case = tokenizer, settings["unk_token_id"], settings["ascii_case"]
+        self._split = settings["ascii_pattern"] and re.compile(settings["ascii_pattern"]).findall
 
     def __missing__(self, chunk: str) -> list[int]:
         if len(self) >= 500_000:
             self.clear()
-        ids = self._tokenizer.encode(chunk).ids
+        if self._split and self._case and chunk.isascii():
+            words = self._split(chunk.lower() if self._case == "lower" else chunk)
+            ids = [self._unknown if found is None else found for found in map(self._tokenizer.token_to_id, words)]
+        else:
+            ids = self._tokenizer.encode(chunk).ids
         return self.setdefault(chunk, ids) if len(chunk) <= 64 else ids
+
+    def encode(self, text: str) -> list[int]:
+        return reduce(iadd, map(self.__getitem__, text.split()), [])
 
 
 class Inputs:
@@ -35,12 +45,12 @@ class Inputs:
         self._tokenizer.encode_special_tokens = settings["special_tokens_as_text"]
         if settings["max_length"] and settings["task"] != "tagging":
             self._tokenizer.enable_truncation(settings["max_length"], direction=settings["truncation_side"])
-        self._chunks = _ChunkIds(self._tokenizer) if settings["splits_at_spaces"] else None
+        self.chunks = _ChunkIds(self._tokenizer, settings) if settings["splits_at_spaces"] else None
 
     def __call__(self, example: dict[str, Any]) -> Tokenized:
         texts = [" ".join(example["tokens"])] if "tokens" in example else list(example.values())
-        if len(texts) == 1 and self._chunks is not None:
-            return Tokenized(list(chain.from_iterable(map(self._chunks.__getitem__, texts[0].split()))))
+        if len(texts) == 1 and self.chunks is not None:
+            return Tokenized(self.chunks.encode(texts[0]))
         if self.settings["sorts_pairs"]:
             if len(texts) != 2:
                 raise ValueError('A similarity model reads pairs. Pass {"text": ..., "text_pair": ...}.')

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import sys
 from collections.abc import Iterable
@@ -41,9 +42,11 @@ class TextPredictor:
 
     def __call__(self, texts: Iterable[str | list[str] | dict[str, Any]]) -> list[dict[str, Any]]:
         """A result for each input: a text, a list of words, or {"text": ..., "text_pair": ...}."""
-        if isinstance(texts, str | dict):
+        if isinstance(texts, (str, dict)):
             raise TypeError("Pass a list of inputs, even for one: predictor([text]).")
         examples = list(map(_as_example, texts))
+        if isinstance(self._model, WordBag):  # Batches would only add to its time.
+            return [self._result(one, tokens := self._inputs(one), self._model.logits(tokens.ids)) for one in examples]
         encoded = self.encode(examples)
         return list(map(self._result, examples, encoded, self.outputs(encoded)))
 
@@ -71,14 +74,19 @@ class TextPredictor:
         elif self.task == "regression":
             result = example | {"score": round(float(output[0]), 6)}
         else:
-            best = int(output.argmax())
-            result = example | {
-                "label": self.labels[best],
-                "score": round(1 / float(np.add.reduce(np.exp(output - output[best]))), 6),
-            }
+            best, score = _likeliest(output)
+            result = {**example, "label": self.labels[best], "score": round(score, 6)}
         if self._not_words.issuperset(encoded.ids):
             result["no_known_words"] = True
         return result
+
+
+def _likeliest(logits: np.ndarray) -> tuple[int, float]:
+    if len(logits) > 16:
+        best = int(logits.argmax())
+        return best, 1 / float(np.add.reduce(np.exp(logits - logits[best])))
+    top = max(values := logits.tolist())  # On so few, Python is faster than NumPy.
+    return values.index(top), 1 / sum([math.exp(value - top) for value in values])
 
 
 def _as_example(item: object) -> dict[str, Any]:
