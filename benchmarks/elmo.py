@@ -74,7 +74,7 @@ def needed_flops(model, sentences: list[list[str]]) -> float:
 @torch.no_grad()
 def compare(elmo, size: str, sentences: list[list[str]], folder: Path) -> None:
     tokenizer = hf_pretrain.ElmoTokenizer.for_imported_weights()
-    ours = hf_pretrain.ElmoModel(hf_pretrain.ElmoConfig(**SIZES[size])).eval()
+    ours = hf_pretrain.ElmoModel(hf_pretrain.ElmoConfig(vocab_size=len(tokenizer), **SIZES[size])).eval()
     for part in (ours, tokenizer):
         part.save_pretrained(folder / size)
     weights = hf_pretrain.export(folder / size, "elmo-hdf5", folder / f"{size}.hdf5")

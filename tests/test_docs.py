@@ -115,6 +115,16 @@ def test_the_tagging_page_runs(users_files, tiny_bert, capsys):
     assert re.search("'ORG'.*'start': 4, 'end': 12", capsys.readouterr().out)
 
 
+def test_the_deploying_page_runs(users_files, tiny_gpt2):
+    page = (ROOT / "docs" / "deploying.md").read_text("utf-8")
+    for line in re.findall(r"(?m)^hf-pretrain (.*)", page):
+        assert CliRunner().invoke(app, shlex.split(line), catch_exceptions=False).exit_code == 0
+    served, generation = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    for folder in ("served", "served-int8"):
+        assert re.search("'pos'.*'neg'", python("-c", served.replace("served", folder)))
+    exec(generation.replace("distilbert/distilgpt2", str(tiny_gpt2)), {})
+
+
 def test_the_support_matrix_follows_the_methods(method):
     head = f"`{method.models[method.pretraining.head].__name__}`" if method.pretraining else "none: one joint stage"
     assert f"| `{method.name}` | {head} | {', '.join(method.tasks)} |" in COMMANDS

@@ -46,6 +46,12 @@ def test_upstream_still_has(owner, name):
         assert [one for one in inspect.signature(found).parameters if one != "self"][: len(wanted)] == wanted
 
 
+def test_torch_still_has_the_loop_that_only_exporting_imports():
+    from torch._higher_order_ops import scan
+
+    assert list(inspect.signature(scan).parameters)[:3] == ["combine_fn", "init", "xs"]
+
+
 @pytest.mark.parametrize("name", LOOKED_UP)
 def test_upstream_still_looks_up(name):
     assert name in inspect.getsource(LOOKED_UP[name])

@@ -15,6 +15,7 @@ import transformers
 
 from hf_pretrain.base.byte_pairs import byte_pair_backend
 from hf_pretrain.data.records import Columns
+from hf_pretrain.hub.loading import load_model
 from hf_pretrain.tasks.lookup import TASKS
 
 ROOT = Path(__file__).parent.parent
@@ -35,6 +36,18 @@ def reviews(count, seed=0):
         praise = " and ".join(rng.sample(adjectives, rng.randint(1, 3)))
         rows.append({"text": f"The {rng.choice(THINGS)} was {praise} , we {rng.choice(verbs)} it", "label": label})
     return rows
+
+
+AWKWARD_TEXTS = [row["text"] for row in reviews(6, 9)]
+AWKWARD_TEXTS += [
+    "",
+    " ",
+    "?!",
+    "dull",
+    "Zoe\u0308 didn't like THE film's 好吃 song <unk> <pad>\u200b",
+    "x\ud800",
+    " ".join(AWKWARD_TEXTS * 3),
+]
 
 
 def topics(count, seed=0):
@@ -150,6 +163,22 @@ def randomize(model, scale=0.5, seed=0):
         for parameter in model.parameters():
             parameter.copy_(torch.randn(parameter.shape, generator=generator) * scale)
     return model.eval()
+
+
+def shaken(folder, out):
+    """Less sure of itself, so that its scores show any fault."""
+    model, tokenizer = load_model(folder, "cpu")
+    for part in (randomize(model, 0.3), tokenizer):
+        part.save_pretrained(out)
+    return out
+
+
+def nearly(value, tolerance=1e-4):
+    if isinstance(value, dict):
+        return [(name, nearly(inner, tolerance)) for name, inner in value.items()]  # The order counts too.
+    if isinstance(value, list):
+        return [nearly(inner, tolerance) for inner in value]
+    return pytest.approx(value, abs=tolerance) if isinstance(value, float) and tolerance else value
 
 
 def save_original_gpt(model_type, folder):

@@ -15,6 +15,12 @@ from ..data.padding import PaddingCollator, token_batches
 TOKEN_BUDGET = 8192
 
 
+def _budget_of(model: PreTrainedModel) -> int:
+    """On a CPU, a Transformer is fastest while a batch stays in the cache. An LSTM wants many rows for each step."""
+    attends = hasattr(getattr(model.base_model, "backbone", model).config, "num_attention_heads")
+    return min(1024 * torch.get_num_threads(), TOKEN_BUDGET) if attends and model.device.type == "cpu" else TOKEN_BUDGET
+
+
 def _rows(output: Tensor | dict[str, Tensor]) -> list[Any]:
     if isinstance(output, dict):
         return [dict(zip(output, rows, strict=True)) for rows in zip(*map(_rows, output.values()), strict=True)]
@@ -26,13 +32,13 @@ def run_model(
     model: PreTrainedModel,
     encoded: Sequence[Encoded],
     compute: Callable[..., Any] | None = None,
-    budget: int = TOKEN_BUDGET,
+    budget: int | None = None,
 ) -> list[Any]:
     """Each example's row of `compute(**batch)`, by default the logits, or a dict of rows. Rows keep their padding."""
     model.eval()
     collate = PaddingCollator(model.config.pad_token_id or 0)
     results: dict[int, Any] = {}
-    for indices in token_batches(list(map(len, encoded)), budget):
+    for indices in token_batches(list(map(len, encoded)), budget or _budget_of(model)):
         batch = {name: value.to(model.device) for name, value in collate([encoded[i].inputs for i in indices]).items()}
         output = compute(**batch) if compute else model(**batch).logits
         results.update(zip(indices, _rows(output), strict=True))

@@ -79,7 +79,7 @@ def quantize_for_export(model: PreTrainedModel) -> PreTrainedModel:
     count = _replace_layers(model, True)
     for name, layer in list(model.named_modules()):
         if type(layer) is nn.Embedding and layer.weight.numel() >= _LEAST_EMBEDDING_WEIGHTS and "position" not in name:
-            model.set_submodule(name, Int8Embedding(layer))
+            model.set_submodule(name, Int8Embedding(layer).eval())
             count += 1
     if not count:
         logger.warning(_TOO_SMALL)
@@ -96,5 +96,6 @@ def _replace_layers(model: PreTrainedModel, for_onnx: bool) -> int:
             weights = dict(layer.named_parameters())
             matrix = weights["weight"].T if isinstance(layer, Conv1D) else weights["weight"]
             model.set_submodule(name, Int8Linear(matrix, weights.get("bias"), statistics.get(name), for_onnx))
-        model.requires_grad_(False)
+    if layers:
+        model.eval().requires_grad_(False)
     return len(layers)

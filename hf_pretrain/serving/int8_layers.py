@@ -143,5 +143,5 @@ def register_with_torch() -> None:
     if (quantization := getattr(torch.ao, "quantization", None)) is not None:
         mappings = quantization.quantization_mappings.DEFAULT_DYNAMIC_QUANT_MODULE_MAPPINGS
         mappings |= {Lstm: Int8Lstm} | dict.fromkeys((Linear, HighwayGate, WordSoftmax), Int8Linear)
-        for layer_class in (Linear, Lstm):
+        for layer_class in list[Any]([Linear, Lstm]):
             layer_class.qconfig = quantization.default_dynamic_qconfig

@@ -1,6 +1,7 @@
 """`export --format onnx`: a folder that runs without torch."""
 
 import logging
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,4 +43,7 @@ def export_onnx(name: ModelName, out: Path, is_quantized: bool, overwrite: bool)
             difference, how = reference.check(folder, is_quantized), "on average" if is_quantized else "at most"
             logger.info(f"On {len(reference.examples)} made-up texts, it differs from torch by {difference:.1g} {how}.")
 
-        return run_folder.publish(write)
+        try:
+            return run_folder.publish(write)
+        finally:
+            shutil.rmtree(run_folder.work, ignore_errors=True)  # Nothing there is worth resuming.

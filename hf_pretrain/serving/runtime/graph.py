@@ -1,5 +1,6 @@
 """Running `model.onnx`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ class Graph:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        # By itself, onnxruntime would start a thread even for the cores that this process may not use.
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+        options.intra_op_num_threads = threads or allowed * (allowed != os.cpu_count())
         self._session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
         self._shapes = {one.name: one.shape[2:] for one in self._session.get_inputs()}
         self._pad = settings["pad_token_id"]
