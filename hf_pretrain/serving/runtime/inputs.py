@@ -28,9 +28,10 @@ class _ChunkIds(dict[str, list[int]]):
     def __missing__(self, chunk: str) -> list[int]:
         if len(self) >= 500_000:
             self.clear()
+        ids: list[Any]
         if self._split and self._case and chunk.isascii():
-            words = self._split(chunk.lower() if self._case == "lower" else chunk)
-            ids = [self._unknown if found is None else found for found in map(self._tokenizer.token_to_id, words)]
+            ids = [*map(self._tokenizer.token_to_id, self._split(chunk.lower() if self._case == "lower" else chunk))]
+            ids = [self._unknown if found is None else found for found in ids] if None in ids else ids
         else:
             ids = self._tokenizer.encode(chunk).ids
         return self.setdefault(chunk, ids) if len(chunk) <= 64 else ids

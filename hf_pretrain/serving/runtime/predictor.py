@@ -6,7 +6,8 @@ import math
 import os
 import sys
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, repeat
+from operator import sub
 from pathlib import Path
 from typing import Any
 
@@ -44,11 +45,23 @@ class TextPredictor:
         """A result for each input: a text, a list of words, or {"text": ..., "text_pair": ...}."""
         if isinstance(texts, (str, dict)):
             raise TypeError("Pass a list of inputs, even for one: predictor([text]).")
+        if self.task == "classification" and isinstance(self._model, WordBag):
+            return list(map(self._classify, texts))
         examples = list(map(_as_example, texts))
-        if isinstance(self._model, WordBag):  # Batches would only add to its time.
-            return [self._result(one, tokens := self._inputs(one), self._model.logits(tokens.ids)) for one in examples]
         encoded = self.encode(examples)
         return list(map(self._result, examples, encoded, self.outputs(encoded)))
+
+    def _classify(self, item: object) -> dict[str, Any]:
+        """The same as `_result` gives, by the shortest way."""
+        result, chunks = _as_example(item), self._inputs.chunks
+        ids = (
+            chunks.encode(result["text"]) if chunks is not None and isinstance(item, str) else self._inputs(result).ids
+        )
+        best, score = _likeliest(self._model.logits(ids))  # type: ignore[union-attr]
+        result["label"], result["score"] = self.labels[best], score
+        if self._not_words.issuperset(ids):
+            result["no_known_words"] = True
+        return result
 
     def encode(self, examples: list[dict[str, Any]]) -> list[Tokenized]:
         return list(map(self._inputs, examples))
@@ -75,23 +88,25 @@ class TextPredictor:
             result = example | {"score": round(float(output[0]), 6)}
         else:
             best, score = _likeliest(output)
-            result = {**example, "label": self.labels[best], "score": round(score, 6)}
+            result = {**example, "label": self.labels[best], "score": score}
         if self._not_words.issuperset(encoded.ids):
             result["no_known_words"] = True
         return result
 
 
-def _likeliest(logits: np.ndarray) -> tuple[int, float]:
-    if len(logits) > 16:
+def _likeliest(logits: np.ndarray | list[float]) -> tuple[int, float]:
+    if isinstance(logits, list):
+        best = logits.index(top := max(logits))
+        total = sum(map(math.exp, map(sub, logits, repeat(top))))
+    else:
         best = int(logits.argmax())
-        return best, 1 / float(np.add.reduce(np.exp(logits - logits[best])))
-    top = max(values := logits.tolist())  # On so few, Python is faster than NumPy.
-    return values.index(top), 1 / sum([math.exp(value - top) for value in values])
+        total = float(np.add.reduce(np.exp(logits - logits[best])))
+    return best, round(1e6 / total) / 1e6
 
 
 def _as_example(item: object) -> dict[str, Any]:
     if isinstance(item, str):
-        return {"text": encodable(item)}
+        return {"text": item if item.isascii() else encodable(item)}
     example = {"tokens": item} if isinstance(item, list) else item
     if isinstance(example, dict) and set(example) in ({"text"}, {"text", "text_pair"}, {"tokens"}):
         parts = example.get("tokens", list(example.values()))

@@ -9,6 +9,8 @@ import numpy as np
 
 from .inputs import Tokenized
 
+FEW_LABELS = 16  # For so few numbers, Python is faster than NumPy.
+
 
 class WordBag:
     """`word_bag.npz` has the centred `vectors`, with a last row for a text of no known word, and the head's `weight`
@@ -26,19 +28,21 @@ class WordBag:
         self._unknown, self._is_cosine = settings["unk_token_id"], settings["word_bag"] == "cosine"
 
     def __call__(self, encoded: list[Tokenized]) -> list[np.ndarray]:
-        return [self.logits(one.ids) for one in encoded]
+        return [np.asarray(self.logits(one.ids), np.float32) for one in encoded]
 
-    def logits(self, ids: list[int]) -> np.ndarray:
+    def logits(self, ids: list[int]) -> np.ndarray | list[float]:
         """Each call into NumPy costs about a microsecond, so there are as few as can be."""
-        words = set(ids)
+        words, count = set(ids), len(self._vectors)
         words.discard(self._unknown)
-        rows = [*words] or [len(self._vectors) - 1]
+        rows = [*words] or [count - 1]
         total = self._ones[: len(rows)].dot(self._vectors.take(rows, 0))
-        logits = total.dot(self._weight)
-        logits /= (float(total.dot(total)) ** 0.5 or 1.0) if self._is_cosine else len(rows)
-        if len(self._scores):
-            keys = map(add, map(mul, [-1, *ids], repeat(len(self._vectors))), ids)
-            rows += filter(None, set(map(self._pair_row, keys)))
-            total = self._ones[: len(rows)].dot(self._scores.take(rows, 0))
-            logits += total[:-1] / (total.item(-1) ** 0.5 or 1.0)
-        return logits + self._bias
+        size = (float(total.dot(total)) ** 0.5 or 1.0) if self._is_cosine else len(rows)
+        if not len(self._scores):
+            return total.dot(self._weight) / size + self._bias
+        rows += filter(None, set(map(self._pair_row, map(add, map(mul, [-1, *ids], repeat(count)), ids))))
+        scores = self._ones[: len(rows)].dot(self._scores.take(rows, 0))
+        norm = scores.item(-1) ** 0.5 or 1.0
+        if len(scores) > FEW_LABELS:
+            return total.dot(self._weight) / size + scores[:-1] / norm + self._bias
+        parts = zip(total.dot(self._weight).tolist(), scores.tolist(), self._bias.tolist())  # noqa: B905
+        return [of_vectors / size + of_ngrams / norm + bias for of_vectors, of_ngrams, bias in parts]
