@@ -156,6 +156,24 @@ class EncoderConfig(PreTrainedConfig):
                 raise ValueError(f"{name} is {getattr(self, name)!r}; it must be at least {least}.")
 
 
+class VectorConfig(EncoderConfig):
+    """For a model that is only an embedding matrix.
+
+    Args:
+        min_count: Rarer words are left out of the vocabulary.
+        ngram_count: The words and word pairs for which a classifier has weights of its own. Training sets it.
+    """
+
+    min_count: int = 5
+    ngram_count: int = 0
+    distinct_words: bool = True
+    classifier_norm: str = "standardize"
+
+    def check(self) -> None:
+        super().check()
+        self._check_at_least(1, "min_count")
+
+
 class RecurrentConfig(EncoderConfig):
     """For a stack of LSTMs. peft sizes a prompt by a Transformer's fields in `to_dict`, so this stands in for them."""
 

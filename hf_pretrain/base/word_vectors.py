@@ -3,19 +3,69 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from transformers import initialization as init
+from transformers.modeling_outputs import BaseModelOutput
 
 from ..layers.ngrams import NgramScores, ngram_keys
 from ..layers.normalization import Standardize
+from ..layers.recurrent import Recomputed
 from ..layers.softmax import inclusion_probabilities, zipf_shares
-from .arguments import require_ids
+from .arguments import given_tokens, is_embedded, model_forward, require_ids
+from .configuration_base import VectorConfig
 from .heads import EncoderOutput, SequenceClassification
+from .modeling_base import EncoderPreTrainedModel
 
 # A new head's features have this standard deviation, so that Trainer's default learning rate moves it in a few epochs.
 _FEATURE_SCALE, _TYPICAL_WORDS = 30.0, 60
 
 
-class VectorClassification(SequenceClassification):
+class VectorPreTrainedModel(EncoderPreTrainedModel):
+    """A pre-training head keeps its own weights in `output`."""
+
+    _keys_to_ignore_on_load_unexpected = [r"^output\.", r"^ngrams\."]
+    new_words_start_at_mean = False
+
+    def init_vectors(self, weight: Tensor) -> None:
+        bound = 0.5 / weight.shape[1]
+        matrix = torch.empty_like(weight).uniform_(-bound, bound)
+        # Training never moves these rows, and at zero they add nothing to a mean.
+        matrix[[index for index in (self.config.pad_token_id, self.config.unk_token_id) if index is not None]] = 0
+        init.copy_(weight, matrix)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Embedding):
+            self.init_vectors(module.weight)
+        elif isinstance(module, NgramScores):
+            for tensor in (module.keys, module.idf, module.weight):
+                init.zeros_(tensor)
+        else:
+            super()._init_weights(module)
+
+
+class VectorEncoder(VectorPreTrainedModel):
+    def __init__(self, config: VectorConfig) -> None:
+        super().__init__(config)
+        self.embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.recomputed = Recomputed()  # For gradient checkpointing to switch on; a look-up has nothing to recompute.
+        self.post_init()
+
+    @model_forward()
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
+        **kwargs: Any,
+    ) -> BaseModelOutput:
+        """`input_ids` (batch, words) -> `last_hidden_state` (batch, words, hidden_size)."""
+        tokens = given_tokens(input_ids, inputs_embeds)
+        vectors = tokens if is_embedded(tokens) else self.embeddings(tokens)
+        return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if output_hidden_states else None)
+
+
+class VectorClassification(VectorPreTrainedModel, SequenceClassification):
     """A classifier on the mean vector of a text's distinct known words, and on its words and word pairs."""
 
     @classmethod

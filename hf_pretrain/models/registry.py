@@ -27,7 +27,7 @@ from .pretrained.training_pretrained import BERT, PRETRAINED
 logger = logging.getLogger(__name__)
 
 METHODS: dict[str, Method] = {}
-# A folder of one of these names wins, since programs may have had one before the name had a meaning.
+_FIRST_NAMES = ("word2vec", "lm-lstm", "sa-lstm", "elmo", "ulmfit", "gpt", "cvt")
 LATER_NAMES = {method.name: method for method in (AUTO, BERT)}
 METHOD_NAMES.update(LATER_NAMES)
 
@@ -70,15 +70,26 @@ def method_of(config: PreTrainedConfig) -> Method:
     return max((PRETRAINED, *METHODS.values()), key=lambda method: method.affinity(config))
 
 
+def is_later_name(name: str) -> bool:
+    """Programs may have had a folder or a recipe step of this name before it had a meaning here."""
+    return name in LATER_NAMES or (name in BUILT_IN and name not in _FIRST_NAMES)
+
+
+def folder_wins(name: str) -> bool:
+    return is_later_name(name) and Path(name, "config.json").exists()
+
+
+def named_method(name: str) -> Method | None:
+    return None if folder_wins(name) else METHODS.get(name)
+
+
 def find_start(name: ModelName) -> Start:
     # A string that is a method's name means the method, as `./word2vec` or a Path means the folder.
-    if isinstance(name, str) and name in METHODS:
-        if Path(name, "config.json").exists():
-            logger.warning(f"Starting {name} from random weights. For the folder of that name, write ./{name}.")
-        return Start(name, METHODS[name])
-    if isinstance(name, str) and name in LATER_NAMES:
-        if not Path(name, "config.json").exists():
-            return Start(name, LATER_NAMES[name])
+    if isinstance(name, str) and name in METHODS | LATER_NAMES:
+        if not folder_wins(name):
+            if Path(name, "config.json").exists():
+                logger.warning(f"Starting {name} from random weights. For the folder of that name, write ./{name}.")
+            return Start(name, (LATER_NAMES | METHODS)[name])
         logger.warning(f"Starting from the folder {name}. For the method of that name, rename the folder.")
     config = load_config(name)
     return Start(str(name), method_of(config), config)

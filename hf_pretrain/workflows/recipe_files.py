@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from .._files import read_lines
 from ..data.records import ColumnNames
 from ..errors import InputError, suggestion
-from ..models.registry import METHODS
+from ..models.registry import METHODS, is_later_name
 from .exchange import convert
 from .fine_tuning import train
 from .pretraining import pretrain
@@ -103,7 +103,7 @@ def read_recipe(path: Path) -> dict[str, Any]:
     for name, entry in recipe.setdefault("data", {}).items():
         _validate(_Data, entry if isinstance(entry, dict) else {"source": entry or ""}, f"{path}, data {name}")
     for name, step in recipe["steps"].items():
-        if name in METHODS or not re.fullmatch(r"[\w-]+", name):
+        if (name in METHODS and not is_later_name(name)) or not re.fullmatch(r"[\w-]+", name):
             raise InputError(f"{path}, step {name}: a step needs a plain name that is no method's. Rename the step.")
         _validate(_step_schema(str(step.get("command"))), step, f"{path}, step {name}")
     return recipe

@@ -1,9 +1,9 @@
 """Word2vec's settings."""
 
-from ...base.configuration_base import EncoderConfig
+from ...base.configuration_base import VectorConfig
 
 
-class Word2VecConfig(EncoderConfig):
+class Word2VecConfig(VectorConfig):
     """Defaults are those of the authors' program.
 
     Args:
@@ -34,16 +34,11 @@ class Word2VecConfig(EncoderConfig):
     noise_exponent: float = 0.75
     subsample: float = 1e-3
     subsample_formula: str = "reference"
-    min_count: int = 5
-
-    ngram_count: int = 0
-    distinct_words: bool = True
-    classifier_norm: str = "standardize"
 
     def check(self) -> None:
         super().check()
         self._check_choice("architecture", "skip-gram", "cbow")
         self._check_choice("objective", "negative-sampling", "hierarchical-softmax", "softmax")
         self._check_choice("subsample_formula", "reference", "paper")
-        self._check_at_least(1, "window", "negatives", "min_count")
+        self._check_at_least(1, "window", "negatives")
         self._check_at_least(0, "subsample")

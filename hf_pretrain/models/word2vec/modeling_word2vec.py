@@ -15,15 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
-from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput
 
-from ...base.arguments import check_own_labels, given_tokens, is_embedded, model_forward
+from ...base.arguments import check_own_labels, model_forward
 from ...base.heads import TokenClassification
-from ...base.modeling_base import EncoderPreTrainedModel, real_tokens
-from ...base.word_vectors import VectorClassification
-from ...layers.ngrams import NgramScores
-from ...layers.recurrent import Recomputed
+from ...base.modeling_base import real_tokens
+from ...base.word_vectors import VectorClassification, VectorEncoder, VectorPreTrainedModel
 from .configuration_word2vec import Word2VecConfig
 from .sampling_word2vec import (
     HuffmanPaths,
@@ -53,53 +50,22 @@ class OutputVectors(nn.Module):
         self.register_buffer("counts", torch.zeros(config.vocab_size, dtype=torch.long))
 
 
-class Word2VecPreTrainedModel(EncoderPreTrainedModel):
+class Word2VecPreTrainedModel(VectorPreTrainedModel):
     config: Word2VecConfig
-    _keys_to_ignore_on_load_unexpected = [r"^output\.", r"^ngrams\."]
-    new_words_start_at_mean = False
 
     def build_encoder(self) -> "Word2VecModel":
         return Word2VecModel(self.config)
 
     def _init_weights(self, module: nn.Module) -> None:
-        if isinstance(module, nn.Embedding):
-            bound = 0.5 / module.embedding_dim
-            matrix = torch.empty_like(module.weight).uniform_(-bound, bound)
-            # Training never moves these rows, and at zero they add nothing to a mean.
-            matrix[[index for index in (self.config.pad_token_id, self.config.unk_token_id) if index is not None]] = 0
-            init.copy_(module.weight, matrix)
-        elif isinstance(module, OutputVectors):
+        if isinstance(module, OutputVectors):
             init.zeros_(module.weight)
             init.zeros_(module.counts)
-        elif isinstance(module, NgramScores):
-            for tensor in (module.keys, module.idf, module.weight):
-                init.zeros_(tensor)
         else:
             super()._init_weights(module)
 
 
-class Word2VecModel(Word2VecPreTrainedModel):
+class Word2VecModel(Word2VecPreTrainedModel, VectorEncoder):
     """The embedding matrix of word vectors."""
-
-    def __init__(self, config: Word2VecConfig) -> None:
-        super().__init__(config)
-        self.embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.recomputed = Recomputed()  # For gradient checkpointing to switch on; a look-up has nothing to recompute.
-        self.post_init()
-
-    @model_forward()
-    def forward(
-        self,
-        input_ids: Tensor | None = None,
-        attention_mask: Tensor | None = None,
-        output_hidden_states: bool | None = None,
-        inputs_embeds: Tensor | None = None,
-        **kwargs: Any,
-    ) -> BaseModelOutput:
-        """`input_ids` (batch, words) -> `last_hidden_state` (batch, words, hidden_size)."""
-        tokens = given_tokens(input_ids, inputs_embeds)
-        vectors = tokens if is_embedded(tokens) else self.embeddings(tokens)
-        return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if output_hidden_states else None)
 
 
 class Word2VecForPreTraining(Word2VecPreTrainedModel):

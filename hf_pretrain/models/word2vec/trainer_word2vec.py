@@ -9,8 +9,8 @@ from torch.utils.data import Dataset
 from transformers import TrainingArguments
 
 from ...errors import InputError
-from ...training.batching import BatchingTrainer
 from ...training.corpus import Corpus
+from ...training.kernel_trainer import KernelTrainer, merge_changes
 from .engines_word2vec import KernelEngine, TorchEngine
 from .modeling_word2vec import Word2VecForPreTraining
 
@@ -33,24 +33,7 @@ class _Blocks(Dataset):
         return self._corpus.read(self._bounds[index], self._bounds[index + 1])
 
 
-def _as_batch(blocks: list[NDArray[np.int32]]) -> dict[str, Any]:
-    return {"blocks": blocks}
-
-
-def _merge(weight: torch.Tensor, before: torch.Tensor) -> None:
-    """Give every process the same rows: the mean of their changes where they agree, more where they are unrelated.
-
-    A plain mean would slow the rare words, which only one process has met, and a plain sum overshoots on common ones.
-    """
-    change = weight - before
-    separate = change.square().sum(1, keepdim=True)
-    for total in (change, separate):
-        torch.distributed.all_reduce(total)
-    share = separate / change.square().sum(1, keepdim=True).clamp(min=1e-30)
-    weight.copy_(before + change * share.clamp(max=1 / _MULTI_PROCESS_FACTOR))
-
-
-class Word2VecTrainer(BatchingTrainer):
+class Word2VecTrainer(KernelTrainer):
     """Trains a `Word2VecForPreTraining` on a `Corpus`, with Trainer's logging, checkpoints, resuming and pushing.
 
     A batch is `per_device_train_batch_size` blocks of up to about 10,000 tokens. `learning_rate` is that of
@@ -78,25 +61,13 @@ class Word2VecTrainer(BatchingTrainer):
             raise InputError(f"engine is {engine!r}; choose from: kernel, torch.")
         if not model.output.counts.any():
             model.observe_counts(torch.from_numpy(train_dataset.counts))
-        args.remove_unused_columns, args.dataloader_pin_memory, args.max_grad_norm = False, False, 0.0
-        super().__init__(model, args, data_collator=_as_batch, train_dataset=_Blocks(train_dataset), **kwargs)
-        self._threads = threads or torch.get_num_threads()
+        super().__init__(model, args, _Blocks(train_dataset), threads, **kwargs)
         self._uses_kernel = engine != "torch"
         self._engine: KernelEngine | TorchEngine | None = None
 
-    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
-        """A stand-in that never sees a gradient; the scheduler keeps the learning rate in it."""
-        self.optimizer: torch.optim.Optimizer = self.optimizer or torch.optim.SGD(
-            self.model.parameters(), lr=self.args.learning_rate
-        )
-        return self.optimizer
-
-    def _get_grad_norm(self, *args: Any, **kwargs: Any) -> None:
-        return None
-
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
         if self._engine is None:
-            self._engine = KernelEngine(self.model, self._threads) if self._uses_kernel else TorchEngine(self.model)
+            self._engine = KernelEngine(self.model, self.threads) if self._uses_kernel else TorchEngine(self.model)
         blocks = inputs["blocks"]
         # Derived from the step, so that resuming needs no generator state.
         seed = (self.args.seed, self.state.global_step, len(blocks[0]), self.args.process_index)
@@ -104,6 +75,6 @@ class Word2VecTrainer(BatchingTrainer):
         learning_rate = self.optimizer.param_groups[0]["lr"] * (_MULTI_PROCESS_FACTOR if shared else 1)
         loss, predictions = self._engine.update(blocks, learning_rate, seed)
         for weight, before in shared:
-            _merge(weight, before)
+            merge_changes(weight, before, 1 / _MULTI_PROCESS_FACTOR)
         mean = loss / max(predictions, 1) / self.current_gradient_accumulation_steps
         return torch.tensor(mean, device=self.args.device)

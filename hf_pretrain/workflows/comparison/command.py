@@ -13,7 +13,7 @@ from ...data.sources import Source, describe, source_files
 from ...errors import InputError
 from ...hub.cards import CardFacts, recorded_facts
 from ...hub.loading import load_model, model_files
-from ...models.registry import AUTO, METHODS, find_start, method_of
+from ...models.registry import AUTO, METHODS, find_start, is_later_name, method_of, named_method
 from ...tasks.base import TASKS
 from ...tasks.lookup import named_task
 from ...training.budget import Budget
@@ -69,11 +69,11 @@ def compare(
         minutes: For the whole run.
         encoder: For `auto`, as in `train`.
     """
-    budget, known = Budget(minutes), [*METHODS, SELF_TRAINING]
+    budget, known = Budget(minutes), [*filter(named_method, METHODS), SELF_TRAINING]
     kind = named_task(task, [name for name in TASKS if TASKS[name].label_key], "compare")
-    names, counts = _items(methods) or known, _items(labels)
-    # What the options do not name, so that a run that began without it resumes.
+    # A run that the first release began resumes with the methods that it had.
     is_old = resume and predates_fingerprints(out, _LAYOUT)
+    names, counts = _items(methods) or [name for name in known if not (is_old and is_later_name(name))], _items(labels)
     extra = [AUTO.name] if methods is None and kind.name in AUTO.tasks and not is_old else []
     if encoder is not None and AUTO.name not in names + extra:
         raise InputError("--encoder is for auto, which is not among the --methods.")

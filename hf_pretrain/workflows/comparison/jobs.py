@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...models import QUICKEST
-from ...models.registry import METHODS, find_start
+from ...models.registry import find_start, named_method
 from ...tasks.base import Task
 from ...tasks.classification import Classification
 from ...training.method import Method
@@ -64,7 +64,7 @@ def plan_jobs(methods: list[str], splits: Splits, task: Task, size: str, has_con
     names = dict.fromkeys(QUICKEST if name == SELF_TRAINING else name for name in methods)
     for name in sorted(names, key=lambda name: name != QUICKEST):
         kinds = ["automatic" if find_start(name).method.takes_encoder else "pre-trained"]
-        if method := METHODS.get(name):
+        if method := named_method(name):
             is_joint = method.fine_tuning.reads_raw_text
             kinds = ["joint" if is_joint else "pre-trained", "scratch"]
             jobs += [] if is_joint else [Job(name, "pre-training")]

@@ -17,7 +17,7 @@ from ...data.sources import NamedData
 from ...errors import InputError
 from ...evaluation.bootstrap import item_counts, score
 from ...hub.loading import load_model, pick_device
-from ...models.registry import METHODS
+from ...models.registry import METHODS, named_method
 from ...tasks.base import Labeller, Result, Task
 from ...tasks.lookup import require_task
 from ...training.budget import Budget, Deadline, OutOfTime
@@ -174,7 +174,7 @@ class Runner:
             common |= {"unlabeled": self.splits.raw, "encoder": self.encoder}
         if (
             job.kind != "scratch"
-            and job.method in METHODS
+            and named_method(job.method)
             and takes_vectors_with_labels(METHODS[job.method], self.task)
         ):
             is_old = job.kind != "joint" and predates_fingerprints(out)
