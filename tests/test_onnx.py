@@ -128,6 +128,8 @@ class TestAFolder:
     def test_nothing_is_written_over_unasked(self, multi_label):
         with pytest.raises(InputError, match=r"already holds predict.py.*--overwrite"):
             hf_pretrain.export(multi_label / "model", "onnx", multi_label / "onnx")
+        with pytest.raises(InputError, match="ONNX export: run its"):
+            hf_pretrain.predict(multi_label / "onnx", texts=["a"])
         with pytest.raises(InputError, match="holds a model"):
             hf_pretrain.export(multi_label / "model", "onnx", multi_label / "model", overwrite=True)
 

@@ -189,6 +189,7 @@ def evaluate(
     label_column: o.LabelColumn = None,
     report: Annotated[bool, Option("--report", help="Add each class's scores and the confusion counts.")] = False,
     device: o.Device = None,
+    quantize: o.Quantize = None,
     json: o.Json = False,
 ) -> None:
     """Score a task's model, a language model or word vectors."""

@@ -80,6 +80,8 @@ def load_config(name: ModelName) -> PreTrainedConfig:
         fix = "Finish its run with --resume." if (path / "checkpoints").is_dir() else "Give a folder that has one."
         if (path / "adapter_config.json").exists():
             fix = "It is a peft adapter: call merge_and_unload(), and save that model."
+        if (path / "predictor.json").exists():
+            fix = "It is an ONNX export: run its predict.py."
         raise InputError(f"{name} holds no model: it has no config.json. {fix}")
     if not path.exists() and str(name) in METHOD_NAMES:
         raise InputError(f"{name} is a method, not a trained model. Give the folder that `pretrain` or `train` wrote.")

@@ -32,7 +32,7 @@ def rounded_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Int8Linear(nn.Module):
-    """Each row of the input is rounded on a scale of its own, so that no text depends on the rest of its batch.
+    """Each row of the input is rounded on a scale of its own, so that a large one costs the others no precision.
 
     A Transformer has a few features that are far larger than the others, which would leave those no precision. Given
     `statistics`, inputs are centred, part of their scale moves into the weights (SmoothQuant: Xiao et al. 2023), and

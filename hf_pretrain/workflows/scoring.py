@@ -6,10 +6,10 @@ from .._arguments import checked
 from ..data.records import ColumnNames, Columns
 from ..data.sources import Source
 from ..errors import InputError
-from ..hub.loading import ModelName, load_model
+from ..hub.loading import ModelName
 from ..models.registry import method_of
 from ..tasks.lookup import trained_task
-from .inputs import with_learnt_columns
+from .inputs import load_for_inference, with_learnt_columns
 
 
 @checked
@@ -24,6 +24,7 @@ def evaluate(
     label_column: str | int | None = None,
     report: bool = False,
     device: str | None = None,
+    quantize: str | None = None,
 ) -> dict[str, Any]:
     """Score a model in the way that suits it. Shares run from 0 to 1.
 
@@ -33,8 +34,9 @@ def evaluate(
 
     Args:
         report: Add `per_class` scores and the `confusion` counts.
+        quantize: `int8` scores the model as `predict` would run it with that option.
     """
-    loaded, tokenizer = load_model(model, device)
+    loaded, tokenizer = load_for_inference(model, device, quantize)
     columns = with_learnt_columns(Columns(text_column, label_column, pair_column, header, encoding), loaded.config)
     if task := trained_task(loaded.config):
         return task.evaluate(loaded, tokenizer, task.load(data, columns, "test"), report)

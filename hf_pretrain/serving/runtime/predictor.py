@@ -125,5 +125,7 @@ def main(predictor_class: type[TextPredictor]) -> None:
                 results = predictor([line.removeprefix("\ufeff").removesuffix("\n") for line in batch])
                 sys.stdout.buffer.write("".join(map(json_line, results)).encode())
                 sys.stdout.flush()
+        except BrokenPipeError:
+            os._exit(0)  # The reader has all that it wants, and a normal exit would flush again.
         except UnicodeDecodeError:
             sys.exit("The input is not UTF-8. Save it in that encoding.")
