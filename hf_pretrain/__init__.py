@@ -37,6 +37,7 @@ _HOMES = {
     "fine_tuning_plan": ".training.plan",
     "Corpus": ".training.corpus",
     "Word2VecTrainer": ".models.word2vec.trainer_word2vec",
+    "GloveTrainer": ".models.glove.trainer_glove",
     "WordVectors": ".evaluation.word_vectors",
     "ClassificationMetric": ".evaluation.metrics",
     "TaggingMetric": ".evaluation.metrics",

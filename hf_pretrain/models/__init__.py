@@ -3,6 +3,7 @@
 # Each name's folder, whose `training_` file has it among its `METHODS`. `--help` reads this without importing torch.
 BUILT_IN = {
     "word2vec": "word2vec",
+    "glove": "glove",
     "lm-lstm": "sequence_lstm",
     "sa-lstm": "sequence_lstm",
     "elmo": "elmo",

@@ -1,0 +1,7 @@
+"""GloVe's tokenizer."""
+
+from ...base.tokenization_base import WordTokenizer
+
+
+class GloveTokenizer(WordTokenizer):
+    """Words and punctuation marks."""
