@@ -84,7 +84,7 @@ def compare(elmo, size: str, sentences: list[list[str]], folder: Path) -> None:
     found, seconds = timed(list, stream_vectors(ours, tokenizer, examples, "all", by_word=True))
     expected, in_order = timed(their_vectors, elmo, theirs, sentences)
     by_length = timed(their_vectors, elmo, theirs, sorted(sentences, key=len))[1]
-    error = max(float(abs(one - other.numpy()).max()) for one, other in zip(found, expected, strict=True))
+    error = max(float(abs(one.vectors - other.numpy()).max()) for one, other in zip(found, expected, strict=True))
     words, peak = sum(map(len, sentences)), peak_flops()
     print(f"{size}: {words:,} words, largest difference {error:.1e}")
     print(f"  ours {words / seconds:,.0f} words/s, {needed_flops(ours, sentences) / seconds / peak:.0%}", end=" ")
@@ -92,7 +92,7 @@ def compare(elmo, size: str, sentences: list[list[str]], folder: Path) -> None:
     for name, other in (("in file order", in_order), ("sorted by length", by_length)):
         print(f"  AllenNLP {name}: {words / other:,.0f} words/s; ours is {other / seconds:.1f}x", flush=True)
     rounded, seconds = timed(list, stream_vectors(hf_pretrain.quantize(ours), tokenizer, examples, "all", by_word=True))
-    both = (torch.cat([torch.from_numpy(one) for one in vectors], 1) for vectors in (found, rounded))
+    both = (torch.cat([torch.from_numpy(one.vectors) for one in vectors], 1) for vectors in (found, rounded))
     cosines = torch.cosine_similarity(*both, dim=2).mean(1)
     print(f"  int8 {words / seconds:,.0f} words/s: {in_order / seconds:.1f}x and {by_length / seconds:.1f}x;", end=" ")
     print(f"mean cosine to float32 {cosines.mean():.4f}, and {cosines.min():.4f} in the worst layer", flush=True)

@@ -125,6 +125,16 @@ def test_the_deploying_page_runs(users_files, tiny_gpt2):
     exec(generation.replace("distilbert/distilgpt2", str(tiny_gpt2)), {})
 
 
+@pytest.mark.parametrize("name", ["glove.md", "looking.md"])
+def test_a_page_on_word_vectors_runs(name, users_files, capsys):
+    page = (ROOT / "docs" / name).read_text("utf-8")
+    for line in re.findall(r"(?m)^hf-pretrain (.*)", page):
+        arguments = shlex.split(line) + ["--set", "max_steps=9"] * line.startswith("pretrain")
+        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert re.search(r"train_loss|\[\('\w+', ", capsys.readouterr().out)
+
+
 def test_the_support_matrix_follows_the_methods(method):
     head = f"`{method.models[method.pretraining.head].__name__}`" if method.pretraining else "none: one joint stage"
     assert f"| `{method.name}` | {head} | {', '.join(method.tasks)} |" in COMMANDS

@@ -44,8 +44,8 @@ def assert_predicts_alike(model, out, inputs=TEXTS):
 
 
 def test_every_methods_classifier(method, saved, tmp_path):
-    if method.name == "sa-lstm":
-        pytest.skip("its classifier is lm-lstm's")
+    if method.name in ("sa-lstm", "glove"):
+        pytest.skip("its classifier is lm-lstm's or word2vec's")
     model, pair = (
         shaken(saved(method.name, "classification"), tmp_path / "model"),
         {"text": "dull", "text_pair": "a Film"},

@@ -15,6 +15,7 @@ _CLUSTERED = "\u0e01-\u0edf\u1000-\u109f\u1780-\u17dd"  # Thai and Lao, Myanmar,
 _LEADING_VOWELS = "\u0e40-\u0e44\u0ec0-\u0ec4"
 _CONSONANTS = "\u0e01-\u0e2e\u0e81-\u0eae\u1000-\u102a\u1780-\u17b3"
 _UNSPACED = _HIRAGANA + _KATAKANA + _CLUSTERED
+UNSPACED = f"[\u3400-\u9fff{_UNSPACED}]"
 # In scripts without spaces, a unit is a consonant with its vowels and marks, one hiragana, or a run of katakana.
 UNIT_BOUNDARY = "|".join(
     [
@@ -34,7 +35,7 @@ def is_chinese(texts: Iterable[str]) -> bool:
 def is_unspaced(texts: Iterable[str]) -> bool:
     """Whether the texts are mostly in a script that puts no spaces between words."""
     sample = "".join(texts)
-    return len(re.findall(f"{HAN}|[{_UNSPACED}]", sample)) > len(sample) / 4
+    return len(re.findall(UNSPACED, sample)) > len(sample) / 4
 
 
 def is_segmented(texts: Iterable[str]) -> bool:

@@ -13,6 +13,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from transformers import PreTrainedConfig
 
 from .bundling import base_name, bundle
+from .lexicon import lexicon_pattern
 from .scripts import LETTER, UNIT_BOUNDARY, VISIBLE, WORD
 from .tagging_tokenizer import TaggingTokenizer, encodable
 
@@ -151,7 +152,14 @@ class WordTokenizer(TextTokenizer):
     def _rebuilt(self, backend: Tokenizer, **changes: Any) -> Self:
         kept = {
             key: self.init_kwargs[key]
-            for key in ("spans_whitespace", "own_pattern", "phrase_rules", "max_characters", "target_backend")
+            for key in (
+                "spans_whitespace",
+                "own_pattern",
+                "learnt_words",
+                "phrase_rules",
+                "max_characters",
+                "target_backend",
+            )
             if key in self.init_kwargs
         }
         kept["split_special_tokens"] = self.split_special_tokens
@@ -166,6 +174,26 @@ class WordTokenizer(TextTokenizer):
 
     def with_counts(self, counts: Mapping[str, int], limit: int | None) -> Self:
         return self.with_words(islice(counts, limit))
+
+    @property
+    def has_learnt_words(self) -> bool:
+        return self.init_kwargs.get("learnt_words", False)
+
+    def with_learnt_words(self, words: Iterable[str] | None) -> Self:
+        """A copy that finds these in scripts without spaces, and small units between them. None gives units alone.
+
+        Add them to the vocabulary with `with_words`.
+        """
+        backend, has_words = Tokenizer.from_str(self.backend_tokenizer.to_str()), words is not None
+        if has_words != self.has_learnt_words:
+            backend.normalizer = normalizers.Sequence(self._rules(self.word_splitter()("A") == ["a"], not has_words))
+        pattern = self.token_pattern if words is None else lexicon_pattern(words, self.token_pattern)
+        backend.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+        return self._rebuilt(backend, learnt_words=has_words)
+
+    def for_task(self, task: str) -> Self:
+        """A tagger's has no learnt words, since an entity may start inside one."""
+        return self.with_learnt_words(None) if task == "tagging" and self.has_learnt_words else self
 
     @property
     def ascii_pattern(self) -> str | None:

@@ -49,6 +49,7 @@ class WordSplitter:
     def __init__(self, tokenizer: TokenizersBackend, reads_words: bool) -> None:
         # Where the tokenizer cuts a script without spaces.
         patterns = {"中文": f"(?={HAN})|(?<={HAN})", "ดีมาก": UNIT_BOUNDARY}
+        patterns = {} if getattr(tokenizer, "has_learnt_words", False) else patterns
         self.boundaries = "|".join(rule for sample, rule in patterns.items() if len(tokenizer.tokenize(sample)) > 1)
         self._splitter = tokenizer.backend_tokenizer.pre_tokenizer if reads_words else PLAIN_SPLITTER
 

@@ -22,7 +22,7 @@ from ..errors import InputError
 from ..models import QUICKEST
 from ..tasks import TASK_MODULES
 from . import options as o
-from .printing import MessageHandler, comparison_text, demo_text, recipe_text, scores_text
+from .printing import MessageHandler, comparison_text, demo_text, neighbours_text, recipe_text, scores_text
 
 _TASKS = [name.replace("_", "-") for name in TASK_MODULES if name != "multi_task"]
 # Under a launcher every process runs these, and only the main one the others.
@@ -248,6 +248,56 @@ def embed(
 ) -> None:
     """Write vectors for texts."""
     _call("embed", locals())
+
+
+@app.command()
+def nearest(
+    model: o.Model,
+    words: Annotated[list[str] | None, Argument(metavar="WORD...", help="Each gets its own list.")] = None,
+    count: o.Count = 10,
+    together: Annotated[bool, Option("--together", help="Give one list, for the sum of the words.")] = False,
+    subtract: Annotated[list[str] | None, Option(metavar="WORD...", help="Take these from that sum.")] = None,
+    vector: Annotated[str | None, Option(metavar="X,Y,...", help="Numbers to ask for, in place of words.")] = None,
+    json: o.Json = False,
+) -> None:
+    """List the words whose vectors are nearest."""
+    results = _call("nearest", locals(), vector=None if vector is None else o.numbers("--vector", vector))
+    print(json_format.dumps(results) if json else neighbours_text(results))
+
+
+@app.command()
+def analogy(model: o.Model, a: str, b: str, c: str, count: o.Count = 5, json: o.Json = False) -> None:
+    """Answer: A is to B as C is to what?"""
+    results = _call("analogy", locals())
+    print(json_format.dumps(results) if json else neighbours_text({f"{a} is to {b} as {c} is to": results}))
+
+
+@app.command()
+def generate(
+    model: o.Model,
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="The start of the text.")],
+    max_new_tokens: Annotated[int, Option(metavar="N", help="The most tokens to write.")] = 50,
+    temperature: Annotated[float, Option(help="Lower is more predictable; 0 takes the likeliest token.")] = 0.8,
+    top_k: Annotated[int, Option(metavar="N", help="Sample among this many likeliest tokens.")] = 50,
+    seed: Annotated[int, Option(help="Another gives another text.")] = 0,
+    device: o.Device = None,
+    quantize: o.Quantize = None,
+) -> None:
+    """Continue a text with a language model."""
+    print(visible(_call("generate", locals())))
+
+
+@app.command()
+def plot(
+    model: o.Model,
+    out: Annotated[Path, Option(metavar="FILE", help=".png, .pdf or .svg.")],
+    words: Annotated[
+        list[str] | None, Option(metavar="WORD...", help="Draw a map of these and their neighbours.")
+    ] = None,
+    count: o.Count = 6,
+) -> None:
+    """Draw the losses and learning rates, or a map of words."""
+    _call("plot", locals())
 
 
 @app.command()

@@ -10,7 +10,7 @@ from ..models import ALSO_TRAINED, BUILT_IN
 
 SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split]), or - for standard input."
 # These take every value up to the next option, as a shell's glob gives them.
-MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation")
+MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation", "--words", "--subtract")
 
 Start = Annotated[
     str,
@@ -19,6 +19,7 @@ Start = Annotated[
 Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]
 Data = Annotated[str, Option(metavar="SOURCE", help=SOURCE)]
 Unlabeled = Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to learn from too.")]
+Count = Annotated[int, Option(metavar="N", help="How many neighbours or answers.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="Where the model goes.")]
 TextColumn = Annotated[
     list[str] | None,
@@ -56,6 +57,13 @@ def pairs(option: str, values: list[str] | None) -> dict[str, str]:
     if malformed := [value for value in values or [] if "=" not in value]:
         raise InputError(f"{option} takes KEY=VALUE, not {malformed[0]!r}.")
     return {key.strip(): value for key, _, value in (pair.partition("=") for pair in values or [])}
+
+
+def numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.strip("[] ").replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{option} takes numbers with commas between them, not {text[:40]!r}.") from None
 
 
 def repeat_options(arguments: list[str]) -> list[str]:

@@ -41,6 +41,10 @@ def scores_text(scores: dict[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
+def neighbours_text(results: dict[str, list[tuple[str, float]]]) -> str:
+    return "\n\n".join(visible(query) + "\n" + (table(rows, "  ") if rows else "") for query, rows in results.items())
+
+
 def recipe_text(results: dict[str, dict[str, Any]]) -> str:
     columns = sorted({key for result in results.values() for key in result} - {"seeds", "minutes"})
     rows = [

@@ -10,7 +10,7 @@ from itertools import count, islice, takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -163,6 +163,11 @@ def _write_npy(vectors: Iterable[np.ndarray], path: Path) -> None:
         write_header((rows, *shape))
 
 
+class VectorsOfWords(NamedTuple):
+    vectors: np.ndarray
+    words: list[str]
+
+
 class _FileForHdf5(io.FileIO):
     """HDF5 crashes the process after a failed write, so the error is kept from it and raised afterwards."""
 
@@ -181,14 +186,19 @@ class _FileForHdf5(io.FileIO):
         return 0 if self.error else super().truncate(size)
 
 
-def write_hdf5(arrays: Iterable[tuple[str, np.ndarray]], path: Path) -> None:
+def write_hdf5(arrays: Iterable[tuple[str, np.ndarray | VectorsOfWords]], path: Path) -> None:
     import h5py
 
     with _FileForHdf5(path, "w+") as file:
         try:
             with h5py.File(file, "w") as store:
                 for name, array in takewhile(lambda _: not file.error, arrays):
-                    store.create_dataset(name, data=array)
+                    if isinstance(array, VectorsOfWords):
+                        # Tracking the order lifts the limit of 64 KB on attributes. HDF5's strings cannot hold NUL.
+                        words = np.array([word.replace("\0", "\u2400") for word in array.words], h5py.string_dtype())
+                        store.create_dataset(name, data=array.vectors, track_order=True).attrs["words"] = words
+                    else:
+                        store.create_dataset(name, data=array)
         finally:
             if file.error:
                 raise file.error
@@ -223,6 +233,6 @@ def write_results(results: Results, path: Path) -> None:
         RESULT_WRITERS[path.suffix.lower()](results, partial_path)
 
 
-def write_vectors(vectors: Iterable[np.ndarray], path: Path) -> None:
+def write_vectors(vectors: Iterable[np.ndarray | VectorsOfWords], path: Path) -> None:
     with replacing(path) as partial_path:
         VECTOR_WRITERS[path.suffix.lower()](vectors, partial_path)

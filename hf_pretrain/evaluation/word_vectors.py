@@ -3,9 +3,9 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel, TokenizersBackend
 
 from .._files import read_lines
-from ..base.tokenization_base import WordTokenizer
+from ..base.tokenization_base import WordTokenizer, encodable
 from ..data.vocabulary import word_vectors_of
 from ..errors import InputError
 from ..hub.loading import load_model
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # gensim's default: the benchmarks look at this many words from the top of the table.
 _BENCHMARK_WORDS = 300_000
+Neighbours = list[tuple[str, float]]
 
 
 class WordVectors:
@@ -45,12 +46,25 @@ class WordVectors:
         if word not in self._rows and isinstance(self._tokenizer, WordTokenizer):
             # "New York" may be `new_york`.
             word = "_".join(self._tokenizer.word_splitter()(word))
+        elif word not in self._rows:
+            # In byte pairs, a word's token may hold the space before it.
+            found = (self._tokenizer.tokenize(encodable(spelt)) for spelt in (f" {word}", word))
+            word = next((one[0] for one in found if len(one) == 1 and one[0] != self._tokenizer.unk_token), word)
         return self._rows.get(word)
 
     def _row(self, word: str) -> int:
         if (row := self._find(word)) is None:
+            parts = self._tokenizer.tokenize(encodable(word))
+            if len(parts) > 1 and all(part in self._rows for part in parts):
+                raise InputError(
+                    f"This model reads {word!r} as {parts[:8]}. Ask for one of those, or for them together."
+                )
             raise InputError(f"{word!r} is not in the vocabulary. Train on text that has it, or lower min_count.")
         return row
+
+    def spelling(self, word: str) -> str:
+        """As the vocabulary has it."""
+        return self.words[self._row(word)]
 
     def __contains__(self, word: str) -> bool:
         return self._find(word) is not None
@@ -62,21 +76,42 @@ class WordVectors:
         """The cosine of two words' vectors."""
         return float(self._unit[self._row(first)] @ self._unit[self._row(second)])
 
-    def nearest(self, word: str, count: int = 10) -> list[tuple[str, float]]:
-        """The other words with the highest cosine to `word`."""
-        return self._closest([self._row(word)], [1.0], count)
+    def nearest(
+        self, word: str | Iterable[str] | Iterable[float], count: int = 10, *, subtract: str | Iterable[str] = ()
+    ) -> Neighbours:
+        """The words with the highest cosine to the query, but for those in it.
 
-    def analogy(self, a: str, b: str, c: str, count: int = 1) -> list[tuple[str, float]]:
+        Args:
+            word: A word, several words, or a vector. Several are added up, each at length 1.
+            count: How many to give.
+            subtract: Words to take from that sum.
+        """
+        items: list[Any] = [word] if isinstance(word, str) else list(word)
+        taken = list(map(self._row, [subtract] if isinstance(subtract, str) else subtract))
+        if items and all(isinstance(item, str) for item in items):
+            rows = list(map(self._row, items))
+            return self._closest(self._unit[rows].sum(0) - self._unit[taken].sum(0), rows + taken, count)
+        try:
+            vector = torch.tensor([float(item) for item in items if not isinstance(item, str)])
+        except (TypeError, ValueError):
+            vector = torch.zeros(0)
+        if not (len(items) == len(vector) == self.vectors.shape[1] and vector.isfinite().all() and vector.any()):
+            raise InputError(
+                f"Give words, or a vector of {self.vectors.shape[1]} finite numbers that are not all zero."
+            )
+        return self._closest(F.normalize(vector, dim=0) - self._unit[taken].sum(0), taken, count)
+
+    def analogy(self, a: str, b: str, c: str, count: int = 1) -> Neighbours:
         """`a` is to `b` as `c` is to what? The words nearest b - a + c on unit vectors, those three excepted."""
-        return self._closest([self._row(word) for word in (a, b, c)], [-1.0, 1.0, 1.0], count)
+        return self.nearest([b, c], count, subtract=a)
 
-    def _closest(self, rows: list[int], weights: list[float], count: int) -> list[tuple[str, float]]:
-        cosines = self._unit @ F.normalize(torch.tensor(weights) @ self._unit[rows], dim=0)
-        cosines[rows] = -torch.inf
-        best = cosines.topk(min(count, len(cosines) - len(set(rows))))
-        return [
-            (self.words[row], cosine) for row, cosine in zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        ]
+    def _closest(self, query: Tensor, excepted: list[int], count: int) -> Neighbours:
+        if count < 0:
+            raise InputError(f"count is {count}; it cannot be negative.")
+        cosines = self._unit @ F.normalize(query, dim=0)
+        cosines[excepted] = -torch.inf
+        best = cosines.topk(min(count, len(cosines) - len(set(excepted))))
+        return list(zip(map(self.words.__getitem__, best.indices.tolist()), best.values.tolist(), strict=True))
 
     def benchmark(self, path: str | os.PathLike[str]) -> dict[str, float]:
         """Score a file of analogies (`a b c d` lines) or of similarities (`word word score` lines), as gensim does.

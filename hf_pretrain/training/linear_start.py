@@ -66,7 +66,9 @@ class LinearStart:
             self._layers.append(layer)
         if word_pairs:
             ids = [row["input_ids"] for row in texts]
-            table, view = ngram_view(ids, len(rows), tokenizer.words, config.unk_token_id, config.num_labels)
+            table, view = ngram_view(
+                ids, len(rows), tokenizer.words, config.unk_token_id, config.num_labels, tokenizer.has_learnt_words
+            )
             model.ngrams, config.ngram_count = table.to(model.device), len(table.keys)
             views.append(view)
         self.task = LinearTask(views, targets_of(rows, config.num_labels), config.is_multi_label)

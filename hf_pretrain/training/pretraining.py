@@ -56,6 +56,7 @@ def plan_vectors(stage: Stage, options: VectorOptions, width: int, time_share: f
     )
     vector_stage = method.plan_pretraining(own, time_share)
     vector_stage.name, vector_stage.fills_time = "word vectors", False
+    vector_stage.learns_words = False  # The model that they start reads small units.
     if "vector_epochs" not in stage.settings.given:
         # A small text may then be read more often.
         vector_stage.settings = replace(vector_stage.settings, given=frozenset(("hidden_size", "threads")))
@@ -90,6 +91,7 @@ class Pretraining(Stage):
     name = "pre-training"
     head = "ForPreTraining"  # How the name of the class that it trains ends.
     fills_time = reads_pool = True
+    learns_words = False  # Of a script without spaces.
 
     def __init__(self, request: Request, time_share: float = 1.0) -> None:
         preset, start = request.preset, request.start
@@ -140,6 +142,9 @@ class Pretraining(Stage):
     def scan(self, texts: Iterable[str], tokenizer: TextTokenizer) -> tuple[Corpus, TextTokenizer]:
         """The text with an id for every distinct word, and the tokenizer that splits it so."""
         return Corpus.scan(progress(texts, "Reading", "texts"), tokenizer), tokenizer
+
+    def grown(self, tokenizer: TextTokenizer, counts: dict[str, int]) -> TextTokenizer:
+        return tokenizer.with_counts(counts, self.options.max_vocab_size)
 
     def token_counts(self, model: PreTrainedModel, corpus: Corpus) -> torch.Tensor:
         """How often the model will have to predict each id."""
@@ -202,7 +207,7 @@ class Pretraining(Stage):
             raise InputError(
                 f"{source}: no word occurs min_count={self.min_count} times. Add text, or pass --set min_count=1."
             )
-        tokenizer = tokenizer.with_counts(words, self.options.max_vocab_size)
+        tokenizer = self.grown(tokenizer, words)
         corpus = corpus.in_vocabulary(tokenizer)
         unknown = corpus.share_of(tokenizer.unk_token_id)
         logger.info(f"{corpus.tokens:,} tokens, {len(tokenizer):,} words; {unknown:.1%} of the tokens are unknown.")

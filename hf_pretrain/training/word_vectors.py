@@ -1,13 +1,16 @@
 """The stages of the methods that are only an embedding matrix."""
 
+import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 from pydantic import PositiveInt
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainingArguments
 
+from ..base.scripts import is_unspaced
 from ..base.tokenization_base import TextTokenizer
 from ..data.examples import Example
 from ..data.records import Columns
@@ -23,6 +26,9 @@ from .pretraining import Pretraining
 from .request import Request, Start, Trained
 from .run import Run
 from .settings import Options, TaskPreset
+from .word_discovery import SAMPLE_CHARACTERS, discover_words, some_in_units
+
+logger = logging.getLogger(__name__)
 
 CLASSIFIER = TaskPreset(
     {"linear_probe": True, "learning_rate": 1e-3, "num_train_epochs": 2},
@@ -38,6 +44,7 @@ TINY_TASKS: dict[type[Task], TaskPreset] = {
     Tagging: TaskPreset(_TINY_TASK),
 }
 _SMALL_TEXT, _TOKENS_TO_READ, _MOST_EPOCHS = 2_000_000, 60_000_000, 50
+_LEAST_COUNT = 5  # Of a learnt word.
 # The updates go straight to the weights, with no optimizer and no autograd.
 _UNREAD = {"optim", "optim_args", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "bf16"}
 _UNREAD |= {"fp16", "freeze_embeddings", "discriminative_factor", "gradual_unfreezing"}
@@ -49,8 +56,19 @@ class VectorTrainingOptions(Options):
     small_text: bool = False
 
 
+def _sample(texts: Iterator[str]) -> list[str]:
+    sample, size = [], 0
+    for text in texts:
+        sample.append(text)
+        if (size := size + len(text)) >= SAMPLE_CHARACTERS:
+            break
+    return sample
+
+
 class VectorPretraining(Pretraining):
     options: VectorTrainingOptions
+    learns_words = True
+    _learnt: list[str] | None = None
 
     def __init__(self, request: Request, time_share: float = 1.0) -> None:
         if request.held_out:
@@ -67,11 +85,29 @@ class VectorPretraining(Pretraining):
         return self.config.min_count
 
     def scan(self, texts: Iterable[str], tokenizer: TextTokenizer) -> tuple[Corpus, TextTokenizer]:
-        corpus, tokenizer = super().scan(texts, tokenizer)
+        request, texts = self.request, iter(texts)
+        may_learn = self.learns_words and self.options.split_chinese is None and request.start.is_new
+        if may_learn and not isinstance(request.task, Tagging) and not request.has_first_presets:
+            sample = _sample(texts)
+            if len(tokenizer.tokenize("中文")) > 1 and is_unspaced(text[:10_000] for text in sample[:1000]):
+                self._learnt = discover_words(
+                    (text[:SAMPLE_CHARACTERS] for text in sample), max(self.min_count, _LEAST_COUNT)
+                )
+                tokenizer = tokenizer.with_learnt_words(self._learnt)
+                logger.info(f"Found {len(self._learnt):,} words. For characters, pass --set split_chinese=true.")
+            texts = chain(sample, texts)
+        corpus, tokenizer = super().scan(some_in_units(texts) if tokenizer.has_learnt_words else texts, tokenizer)
         if self.options.small_text and corpus.tokens < _SMALL_TEXT and "min_count" not in self.settings.given:
             self.config.min_count = 1
             self.settings = replace(self.settings, config={**self.settings.config, "min_count": 1})
         return corpus, tokenizer
+
+    def grown(self, tokenizer: TextTokenizer, counts: dict[str, int]) -> TextTokenizer:
+        tokenizer = super().grown(tokenizer, counts)
+        if self._learnt is None:
+            return tokenizer
+        # A word that has no vector must fall back to its characters.
+        return tokenizer.with_learnt_words(tokenizer.get_vocab().keys() & self._learnt)
 
     def token_counts(self, model: PreTrainedModel, corpus: Corpus) -> torch.Tensor:
         return torch.from_numpy(corpus.counts.copy())

@@ -14,7 +14,7 @@ from ..data.encoding import Encoded
 from ..data.examples import Example, read_inputs
 from ..data.records import ColumnNames, Columns
 from ..data.sources import Source, source_files
-from ..data.writing import VECTOR_WRITERS, WORD_VECTOR_FILES, check_result_file, write_vectors
+from ..data.writing import VECTOR_WRITERS, WORD_VECTOR_FILES, VectorsOfWords, check_result_file, write_vectors
 from ..errors import InputError, suggestion
 from ..evaluation.inference import run_model
 from ..hub.loading import ALL_MODEL_FILES, ModelName, model_files
@@ -46,7 +46,7 @@ def embed(
 
     Args:
         out: `.npy` or `.jsonl` gets each text's mean vector. `.hdf5` gets a dataset per text, named by its index,
-            with a vector per word: (words, size).
+            with a vector per word, (words, size), and the words themselves as its attribute `words`.
         texts: In place of `data`: strings that are never taken for paths.
         layers: `top`, `average`, or `all`, which adds an axis of layers in front.
         quantize: `int8` runs the large layers in int8, on the CPU, with nearly equal vectors.
@@ -83,7 +83,8 @@ def stream_vectors(
         for part in _limited(encoded):
             for one, row in zip(part, run_model(model, part, states), strict=True):
                 result = _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)
-                yield (result if layers == "all" else result.mean(0)).numpy()
+                vectors = (result if layers == "all" else result.mean(0)).numpy()
+                yield VectorsOfWords(vectors, one.words) if by_word else vectors
 
 
 def _limited(encoded: list[Encoded]) -> Iterator[list[Encoded]]:

@@ -1,21 +1,23 @@
 """Phrase learning: score(a b) = (count(ab) - min_count) / (count(a) * count(b)) * tokens, as the authors score it."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...base.scripts import UNSPACED
 from ...training.corpus import Corpus
 
 
 def learn_phrases(
-    corpus: Corpus, thresholds: Sequence[float], min_count: int
+    corpus: Corpus, thresholds: Sequence[float], min_count: int, joins_unspaced: bool = True
 ) -> tuple[Corpus, list[list[tuple[str, str]]]]:
     """Run one pass per threshold. Returns the corpus with its phrases joined, and each pass's pairs of words."""
     passes = []
     for threshold in thresholds:
-        keys = _phrase_keys(corpus, threshold, min_count)
+        keys = _phrase_keys(corpus, threshold, min_count, joins_unspaced)
         pairs = [(corpus.words[key >> 32], corpus.words[key & 0xFFFFFFFF]) for key in keys.tolist()]
         if pairs:
             corpus = _join(corpus, keys, pairs)
@@ -28,9 +30,10 @@ def _pair_keys(span: NDArray[np.int32]) -> NDArray[np.int64]:
     return span[:-1].astype(np.int64) << 32 | span[1:]
 
 
-def _phrase_keys(corpus: Corpus, threshold: float, min_count: int) -> NDArray[np.int64]:
+def _phrase_keys(corpus: Corpus, threshold: float, min_count: int, joins_unspaced: bool) -> NDArray[np.int64]:
     """The sorted keys of the pairs that score above `threshold`. Punctuation joins no phrase."""
     is_word = np.array([unicodedata.category(word[0])[0] in "LMN" for word in corpus.words], bool)
+    is_word &= joins_unspaced or np.array([not re.match(UNSPACED, word) for word in corpus.words], bool)
     eligible = np.append(is_word & (corpus.counts >= min_count), False)
     keys: NDArray[np.int64] = np.zeros(0, np.int64)
     counts: np.ndarray = np.zeros(0)

@@ -84,10 +84,10 @@ class Word2VecTokenizer(WordTokenizer):
     def for_task(self, task: str) -> Self:
         """A tagger's joins no phrases, since every word needs its own tag."""
         if task != "tagging" or not self._phrase_rules:
-            return self
+            return super().for_task(task)
         backend = Tokenizer.from_str(self.backend_tokenizer.to_str())
         backend.normalizer = normalizers.Sequence(list(backend.normalizer)[: -self._phrase_rules])
-        return self._rebuilt(backend, phrase_rules=0)
+        return self._rebuilt(backend, phrase_rules=0).for_task(task)
 
     @property
     def _phrase_rules(self) -> int:

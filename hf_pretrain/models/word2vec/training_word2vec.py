@@ -83,7 +83,7 @@ class Word2VecPretraining(VectorPretraining):
         corpus, tokenizer = super().scan(texts, tokenizer)
         if not (self.options.phrases and corpus.tokens):
             return corpus, tokenizer
-        corpus, passes = learn_phrases(corpus, self.options.phrases, self.min_count)
+        corpus, passes = learn_phrases(corpus, self.options.phrases, self.min_count, not tokenizer.has_learnt_words)
         logger.info(f"Learnt {sum(map(len, passes)):,} phrases.")
         return corpus, tokenizer.with_phrases(passes)
 

@@ -1,0 +1,139 @@
+"""`plot`: a model's training curves, or a map of words."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterable
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+from transformers.utils import cached_file
+
+from .._arguments import checked
+from .._files import replacing
+from .._text import visible
+from ..data.writing import check_result_file
+from ..errors import InputError
+from ..evaluation.word_vectors import WordVectors
+from ..hub.cards import TRAINING_LOG
+from ..hub.loading import ALL_MODEL_FILES, ModelName, load_config, model_files
+from .queries import as_words
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@checked
+def plot(
+    model: ModelName, out: str | os.PathLike[str], *, words: str | Iterable[str] | None = None, count: int = 6
+) -> Path:
+    """Draw each training stage's losses and learning rate; or, given `words`, a map of them. Returns `out`.
+
+    Args:
+        model: A folder or a Hub id.
+        out: A .png, .pdf or .svg file.
+        words: Each is drawn with its nearest neighbours, laid out by t-SNE.
+        count: The neighbours of each word.
+
+    Example:
+        >>> hf_pretrain.plot("vectors", "map.png", words=["awful", "zombie"])
+    """
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    check_result_file(path := Path(out), model_files(model, ALL_MODEL_FILES), (".png", ".pdf", ".svg"))
+    # In SVG, text stays text, so the viewer's own fonts draw it. A word with $ is not mathematics.
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # `_fonts_for` has checked all but SVG.
+        figure, is_svg = Figure(layout="constrained"), path.suffix.lower() == ".svg"
+        if words is None:
+            _draw_curves(figure, model)
+        else:
+            _draw_map(figure, WordVectors.from_pretrained(model), as_words(words), count, is_svg)
+        with replacing(path) as partial:
+            figure.savefig(partial, dpi=150)
+    return path
+
+
+def _draw_curves(figure: "Figure", model: ModelName) -> None:
+    load_config(model)  # For its errors.
+    try:
+        log = json.loads(Path(cached_file(model, TRAINING_LOG)).read_text("utf-8"))
+    except (OSError, ValueError):
+        log = {}
+    stages = {name: rows for name, rows in log.items() if isinstance(rows, list) and any("loss" in row for row in rows)}
+    if not stages:
+        raise InputError(f"{model} has no losses in a {TRAINING_LOG}, which training writes. For a map, give --words.")
+    figure.set_size_inches(1 + 4 * len(stages), 6)
+    for (name, rows), (top, bottom) in zip(
+        stages.items(), figure.subplots(2, len(stages), sharex="col", squeeze=False).T, strict=True
+    ):
+        for key in dict.fromkeys(key for row in rows for key in row if key != "train_loss"):
+            if key.endswith("loss") or key == "learning_rate":
+                steps, values = zip(*((row["step"], row[key]) for row in rows if key in row), strict=True)
+                (top if key.endswith("loss") else bottom).plot(steps, values, ".-", label=key.replace("_", " "))
+        top.set(title=visible(name).capitalize(), ylabel="Loss")
+        bottom.set(xlabel="Step", ylabel="Learning rate", ylim=(0, 1.1 * bottom.get_ylim()[1]))
+        if len(top.lines) > 1:
+            top.legend()
+
+
+def _draw_map(figure: "Figure", vectors: WordVectors, words: list[str], count: int, is_svg: bool) -> None:
+    from sklearn.manifold import TSNE  # scikit-learn is slow to import.
+
+    if not words:
+        raise InputError("--words needs at least one word.")
+    groups = {vectors.spelling(word): group for group, word in enumerate(words)}
+    asked = len(groups)
+    for word, group in list(groups.items()):
+        groups |= {other: group for other, _ in vectors.nearest(word, count) if other not in groups}
+    unit = F.normalize(torch.stack([vectors[word] for word in groups]), dim=1).numpy()
+    points = np.eye(len(unit), 2)
+    if min(unit.shape) > 1 and len(unit) > 3:
+        points = TSNE(
+            perplexity=min(2 * count + 1, len(unit) - 1), method="exact", learning_rate=10, random_state=0
+        ).fit_transform(unit)
+    labels = list(map(visible, groups))
+    fonts, axes = ["sans-serif"] if is_svg else _fonts_for("".join(labels)), figure.subplots()
+    figure.set_size_inches(9, 7)
+    axes.scatter(points[:, 0], points[:, 1], s=14, c=[f"C{group % 10}" for group in groups.values()])
+    for index, (label, point) in enumerate(zip(labels, map(tuple, points), strict=True)):
+        axes.annotate(label, point, (4, 3), textcoords="offset points", family=fonts, size=15 if index < asked else 9)
+    axes.margins(0.12)
+    axes.set(xticks=[], yticks=[])
+
+
+def _fonts_for(text: str) -> list[str]:
+    """Families that together have every character: the default, and as few of the others as will do."""
+    from matplotlib import font_manager
+
+    # Only its font is read; none of its code is imported.
+    packaged = [
+        file.locate()
+        for one in distributions(name="noto-cjk-sans-otc")
+        for file in one.files or ()
+        if "SansCJK" in file.name
+    ]
+    paths, missing, families = (
+        [font_manager.findfont(font_manager.FontProperties()), *packaged, *sorted(font_manager.findSystemFonts())],
+        set(map(ord, text)),
+        [],
+    )
+    for path in paths:
+        try:
+            font = font_manager.get_font(path := str(path))
+            if missing & font.get_charmap().keys():
+                font_manager.fontManager.addfont(path)
+                missing -= font.get_charmap().keys()
+                families.append(font.family_name)
+        except RuntimeError:
+            continue  # Such as a font of bitmaps.
+        if not missing:
+            return families
+    raise InputError(
+        f"No font on this machine has {chr(min(missing))!r}. Install one, or write .svg, whose viewer draws the text."
+    )

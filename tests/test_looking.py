@@ -1,0 +1,143 @@
+"""`nearest`, `analogy`, `generate`, `plot`, the words in `embed`'s file, and the notebook."""
+
+import json
+from xml.etree import ElementTree
+
+import h5py
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import font_manager
+from toy import ROOT
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from typer.testing import CliRunner
+
+import hf_pretrain
+from hf_pretrain import InputError, WordVectors
+from hf_pretrain.cli.main import app
+from hf_pretrain.workflows.plotting import _fonts_for
+
+WORDS = ["好吃", "难吃", "$a_b$", "<b>&", "\x1b[0m", "ดี", *(f"w{n}" for n in range(20))]
+
+
+@pytest.fixture(scope="module")
+def vectors(tmp_path_factory):
+    file, rows = (
+        tmp_path_factory.mktemp("vectors") / "vectors.txt",
+        np.random.default_rng(0).normal(size=(len(WORDS), 6)),
+    )
+    file.write_text(
+        f"{len(WORDS)} 6\n"
+        + "".join(f"{word} {' '.join(map(str, row))}\n" for word, row in zip(WORDS, rows, strict=True)),
+        "utf-8",
+    )
+    return hf_pretrain.convert(file, file.with_name("model"))
+
+
+def printed(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0
+    return result.stdout
+
+
+def test_queries_give_gensims_answers(vectors):
+    from gensim.models import KeyedVectors
+
+    theirs = KeyedVectors.load_word2vec_format(vectors.with_name("vectors.txt"))
+
+    def answer(*added, negative=()):
+        return [
+            [word, pytest.approx(cosine, abs=1e-5)]
+            for word, cosine in theirs.most_similar(list(added), list(negative), 3)
+        ]
+
+    def ask(command, *arguments):
+        return json.loads(printed(command, vectors, *arguments, "--count", 3, "--json"))
+
+    assert ask("nearest", "好吃", "w1") == {"好吃": answer("好吃"), "w1": answer("w1")}
+    assert ask("nearest", "w1", "w2", "--together") == {"w1 + w2": answer("w1", "w2")}
+    assert ask("nearest", "w1", "w2", "--subtract", "w3") == {"w1 + w2 - w3": answer("w1", "w2", negative=["w3"])}
+    assert ask("nearest", "--vector", "-1,0,2,0,0,.5") == {"vector": answer(np.array([-1, 0, 2, 0, 0, 0.5]))}
+    assert ask("analogy", "w1", "w2", "w3") == answer("w2", "w3", negative=["w1"])
+    assert "\\x1b[0m" in (text := printed("nearest", vectors, "w1", "--count", 99)) and "\x1b" not in text
+
+
+@pytest.mark.parametrize("query", [[], [1.0, 2.0], [0.0] * 6, [float("nan")] * 6, ["w1", 1.0], np.ones((6, 2))])
+def test_a_query_that_is_neither_words_nor_a_vector(vectors, query):
+    with pytest.raises(InputError, match="a vector of 6 finite numbers"):
+        WordVectors.from_pretrained(vectors).nearest(query)
+
+
+def test_a_word_is_found_among_byte_pairs(saved):
+    assert WordVectors.from_pretrained(saved("gpt")).spelling("great") == "Ġgreat"
+
+
+@pytest.mark.parametrize("name", ["lm-lstm", "ulmfit", "gpt"])
+def test_generate_keeps_the_prompt_and_writes_the_likeliest_tokens(name, saved):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(saved(name)), AutoTokenizer.from_pretrained(saved(name))
+    logits = model(**tokenizer("The  FILM was great , we", return_tensors="pt")).logits[0, -1]
+    logits[tokenizer.all_special_ids] = -np.inf
+    text = printed("generate", saved(name), "The  FILM was great , we", "--temperature", 0, "--max-new-tokens", 1)
+    assert text.split("The  FILM was great , we")[1].split() == tokenizer.decode(logits.argmax()).split()
+    first, again, other = (hf_pretrain.generate(saved(name), "", temperature=3, seed=seed) for seed in (1, 1, 3))
+    assert first == again != other and "<" not in first + other
+
+
+def test_generate_names_what_it_cannot_do(saved, tiny_gpt2, caplog):
+    with pytest.raises(InputError, match="not a left-to-right language model"):
+        hf_pretrain.generate(saved("word2vec"), "a")
+    with pytest.raises(InputError, match="of the model's 64 tokens"):
+        hf_pretrain.generate(tiny_gpt2, "the cat", max_new_tokens=64)
+    hf_pretrain.generate(saved("lm-lstm"), "the zebra", max_new_tokens=1)
+    assert "1 word(s) of the prompt" in caplog.text
+
+
+def labels_of(svg):
+    return {"".join(one.itertext()) for one in ElementTree.parse(svg).iter("{http://www.w3.org/2000/svg}text")}
+
+
+def test_a_map_has_the_words_as_text(vectors, tmp_path):
+    printed("plot", vectors, "--out", tmp_path / "map.svg", "--words", "好吃", "--count", 99)
+    assert labels_of(tmp_path / "map.svg") == {word.replace("\x1b", "\\x1b") for word in WORDS}
+
+
+def test_chinese_is_drawn_on_a_machine_with_no_fonts(vectors, tmp_path, monkeypatch):
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    font = font_manager.get_font(font_manager.findfont(_fonts_for("a好吃")[-1], fallback_to_default=False))
+    assert set(map(ord, "好吃")) <= font.get_charmap().keys()
+    # A box in place of each character would make the two pictures the same.
+    first, second = (
+        hf_pretrain.plot(vectors, tmp_path / "map.png", words=word, count=0).read_bytes() for word in WORDS[:2]
+    )
+    assert first != second
+    with pytest.raises(InputError, match=r"No font on this machine has 'ด'.*\.svg"):
+        hf_pretrain.plot(vectors, tmp_path / "map.pdf", words="ดี", count=0)
+
+
+def test_curves_need_a_training_log(saved, vectors, tmp_path):
+    assert {"Pre-training", "Loss", "Learning rate"} <= labels_of(hf_pretrain.plot(saved("glove"), tmp_path / "a.svg"))
+    with pytest.raises(InputError, match="give --words"):
+        hf_pretrain.plot(vectors, tmp_path / "b.svg")
+
+
+def test_hdf5_holds_each_inputs_words(vectors, tmp_path):
+    with h5py.File(hf_pretrain.embed(vectors, texts=["w1 好吃 \0", "", "w2 " * 9000], out=tmp_path / "a.hdf5")) as file:
+        assert list(file) == ["0", "1", "2"]
+        assert [list(one.attrs["words"]) for one in file.values()] == [["w1", "好吃", "␀"], [], ["w2"] * 9000]
+        assert [len(one) for one in file.values()] == [3, 0, 9000]
+
+
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    cells = json.loads((ROOT / "notebooks" / "history.ipynb").read_text("utf-8"))["cells"]
+    names, pretrain = {"REVIEWS": 60, "LABELS": 32, "SIZE": "tiny", "MINUTES": None}, hf_pretrain.pretrain
+    monkeypatch.setattr(
+        hf_pretrain, "pretrain", lambda *given, **more: pretrain(*given, set={"max_steps": 2}, **more), False
+    )
+    for cell in [cell for cell in cells if cell["cell_type"] == "code"][1:]:
+        exec("".join(cell["source"]), names)
+    assert (names["seen"]["future"], names["seen"]["backward"]) == (["the", "old"], ["zombie", "ate", "my", "dog"])
+    first, last = ([rate for rate in names["record"].steps[at].values() if rate] for at in (0, -1))
+    assert len(first) == 1 and max(last) / min(last) == pytest.approx(2.6 ** (len(last) - 1))
