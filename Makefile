@@ -5,12 +5,18 @@ BIN := $(VENV)/bin
 # Installing compiles nothing, which saves a minute, so Python must keep what it compiles when it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-gpu
+.PHONY: demo docs test test-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/hf-pretrain demo --out runs/demo --overwrite
 
-test: $(VENV)/.test
+# The pages link to files outside docs/, so the site is built from a copy that keeps their places.
+docs: $(VENV)/.test
+	rm -rf build/docs && mkdir -p build/docs
+	cp -RL README.md README.zh.md docs model_cards notebooks benchmarks build/docs
+	$(BIN)/mkdocs build --strict
+
+test: $(VENV)/.test docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -28,5 +34,5 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.test: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[demo,onnx,test]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[demo,docs,onnx,test]"
 	touch $@

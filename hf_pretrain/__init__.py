@@ -75,4 +75,4 @@ if not _is_command_line():
     _registry.register_pipelines()
     _registry.register_lora_targets()
     globals().update(_registry.CLASSES)
-    __all__ += _registry.CLASSES
+    globals()["__all__"] += _registry.CLASSES  # So written, the documentation builder passes over it.

@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -15,6 +16,11 @@ from hf_pretrain.models.registry import METHODS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_teardown():
+    """Trainer collects garbage at every start, and would walk through all of torch and transformers each time."""
+    gc.freeze()
 
 
 @pytest.fixture(params=METHODS.values(), ids=list(METHODS))

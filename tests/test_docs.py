@@ -1,5 +1,6 @@
 import csv
 import json
+import random
 import re
 import shlex
 from itertools import repeat
@@ -21,6 +22,7 @@ from typer.testing import CliRunner
 
 import hf_pretrain
 from hf_pretrain.cli.main import app
+from hf_pretrain.cli.options import repeat_options
 from hf_pretrain.data.records import USUAL_NAMES
 from hf_pretrain.data.writing import write_results
 from hf_pretrain.training.settings import option_types
@@ -35,6 +37,7 @@ def users_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "raw.txt").write_text("\n".join(row["text"] for row in reviews(2000)))
     write_results(tagged_sentences(20), tmp_path / "tagged.conll")
+    write_results([*reviews(40), *({"text": row["text"]} for row in reviews(40, 1))], tmp_path / "tickets.xlsx")
     for name in ("labelled.csv", "test.csv"):
         with open(name, "w", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *(row.values() for row in reviews(100, name))])
@@ -52,16 +55,61 @@ def test_each_methods_card_runs(card, users_files, tiny_gpt2):
     assert Path(arguments[arguments.index("--out") + 1]).exists()
 
 
+def run_commands(page, training=(), **stand_ins):
+    """`training` are more arguments for the commands that train, but for `auto`, which is only kept offline."""
+    for line in re.findall(r"(?m)^hf-pretrain (.*)", page):
+        arguments = [str(stand_ins.get(one.rpartition("/")[2], one)) for one in shlex.split(line)]
+        if arguments[1] == "auto":
+            arguments += ["--encoder", "none"]
+        elif arguments[0] in ("train", "pretrain", "distill"):
+            arguments += training
+        assert CliRunner().invoke(app, repeat_options(arguments), catch_exceptions=False).exit_code == 0
+
+
+def page_of(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def python_of(page):
+    return re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+
+
 def test_the_readmes_examples_run(users_files, tiny_bert, capsys):
-    for line in re.findall(r"(?m)^hf-pretrain (.*)", README):
-        quick = ["--size", "tiny", "--minutes", "0.05", "--methods", "word2vec"] if line.startswith("compare") else []
-        quick += ["--encoder", "none"] if line.startswith("train auto") else []
-        result = CliRunner().invoke(app, shlex.split(line) + quick, catch_exceptions=False)
-        assert result.exit_code == 0
-        assert not line.startswith("evaluate") or float(re.search(r"accuracy +(\S+)", result.stdout)[1]) > 0.9
-    for code in re.findall(r"```python\n(.*?)```", README, re.DOTALL):
-        exec(code.replace("distilbert/distilbert-base-uncased", str(tiny_bert)), {})
+    run_commands(README)
+    assert hf_pretrain.evaluate("classifier", "test.csv")["accuracy"] > 0.9
+    # The second uploads, which test_hub.py does.
+    exec(python_of(README)[0].replace("distilbert/distilbert-base-uncased", str(tiny_bert)), {})
     assert re.search(r"'score': .*trains from.*embeddings .* epoch 2.*train_loss", capsys.readouterr().out, re.DOTALL)
+
+
+def test_the_chinese_readmes_examples_run(users_files, capsys):
+    page, rng = (ROOT / "README.zh.md").read_text("utf-8"), random.Random(0)
+    words = {"好评": ["很好", "好吃", "还点", "新鲜"], "差评": ["太慢", "难吃", "凉了", "失望"]}
+    labels = [*words] * 60
+    texts = ["".join(rng.choices([*words[label], "味道", "今天", "米饭"], k=7)) for label in labels]
+    rows = (f"{text},{label * (n < 40)}\n" for n, (text, label) in enumerate(zip(texts, labels, strict=True)))
+    Path("评论.csv").write_text("评论,情感\n" + "".join(rows), "gbk")
+    run_commands(page)
+    exec(python_of(page)[0], {})
+    assert "'label': '好评'" in capsys.readouterr().out
+
+
+def test_the_page_on_hub_encoders_runs(users_files, tiny_bert, capsys):
+    page = page_of("hub-encoders.md")
+    run_commands(page.replace("--minutes 10", ""), ["--set", "max_steps=2"], **{"distilbert-base-uncased": tiny_bert})
+    exec(python_of(page)[0], {})
+    assert re.search("'label': '(pos|neg)'", capsys.readouterr().out)
+
+
+def test_the_page_on_old_weights_runs(users_files, saved, tiny_gpt2):
+    Path("raw.txt").write_text("The film\n")
+    Path("glove.6B.100d.txt").write_text("great 1 2\nawful 3 4\n")
+    hf_pretrain.export(saved("elmo"), "elmo-hdf5", "weights.hdf5").with_suffix(".options.json").rename("options.json")
+    fastai = {"lstm_fwd.pth": "v2_language_model.pth", "itos_wt103.pkl": "v2_vocabulary.pkl"}
+    files = {name: ROOT / "tests" / "fixtures" / "fastai" / file for name, file in fastai.items()}
+    run_commands(page_of("old-weights.md"), distilgpt2=tiny_gpt2, **files)
+    kinds = [AutoConfig.from_pretrained(name).model_type for name in ("vectors", "./elmo", "wt103", "my-gpt")]
+    assert kinds == ["word2vec", "elmo", "ulmfit", "gpt1"]
 
 
 @pytest.mark.parametrize("page", ["callbacks.md", "architecture.md", "commands.md"])
@@ -95,9 +143,8 @@ def test_the_accelerate_loop_gives_the_weights_of_trainer_with_the_callbacks(nam
 
 
 def test_the_few_labels_page_runs(users_files):
-    for line in re.findall(r"(?m)^hf-pretrain (.*)", (ROOT / "docs" / "few-labels.md").read_text("utf-8")):
-        arguments = shlex.split(line) + ["--encoder", "none"] * line.startswith("train auto")
-        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    Path("raw.txt").write_text("\n".join(row["text"] for row in reviews(400)))
+    run_commands(page_of("few-labels.md"))
     assert hf_pretrain.evaluate("small-classifier", "test.csv")["accuracy"] == 1
 
 
@@ -106,20 +153,14 @@ def test_the_tagging_page_runs(users_files, tiny_bert, capsys):
     rows = [{"text": f"Ask Firm{n} Ltd.", "spans": [[4, 14, "ORG"]]} for n in range(10, 30)]
     write_results(rows, Path("notes.jsonl"))
     Path("raw.txt").write_text("\n".join(row["text"] for row in rows))
-    for line in re.findall(r"(?m)^hf-pretrain (.*)", page):
-        arguments = shlex.split(re.sub(r"sentence-transformers/\S+", str(tiny_bert), line))
-        arguments += ["--encoder", "none"] if line.startswith("train auto") else []
-        arguments += ["--set", "max_steps=2"] if "auto" not in line and not line.startswith("predict") else []
-        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    run_commands(page, ["--set", "max_steps=2"], **{"all-MiniLM-L6-v2": tiny_bert})
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert re.search("'ORG'.*'start': 4, 'end': 12", capsys.readouterr().out)
 
 
 def test_the_deploying_page_runs(users_files, tiny_gpt2):
-    page = (ROOT / "docs" / "deploying.md").read_text("utf-8")
-    for line in re.findall(r"(?m)^hf-pretrain (.*)", page):
-        assert CliRunner().invoke(app, shlex.split(line), catch_exceptions=False).exit_code == 0
-    served, generation = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    run_commands(page := page_of("deploying.md"))
+    served, generation = python_of(page)
     for folder in ("served", "served-int8"):
         assert re.search("'pos'.*'neg'", python("-c", served.replace("served", folder)))
     exec(generation.replace("distilbert/distilgpt2", str(tiny_gpt2)), {})
@@ -127,11 +168,8 @@ def test_the_deploying_page_runs(users_files, tiny_gpt2):
 
 @pytest.mark.parametrize("name", ["glove.md", "looking.md"])
 def test_a_page_on_word_vectors_runs(name, users_files, capsys):
-    page = (ROOT / "docs" / name).read_text("utf-8")
-    for line in re.findall(r"(?m)^hf-pretrain (.*)", page):
-        arguments = shlex.split(line) + ["--set", "max_steps=9"] * line.startswith("pretrain")
-        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    run_commands(page := page_of(name), ["--set", "max_steps=9"])
+    exec(python_of(page)[0], {})
     assert re.search(r"train_loss|\[\('\w+', ", capsys.readouterr().out)
 
 
@@ -150,7 +188,7 @@ def test_every_option_is_described():
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *CARDS]:
+    for page in [*ROOT.glob("README*.md"), *(ROOT / "docs").glob("*.md"), *CARDS]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
             titles = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text("utf-8")) if anchor else [""]

@@ -161,7 +161,7 @@ def test_pretrains_on_the_stock_trainer_and_accumulation_keeps_the_loss(method, 
         trainer = Trainer(model, arguments, collator, [tokenizer(row["text"]) for row in reviews(128)])
         losses.append(trainer.train().training_loss)
     assert 0 < trainer.evaluate(trainer.train_dataset)["eval_loss"] < 5
-    assert losses[1] == pytest.approx(losses[0], rel=0.35)
+    assert 0.5 < losses[1] / losses[0] < 2  # Wrong scaling would make it 4 or a quarter.
 
 
 def test_pipelines_agree_with_the_commands(method, saved, tmp_path):

@@ -63,15 +63,15 @@ def test_the_loss_by_hand_to_which_a_zero_cell_adds_nothing():
     assert loss.item() == pytest.approx((5.25**2 / 8 + (5.25 - np.log(32)) ** 2) / 2 / 2)
 
 
-@pytest.mark.parametrize("size", [5, 14])
-def test_the_kernel_takes_adagrads_steps_on_autograds_gradients(size, tmp_path):
+@pytest.mark.parametrize(("size", "bias_learning_rate"), [(5, 1.0), (12, None)])
+def test_the_kernel_takes_adagrads_steps_on_autograds_gradients(size, bias_learning_rate, tmp_path):
     model = randomize(new_model(size, window=2, x_max=2))
     reference, corpus = copy.deepcopy(model), Corpus.from_texts(["a b c a a w200 b", "b a"], TOKENIZER)
     options = {"learning_rate": 0.1, "lr_scheduler_type": "constant", "num_train_epochs": 2, "use_cpu": True}
     arguments = TrainingArguments(
         tmp_path, per_device_train_batch_size=3, train_sampling_strategy="sequential", **options
     )
-    (trainer := GloveTrainer(model, arguments, corpus, threads=1)).train()
+    (trainer := GloveTrainer(model, arguments, corpus, threads=1, bias_learning_rate=bias_learning_rate)).train()
 
     embeddings, contexts, biases = reference.parameters()
     sums = [torch.ones_like(one) for one in (embeddings, contexts, biases)]
@@ -80,7 +80,7 @@ def test_the_kernel_takes_adagrads_steps_on_autograds_gradients(size, tmp_path):
             loss = reference(pairs=torch.tensor([pair]), counts=torch.tensor([count])).loss
             of_sum, of_contexts, of_biases = torch.autograd.grad(loss, (embeddings, contexts, biases))
             # With w held still, a change in u is also one in w + u.
-            scaled = [0.1 * of_sum, 0.1 * (of_contexts + of_sum), of_biases]
+            scaled = [0.1 * of_sum, 0.1 * (of_contexts + of_sum), (bias_learning_rate or 0.1) * of_biases]
             steps = [one / total.sqrt() for one, total in zip(scaled, sums, strict=True)]
             sums = [total + one**2 for one, total in zip(scaled, sums, strict=True)]
             for weight, step in zip((embeddings, contexts, biases), (steps[0] + steps[1], *steps[1:]), strict=True):

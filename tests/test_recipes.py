@@ -86,7 +86,7 @@ def test_seeds_step_settings_and_resuming(rows, tmp_path):
         ("  base: {command: train", "  tuned: {command: train", "line 5: 'base' is there twice"),
         ("set: {lr_scheduler_type: cosin}", "seeds: [1, 2]", "step tuned: .*cosin"),
         ("labels: -3", "seeds: [1, 2]", "step tuned: --labels is -3"),
-        ("validation: 1.5", "seeds: [1, 2]", "step tuned: A validation share of 1.5"),
+        ("validation: 1.5", "seeds: [1, 2]", "step tuned: A validation fraction of 1.5"),
         ("label_column: mood", "seeds: [1, 2]", "step tuned: .*no 'mood' column"),
         ("[1, 1]", "[1, 2]", "seeds has one twice"),
         ("test: rosw", "test: rows", "step tuned: rosw: no such file"),

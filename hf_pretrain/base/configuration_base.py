@@ -10,10 +10,11 @@ FORMAT_VERSION = 1
 
 
 class EncoderConfig(PreTrainedConfig):
-    """
-    Args:
+    """The fields that every model's config has.
+
+    Attributes:
         format_version: The checkpoint format. A newer one than this code knows is refused.
-        method: The METHOD name that the commands trained it under, if they did.
+        method: The name of the method that the commands trained it with, if they did.
         classifier_pooling: Any of `last`, `max` and `mean`, joined by `+`.
         pool_all_layers: Give the task heads every layer, embeddings included, instead of the top one.
         distinct_words: The mean of the embeddings takes each known word of a text once, however often it occurs.
@@ -39,6 +40,13 @@ class EncoderConfig(PreTrainedConfig):
         tag_column: The CoNLL-U column that the tags came from, and that `predict` fills.
         tag_from_spans: The tags came from spans of characters, so `predict` splits raw text as those texts were split.
         input_columns: The training data's `text`, `pair` and `label` columns, which the commands then look for.
+        vocab_size: The number of rows in the embedding matrix.
+        hidden_size: The width of the encoder's top layer.
+        pad_token_id: The id of the padding token.
+        unk_token_id: The id of the unknown token, if there is one.
+        bos_token_id: The id of the token that starts a text, if there is one.
+        eos_token_id: The id of the token that ends a text, if there is one.
+        tie_word_embeddings: Whether a language model's output layer shares the embedding matrix.
     """
 
     format_version: int = FORMAT_VERSION
@@ -159,7 +167,7 @@ class EncoderConfig(PreTrainedConfig):
 class VectorConfig(EncoderConfig):
     """For a model that is only an embedding matrix.
 
-    Args:
+    Attributes:
         min_count: Rarer words are left out of the vocabulary.
         ngram_count: The words and word pairs for which a classifier has weights of its own. Training sets it.
     """

@@ -76,12 +76,14 @@ class _Location(os.PathLike[str]):
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="Where the two models go.")] = Path("runs/demo"),
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the word vectors and the classifier.")] = Path(
+        "runs/demo"
+    ),
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
-    """See what raw text buys a classifier with 100 labels. Needs no network."""
+    """Show what raw text adds to a classifier with 100 labels. It needs no network."""
     result = _call("demo", locals())
     print(json_format.dumps(result) if json else demo_text(result))
 
@@ -123,18 +125,18 @@ def train(
     ] = "classification",
     validation: Annotated[
         list[str] | None,
-        Option(metavar="SOURCE...|SHARE", help="Data to score on, or a share such as 0.1 to hold out."),
+        Option(metavar="SOURCE...|SHARE", help="Data to score on, or a fraction of --train to hold out, such as 0.1."),
     ] = None,
     unlabeled: o.Unlabeled = None,
-    self_train: Annotated[
-        bool, Option("--self-train", help="Label the raw text in rounds, and train on that.")
-    ] = False,
+    self_train: Annotated[bool, Option("--self-train", help="Self-train on pseudo-labels for the raw text.")] = False,
     text_column: o.TextColumn = None,
     pair_column: o.PairColumn = None,
     header: o.Header = None,
     encoding: o.Encoding = None,
     label_column: o.LabelColumn = None,
-    labels: Annotated[int | None, Option(metavar="N", help="Train on a seeded, stratified sample.")] = None,
+    labels: Annotated[
+        int | None, Option(metavar="N", help="Train on a seeded, stratified sample of this many examples.")
+    ] = None,
     encoder: o.Encoder = None,
     size: o.Size = "small",
     seed: o.Seed = 0,
@@ -160,7 +162,7 @@ def distill(
     teacher: Annotated[str, Argument(metavar="TEACHER", help="A classifier's or a tagger's folder or Hub id.")],
     unlabeled: Annotated[list[str], Option(metavar="SOURCE...", help="Raw text for the teacher to label.")],
     out: o.OutFolder,
-    student: Annotated[str, Option(metavar="METHOD|MODEL", help="What the small model is.")] = QUICKEST,
+    student: Annotated[str, Option(metavar="METHOD|MODEL", help="The student: a method or a saved model.")] = QUICKEST,
     text_column: o.TextColumn = None,
     pair_column: o.PairColumn = None,
     header: o.Header = None,
@@ -174,7 +176,7 @@ def distill(
     overwrite: o.Overwrite = False,
     push_to_hub: o.PushToHub = None,
 ) -> None:
-    """Train a small, fast classifier or tagger on a larger one's answers."""
+    """Distil a classifier or tagger into a small, fast student."""
     _call("distill", locals(), unlabeled=_paths(unlabeled))
 
 
@@ -187,7 +189,7 @@ def evaluate(
     header: o.Header = None,
     encoding: o.Encoding = None,
     label_column: o.LabelColumn = None,
-    report: Annotated[bool, Option("--report", help="Add each class's scores and the confusion counts.")] = False,
+    report: Annotated[bool, Option("--report", help="Add each class's metrics and the confusion matrix.")] = False,
     device: o.Device = None,
     quantize: o.Quantize = None,
     json: o.Json = False,
@@ -238,7 +240,9 @@ def embed(
     model: o.Model,
     data: o.Data,
     out: Annotated[Path, Option(metavar="FILE", help=".npy or .jsonl for a vector per text; .hdf5 for one per word.")],
-    layers: Annotated[str, Option(metavar="top|average|all", help="Which layers' vectors.")] = "top",
+    layers: Annotated[
+        str, Option(metavar="top|average|all", help="The top layer, the mean of the layers, or all of them.")
+    ] = "top",
     text_column: o.TextColumn = None,
     pair_column: o.PairColumn = None,
     header: o.Header = None,
@@ -246,17 +250,17 @@ def embed(
     device: o.Device = None,
     quantize: o.Quantize = None,
 ) -> None:
-    """Write vectors for texts."""
+    """Write embeddings of texts or of their words."""
     _call("embed", locals())
 
 
 @app.command()
 def nearest(
     model: o.Model,
-    words: Annotated[list[str] | None, Argument(metavar="WORD...", help="Each gets its own list.")] = None,
+    words: Annotated[list[str] | None, Argument(metavar="WORD...", help="The words to find neighbours of.")] = None,
     count: o.Count = 10,
     together: Annotated[bool, Option("--together", help="Give one list, for the sum of the words.")] = False,
-    subtract: Annotated[list[str] | None, Option(metavar="WORD...", help="Take these from that sum.")] = None,
+    subtract: Annotated[list[str] | None, Option(metavar="WORD...", help="Subtract these words from that sum.")] = None,
     vector: Annotated[str | None, Option(metavar="X,Y,...", help="Numbers to ask for, in place of words.")] = None,
     json: o.Json = False,
 ) -> None:
@@ -279,7 +283,7 @@ def generate(
     max_new_tokens: Annotated[int, Option(metavar="N", help="The most tokens to write.")] = 50,
     temperature: Annotated[float, Option(help="Lower is more predictable; 0 takes the likeliest token.")] = 0.8,
     top_k: Annotated[int, Option(metavar="N", help="Sample among this many likeliest tokens.")] = 50,
-    seed: Annotated[int, Option(help="Another gives another text.")] = 0,
+    seed: Annotated[int, Option(help="The random seed for sampling.")] = 0,
     device: o.Device = None,
     quantize: o.Quantize = None,
 ) -> None:
@@ -336,16 +340,18 @@ def export(
 @app.command()
 def compare(
     train: o.Data,
-    test: Annotated[str, Option(metavar="SOURCE", help="Only scored on, never chosen by.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Gets best/, results.json and report.html.")],
-    task: Annotated[
-        str, Option(metavar="classification|multi-label|tagging", help="What the labels are of.")
-    ] = "classification",
+    test: Annotated[str, Option(metavar="SOURCE", help="Labelled data to score on. It never chooses the winner.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for best/, results.json and report.html.")],
+    task: Annotated[str, Option(metavar="classification|multi-label|tagging", help="The task.")] = "classification",
     unlabeled: o.Unlabeled = None,
-    validation: Annotated[str | None, Option(metavar="SOURCE", help="By default held out from --train.")] = None,
-    methods: Annotated[str | None, Option(metavar="A,B", help="Methods, folders, Hub ids; by default all.")] = None,
+    validation: Annotated[
+        str | None, Option(metavar="SOURCE", help="Chooses the winner. The default is part of --train.")
+    ] = None,
+    methods: Annotated[
+        str | None, Option(metavar="A,B", help="Methods, folders or Hub ids. The default is all methods.")
+    ] = None,
     labels: Annotated[str | None, Option(metavar="N,N", help="Numbers of labels, for learning curves.")] = None,
-    minutes: Annotated[float, Option(help="For the whole run.")] = 30.0,
+    minutes: Annotated[float, Option(help="The time budget for the whole run.")] = 30.0,
     encoder: o.Encoder = None,
     text_column: o.TextColumn = None,
     pair_column: o.PairColumn = None,
@@ -359,7 +365,7 @@ def compare(
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
-    """Find which kind of pre-training pays on your data."""
+    """Compare the pre-training methods on your data."""
     results = _call("compare", locals(), unlabeled=_paths(unlabeled))
     print(json_format.dumps(results) if json else comparison_text(results))
 
@@ -367,19 +373,21 @@ def compare(
 @app.command()
 def run(
     recipe: Annotated[Path, Argument(metavar="RECIPE.yaml")],
-    out: Annotated[Path | None, Option(metavar="DIR", help="By default runs/RECIPE.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder for the results. The default is runs/RECIPE.")
+    ] = None,
     data: Annotated[
         list[str] | None, Option(metavar="NAME=SOURCE", help="Use this in place of the recipe's data. Repeatable.")
     ] = None,
     set: Annotated[
-        list[str] | None, Option(metavar="[STEP/]KEY=VALUE", help="A setting for every step, or for one.")
+        list[str] | None, Option(metavar="[STEP/]KEY=VALUE", help="A hyperparameter for every step, or for one step.")
     ] = None,
     device: o.Device = None,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
-    """Reproduce an experiment."""
+    """Run an experiment from a YAML recipe."""
     results = _call("run", locals(), data=o.pairs("--data", data))
     if is_first_process():
         print(json_format.dumps(results) if json else recipe_text(results))
@@ -387,9 +395,9 @@ def run(
 
 @app.command()
 def push(
-    model: Annotated[str, Argument(metavar="MODEL", help="A folder.")],
-    repo_id: Annotated[str, Argument(metavar="REPO_ID", help="owner/name")],
-    private: Annotated[bool, Option("--private", help="Create it as private; send nothing to a public one.")] = False,
+    model: Annotated[str, Argument(metavar="MODEL", help="A model folder.")],
+    repo_id: Annotated[str, Argument(metavar="REPO_ID", help="The repository, as owner/name.")],
+    private: Annotated[bool, Option("--private", help="Make the repository private, and refuse a public one.")] = False,
     revision: Annotated[str | None, Option(metavar="BRANCH", help="Upload to this branch.")] = None,
 ) -> None:
     """Upload a model with its code and its card to the Hub."""

@@ -18,9 +18,9 @@ Start = Annotated[
 ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]
 Data = Annotated[str, Option(metavar="SOURCE", help=SOURCE)]
-Unlabeled = Annotated[list[str] | None, Option(metavar="SOURCE...", help="Raw text to learn from too.")]
+Unlabeled = Annotated[list[str] | None, Option(metavar="SOURCE...", help="Unlabelled text to learn from as well.")]
 Count = Annotated[int, Option(metavar="N", help="How many neighbours or answers.")]
-OutFolder = Annotated[Path, Option(metavar="DIR", help="Where the model goes.")]
+OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to save the model in.")]
 TextColumn = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="The column of texts or tokens, by name or number. Repeat it to join several."),
@@ -31,22 +31,26 @@ Header = Annotated[
     Option("--header/--no-header", help="Whether a table's first row names its columns.", show_default=False),
 ]
 Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of the text files, such as cp1252; by default it is detected.")
+    str | None, Option(metavar="NAME", help="The text files' encoding, such as cp1252. By default it is detected.")
 ]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of labels or tags, by name or number.")]
-Size = Annotated[str, Option(metavar="tiny|small|paper", help="The preset; small takes minutes on two cores.")]
-Seed = Annotated[int, Option(help="For initial weights, sampling and order.")]
-Vectors = Annotated[str | None, Option(metavar="MODEL", help="Start the embedding matrix from this model's.")]
-Encoder = Annotated[str | None, Option(metavar="MODEL|none", help="For auto; by default one that suits the language.")]
+Size = Annotated[
+    str, Option(metavar="tiny|small|paper", help="The hyperparameter preset. small takes minutes on two cores.")
+]
+Seed = Annotated[int, Option(help="The random seed for initial weights, sampling and batch order.")]
+Vectors = Annotated[str | None, Option(metavar="MODEL", help="Initialise the embedding matrix from this model's.")]
+Encoder = Annotated[
+    str | None, Option(metavar="MODEL|none", help="The sentence encoder for auto. The default suits the language.")
+]
 Minutes = Annotated[float | None, Option(help="Plan the schedule to fit this time.")]
 Set = Annotated[
-    list[str] | None, Option(metavar="KEY=VALUE", help="Any config or TrainingArguments field. Repeatable.")
+    list[str] | None, Option(metavar="KEY=VALUE", help="A hyperparameter, such as learning_rate=1e-3. Repeatable.")
 ]
 Device = Annotated[
     str | None, Option(metavar="cpu|cuda|mps", help="Where to compute; by default CUDA, or else the CPU.")
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the data as read, the stages and the settings, and stop.")]
-Resume = Annotated[bool, Option("--resume", help="Continue from the last whole checkpoint in --out.")]
+Resume = Annotated[bool, Option("--resume", help="Continue from the last complete checkpoint in --out.")]
 Quantize = Annotated[str | None, Option(metavar="int8", help="Run the large layers in int8, on the CPU.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
 PushToHub = Annotated[str | None, Option(metavar="REPO_ID", help="Upload the finished model.")]

@@ -26,7 +26,13 @@ class _OfflineMetric(evaluate.Metric):
 
 
 class ClassificationMetric(_OfflineMetric):
-    """`accuracy`, and `f1` averaged equally over the classes. Labels are strings or integers."""
+    """`accuracy`, and `f1` averaged equally over the classes. Labels are strings or integers.
+
+    Examples:
+        ```python
+        print(hf_pretrain.ClassificationMetric().compute(predictions=["a", "b"], references=["a", "a"]))
+        ```
+    """
 
     value_types = (datasets.Value("string"), datasets.Value("int64"))
 
@@ -36,7 +42,13 @@ class ClassificationMetric(_OfflineMetric):
 
 
 class TaggingMetric(_OfflineMetric):
-    """Token `accuracy`; and, where the tags mark spans, `precision`, `recall` and `f1` over exact spans."""
+    """Token `accuracy`; and, where the tags mark spans, `precision`, `recall` and `f1` over exact spans.
+
+    Examples:
+        ```python
+        print(hf_pretrain.TaggingMetric().compute(predictions=[["B-X", "O"]], references=[["B-X", "I-X"]]))
+        ```
+    """
 
     value_types = (datasets.List(datasets.Value("string")),)
 
@@ -54,7 +66,13 @@ class TaggingMetric(_OfflineMetric):
 
 
 class SimilarityMetric(_OfflineMetric):
-    """`pearson` and `spearman` correlation of scores; 0 if either side never varies."""
+    """`pearson` and `spearman` correlation of scores; 0 if either side never varies.
+
+    Examples:
+        ```python
+        print(hf_pretrain.SimilarityMetric().compute(predictions=[1.0, 2.0, 2.5], references=[1.0, 3.0, 2.0]))
+        ```
+    """
 
     value_types = (datasets.Value("float64"),)
 
@@ -68,6 +86,12 @@ class ParsingMetric(_OfflineMetric):
     """`uas` and `las` as the official UD scorer has them: punctuation counts, and a relation's subtype does not.
 
     A sentence is `{"heads": [...], "relations": [...]}`.
+
+    Examples:
+        ```python
+        tree = {"heads": [2, 0], "relations": ["nsubj", "root"]}
+        print(hf_pretrain.ParsingMetric().compute(predictions=[tree], references=[tree]))
+        ```
     """
 
     value_types = (
@@ -87,7 +111,13 @@ class ParsingMetric(_OfflineMetric):
 
 
 class TranslationMetric(_OfflineMetric):
-    """sacreBLEU's `bleu`, from 0 to 100, with its default tokenizer, or its Chinese one for Chinese references."""
+    """sacreBLEU's `bleu`, from 0 to 100, with its default tokenizer, or its Chinese one for Chinese references.
+
+    Examples:
+        ```python
+        print(hf_pretrain.TranslationMetric().compute(predictions=["Es war ein Film"], references=["Es war ein Film"]))
+        ```
+    """
 
     value_types = (datasets.Value("string"),)
 

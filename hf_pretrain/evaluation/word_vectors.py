@@ -26,10 +26,20 @@ Neighbours = list[tuple[str, float]]
 
 
 class WordVectors:
-    """
+    """Nearest neighbours, analogies and benchmarks for any model's embedding matrix.
+
+    Args:
+        model: A loaded model that has an embedding matrix.
+        tokenizer: The model's tokenizer.
+
     Attributes:
         words: The vocabulary, without special tokens that were never trained.
         vectors: (words, size), not normalised.
+
+    Examples:
+        ```python
+        print(hf_pretrain.WordVectors.from_pretrained("vectors").similarity("great", "fine"))
+        ```
     """
 
     def __init__(self, model: PreTrainedModel, tokenizer: TokenizersBackend) -> None:

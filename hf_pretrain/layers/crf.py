@@ -44,6 +44,8 @@ class TagStates:
 def _arrivals(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
     """(batch, words + 1, states + 1): the log sum of the paths that lead to each state, before its emission."""
     steps, start = transitions.exp(), transitions[-1].expand(mask.shape[0], -1)
+    if mask.shape[1] == 0:
+        return start[:, None]
 
     def step(state: Tensors, word: Tensors) -> tuple[Tensors, Tensor]:
         (arrival,), (emission, is_word) = state, word
@@ -70,6 +72,8 @@ def log_marginals(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tenso
 
 def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
     """(batch, words): the states of the best path."""
+    if mask.shape[1] == 0:
+        return mask.long()
     emissions, transitions = emissions.detach(), transitions.detach()
     edge, into = len(transitions) - 1, transitions.T.contiguous()
     stay = torch.arange(edge + 1, device=mask.device)

@@ -33,7 +33,16 @@ METHOD_NAMES.update(LATER_NAMES)
 
 
 def register_method(method: Method) -> None:
-    """Make a method known to the Auto classes and to every command of this process."""
+    """Make a method known to the Auto classes and to every command of this process.
+
+    Args:
+        method: The method. docs/architecture.md shows how to write one.
+
+    Examples:
+        ```python
+        hf_pretrain.register_method(MY_METHOD)
+        ```
+    """
     if not isinstance(method, Method):
         raise InputError(f"register_method takes an hf_pretrain.Method, not {method!r:.60}. See docs/architecture.md.")
     if METHODS.get(method.name, method).config_class.model_type != method.config_class.model_type:

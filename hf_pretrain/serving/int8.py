@@ -62,8 +62,13 @@ def quantize(model: PreTrainedModel) -> PreTrainedModel:
 
     The model can then be called, generate text and serve in a pipeline, but can no longer be trained or saved.
 
-    Example:
-        >>> model = hf_pretrain.quantize(AutoModelForCausalLM.from_pretrained("my-gpt"))
+    Args:
+        model: A loaded float32 model on the CPU, ours or from the Hub. It is also returned.
+
+    Examples:
+        ```python
+        model = hf_pretrain.quantize(AutoModelForSequenceClassification.from_pretrained("classifier"))
+        ```
     """
     if not isinstance(model, PreTrainedModel):
         raise InputError(f"quantize takes a loaded model, not {model!r:.60}. Call from_pretrained first.")

@@ -13,10 +13,18 @@ from ..errors import InputError
 
 
 class WeightAveragingCallback(TrainerCallback):
-    """Training moves the live weights. Evaluation, checkpoints and the finished model get their EMA.
+    """Gives evaluation, checkpoints and the finished model an exponential moving average (EMA) of the weights.
 
-    Early on the decay is lower, (1 + step) / (10 + step), so that a short run forgets its start. Each checkpoint also
-    keeps the live weights, to resume from.
+    Each checkpoint also keeps the live weights, to resume from.
+
+    Args:
+        decay: The old average's weight at each step. Early on it is at most (1 + step) / (10 + step), so that a short
+            run forgets its start.
+
+    Examples:
+        ```python
+        trainer = Trainer(model, arguments, train_dataset=rows, callbacks=[hf_pretrain.WeightAveragingCallback()])
+        ```
     """
 
     def __init__(self, decay: float = 0.998) -> None:

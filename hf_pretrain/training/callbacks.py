@@ -33,9 +33,18 @@ def add_to_log(state: TrainerState, logs: dict[str, float], entries: dict[str, f
 
 
 class DiscriminativeLRCallback(TrainerCallback):
-    """Gives each layer group 1/`factor` of the learning rate of the one above. The top one has the scheduler's.
+    """Discriminative fine-tuning: lower layers train at a lower learning rate.
 
-    Each group's learning rate is logged as `learning_rate/<group>`. For `groups`, see `layer_groups`.
+    The top group has the scheduler's learning rate. Each group's is logged as `learning_rate/<group>`.
+
+    Args:
+        factor: The ratio between a layer group's learning rate and that of the group below.
+        groups: Your own layer groups, as `layer_groups` takes them.
+
+    Examples:
+        ```python
+        trainer = Trainer(model, arguments, train_dataset=rows, callbacks=[hf_pretrain.DiscriminativeLRCallback(1.4)])
+        ```
     """
 
     def __init__(self, factor: float = 2.6, groups: GroupPatterns | None = None) -> None:
@@ -88,8 +97,18 @@ class DiscriminativeLRCallback(TrainerCallback):
 
 
 class SlantedTriangularLRCallback(TrainerCallback):
-    """Raises the learning rate from 1/`ratio` of `learning_rate` to all of it over the first `cut_fraction` of the
-    steps, then lowers it again. It replaces `lr_scheduler_type` and `warmup_steps`.
+    """Slanted triangular learning rates: a short linear rise and a long linear fall.
+
+    The peak is `TrainingArguments.learning_rate`. This replaces `lr_scheduler_type` and `warmup_steps`.
+
+    Args:
+        cut_fraction: The fraction of the steps over which the learning rate rises.
+        ratio: The peak learning rate divided by the first and the last.
+
+    Examples:
+        ```python
+        trainer = Trainer(model, arguments, train_dataset=rows, callbacks=[hf_pretrain.SlantedTriangularLRCallback()])
+        ```
     """
 
     def __init__(self, cut_fraction: float = 0.1, ratio: float = 32) -> None:
@@ -115,16 +134,21 @@ class SlantedTriangularLRCallback(TrainerCallback):
 
 
 class GradualUnfreezingCallback(TrainerCallback):
-    """Trains the head alone, then adds the next lower group every `epochs_per_stage` epochs.
+    """Gradual unfreezing: the head trains first, and the next lower layer group joins at each stage.
 
     Frozen groups get no gradient, no weight decay and no new BatchNorm statistics. Parameters that were frozen before
     training stay frozen. The number of groups in training is logged as `unfrozen_groups`.
 
     Args:
-        epochs_per_stage: May be a fraction.
-        steps_per_stage: Counts optimizer steps instead, for datasets with no length.
-        stages: Unfreeze all the rest in this stage, counted from 1. The authors' scripts use 3.
-        groups: See `layer_groups`.
+        epochs_per_stage: The length of a stage in epochs. It may be a fraction.
+        steps_per_stage: The length of a stage in optimizer steps instead, for datasets that have no length.
+        stages: Unfreeze all the remaining groups in this stage, counted from 1. The authors' scripts use 3.
+        groups: Your own layer groups, as `layer_groups` takes them.
+
+    Examples:
+        ```python
+        trainer = Trainer(model, arguments, train_dataset=rows, callbacks=[hf_pretrain.GradualUnfreezingCallback(0.5)])
+        ```
     """
 
     def __init__(

@@ -33,15 +33,22 @@ class _GrowingVocabulary(dict[str, int]):
 class Corpus:
     """Indices into `words`, with `LINE_END` after each text, in a temporary file that goes when the object does.
 
+    Args:
+        spans: Arrays of ids. `from_texts` makes them from text.
+        words: The string of each id. It may grow while `spans` is being read.
+
     Attributes:
-        words: The string of each id.
         counts: How often each id occurs.
         lines: The number of texts that held a token.
         spelt: For a model that reads characters, the same positions with no word replaced by the unknown token.
+
+    Examples:
+        ```python
+        corpus = hf_pretrain.Corpus.from_texts(["The film was great.", "We hated it."], tokenizer)
+        ```
     """
 
     def __init__(self, spans: Iterable[NDArray[np.int32]], words: list[str]) -> None:
-        """`words` may grow while `spans` is being read."""
         descriptor, name = tempfile.mkstemp(prefix="hf-pretrain-", suffix=".ids")
         self._path = Path(name)
         weakref.finalize(self, _remove, self._path, os.getpid())

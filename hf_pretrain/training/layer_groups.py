@@ -28,8 +28,14 @@ def layer_groups(model: nn.Module, groups: GroupPatterns | None = None) -> list[
     final norm, joins its last layer. A pooler, and embeddings tied to the output layer, belong to the head.
 
     Args:
+        model: Any torch model.
         groups: Overrides the search. Maps each group's name, bottom first, to the names of its modules or
             parameters, with `*` as a wildcard. The first group that matches takes a parameter.
+
+    Examples:
+        ```python
+        print([group.name for group in hf_pretrain.layer_groups(model)])
+        ```
     """
     # Parameter names are those of the model inside any peft wrapper.
     model = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model  # type: ignore[operator]

@@ -17,6 +17,11 @@ class LossTermsCallback(TrainerCallback):
 
     With several processes, each logs the terms of its own batches. Where Trainer makes the task's loss itself, as for
     label smoothing, this also scales the model's extra terms for gradient accumulation and fp16.
+
+    Examples:
+        ```python
+        trainer = Trainer(model, arguments, train_dataset=rows, callbacks=[hf_pretrain.LossTermsCallback()])
+        ```
     """
 
     def __init__(self) -> None:

@@ -11,7 +11,18 @@ from .layer_groups import layer_groups
 
 
 def fine_tuning_plan(model: nn.Module, callbacks: Iterable[TrainerCallback], learning_rate: float) -> str:
-    """One row per layer group, top first: its size, its peak learning rate and when it starts to train."""
+    """Return a table with a row for each layer group: its size, its peak learning rate and when it starts to train.
+
+    Args:
+        model: Any torch model.
+        callbacks: The callbacks that will be given to `Trainer`.
+        learning_rate: The top group's peak learning rate.
+
+    Examples:
+        ```python
+        print(hf_pretrain.fine_tuning_plan(model, [hf_pretrain.GradualUnfreezingCallback()], 1e-3))
+        ```
+    """
     callbacks = list(callbacks)
     discriminative = next((callback for callback in callbacks if isinstance(callback, DiscriminativeLRCallback)), None)
     unfreezing = next((callback for callback in callbacks if isinstance(callback, GradualUnfreezingCallback)), None)

@@ -47,9 +47,19 @@ def _reviews() -> list[Example]:
 
 @checked
 def demo(out: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, overwrite: bool = False) -> dict[str, Any]:
-    """Run `train auto` on 100 labelled and many raw reviews, and compare with two baselines. Needs no network.
+    """Run `train auto` on 100 labelled and many raw reviews, and compare it with two baselines.
 
-    Every step has the defaults that any data would get. Leaves `out/word2vec` and `out/classifier`.
+    It needs no network, and every step has the defaults that any data would get. Returns the scores.
+
+    Args:
+        out: The folder that gets `word2vec/` and `classifier/`.
+        seed: The random seed, which also chooses the labelled reviews.
+        overwrite: Replace what `out` already holds, once the new result is complete.
+
+    Examples:
+        ```python
+        print(hf_pretrain.demo()["accuracy"])
+        ```
     """
     started, vectors_folder, classifier_folder = time.monotonic(), Path(out, _METHOD), Path(out, "classifier")
     for folder in (vectors_folder, classifier_folder):

@@ -62,11 +62,30 @@ def distill(
     overwrite: bool = False,
     push_to_hub: str | None = None,
 ) -> Path:
-    """Train a small model on the probabilities, or the tags, that `teacher` gives to raw text. Returns `out`.
+    """Train a small model on the probabilities, or the tags, that a teacher gives to raw text. Returns `out`.
 
     Args:
-        student: A METHOD, which is first pre-trained on the same text, or a saved MODEL.
-        minutes: The teacher labels for at most half of this time.
+        teacher: The folder or Hub id of a classifier or tagger.
+        unlabeled: The raw text for the teacher to label.
+        out: The folder to save the model in.
+        student: The name of a method, which is first pre-trained on the same text, or a saved model.
+        text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
+        pair_column: The column of each pair's second text.
+        header: Whether a table's first row names its columns. By default this is detected.
+        encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
+        seed: The random seed for initial weights, sampling and batch order.
+        minutes: The time for the whole run. The teacher labels for at most half of it.
+        set: Hyperparameters by name: any field of the config or of `TrainingArguments`, or a key in docs/commands.md.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
+        resume: Continue from the last complete checkpoint in `out`.
+        overwrite: Replace what `out` already holds, once the new result is complete.
+        push_to_hub: A repository, `owner/name`, to upload the finished model to.
+
+    Examples:
+        ```python
+        hf_pretrain.distill("classifier", "raw.txt", "student", student="vectors")
+        ```
     """
     budget, start, (model, tokenizer) = Budget(minutes), find_start(student), load_model(teacher, device)
     if not isinstance(task := require_task(teacher, model.config), Classification | Tagging):

@@ -42,14 +42,26 @@ def embed(
     device: str | None = None,
     quantize: str | None = None,
 ) -> Path:
-    """Write vectors for every input, in order, streaming. Returns `out`.
+    """Write vectors for every input, in order. Returns `out`.
 
     Args:
-        out: `.npy` or `.jsonl` gets each text's mean vector. `.hdf5` gets a dataset per text, named by its index,
-            with a vector per word, (words, size), and the words themselves as its attribute `words`.
-        texts: In place of `data`: strings that are never taken for paths.
+        model: A model folder or a Hub id.
+        data: The data source to embed.
+        out: A `.npy` or `.jsonl` file gets each text's mean vector. An `.hdf5` file gets a dataset for each text, named
+            by its index, of shape (words, size), with the words as its attribute `words`.
+        texts: Strings to use in place of `data`. They are never taken for paths.
         layers: `top`, `average`, or `all`, which adds an axis of layers in front.
-        quantize: `int8` runs the large layers in int8, on the CPU, with nearly equal vectors.
+        text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
+        pair_column: The column of each pair's second text.
+        header: Whether a table's first row names its columns. By default this is detected.
+        encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
+        quantize: `int8` runs the large layers in int8, on the CPU.
+
+    Examples:
+        ```python
+        hf_pretrain.embed("vectors", "raw.txt", "vectors.npy")
+        ```
     """
     if out is None:
         raise InputError("`embed` needs `out`, the file to write.")

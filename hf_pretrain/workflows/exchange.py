@@ -38,12 +38,19 @@ def convert(
     warm_start: Source | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Make a model folder from word vectors, ELMo's options and weights, fastai's weights and vocabulary, a
-    forward and a backward ULMFiT classifier, or the folder or Hub id of an `openai-gpt` or `gpt2` model. The files are
-    told apart by their content. Returns `out`.
+    """Make a model folder from another tool's files, which are told apart by their content. Returns `out`.
 
     Args:
+        paths: A file of word vectors; ELMo's options and weights; fastai's weights and vocabulary; a forward and a
+            backward ULMFiT classifier; or the folder or Hub id of an `openai-gpt` or `gpt2` model.
+        out: The folder to save the model in.
         warm_start: For ELMo, some text. Every sentence will start from the mean state after reading it.
+        overwrite: Replace what `out` already holds, once the new result is complete.
+
+    Examples:
+        ```python
+        hf_pretrain.convert("vectors.txt", "imported")
+        ```
     """
     files = check_paths([paths] if isinstance(paths, str | os.PathLike) else paths)
     converters = (method.converter for method in METHODS.values() if method.converter)
@@ -73,11 +80,18 @@ def export(
     """Write a model for other tools. Returns `out`.
 
     Args:
+        model: A model folder or a Hub id.
         format: `onnx` writes a folder that runs a classifier, tagger or encoder without torch. `word2vec-text` and
-            `word2vec-binary` write its word vectors, gzipped if `out` ends in .gz. `elmo-hdf5` writes ELMo's weights,
-            with `<name>.options.json` beside them.
-        quantize: `int8` makes an ONNX model smaller, and on most processors faster.
+            `word2vec-binary` write the word vectors. `elmo-hdf5` writes ELMo's weights, with `<name>.options.json`
+            beside them.
+        out: A folder for `onnx`, and otherwise a file. Word vectors are gzipped if it ends in .gz.
+        quantize: `int8` makes an ONNX model about a quarter of the size.
         overwrite: Replace an earlier ONNX export. The other formats always replace their file.
+
+    Examples:
+        ```python
+        hf_pretrain.export("vectors", "word2vec-binary", "vectors.bin")
+        ```
     """
     check_quantize(quantize)
     if format == "onnx":

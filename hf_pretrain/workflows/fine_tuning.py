@@ -68,24 +68,44 @@ def train(
     overwrite: bool = False,
     push_to_hub: str | None = None,
 ) -> Path:
-    """Train for a task from a saved MODEL, a Hub model, or a METHOD with random weights. Returns `out`.
-
-    The METHOD `auto` chooses among several routes by cross-validation, in five minutes unless `minutes` is given.
+    """Train a model for a task. Returns `out`.
 
     Args:
-        task: Its name. For several at once, `[NAME=]TASK[:LABEL_COLUMN]` with commas between; `train` and
-            `validation` are then one source for all, or a list with one for each.
-        validation: Labelled data to score the result on, or a share of `train` to hold out for that.
-        unlabeled: Raw text. Pre-training first runs on it and on the texts of `train`; CVT learns from it alongside.
-        self_train: Use `unlabeled` for self-training instead.
+        model: A model folder, a Hub id, or the name of a method, which starts from random weights. The name `auto`
+            chooses among several models by cross-validation.
+        train: The labelled data.
+        out: The folder to save the model in.
+        task: The task's name. For several at once, write `[NAME=]TASK[:LABEL_COLUMN]` with commas between. `train` and
+            `validation` are then one source for all the tasks, or a list with one for each.
+        validation: Labelled data to score the result on, or a fraction of `train` to hold out for that.
+        unlabeled: Raw text. The model is first pre-trained on it and on the texts of `train`. Cross-View Training
+            learns from it together with the labels.
+        self_train: Use `unlabeled` for self-training with pseudo-labels instead.
+        text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
+        pair_column: The column of each pair's second text.
+        header: Whether a table's first row names its columns. By default this is detected.
+        encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        label_column: The column of labels or tags, by name or by number from 1.
         labels: Train on a seeded, stratified sample of this many examples.
-        encoder: For `auto`: a sentence encoder, or `none` to download nothing. By default one for the text's language.
-        vectors: A model whose embedding matrix starts this one's.
-        minutes: Shorten the schedule to fit this time; pre-training gets two thirds of it.
-        set: Config fields, `TrainingArguments` fields and options. Keys that start `pretrain.` are for that stage.
-        device: `cpu`, `cuda` or `mps`, for every stage; by default CUDA if there is one, or else the CPU.
-        callbacks: For the `Trainer` of each stage that learns from labels.
-        dry_run: Print the data as read, the stages and their settings, and write nothing.
+        encoder: For `auto`: a sentence encoder, or `none` to download nothing. The default suits the text's language.
+        size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
+        seed: The random seed for initial weights, sampling and batch order.
+        vectors: A model whose embedding matrix initialises this model's.
+        minutes: Shorten the schedule to fit this time, of which pre-training gets two thirds. For `auto` the default is
+            five.
+        set: Hyperparameters by name: any field of the config or of `TrainingArguments`, or a key in docs/commands.md.
+            Keys that start with `pretrain.` are for that stage.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
+        callbacks: Callbacks for the `Trainer` of each stage that learns from labels.
+        dry_run: Print the data as it was read, the stages and their hyperparameters, and write nothing.
+        resume: Continue from the last complete checkpoint in `out`.
+        overwrite: Replace what `out` already holds, once the new result is complete.
+        push_to_hub: A repository, `owner/name`, to upload the finished model to.
+
+    Examples:
+        ```python
+        hf_pretrain.train("vectors", "labelled.csv", "my-classifier", validation=0.2)
+        ```
     """
     start = find_start(model)
     budget, finds_raw_text = (
@@ -183,7 +203,22 @@ def _score(run: Run, request: Request, trained: Trained, overlap: Overlap, valid
 def self_train(
     model: ModelName, labelled: Source, unlabeled: Source, out: str | os.PathLike[str], **options: Any
 ) -> Path:
-    """Self-train any classifier or tagger: `train` with `self_train=True`. `training_log.json` reports each round."""
+    """Self-train any classifier or tagger on its own pseudo-labels. Returns `out`.
+
+    This is `train` with `self_train=True`. `training_log.json` reports each round.
+
+    Args:
+        model: A model folder, a Hub id, or the name of a method.
+        labelled: The labelled data.
+        unlabeled: The raw text that gets pseudo-labels.
+        out: The folder to save the model in.
+        **options: Any other argument of `train`.
+
+    Examples:
+        ```python
+        hf_pretrain.self_train("vectors", "labelled.csv", "raw.txt", "self-trained")
+        ```
+    """
     return train(model, labelled, out, unlabeled=unlabeled, self_train=True, **options)
 
 
@@ -203,7 +238,7 @@ def choose_examples(
     for pool in by_task.values():
         if share is not None:
             if not 0 < round(share * len(pool)) < len(pool):
-                raise InputError(f"A validation share of {share} leaves nothing on one side. Try 0.1.")
+                raise InputError(f"A validation fraction of {share} leaves nothing on one side. Try 0.1.")
             # The same split for every seed, so that runs can be compared.
             pool, held = split_sample(pool, len(pool) - round(share * len(pool)), 0)
             held_out = held_out + held

@@ -43,8 +43,10 @@ def generate(
         device: `cpu`, `cuda` or `mps`.
         quantize: `int8` is faster for a large model on the CPU.
 
-    Example:
-        >>> hf_pretrain.generate("distilbert/distilgpt2", "The film was", max_new_tokens=20)
+    Examples:
+        ```python
+        print(hf_pretrain.generate("distilbert/distilgpt2", "The film was", max_new_tokens=20))
+        ```
     """
     if min(max_new_tokens, top_k) < 1 or not 0 <= temperature < math.inf:
         raise InputError("--max-new-tokens and --top-k must be at least 1, and --temperature at least 0.")

@@ -39,8 +39,10 @@ def plot(
         words: Each is drawn with its nearest neighbours, laid out by t-SNE.
         count: The neighbours of each word.
 
-    Example:
-        >>> hf_pretrain.plot("vectors", "map.png", words=["awful", "zombie"])
+    Examples:
+        ```python
+        hf_pretrain.plot("vectors", "map.png", words=["awful", "great"])
+        ```
     """
     import matplotlib
     from matplotlib.figure import Figure

@@ -158,17 +158,30 @@ def predict(
     device: str | None = None,
     quantize: str | None = None,
 ) -> list[dict[str, Any]] | Path:
-    """Label every input, in order. docs/commands.md lists each task's fields, which the input's other columns follow.
+    """Label every input, in order. Returns the results, or `out` if that is given.
 
-    Returns the results; or streams them to `out` (.jsonl, .csv, .tsv, .xlsx, .conll or .conllu) and returns its path.
+    docs/commands.md lists each task's fields. The input's other columns follow them.
 
     Args:
-        texts: In place of `data`: strings that are never taken for paths.
-        top_k: Add `top`, the likeliest labels with their scores.
+        model: A model folder or a Hub id.
+        data: The data source to label.
+        out: A file to stream the results to: .jsonl, .csv, .tsv, .xlsx, .conll or .conllu.
+        texts: Strings to use in place of `data`. They are never taken for paths.
+        text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
+        pair_column: The column of each pair's second text.
+        header: Whether a table's first row names its columns. By default this is detected.
+        encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        top_k: Add `top`, this many likeliest labels with their scores.
         threshold: A label that is less likely than this becomes None, or is left out of `labels`.
-        least_sure: Give only this many rows, those to label next, each with its `row` number.
-        explain: Add `words`: how far each word raised the log-odds of the label.
-        quantize: `int8` runs the large layers in int8, on the CPU, with nearly equal results.
+        least_sure: Return only this many rows, the ones to label next, each with its `row` number.
+        explain: Add `words`, with how far each word raised the log-odds of the label.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
+        quantize: `int8` runs the large layers in int8, on the CPU.
+
+    Examples:
+        ```python
+        print(hf_pretrain.predict("classifier", texts=["A lovely film."], top_k=2))
+        ```
     """
     source, columns = data_or_texts(data, texts), Columns(text_column, None, pair_column, header, encoding)
     view = View(top_k, threshold, least_sure, explain, out is not None and Path(out).suffix.lower() == ".conllu")

@@ -54,17 +54,33 @@ def pretrain(
     overwrite: bool = False,
     push_to_hub: str | None = None,
 ) -> Path:
-    """Pre-train a new model of a METHOD, or continue a saved MODEL, on raw text. Returns `out`.
+    """Pre-train a new model on raw text, or continue a saved one. Returns `out`.
 
     Args:
-        text: A SOURCE, a list of them, or the texts themselves. It is read once, so a generator will do.
+        model: The name of a method, such as `word2vec`, or the folder or Hub id of a model to continue.
+        text: A data source, a list of sources, or the texts themselves. It is read once, so a generator will do.
+        out: The folder to save the model in.
         validation: Text on which to report a language model's perplexity.
-        vectors: A model whose embedding matrix starts this one's.
+        text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
+        pair_column: The column of each pair's second text.
+        header: Whether a table's first row names its columns. By default this is detected.
+        encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
+        seed: The random seed for initial weights, sampling and batch order.
+        vectors: A model whose embedding matrix initialises this model's.
         minutes: Plan the schedule to take this long.
-        set: Config fields, `TrainingArguments` fields and options; see docs/commands.md.
-        device: `cpu`, `cuda` or `mps`; by default CUDA if there is one, or else the CPU.
-        callbacks: For the pre-training stage's `Trainer`.
-        dry_run: Print the data as read, the stages and their settings, and write nothing.
+        set: Hyperparameters by name: any field of the config or of `TrainingArguments`, or a key in docs/commands.md.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
+        callbacks: Callbacks for the pre-training stage's `Trainer`.
+        dry_run: Print the data as it was read, the stages and their hyperparameters, and write nothing.
+        resume: Continue from the last complete checkpoint in `out`.
+        overwrite: Replace what `out` already holds, once the new result is complete.
+        push_to_hub: A repository, `owner/name`, to upload the finished model to.
+
+    Examples:
+        ```python
+        hf_pretrain.pretrain("word2vec", "raw.txt", "my-vectors", set={"window": 5})
+        ```
     """
     budget, start = Budget(minutes), find_start(model)
     columns = Columns(text_column, None, pair_column, header, encoding)

@@ -118,12 +118,19 @@ def take_destination(repo_id: str | None, overrides: Overrides) -> tuple[Destina
 def push(
     model: ModelName, repo_id: str, *, private: bool = False, token: str | None = None, revision: str | None = None
 ) -> str:
-    """Upload a model folder in place of the repository's model, with its code and its card. Returns the address.
+    """Upload a model with its code and its card, in place of the repository's model. Returns the address.
 
     Args:
+        model: A model folder.
+        repo_id: The repository, as `owner/name`.
         private: Create the repository as private. If it exists and is public, nothing is sent.
-        token: By default that of `hf auth login` or HF_TOKEN.
-        revision: A branch, which is created if need be.
+        token: A Hub token. The default is that of `hf auth login` or HF_TOKEN.
+        revision: A branch, which is created if it does not exist.
+
+    Examples:
+        ```python
+        hf_pretrain.push("classifier", "you/classifier", private=True)
+        ```
     """
     if not is_first_process():
         return repo_id

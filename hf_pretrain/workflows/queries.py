@@ -35,8 +35,10 @@ def nearest(
         subtract: Words to take from that sum. This implies `together`.
         vector: Numbers to ask for, in place of `words`. The key is then `vector`.
 
-    Example:
-        >>> hf_pretrain.nearest("vectors", ["king", "woman"], subtract="man", count=1)
+    Examples:
+        ```python
+        print(hf_pretrain.nearest("vectors", ["hated", "great"], subtract="awful", count=3))
+        ```
     """
     added, taken = as_words(words), as_words(subtract)
     if bool(added) == (vector is not None):
@@ -51,9 +53,18 @@ def nearest(
 
 @checked
 def analogy(model: ModelName, a: str, b: str, c: str, *, count: int = 5) -> Neighbours:
-    """`a` is to `b` as `c` is to what? Returns the `count` best answers with their cosines.
+    """Answer "`a` is to `b` as `c` is to what?". Returns the best answers with their cosines.
 
-    Example:
-        >>> hf_pretrain.analogy("vectors", "man", "king", "woman")
+    Args:
+        model: A model folder or a Hub id.
+        a: The first word of the known pair.
+        b: The second word of the known pair.
+        c: The word whose partner is wanted.
+        count: How many answers to give.
+
+    Examples:
+        ```python
+        print(hf_pretrain.analogy("vectors", "awful", "hated", "great"))
+        ```
     """
     return WordVectors.from_pretrained(model).analogy(a, b, c, count)

@@ -40,11 +40,18 @@ def run(
     """Run a recipe's steps in order. Returns each step's test scores and minutes, as saved in `out/results.json`.
 
     Args:
-        out: By default `runs/<recipe's name>`.
-        data: Sources to use in place of the recipe's, by name.
-        set: Settings for every step, or for one as `step/key`.
-        device: For every step.
+        recipe: The YAML file.
+        out: The folder for the models and the results. The default is `runs/<recipe's name>`.
+        data: Data sources to use in place of the recipe's, by name.
+        set: Hyperparameters for every step, or for one step as `step/key`.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
         resume: Keep the steps that have finished, if nothing that they read has changed, and continue the next.
+        overwrite: Replace what `out` already holds, once the new result is complete.
+
+    Examples:
+        ```python
+        hf_pretrain.run("recipes/word2vec-imdb-100.yaml")
+        ```
     """
     path, set = Path(recipe), set or {}
     plan, out = read_recipe(path), Path(out) if out else Path("runs", path.stem)

@@ -26,15 +26,26 @@ def evaluate(
     device: str | None = None,
     quantize: str | None = None,
 ) -> dict[str, Any]:
-    """Score a model in the way that suits it. Shares run from 0 to 1.
-
-    A model for a task takes labelled data; docs/commands.md lists each task's metrics. A language model or an
-    autoencoder takes raw text and gives `perplexity`. Word vectors take a file of analogies (`accuracy`) or of word
-    similarities (`pearson`, `spearman`).
+    """Score a model, and return its metrics by name. Accuracy and F1 run from 0 to 1.
 
     Args:
-        report: Add `per_class` scores and the `confusion` counts.
-        quantize: `int8` scores the model as `predict` would run it with that option.
+        model: A model folder or a Hub id.
+        data: For a model with a task, labelled data; docs/commands.md lists the metrics. For a language model or an
+            autoencoder, raw text, which gives `perplexity`. For word vectors, a file of analogies (`accuracy`) or of
+            word similarities (`pearson` and `spearman`).
+        text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
+        pair_column: The column of each pair's second text.
+        header: Whether a table's first row names its columns. By default this is detected.
+        encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        label_column: The column of labels or tags, by name or by number from 1.
+        report: Add each class's scores as `per_class`, and the confusion matrix as `confusion`.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
+        quantize: `int8` runs the large layers in int8, on the CPU.
+
+    Examples:
+        ```python
+        print(hf_pretrain.evaluate("classifier", "test.csv")["accuracy"])
+        ```
     """
     loaded, tokenizer = load_for_inference(model, device, quantize)
     columns = with_learnt_columns(Columns(text_column, label_column, pair_column, header, encoding), loaded.config)

@@ -47,16 +47,32 @@ def make_trainer(
     device: str | None = None,
     callbacks: Sequence[TrainerCallback] = (),
 ) -> Trainer:
-    """The `Trainer` that `train` would run, with the method's arguments, batches and callbacks. Yours to change.
+    """Return the `Trainer` that `train` would run, with the method's arguments, batches and callbacks.
 
     The model is used as it is built. If the preset has a linear probe and the head allows one, that is fitted here.
 
     Args:
-        model: With a task's head. Labels that are still `LABEL_0`, ... take their names from the data.
-        train_dataset, eval_dataset: Labelled data as `train` takes it, or rows with `input_ids` and `labels`.
-        unlabeled: Raw text, for a method that learns from it alongside the labels.
+        model: A loaded model with a task's head. Labels that are still `LABEL_0`, ... take their names from the data.
+        tokenizer: The model's tokenizer.
+        train_dataset: Labelled data as `train` takes it, or rows with `input_ids` and `labels`.
+        eval_dataset: Data of the same kind, for `trainer.evaluate()`.
+        unlabeled: Raw text, for a method that learns from it together with the labels.
         out: The `output_dir`.
-        set: `TrainingArguments` fields and options.
+        text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
+        pair_column: The column of each pair's second text.
+        header: Whether a table's first row names its columns. By default this is detected.
+        encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        label_column: The column of labels or tags, by name or by number from 1.
+        size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
+        seed: The random seed for initial weights, sampling and batch order.
+        set: Hyperparameters by name: any field of `TrainingArguments`, or a key in docs/commands.md.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
+        callbacks: More callbacks. One of a class that the preset also uses replaces the preset's.
+
+    Examples:
+        ```python
+        hf_pretrain.make_trainer(model, tokenizer, "labelled.csv").train()
+        ```
     """
     config, columns = model.config, Columns(text_column, label_column, pair_column, header, encoding)
     classes = type(getattr(model, "get_base_model", lambda: model)()).__mro__  # Inside any peft wrapper.

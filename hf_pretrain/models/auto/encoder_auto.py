@@ -218,5 +218,5 @@ class EncoderRoute:
 def note_self_training(run: Run, task: LinearTask) -> None:
     if raw := task.views[0].features.shape[0] - len(task.targets):
         run.facts.data.append(
-            ("self-training", "the raw text", f"{raw:,} texts, of which the surest were model-labelled")
+            ("self-training", "the raw text", f"{raw:,} texts, of which the most confident were model-labelled")
         )

@@ -91,11 +91,17 @@ class CrossViewCallback(TrainerCallback):
         unlabeled_dataset: Texts, lists of words, or rows with `text`, `tokens` or the tokenizer's outputs. Data that
             can be indexed is shuffled. A stream, such as `datasets`' `IterableDataset`, is read in order and may be
             larger than memory. Either is shared out among the processes, and resumes where it stopped.
-        batch_size: By default that of the labelled batches.
+        batch_size: The size of each unlabelled batch, by default that of the labelled batches.
         max_length: A longer text gives a random window of this many words.
         average_decay: For `WeightAveragingCallback`, which this includes; 0 leaves it out.
-        delay: The share of the steps, at the start, that learn from the labels alone. A short run has no time to
-            unlearn what an untrained teacher taught.
+        delay: The fraction of the steps, at the start, that learn from the labels alone. A short run has no time
+            to unlearn what an untrained teacher taught.
+
+    Examples:
+        ```python
+        callback = hf_pretrain.CrossViewCallback(["Some raw text.", "Some more."])
+        trainer = Trainer(model, arguments, train_dataset=rows, processing_class=tokenizer, callbacks=[callback])
+        ```
     """
 
     def __init__(

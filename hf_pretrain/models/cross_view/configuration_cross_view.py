@@ -9,26 +9,31 @@ from ...base.configuration_base import EncoderConfig
 class CrossViewConfig(EncoderConfig):
     """Defaults are the paper's.
 
-    Args:
+    Attributes:
         embedding_size: Width of the embedding matrix.
         max_characters: Ids per word. The CNN reads two bytes fewer of its UTF-8; the embedding matrix sees all of it.
         filters: A [width, count] for each convolution over characters.
         combine: `add` or `concatenate` the word's vector and the CNN's.
-        lstm_size, projection_size: Layer 1's cells per direction, and the width that they are projected to, if any.
+        lstm_size: Layer 1's cells in each direction.
+        projection_size: The width that those cells are projected to; 0 for no projection.
         hidden_size: Width of layer 2, both directions together.
         head_size: Width of the ReLU layer in every primary and auxiliary head.
-        labelled_dropout, unlabelled_dropout: On word vectors, CNN features and LSTM outputs, in each kind of batch.
+        labelled_dropout: Dropout on word vectors, CNN features and LSTM outputs, in a labelled batch.
+        unlabelled_dropout: The same dropout in an unlabelled batch.
         word_dropout: The chance that the embedding matrix sees a word as unknown, which trains that row.
         label_smoothing: Of gold tags and gold translations.
         cross_view_weight: The loss is the supervised one plus this times the unlabelled one.
         confidence_power: A tagger's students weigh each word by the teacher's top probability to this power.
         relation_size: The parser projects the dependent's side to this width.
         target_vocab_size: The translator's byte-pair tokens, or fewer if the text is short.
-        decoder_size, decoder_layers: Its LSTM.
+        decoder_size: The cells in each layer of the translator's LSTM.
+        decoder_layers: The number of layers in that LSTM.
         attention_dropout: On the attention weights of one auxiliary decoder.
-        beams, teacher_beams: For translating, and for the teacher's translations of unlabelled text.
+        beams: The beam width for translating.
+        teacher_beams: The beam width for the teacher's translations of unlabelled text.
         tasks: For several tasks at once: each name's `kind` and `labels`. A parser's first label is the root's.
         selected_task: Which of these a single-task class takes; by default the first of its kind.
+        character_size: The width of a character's vector.
     """
 
     model_type = "cross_view"

@@ -10,7 +10,7 @@ _FILTERS = ((1, 32), (2, 32), (3, 64), (4, 128), (5, 256), (6, 512), (7, 1024))
 class ElmoConfig(EncoderConfig):
     """Defaults are the paper's.
 
-    Args:
+    Attributes:
         vocab_size: The words that the softmax predicts, or that a task model has embeddings for. Any word can be read.
         hidden_size: Width of each layer's vectors, both directions together: twice the LSTM's projection.
         lstm_size: Cells in each layer and direction.
@@ -27,11 +27,18 @@ class ElmoConfig(EncoderConfig):
         word_dropout: Task models: the chance that the embedding matrix sees a word as unknown, which trains that row.
         task_hidden_size: Task models: cells per direction in their BiLSTM.
         task_dropout: Task models: on that BiLSTM's inputs.
-        mix_inputs, mix_outputs: Task models: join a mix of the layers to the BiLSTM's inputs, or to its outputs.
+        mix_inputs: Task models: join a learned mix of the layers to the BiLSTM's inputs.
+        mix_outputs: Task models: join a second mix to the BiLSTM's outputs.
         mix_normalize: Normalise each layer before mixing.
         mix_penalty: The training loss gains this times the squared norm of the mixing weights.
         freeze_bilm: Task models leave the biLM as it is, and run it only once for each training sentence.
         cache_megabytes: The most memory for those results.
+        num_hidden_layers: The number of LSTM layers in each direction.
+        character_size: The width of a character's vector.
+        activation: `relu` or `tanh`, after the convolutions.
+        highways: The number of highway layers after the convolutions.
+        cell_clip: Keep the LSTMs' cells within plus or minus this.
+        projection_clip: Keep the LSTMs' outputs within plus or minus this.
     """
 
     model_type = "elmo"

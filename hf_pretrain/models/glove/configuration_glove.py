@@ -6,7 +6,7 @@ from ...base.configuration_base import VectorConfig
 class GloveConfig(VectorConfig):
     """Defaults are those of the authors' program.
 
-    Args:
+    Attributes:
         hidden_size: The length of a word's vector.
         window: The neighbours on each side that count as co-occurring, each with the weight 1 / distance.
         min_count: Rarer words are left out of the vocabulary.

@@ -15,7 +15,7 @@ from .counting_glove import Cooccurrences
 from .kernel_glove import CONTEXT, FIXED, WORD, build_kernel, row_width
 from .modeling_glove import GloveForPreTraining
 
-_CELLS_AT_ONCE = 1 << 17
+_CELLS_AT_ONCE, _SMALL_TEXT = 1 << 17, 2_000_000
 
 
 class GloveTrainer(KernelTrainer):
@@ -26,7 +26,20 @@ class GloveTrainer(KernelTrainer):
     each take their own blocks, and merge their changes after every batch.
 
     Args:
+        model: The model to train.
+        args: The training arguments.
+        train_dataset: The text, from `Corpus.from_texts`.
         threads: CPU threads, by default torch's number. One thread with a seed repeats exactly.
+        bias_learning_rate: The authors' program has 1, which is the default from two million tokens on. In a smaller
+            text, the biases could then explain the counts before the vectors learn, so they get `learning_rate`.
+        **kwargs: Passed on to `Trainer`, such as `processing_class` and `callbacks`.
+
+    Examples:
+        ```python
+        vectors = hf_pretrain.GloveForPreTraining(hf_pretrain.GloveConfig(vocab_size=len(tokenizer)))
+        corpus = hf_pretrain.Corpus.from_texts(["The film was great."], tokenizer)
+        hf_pretrain.GloveTrainer(vectors, TrainingArguments("trained", learning_rate=0.05), corpus).train()
+        ```
     """
 
     def __init__(
@@ -36,6 +49,7 @@ class GloveTrainer(KernelTrainer):
         train_dataset: Corpus,
         *,
         threads: int | None = None,
+        bias_learning_rate: float | None = None,
         **kwargs: Any,
     ) -> None:
         config = model.config
@@ -54,6 +68,7 @@ class GloveTrainer(KernelTrainer):
         size = min(max(total // 2048, 1), max(512, config.vocab_size // 128))
         blocks: Any = [(start, min(start + size, total)) for start in range(0, total, size)]
         super().__init__(model, args, blocks, threads, **kwargs)
+        self._bias_learning_rate = bias_learning_rate or (1.0 if train_dataset.tokens >= _SMALL_TEXT else None)
         self._rows = torch.zeros(config.vocab_size, 2, row_width(config.hidden_size))
 
     def _sums(self) -> Tensor:
@@ -61,12 +76,8 @@ class GloveTrainer(KernelTrainer):
         state, size = self.optimizer.state[self.model.output.weight], self.model.config.hidden_size
         if "sum" not in state:
             state["sum"] = sums = torch.full_like(self._rows, FIXED)
-            # As in the authors' program, the biases have a learning rate of 1.
-            sums[:, :, :size], sums[:, WORD, size], sums[:, CONTEXT, size + 1] = (
-                max(self.args.learning_rate, 1e-12) ** -2,
-                1,
-                1,
-            )
+            sums[:, :, :size] = (learning_rate := max(self.args.learning_rate, 1e-12)) ** -2
+            sums[:, WORD, size] = sums[:, CONTEXT, size + 1] = (self._bias_learning_rate or learning_rate) ** -2
         state["sum"] = state["sum"].cpu().float()
         return state["sum"]
 

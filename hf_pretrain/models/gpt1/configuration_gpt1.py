@@ -11,7 +11,7 @@ TASK_TOKENS = ("<start>", "<delimiter>", "<extract>")
 class Gpt1Config(EncoderConfig):
     """Defaults are the paper's.
 
-    Args:
+    Attributes:
         vocab_size: The tokens that the language model predicts. The three task tokens come after them.
         first_task_token: The id of `<start>`; 0 stands for `vocab_size`.
         intermediate_size: Width of the feed-forward layers; by default four times `hidden_size`.
@@ -21,7 +21,16 @@ class Gpt1Config(EncoderConfig):
         unigram_start: `observe_counts` makes an untrained model predict each token by its frequency.
         lm_loss_weight: A task's `loss` gains this times the language-model loss on its inputs.
         symmetric: For similarity. The classifier reads each pair in both orders and adds the two states.
-        score_mean, score_scale: With one label, the head predicts (score - mean) / scale, and the loss is in that unit.
+        score_mean: With one label, the head predicts (score - score_mean) / score_scale.
+        score_scale: The unit of that prediction, and of its loss.
+        num_hidden_layers: The number of Transformer blocks.
+        num_attention_heads: The number of attention heads in each block.
+        max_position_embeddings: The most tokens that the model reads at once.
+        layer_norm_eps: The epsilon of layer normalisation.
+        initializer_range: The standard deviation of the initial weights.
+        embedding_dropout: Dropout on the embedded tokens.
+        attention_dropout: Dropout on the attention weights.
+        residual_dropout: Dropout on the output of each sub-layer.
     """
 
     model_type = "gpt1"

@@ -7,8 +7,9 @@ from ...base.configuration_base import EncoderConfig
 
 
 class PretrainedTaggerConfig(EncoderConfig):
-    """
-    Args:
+    """A tagger with this package's head on an encoder from the Hub.
+
+    Attributes:
         encoder_config: The encoder's own config, as a dict.
         encoder_layers: Which of its `hidden_states` the head reads.
         window_size: The most tokens that the encoder reads at once. A longer input is read in windows that overlap.

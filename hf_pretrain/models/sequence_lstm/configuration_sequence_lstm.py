@@ -6,7 +6,7 @@ from ...base.configuration_base import RecurrentConfig
 class SequenceLstmConfig(RecurrentConfig):
     """Defaults are the paper's, or the authors' later code's where it is silent.
 
-    Args:
+    Attributes:
         embedding_size: Width of the embedding matrix.
         hidden_size: Cells in each layer.
         cell_clip: Keep cells within plus or minus this. It needs a slow loop, and the paper gives no value.
@@ -17,6 +17,7 @@ class SequenceLstmConfig(RecurrentConfig):
         segment_length: The longest piece that the autoencoder was trained to reconstruct, and is scored on.
         label_gain: Train the classifier at every step i of m, with weight i / (m - 1).
         autoencoder_weight: Joint training: the classifier's loss gains this times the autoencoder's.
+        num_hidden_layers: The number of LSTM layers.
     """
 
     model_type = "sequence_lstm"

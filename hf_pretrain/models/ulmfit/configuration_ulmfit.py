@@ -6,7 +6,7 @@ from ...base.configuration_base import RecurrentConfig
 class UlmfitConfig(RecurrentConfig):
     """Defaults are the paper's.
 
-    Args:
+    Attributes:
         hidden_size: Width of the embeddings and of the top layer, which the tied decoder makes equal.
         lstm_size: Cells in every layer but the top one.
         direction: `forward`, `backward`, or `both` for a classifier that averages one of each.
@@ -21,6 +21,7 @@ class UlmfitConfig(RecurrentConfig):
         bptt: Gradients go back at most this many words.
         max_pooled_tokens: The classifier reads all of a document, and pools the chunks within this many of its end.
         softmax_samples: Draws for the sampled training softmax; 0 trains with the full one.
+        num_hidden_layers: The number of LSTM layers.
     """
 
     model_type = "ulmfit"

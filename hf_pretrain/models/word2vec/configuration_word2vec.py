@@ -6,7 +6,7 @@ from ...base.configuration_base import VectorConfig
 class Word2VecConfig(VectorConfig):
     """Defaults are those of the authors' program.
 
-    Args:
+    Attributes:
         architecture: `skip-gram` or `cbow`.
         objective: `negative-sampling`, `hierarchical-softmax` or `softmax`.
         hidden_size: The length of a word's vector.

@@ -41,8 +41,19 @@ class Word2VecTrainer(KernelTrainer):
     Several processes each take their own blocks, and merge their changes after every batch.
 
     Args:
+        model: The model to train.
+        args: The training arguments.
+        train_dataset: The text, from `Corpus.from_texts`.
         threads: CPU threads, by default torch's number. One thread with a seed repeats exactly.
         engine: `kernel` or `torch`; by default the kernel, which runs on the CPU wherever the model is.
+        **kwargs: Passed on to `Trainer`, such as `processing_class` and `callbacks`.
+
+    Examples:
+        ```python
+        vectors = hf_pretrain.Word2VecForPreTraining(hf_pretrain.Word2VecConfig(vocab_size=len(tokenizer)))
+        corpus = hf_pretrain.Corpus.from_texts(["The film was great."], tokenizer)
+        hf_pretrain.Word2VecTrainer(vectors, TrainingArguments("trained", learning_rate=0.05), corpus).train()
+        ```
     """
 
     def __init__(

@@ -58,16 +58,38 @@ def compare(
     resume: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Find which kind of pre-training pays. Returns `out/results.json`, and leaves `out/best` and `out/report.html`.
+    """Train every method with and without the raw text, and report which kind of pre-training pays.
+
+    Returns the content of `out/results.json`.
 
     Args:
-        test: Only ever scored on, never chosen by.
+        train: The labelled data.
+        test: Labelled data that the models are scored on. It never chooses among them.
+        out: The folder that gets `best/`, `results.json` and `report.html`.
+        task: `classification`, `multi-label` or `tagging`.
         unlabeled: Raw text. The texts of `train` count as raw text too.
-        validation: Chooses the winner. By default up to 1,000 examples of `train`, unused ones if there are enough.
-        methods: METHOD names, `self-training`, folders and Hub ids; by default every method, self-training and `auto`.
-        labels: Numbers of labelled examples, for learning curves. `best` is the winner with the most.
-        minutes: For the whole run.
-        encoder: For `auto`, as in `train`.
+        validation: Labelled data that chooses the winner. The default is up to 1,000 examples of `train`, unused ones
+            if there are enough.
+        methods: Names of methods, `self-training`, folders and Hub ids. The default is every method, self-training and
+            `auto`.
+        labels: Numbers of labelled examples, for learning curves. `best` is the winner with the most labels.
+        minutes: The time for the whole run.
+        encoder: The sentence encoder for `auto`, as in `train`.
+        text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
+        pair_column: The column of each pair's second text.
+        header: Whether a table's first row names its columns. By default this is detected.
+        encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        label_column: The column of labels or tags, by name or by number from 1.
+        size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
+        seed: The random seed for initial weights, sampling and batch order.
+        device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
+        resume: Continue an interrupted run in `out`.
+        overwrite: Replace what `out` already holds, once the new result is complete.
+
+    Examples:
+        ```python
+        hf_pretrain.compare("labelled.csv", "test.csv", "compared", unlabeled="raw.txt", minutes=10)
+        ```
     """
     budget, known = Budget(minutes), [*filter(named_method, METHODS), SELF_TRAINING]
     kind = named_task(task, [name for name in TASKS if TASKS[name].label_key], "compare")

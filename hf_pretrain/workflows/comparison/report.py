@@ -59,7 +59,7 @@ class _Charts:
             if (curve["labels"] == 0) == on_raw_text:
                 steps, losses = zip(*curve["losses"], strict=True)
                 axes.plot([100 * step / steps[-1] for step in steps], losses, **self._style(curve))
-        axes.set(xlabel=f"Share of {'pre-training' if on_raw_text else 'training on labels'}, %", ylabel="Loss")
+        axes.set(xlabel=f"Progress of {'pre-training' if on_raw_text else 'training on labels'}, %", ylabel="Loss")
 
     def svg(self, chart: str, *arguments: Any) -> str:
         from matplotlib import rc_context

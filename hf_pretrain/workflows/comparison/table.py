@@ -75,14 +75,14 @@ def notes(results: dict[str, Any]) -> list[str]:
         f"The table scores every model on the same {test['scored_by_all']:,} of {test['examples']:,} test examples. "
         f"Winners were chosen on {validation['examples']:,} validation examples: {validation['source']}."
     )
-    lines.append("~ marks a difference within noise, by a paired bootstrap of the test examples. Other seeds add more.")
+    lines.append("~ marks a difference within noise, by a paired bootstrap of the test examples. Seeds vary too.")
     if any("gain_over_vectors" in entry for entry in results["entries"]):
         lines.append(
             "`over vectors` is the gain over the same model with word vectors and no other use of the raw text."
         )
     if any(map(_was_cut_short, results["entries"])):
         lines.append(
-            "* had time for under half its usual steps on the labels. Give more --minutes, or fewer --methods."
+            "* marks a model that had time for under half its usual steps. Give more --minutes, or fewer --methods."
         )
     shared = [f"{count:,} in {name}" for name, count in test["overlap"].items() if count]
     lines.append(f"Test texts that occur in other inputs: {', '.join(shared) or 'none'}.")
