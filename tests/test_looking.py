@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib import font_manager
+from matplotlib.figure import Figure
 from toy import ROOT
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from typer.testing import CliRunner
@@ -15,7 +16,7 @@ from typer.testing import CliRunner
 import hf_pretrain
 from hf_pretrain import InputError, WordVectors
 from hf_pretrain.cli.main import app
-from hf_pretrain.workflows.plotting import _fonts_for
+from hf_pretrain.workflows.plotting import _draw_map, _fonts_for
 
 WORDS = ["好吃", "难吃", "$a_b$", "<b>&", "\x1b[0m", "ดี", *(f"w{n}" for n in range(20))]
 
@@ -99,6 +100,13 @@ def labels_of(svg):
 def test_a_map_has_the_words_as_text(vectors, tmp_path):
     printed("plot", vectors, "--out", tmp_path / "map.svg", "--words", "好吃", "--count", 99)
     assert labels_of(tmp_path / "map.svg") == {word.replace("\x1b", "\\x1b") for word in WORDS}
+
+
+def test_no_label_covers_another(vectors, monkeypatch):
+    monkeypatch.setattr("sklearn.manifold.TSNE.fit_transform", lambda _, unit: np.repeat([[0, 0], [1, 1]], 4, 0))
+    _draw_map(figure := Figure(), WordVectors.from_pretrained(vectors), ["w1"], 7, True)
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 8
 
 
 def test_chinese_is_drawn_on_a_machine_with_no_fonts(vectors, tmp_path, monkeypatch):

@@ -60,7 +60,7 @@ class Budget:
 
 
 class _StepTimer(TrainerCallback):
-    """Stops training after about `seconds`. The first step, which warms up, does not count."""
+    """Stops training after about `seconds`, or 100 steps. The first step, which warms up, does not count."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -68,7 +68,7 @@ class _StepTimer(TrainerCallback):
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self.times.append(time.monotonic())
-        is_over = len(self.times) > 3 and self.times[-1] - self.times[0] > self._seconds
+        is_over = len(self.times) > 100 or (len(self.times) > 3 and self.times[-1] - self.times[0] > self._seconds)
         control.should_training_stop = gather_object([is_over])[0]
 
 

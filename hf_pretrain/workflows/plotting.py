@@ -5,8 +5,9 @@ import os
 import warnings
 from collections.abc import Iterable
 from importlib.metadata import distributions
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from .queries import as_words
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from matplotlib.transforms import Bbox
 
 
 @checked
@@ -103,10 +105,19 @@ def _draw_map(figure: "Figure", vectors: WordVectors, words: list[str], count: i
     fonts, axes = ["sans-serif"] if is_svg else _fonts_for("".join(labels)), figure.subplots()
     figure.set_size_inches(9, 7)
     axes.scatter(points[:, 0], points[:, 1], s=14, c=[f"C{group % 10}" for group in groups.values()])
-    for index, (label, point) in enumerate(zip(labels, map(tuple, points), strict=True)):
-        axes.annotate(label, point, (4, 3), textcoords="offset points", family=fonts, size=15 if index < asked else 9)
     axes.margins(0.12)
     axes.set(xticks=[], yticks=[])
+    figure.draw_without_rendering()
+    taken: list[Bbox] = []
+    for index, (label, (x, y)) in enumerate(zip(labels, points, strict=True)):
+        style: dict[str, Any] = {"family": fonts, "size": 14 if index < asked else 9, "in_layout": False}
+        text = axes.annotate(label, (x, y), (0, 0), textcoords="offset points", va="center", **style)
+        # It takes the nearest place beside its point that no other label has.
+        for height, side in product((0, 9, -9, 18, -18, 27, -27), (1, -1)):
+            text.set(position=(4 * side, height), horizontalalignment="left" if side > 0 else "right")
+            if not text.get_window_extent().count_overlaps(taken):
+                break
+        taken.append(text.get_window_extent())
 
 
 def _fonts_for(text: str) -> list[str]:
