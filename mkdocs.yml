@@ -19,6 +19,7 @@ plugins:
             merge_init_into_class: true
             docstring_section_style: list
             filters: ["!^_", "!^on_"]
+            members: false
 nav:
   - README.md
   - 中文: README.zh.md

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from toy import AWKWARD_TEXTS as TEXTS
 from toy import nearly, reviews, shaken
@@ -32,6 +32,7 @@ TOKENIZERS = [
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
 @given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=9).map("".join), min_size=1))
+@example(["=\u0338 so's so_so <unk> So."])
 def test_bulk_ids_are_the_tokenizers(tokenizer, texts):
     encode, expected = (
         bulk_tokens.BulkEncoder(tokenizer, Encoder(tokenizer).chunks),

@@ -166,9 +166,9 @@ def test_the_deploying_page_runs(users_files, tiny_gpt2):
     exec(generation.replace("distilbert/distilgpt2", str(tiny_gpt2)), {})
 
 
-@pytest.mark.parametrize("name", ["glove.md", "looking.md"])
+@pytest.mark.parametrize("name", ["word2vec.md", "glove.md", "looking.md"])
 def test_a_page_on_word_vectors_runs(name, users_files, capsys):
-    run_commands(page := page_of(name), ["--set", "max_steps=9"])
+    run_commands(page := page_of(name).replace("corpus.txt", "raw.txt"), ["--set", "max_steps=9"])
     exec(python_of(page)[0], {})
     assert re.search(r"train_loss|\[\('\w+', ", capsys.readouterr().out)
 

@@ -43,6 +43,17 @@ def test_they_live_in_tokenizer_json_and_fall_back_to_characters(vectors):
     assert len(hf_pretrain.nearest(vectors, "好吃", count=3)["好吃"]) == 3
 
 
+def test_a_word_that_was_not_learnt_is_the_mean_of_its_parts(vectors, caplog):
+    read = hf_pretrain.WordVectors.from_pretrained(vectors)
+    assert [word for word, _ in read.nearest("咖啡味道")] == [word for word, _ in read.nearest(["咖啡", "味道"])]
+    assert "was not learnt as one word" in caplog.text
+
+
+def test_a_suffix_joins_the_word_that_it_mostly_follows():
+    rng, words = random.Random(0), [*LANGUAGES["Chinese"], "服务", "服务", "服务员"]
+    assert {"服务", "服务员"} <= set(discover_words(("".join(rng.choices(words, k=8)) for _ in range(300)), 5))
+
+
 def test_a_classifier_keeps_them_and_a_tagger_reads_characters(vectors, tmp_path):
     rows = [{"text": text, "label": str("好吃" in text)} for text in texts("Chinese", 80)]
     classifier = hf_pretrain.train(vectors, rows[:60], tmp_path / "classifier", size="tiny")

@@ -69,8 +69,13 @@ def test_a_query_that_is_neither_words_nor_a_vector(vectors, query):
         WordVectors.from_pretrained(vectors).nearest(query)
 
 
+def test_a_query_that_cancels_out(vectors):
+    with pytest.raises(InputError, match="cancel out"):
+        hf_pretrain.nearest(vectors, "w1", subtract="w1")
+
+
 def test_a_word_is_found_among_byte_pairs(saved):
-    assert WordVectors.from_pretrained(saved("gpt")).spelling("great") == "Ġgreat"
+    assert WordVectors.from_pretrained(saved("gpt")).tokens("we") == ["Ġwe"]
 
 
 @pytest.mark.parametrize("name", ["lm-lstm", "ulmfit", "gpt"])
@@ -133,6 +138,12 @@ def test_hdf5_holds_each_inputs_words(vectors, tmp_path):
         assert list(file) == ["0", "1", "2"]
         assert [list(one.attrs["words"]) for one in file.values()] == [["w1", "好吃", "␀"], [], ["w2"] * 9000]
         assert [len(one) for one in file.values()] == [3, 0, 9000]
+
+
+def test_a_class_in_the_label_column_does_not_make_the_text_one_word(vectors, file, tmp_path):
+    rows = file("rows.csv", "review,label\nw1.w2,1\n")
+    with h5py.File(hf_pretrain.embed(vectors, rows, tmp_path / "a.hdf5", text_column="review")) as saved:
+        assert list(saved["0"].attrs["words"]) == ["w1", ".", "w2"]
 
 
 @pytest.mark.filterwarnings("ignore:.*non-interactive")

@@ -265,15 +265,19 @@ def nearest(
     json: o.Json = False,
 ) -> None:
     """List the words whose vectors are nearest."""
+    from ..data.writing import json_line
+
     results = _call("nearest", locals(), vector=None if vector is None else o.numbers("--vector", vector))
-    print(json_format.dumps(results) if json else neighbours_text(results))
+    print(json_line(results).rstrip() if json else neighbours_text(results))
 
 
 @app.command()
 def analogy(model: o.Model, a: str, b: str, c: str, count: o.Count = 5, json: o.Json = False) -> None:
     """Answer: A is to B as C is to what?"""
+    from ..data.writing import json_line
+
     results = _call("analogy", locals())
-    print(json_format.dumps(results) if json else neighbours_text({f"{a} is to {b} as {c} is to": results}))
+    print(json_line(results).rstrip() if json else neighbours_text({f"{a} is to {b} as {c} is to": results}))
 
 
 @app.command()

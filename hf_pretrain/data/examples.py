@@ -68,6 +68,14 @@ def tokens_column(record: Record, columns: Columns) -> str | None:
     )
 
 
+def _has_tags(fields: Fields, columns: Columns, text: str) -> bool:
+    """A column called `label` may instead hold the whole text's class."""
+    name = columns.find("tags", fields)
+    if name not in ("label", "labels"):
+        return name is not None
+    return len(as_items(fields.get(name))) == len(as_items(fields.get(text))) > 1
+
+
 def text_input(record: Record, columns: Columns, prefer_tokens: bool = False) -> Example:
     fields, name = record.fields, tokens_column(record, columns)
     is_tokens = name is not None and not isinstance(fields.get(name), str) and columns.chosen("tokens") is not None
@@ -75,7 +83,7 @@ def text_input(record: Record, columns: Columns, prefer_tokens: bool = False) ->
         is_tokens = prefer_tokens or not any(isinstance(fields.get(one), str) for one in USUAL_NAMES["text"])
     elif name is not None and prefer_tokens and len(columns.named["text"]) == 1:
         # A text in a column that the user names is already split into tokens if there are tags for them.
-        is_tokens |= columns.find("tags", fields) is not None or parsed_list(str(fields.get(name))) is not None
+        is_tokens |= _has_tags(fields, columns, name) or parsed_list(str(fields.get(name))) is not None
     if is_tokens:
         tokens = [as_text(token, record) for token in as_items(fields[str(name)])]
         return {"tokens": tokens} | ({"lines": record.lines} if record.lines else {})

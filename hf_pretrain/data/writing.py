@@ -39,7 +39,7 @@ def _escaped(text: str) -> str:
     return text if is_safe else _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def json_line(result: dict[str, Any]) -> str:
+def json_line(result: object) -> str:
     """Readable, but with nothing that a terminal or a line splitter would act on."""
     return _escaped(_JSON.encode(result)) + "\n"
 

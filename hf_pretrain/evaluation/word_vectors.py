@@ -56,25 +56,45 @@ class WordVectors:
         if word not in self._rows and isinstance(self._tokenizer, WordTokenizer):
             # "New York" may be `new_york`.
             word = "_".join(self._tokenizer.word_splitter()(word))
-        elif word not in self._rows:
-            # In byte pairs, a word's token may hold the space before it.
-            found = (self._tokenizer.tokenize(encodable(spelt)) for spelt in (f" {word}", word))
-            word = next((one[0] for one in found if len(one) == 1 and one[0] != self._tokenizer.unk_token), word)
         return self._rows.get(word)
 
     def _row(self, word: str) -> int:
         if (row := self._find(word)) is None:
-            parts = self._tokenizer.tokenize(encodable(word))
-            if len(parts) > 1 and all(part in self._rows for part in parts):
+            if parts := self._parts(word):
                 raise InputError(
-                    f"This model reads {word!r} as {parts[:8]}. Ask for one of those, or for them together."
+                    f"This model reads {word!r} as {parts[:8]}, and has no vector for the whole. Ask for one of those."
                 )
             raise InputError(f"{word!r} is not in the vocabulary. Train on text that has it, or lower min_count.")
         return row
 
-    def spelling(self, word: str) -> str:
-        """As the vocabulary has it."""
-        return self.words[self._row(word)]
+    def _parts(self, word: str) -> list[str]:
+        parts = self._tokenizer.tokenize(encodable(word))
+        return (
+            parts
+            if len(parts) > 1 and all(part in self._rows for part in parts) and self._tokenizer.unk_token not in parts
+            else []
+        )
+
+    @property
+    def has_learnt_words(self) -> bool:
+        """Whether the model learnt the words of a script without spaces."""
+        return getattr(self._tokenizer, "has_learnt_words", False)
+
+    def tokens(self, word: str) -> list[str]:
+        """The tokens that stand for `word` in a query. That is one, but for a Chinese word that was not learnt."""
+        if not isinstance(self._tokenizer, WordTokenizer):
+            # In byte pairs, a word's token holds the space before it. Without that it is the end of another word.
+            for found in (self._tokenizer.tokenize(encodable(spelt)) for spelt in (f" {word}", word)):
+                if len(found) == 1 and found[0] != self._tokenizer.unk_token and found[0] in self._rows:
+                    return found
+        if self.has_learnt_words and word not in self and (parts := self._parts(word)):
+            logger.warning(f"{word!r} was not learnt as one word, so the mean of {parts[:8]} stands for it.")
+            return parts
+        return [self.words[self._row(word)]]
+
+    def unit_vector(self, tokens: Iterable[str]) -> Tensor:
+        """The direction of the tokens' mean, with length 1."""
+        return F.normalize(self._unit[list(map(self._row, tokens))].sum(0), dim=0)
 
     def __contains__(self, word: str) -> bool:
         return self._find(word) is not None
@@ -89,7 +109,7 @@ class WordVectors:
     def nearest(
         self, word: str | Iterable[str] | Iterable[float], count: int = 10, *, subtract: str | Iterable[str] = ()
     ) -> Neighbours:
-        """The words with the highest cosine to the query, but for those in it.
+        """The words with the highest cosine to the query. The query's own words are left out.
 
         Args:
             word: A word, several words, or a vector. Several are added up, each at length 1.
@@ -97,10 +117,18 @@ class WordVectors:
             subtract: Words to take from that sum.
         """
         items: list[Any] = [word] if isinstance(word, str) else list(word)
-        taken = list(map(self._row, [subtract] if isinstance(subtract, str) else subtract))
+        taken = list(map(self.tokens, [subtract] if isinstance(subtract, str) else subtract))
         if items and all(isinstance(item, str) for item in items):
-            rows = list(map(self._row, items))
-            return self._closest(self._unit[rows].sum(0) - self._unit[taken].sum(0), rows + taken, count)
+            added = list(map(self.tokens, items))
+            query = torch.stack(list(map(self.unit_vector, added))).sum(0)
+        else:
+            added, query = [], F.normalize(self._as_vector(items), dim=0)
+        query = query - sum(map(self.unit_vector, taken))
+        if taken and query.norm() < 1e-5:
+            raise InputError("The words of this query cancel out, so it has no neighbours.")
+        return self._closest(query, [self._row(token) for tokens in added + taken for token in tokens], count)
+
+    def _as_vector(self, items: list[Any]) -> Tensor:
         try:
             vector = torch.tensor([float(item) for item in items if not isinstance(item, str)])
         except (TypeError, ValueError):
@@ -109,7 +137,7 @@ class WordVectors:
             raise InputError(
                 f"Give words, or a vector of {self.vectors.shape[1]} finite numbers that are not all zero."
             )
-        return self._closest(F.normalize(vector, dim=0) - self._unit[taken].sum(0), taken, count)
+        return vector
 
     def analogy(self, a: str, b: str, c: str, count: int = 1) -> Neighbours:
         """`a` is to `b` as `c` is to what? The words nearest b - a + c on unit vectors, those three excepted."""

@@ -64,4 +64,8 @@ def use_vectors(model: PreTrainedModel, tokenizer: TokenizersBackend, vectors: W
         )
     if not (found := start_from_vectors(model, tokenizer, vectors.words, vectors.vectors)):
         raise InputError("The vectors share no word with the text. Check their language, or leave out --vectors.")
+    if vectors.has_learnt_words and not tokenizer.has_learnt_words:
+        logger.warning(
+            "This model reads characters, and takes only their vectors. To use whole words, train the vectors' model."
+        )
     logger.info(f"{found:,} of {len(tokenizer):,} words start from the vectors.")

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from tokenizers import models
 
@@ -20,11 +21,28 @@ _PENALTY, _ROUNDS = 1.5, 2
 # A Han character is a syllable with a meaning. The other scripts' units are about half of one.
 _SMALL_UNIT, _MOST_UNITS = 0.55, 5
 _RUN, _UNIT_END = re.compile(f"{UNSPACED}+"), re.compile(UNIT_END)
+_BOUND, _LEAST_BOUND = 0.2, 10
 _FIRST_CODE = 0x10000
 
 
 def units_of(run: str) -> list[str]:
     return list(filter(None, _UNIT_END.split(run)))
+
+
+def _with_bound_units(splits: list[list[str]]) -> list[list[str]]:
+    """Joins a unit to the neighbour that it is mostly found with, such as a suffix, which the penalty keeps apart."""
+    counts = Counter(piece for split in splits for piece in split)
+    pairs = Counter(pair for split in splits for pair in pairwise(split))
+    bound = {
+        pair
+        for pair, count in pairs.items()
+        if count >= _LEAST_BOUND and any(len(part) == 1 and count > _BOUND * counts[part] for part in pair)
+    }
+    for split in splits:
+        for at in reversed(range(len(split) - 1)):
+            if (split[at], split[at + 1]) in bound:
+                split[at : at + 2] = [split[at] + split[at + 1]]
+    return splits
 
 
 def discover_words(texts: Iterable[str], min_count: int) -> list[str]:
@@ -50,6 +68,7 @@ def discover_words(texts: Iterable[str], min_count: int) -> list[str]:
         cut = models.Unigram(scores, None, False).tokenize
         splits = [[token.value for token in cut(run)] for run in coded]
         found = Counter(piece for split in splits for piece in split)
+    splits = _with_bound_units(splits)
     counts: Counter[str] = Counter()
     for split, repeats in zip(splits, runs.values(), strict=True):
         counts.update(split * repeats)

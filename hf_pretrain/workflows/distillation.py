@@ -69,6 +69,7 @@ def distill(
         unlabeled: The raw text for the teacher to label.
         out: The folder to save the model in.
         student: The name of a method, which is first pre-trained on the same text, or a saved model.
+            The default is word2vec.
         text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.

@@ -5,13 +5,12 @@ import os
 import warnings
 from collections.abc import Iterable
 from importlib.metadata import distributions
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 from transformers.utils import cached_file
 
 from .._arguments import checked
@@ -89,13 +88,16 @@ def _draw_curves(figure: "Figure", model: ModelName) -> None:
 def _draw_map(figure: "Figure", vectors: WordVectors, words: list[str], count: int, is_svg: bool) -> None:
     from sklearn.manifold import TSNE  # scikit-learn is slow to import.
 
-    if not words:
-        raise InputError("--words needs at least one word.")
-    groups = {vectors.spelling(word): group for group, word in enumerate(words)}
-    asked = len(groups)
-    for word, group in list(groups.items()):
-        groups |= {other: group for other, _ in vectors.nearest(word, count) if other not in groups}
-    unit = F.normalize(torch.stack([vectors[word] for word in groups]), dim=1).numpy()
+    if not words or count < 0:
+        raise InputError("--words needs at least one word, and --count cannot be negative.")
+    asked = {"".join(tokens): tokens for tokens in map(vectors.tokens, words)}
+    groups = {word: group for group, word in enumerate(asked)}
+    for group, tokens in enumerate(asked.values()):
+        found = (
+            word for word, _ in vectors.nearest(vectors.unit_vector(tokens), count + len(tokens)) if word not in tokens
+        )
+        groups |= {word: group for word in islice(found, count) if word not in groups}
+    unit = torch.stack([vectors.unit_vector(asked.get(word, [word])) for word in groups]).numpy()
     points = np.eye(len(unit), 2)
     if min(unit.shape) > 1 and len(unit) > 3:
         points = TSNE(
@@ -110,7 +112,7 @@ def _draw_map(figure: "Figure", vectors: WordVectors, words: list[str], count: i
     figure.draw_without_rendering()
     taken: list[Bbox] = []
     for index, (label, (x, y)) in enumerate(zip(labels, points, strict=True)):
-        style: dict[str, Any] = {"family": fonts, "size": 14 if index < asked else 9, "in_layout": False}
+        style: dict[str, Any] = {"family": fonts, "size": 14 if index < len(asked) else 9, "in_layout": False}
         text = axes.annotate(label, (x, y), (0, 0), textcoords="offset points", va="center", **style)
         # It takes the nearest place beside its point that no other label has.
         for height, side in product((0, 9, -9, 18, -18, 27, -27), (1, -1)):
