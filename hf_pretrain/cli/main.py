@@ -22,7 +22,15 @@ from ..errors import InputError
 from ..models import QUICKEST
 from ..tasks import TASK_MODULES
 from . import options as o
-from .printing import MessageHandler, comparison_text, demo_text, neighbours_text, recipe_text, scores_text
+from .printing import (
+    MessageHandler,
+    comparison_text,
+    demo_text,
+    neighbours_text,
+    readable_json,
+    recipe_text,
+    scores_text,
+)
 
 _TASKS = [name.replace("_", "-") for name in TASK_MODULES if name != "multi_task"]
 # Under a launcher every process runs these, and only the main one the others.
@@ -265,19 +273,15 @@ def nearest(
     json: o.Json = False,
 ) -> None:
     """List the words whose vectors are nearest."""
-    from ..data.writing import json_line
-
     results = _call("nearest", locals(), vector=None if vector is None else o.numbers("--vector", vector))
-    print(json_line(results).rstrip() if json else neighbours_text(results))
+    print(readable_json(results) if json else neighbours_text(results))
 
 
 @app.command()
 def analogy(model: o.Model, a: str, b: str, c: str, count: o.Count = 5, json: o.Json = False) -> None:
     """Answer: A is to B as C is to what?"""
-    from ..data.writing import json_line
-
     results = _call("analogy", locals())
-    print(json_line(results).rstrip() if json else neighbours_text({f"{a} is to {b} as {c} is to": results}))
+    print(readable_json(results) if json else neighbours_text({f"{a} is to {b} as {c} is to": results}))
 
 
 @app.command()

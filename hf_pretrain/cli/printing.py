@@ -41,6 +41,12 @@ def scores_text(scores: dict[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
+def readable_json(results: object) -> str:
+    from ..data.writing import json_line  # It imports torch.
+
+    return json_line(results).rstrip()
+
+
 def neighbours_text(results: dict[str, list[tuple[str, float]]]) -> str:
     return "\n\n".join(visible(query) + "\n" + (table(rows, "  ") if rows else "") for query, rows in results.items())
 
