@@ -66,7 +66,7 @@ def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finis
     # Every stage gets 12 steps here, where the `tiny` presets take at least 20, and BERT 60.
     assert scores["gpt", "scratch"]["share_of_steps"] == 12 / 20
     assert re.findall(r"(?m)^(.*) \* ", comparison_text(results)) == [f"{tiny_bert}, pre-trained"] * 2
-    assert "* had time for under half" in comparison_text(results)
+    assert "* marks a model that had time for under half" in comparison_text(results)
     assert hf_pretrain.evaluate(folder / "best", TEST)["accuracy"] == pytest.approx(winner["score"])
     assert [one.metric_value for one in ModelCard.load(folder / "best" / "README.md").data.eval_results] == (
         pytest.approx([winner["validation"], winner["score"]], abs=1e-4)

@@ -109,6 +109,7 @@ def test_word2vec_uses_the_kernel_wherever_the_model_is(device, tmp_path):
 def test_the_readmes_unfreezing_runs_on_the_device(device, tiny_bert, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = re.findall(r"```python\n(import hf_pretrain as hp.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
+    code = re.sub(r"print\(pipeline.*", "", code)  # That line needs the README's own classifier.
     where, names = device(), {}
     exec(code.replace("distilbert/distilbert-base-uncased", str(tiny_bert)), names)
     assert (names["model"].device.type, names["model"].config._attn_implementation) == (where, "sdpa")

@@ -45,7 +45,8 @@ def test_imports_run_one_way_and_only_the_registry_opens_a_methods_folder():
 def test_no_shared_code_names_a_method():
     names = "|".join({*BUILT_IN, *(method.config_class.model_type for method in METHODS.values())})
     shared = [path for path in PACKAGE.glob("*/**/*.py") if "models" not in path.relative_to(ROOT).parts]
-    found = {path.name for path in shared if re.search(f'"({names})"', path.read_text("utf-8"))}
+    code = {path: re.sub("(?s)```python.*?```", "", path.read_text("utf-8")) for path in shared}  # Without examples.
+    found = {path.name for path in shared if re.search(f'"({names})"', code[path])}
     assert found == {"demonstration.py", "printing.py"}  # The demo is of word2vec.
     assert list(BUILT_IN) == list(METHODS)
 
