@@ -69,6 +69,13 @@ def test_a_hub_tagger_reads_in_windows(setting, tiny_bert, tmp_path):
     assert_predicts_alike(shaken(model, model), tmp_path / "onnx")
 
 
+def test_a_hub_classifier_whose_tokenizer_adds_no_token(tiny_gpt2, tmp_path):
+    model = hf_pretrain.train(tiny_gpt2, reviews(20), tmp_path / "model", set={"max_steps": 1})
+    assert_predicts_alike(shaken(model, model), tmp_path / "onnx", [text for text in TEXTS if text])
+    predictor = runpy.run_path(str(tmp_path / "onnx" / "predict.py"))["Predictor"](tmp_path / "onnx")
+    assert predictor([""])[0]["no_known_words"]
+
+
 def test_similarity_is_symmetric(saved, tmp_path):
     pairs = [{"text": first, "text_pair": second} for first, second in zip(TEXTS[:9], TEXTS[8::-1], strict=True)]
     assert_predicts_alike(saved("gpt", "similarity"), tmp_path, pairs)

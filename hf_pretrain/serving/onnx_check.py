@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
+from ..base.tokenization_base import TextTokenizer
 from ..data.encoding import Encoder
 from ..data.examples import Example
 from ..errors import InputError
@@ -29,6 +30,9 @@ class Reference:
         words = [tokenizer.decode([index]).strip() for index in range(min(len(tokenizer), 3000))]
         longest = min(2 * (getattr(model.config, "window_size", None) or encoder.max_length or 50), 2100)
         texts = [*_AWKWARD, *(" ".join(rng.choices(words, k=count)) for count in (*range(1, 30, 3), longest))]
+        if not isinstance(tokenizer, TextTokenizer) and not tokenizer("")["input_ids"]:
+            # As with GPT-2: attention over no token at all is undefined, so there is no answer to compare.
+            texts = [text for text in texts if text]
         self.examples: list[Example] = [{"text": text} for text in texts]
         if isinstance(task, Similarity):
             self.examples = [one | {"text_pair": rng.choice(texts[:-1])} for one in self.examples]
