@@ -51,7 +51,7 @@ def test_copies_of_a_text_do_not_inflate_the_estimate_and_a_lost_label_is_named(
     ]
     estimate = report(train("auto", rows * 4, tmp_path, **QUICK))["estimate"]
     assert (estimate["low"] < 0.5, estimate["judged"], estimate["tfidf"] < 0.7) == (True, 51, True)
-    assert re.search("never found .*'c'", caplog.text)
+    assert re.search("never correctly predicted .*'c'", caplog.text)
     assert "for comparison: TF-IDF" in (tmp_path / "README.md").read_text()
 
 
@@ -89,7 +89,7 @@ def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_be
     settings = {"max_steps": 30, "learning_rate": 3e-3, "freeze_embeddings": False, "bf16": False}
     options = {"encoder": tiny_bert, "unlabeled": reviews(60, 1), "size": "tiny", "minutes": 60, "set": settings}
     out = train("auto", data(60), tmp_path, task=task, **options)
-    assert report(out)["route"] == f"{tiny_bert.name}, tuned"
+    assert report(out)["route"] == f"{tiny_bert.name}, fine-tuned"
     assert evaluate(out, data(40, 2))["f1"] > 0.8
     assert not list(out.glob("*.py"))
     if task == "classification":
@@ -127,7 +127,7 @@ def test_the_estimate_does_not_depend_on_rows_being_sorted_by_label():
 
 def test_it_goes_on_without_an_encoder_that_cannot_be_had(tmp_path, caplog):
     out = train("auto", reviews(20), tmp_path / "m", encoder=tmp_path / "missing", size="tiny")
-    assert ("Going on without an encoder" in caplog.text, report(out)["route"]) == (True, "n-grams")
+    assert ("Continuing without an encoder" in caplog.text, report(out)["route"]) == (True, "n-grams")
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_groups_can_be_overridden():
     assert "bert.encoder.layer.1.output.dense.weight" in groups[1].parameters
     with pytest.raises(InputError, match="in no group"):
         layer_groups(model, {"all": "bert"})
-    with pytest.raises(InputError, match="matches no free parameter"):
+    with pytest.raises(InputError, match="matches no parameter"):
         layer_groups(model, {"typo": "bret", "rest": "*"})
 
 

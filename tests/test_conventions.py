@@ -108,7 +108,7 @@ def test_a_language_model_scores_shifted_labels_by_every_route(family):
 
 
 def test_a_head_that_predicts_its_inputs_refuses_other_labels(family):
-    with pytest.raises(ValueError, match="predicts its own"):
+    with pytest.raises(ValueError, match="takes its targets"):
         family.model("ForPreTraining")(**family.batch, labels=family.batch["input_ids"] + 1)
 
 

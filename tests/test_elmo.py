@@ -225,8 +225,8 @@ def test_imported_weights_score_only_after_training(exported, tmp_path):
         ("char_cnn", {"n_highway": 1}, "unexpected tensor CNN_high_1"),
         ("lstm", {"n_layers": 3}, "lacks the tensor"),
         ("lstm", {"dim": 9}, "the options need"),
-        ("lstm", {"dim": 10**12}, "absurd size"),
-        ("lstm", {"n_layers": 10**9}, "absurd size"),
+        ("lstm", {"dim": 10**12}, "beyond the supported limits"),
+        ("lstm", {"n_layers": 10**9}, "beyond the supported limits"),
     ],
 )
 def test_options_need_no_edits_and_variants_are_named(section, change, message, exported, tmp_path):

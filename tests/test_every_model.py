@@ -64,7 +64,7 @@ def test_a_task_model_trains_on_under_bf16_and_keeps_its_head(name, task, saved,
     argument, data, measure = TOY_TASKS[task]
     settings = {"max_steps": 2, "bf16": True, "learning_rate": 1e-4}
     out = hf_pretrain.train(saved(name, task), data(60), tmp_path, task=argument, size="tiny", set=settings)
-    assert "starts fresh" not in caplog.text
+    assert "head is newly initialised" not in caplog.text
     assert hf_pretrain.evaluate(out, data(60, seed=1))[measure] > (90 if measure == "bleu" else 0.9)
 
 

@@ -21,7 +21,7 @@ EXPECTED = {
     "deep.jsonl": "nested too deeply",
     "cut.txt.gz": "truncated",
     "absurd.vec": "absurd.vec",
-    "options.json": "absurd size",
+    "options.json": "too large",
     "code.pkl": "carries code",
 }
 

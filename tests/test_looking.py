@@ -70,7 +70,7 @@ def test_a_query_that_is_neither_words_nor_a_vector(vectors, query):
 
 
 def test_a_query_that_cancels_out(vectors):
-    with pytest.raises(InputError, match="cancel out"):
+    with pytest.raises(InputError, match="add up to zero"):
         hf_pretrain.nearest(vectors, "w1", subtract="w1")
 
 
@@ -92,7 +92,7 @@ def test_generate_keeps_the_prompt_and_writes_the_likeliest_tokens(name, saved):
 def test_generate_names_what_it_cannot_do(saved, tiny_gpt2, caplog):
     with pytest.raises(InputError, match="not a left-to-right language model"):
         hf_pretrain.generate(saved("word2vec"), "a")
-    with pytest.raises(InputError, match="of the model's 64 tokens"):
+    with pytest.raises(InputError, match="maximum length is 64"):
         hf_pretrain.generate(tiny_gpt2, "the cat", max_new_tokens=64)
     hf_pretrain.generate(saved("lm-lstm"), "the zebra", max_new_tokens=1)
     assert "1 word(s) of the prompt" in caplog.text

@@ -260,7 +260,7 @@ def test_imported_vectors_train_further(tmp_path, caplog):
     old, texts = hf_pretrain.convert(tmp_path / "old.txt", tmp_path / "old"), ["covid virus flu"] * 200
     with caplog.at_level(logging.WARNING, "hf_pretrain"):
         before = WordVectors.from_pretrained(hf_pretrain.pretrain(old, texts, tmp_path / "a", set={"max_steps": 0}))
-    assert "output weights start fresh" in caplog.text
+    assert "output weights are newly initialised" in caplog.text
     assert before.words == ["flu", "virus", "car", "covid"]
     assert before.vectors[:3].tolist() == [[1, 0], [0.5, 0.5], [0, -1]]
     after = WordVectors.from_pretrained(hf_pretrain.pretrain(old, texts, tmp_path / "b", set={"subsample": 0}))
