@@ -41,7 +41,7 @@ def check_expansion(path: Path, unpacked: int) -> None:
     """Refuse a compressed file that holds, or claims, far more bytes than real data would."""
     if unpacked > _EXPANSION_FLOOR and unpacked > MAX_EXPANSION * path.stat().st_size:
         raise InputError(
-            f"{path} unpacks to over {MAX_EXPANSION} times its size, which real data does not. "
+            f"{path} unpacks to over {MAX_EXPANSION} times its size, which is too much for real data. "
             "If you trust it, save it without compression."
         )
 
@@ -128,7 +128,7 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
                 yield line.removeprefix("\ufeff")
         except UnicodeError:
             raise InputError(
-                f"{path}, after line {number}: not valid {encoding}. Mend it, or pass --encoding."
+                f"{path}, after line {number}: not valid {encoding}. Fix the file, or pass --encoding."
             ) from None
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from torch.utils.data import DataLoader
-from toy import ROOT, python, reviews, tagged_sentences
+from toy import ROOT, pairs, parsed_sentences, python, reviews, tagged_sentences, translations
 from transformers import (
     AutoConfig,
     AutoModelForSequenceClassification,
@@ -121,7 +122,7 @@ def test_a_pages_first_example_runs(page, users_files):
 
 @pytest.mark.parametrize("name", ["gpt", "cvt"])
 def test_the_accelerate_loop_gives_the_weights_of_trainer_with_the_callbacks(name, saved, tmp_path):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "transformers.md").read_text("utf-8"), re.S)[1], own := {})
+    exec(python_of(page_of("transformers.md"))[1], own := {})
     config = AutoConfig.from_pretrained(folder := saved(name, "classification"))
     # Without noise, the two need not draw the same random numbers.
     config.update({key: 0 for key in vars(config) if key.endswith(("dropout", "samples"))})
@@ -171,6 +172,76 @@ def test_a_page_on_word_vectors_runs(name, users_files, capsys):
     run_commands(page := page_of(name).replace("corpus.txt", "raw.txt"), ["--set", "max_steps=9"])
     exec(python_of(page)[0], {})
     assert re.search(r"train_loss|\[\('\w+', ", capsys.readouterr().out)
+
+
+QUICK = ["--size", "tiny", "--set", "max_steps=2"]
+
+
+def run_method_page(name):
+    """Runs the page's commands briefly, and returns its Python examples."""
+    Path("raw.txt").write_text("\n".join(row["text"] for row in reviews(40)))
+    run_commands(page := page_of(name).replace(" --minutes 15", "").replace("wikipedia.txt", "raw.txt"), QUICK)
+    return python_of(page)
+
+
+def imported(**given):
+    """What a page's short examples take for granted."""
+    names = ["AutoTokenizer", "AutoModelForSequenceClassification", "DataCollatorForTokenClassification", "Trainer"]
+    ours = {name: getattr(hf_pretrain, name) for name in hf_pretrain.__all__}
+    arguments = TrainingArguments("trained", max_steps=2, logging_steps=1, use_cpu=True, save_strategy="no")
+    return ours | {name: getattr(transformers, name) for name in names} | {"arguments": arguments} | given
+
+
+def test_the_elmo_page_runs(users_files):
+    layers, state = run_method_page("elmo.md")
+    model, tokenizer = transformers.AutoModel.from_pretrained("my-elmo"), AutoTokenizer.from_pretrained("my-elmo")
+    own = {"model": model, "tokenizer": tokenizer, "next_batch": tokenizer(["I ate two"], return_tensors="pt")}
+    exec(layers + state, own)
+    assert [layer.shape[:2] for layer in own["layers"]] == [(1, 4)] * (model.config.num_hidden_layers + 1)
+    torch.testing.assert_close(model(**own["next_batch"]).last_hidden_state, own["second"].last_hidden_state)
+    assert len(hf_pretrain.predict("tagger", texts=["I ate an apple"])[0]["tags"]) == 4
+
+
+def test_the_gpt_page_and_the_lora_example_run(users_files, capsys):
+    write_results(pairs(20), Path("pairs.csv"))
+    [example] = run_method_page("gpt.md")
+    assert set(hf_pretrain.evaluate("model", "pairs.csv")) >= {"pearson", "spearman"}
+    tokenizer = AutoTokenizer.from_pretrained("my-gpt").for_task()
+    capsys.readouterr()
+    exec(example, imported(rows=[tokenizer("The film", "was fine") | {"labels": 2}]))
+    exec(python_of(page_of("transformers.md"))[0], own := {})
+    assert re.search("lm_loss.*trainable params", capsys.readouterr().out, re.DOTALL)
+    assert any("lora_A" in name for name, _ in own["model"].named_parameters())
+
+
+def test_the_cross_view_page_runs(users_files, capsys):
+    for name in ("train.conllu", "test.conllu"):
+        write_results([row | {"upos": ["X", "NOUN"] * 9} for row in parsed_sentences(12)], Path(name))
+    for name in ("chunks.txt", "names.conll"):
+        Path(name).write_text(Path("tagged.conll").read_text())
+    for name, side in (("train.en", "source"), ("train.de", "target"), ("raw.en", "source")):
+        Path(name).write_text("".join(f"{row[side]}\n" for row in translations(12, name == "raw.en")))
+    [example] = run_method_page("cross-view.md")
+    assert Path("parsed.conllu").read_text().count("\troot\t") == 12
+    assert {"chunks", "names"} <= set(hf_pretrain.predict("two-taggers", texts=["The film"])[0])
+    rows = [hf_pretrain.CrossViewTokenizer.from_words(["the", "film"])("the film") | {"labels": [0, 1]}]
+    capsys.readouterr()
+    exec(example, imported(words=["the", "film"], tags=["O", "B-THING"], rows=rows, raw_texts=["film the"]))
+    assert "cross_view_loss" in capsys.readouterr().out
+
+
+def test_the_page_on_language_models_runs(users_files):
+    run_method_page("language-models.md")
+    assert AutoConfig.from_pretrained("backward-classifier").direction == "backward"
+    for folder in ("ensemble", "sa-classifier"):
+        assert hf_pretrain.predict(folder, texts=["A fine film."])[0]["label"] in ("neg", "pos")
+
+
+def test_the_data_pages_example_joins_the_columns(users_files):
+    rows = [{"subject": "About it", "body": row["text"], "team": row["label"]} for row in reviews(40)]
+    write_results(rows, Path("tickets.xlsx"))
+    run_commands(page_of("data.md"))
+    assert hf_pretrain.evaluate("classifier", "tickets.xlsx")["accuracy"] > 0.9
 
 
 def test_the_support_matrix_follows_the_methods(method):

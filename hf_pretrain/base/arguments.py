@@ -10,14 +10,14 @@ from transformers.utils import can_return_tuple
 
 # Each would change the result, so a model that has no such parameter must not let it fall into `**kwargs`.
 _WITHOUT = {
-    "inputs_embeds": "Pass everything that its tokenizer returns instead.",
+    "inputs_embeds": "Pass the whole output of its tokenizer instead.",
     "position_ids": "It has no position embeddings.",
     "output_attentions": "It has no attention weights to return.",
     "output_hidden_states": "Its `base_model` returns them.",
     "head_mask": "Leave it out.",
     "encoder_hidden_states": "It has no cross-attention.",
     "cache": "Only a base model or a language model carries state (`cache` or `past_key_values`).",
-    "shift_labels": "Only a causal language model takes them.",
+    "shift_labels": "Only a causal language model accepts it.",
     "token_type_ids": "It has no segment embeddings. Its tokenizer marks a pair with a token.",
 }
 
@@ -82,4 +82,4 @@ def require_ids(tokens: Tensor, reader: str) -> Tensor:
 def check_own_labels(input_ids: Tensor, mask: Tensor, labels: Tensor | None) -> None:
     """For a pre-training head that makes its targets from its inputs, when a collator has added them as `labels`."""
     if labels is not None and (labels.shape != input_ids.shape or bool(((labels != input_ids) & mask).any())):
-        raise ValueError("This model predicts its own `input_ids`. Leave out `labels`, or use mlm=False.")
+        raise ValueError("This model takes its targets from `input_ids`. Leave out `labels`, or use mlm=False.")

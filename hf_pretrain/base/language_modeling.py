@@ -128,8 +128,9 @@ class RecurrentLanguageModel(WordPrediction, CausalLanguageModel):
         if targets is None:
             if items is not None and self.config.reads_backward:
                 warnings.warn(
-                    "This model predicts each previous token, and label smoothing scores the next. Leave that out; "
-                    "a compute_loss_func must shift the labels to the right.",
+                    "This model predicts each previous token, but label smoothing compares with the next token. "
+                    "Leave out label_smoothing_factor. "
+                    "A compute_loss_func must shift the labels to the right.",
                     stacklevel=1,
                 )
             loss, logits = self.add_loss(None, self.lm_head(states[:, kept_positions(logits_to_keep)]), penalty)

@@ -110,5 +110,5 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
         if not self.config.ngram_count:
             return logits
         return logits + self.ngrams(
-            ngram_keys(require_ids(tokens, "The table of n-grams"), mask, self.config.unk_token_id)
+            ngram_keys(require_ids(tokens, "A classifier with n-grams"), mask, self.config.unk_token_id)
         )

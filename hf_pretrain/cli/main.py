@@ -220,8 +220,12 @@ def predict(
     header: o.Header = None,
     encoding: o.Encoding = None,
     top_k: Annotated[int | None, Option(metavar="N", help="Add the N likeliest labels.")] = None,
-    threshold: Annotated[float | None, Option(metavar="P", help="Give no label that is less likely than P.")] = None,
-    least_sure: Annotated[int | None, Option(metavar="N", help="Give only the N rows to label next.")] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="Leave the label blank if its probability is below P.")
+    ] = None,
+    least_sure: Annotated[
+        int | None, Option(metavar="N", help="Return only the N least confident rows, for labelling by hand.")
+    ] = None,
     explain: Annotated[bool, Option("--explain", help="Add the words that decided the label.")] = False,
     device: o.Device = None,
     quantize: o.Quantize = None,
@@ -269,7 +273,7 @@ def nearest(
     count: o.Count = 10,
     together: Annotated[bool, Option("--together", help="Give one list, for the sum of the words.")] = False,
     subtract: Annotated[list[str] | None, Option(metavar="WORD...", help="Subtract these words from that sum.")] = None,
-    vector: Annotated[str | None, Option(metavar="X,Y,...", help="Numbers to ask for, in place of words.")] = None,
+    vector: Annotated[str | None, Option(metavar="X,Y,...", help="Query by this vector instead of by words.")] = None,
     json: o.Json = False,
 ) -> None:
     """List the words whose vectors are nearest."""
@@ -288,7 +292,7 @@ def analogy(model: o.Model, a: str, b: str, c: str, count: o.Count = 5, json: o.
 def generate(
     model: o.Model,
     prompt: Annotated[str, Argument(metavar="PROMPT", help="The start of the text.")],
-    max_new_tokens: Annotated[int, Option(metavar="N", help="The most tokens to write.")] = 50,
+    max_new_tokens: Annotated[int, Option(metavar="N", help="The maximum number of tokens to generate.")] = 50,
     temperature: Annotated[float, Option(help="Lower is more predictable; 0 takes the likeliest token.")] = 0.8,
     top_k: Annotated[int, Option(metavar="N", help="Sample among this many likeliest tokens.")] = 50,
     seed: Annotated[int, Option(help="The random seed for sampling.")] = 0,
@@ -304,7 +308,7 @@ def plot(
     model: o.Model,
     out: Annotated[Path, Option(metavar="FILE", help=".png, .pdf or .svg.")],
     words: Annotated[
-        list[str] | None, Option(metavar="WORD...", help="Draw a map of these and their neighbours.")
+        list[str] | None, Option(metavar="WORD...", help="Draw a t-SNE map of these words and their neighbours.")
     ] = None,
     count: o.Count = 6,
 ) -> None:
@@ -348,12 +352,14 @@ def export(
 @app.command()
 def compare(
     train: o.Data,
-    test: Annotated[str, Option(metavar="SOURCE", help="Labelled data to score on. It never chooses the winner.")],
+    test: Annotated[
+        str, Option(metavar="SOURCE", help="Labelled data to score on. It is never used to choose the model.")
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for best/, results.json and report.html.")],
     task: Annotated[str, Option(metavar="classification|multi-label|tagging", help="The task.")] = "classification",
     unlabeled: o.Unlabeled = None,
     validation: Annotated[
-        str | None, Option(metavar="SOURCE", help="Chooses the winner. The default is part of --train.")
+        str | None, Option(metavar="SOURCE", help="Data for choosing the best model. The default is part of --train.")
     ] = None,
     methods: Annotated[
         str | None, Option(metavar="A,B", help="Methods, folders or Hub ids. The default is all methods.")

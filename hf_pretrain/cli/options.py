@@ -38,7 +38,7 @@ Size = Annotated[
     str, Option(metavar="tiny|small|paper", help="The hyperparameter preset. small takes minutes on two cores.")
 ]
 Seed = Annotated[int, Option(help="The random seed for initial weights, sampling and batch order.")]
-Vectors = Annotated[str | None, Option(metavar="MODEL", help="Initialise the embedding matrix from this model's.")]
+Vectors = Annotated[str | None, Option(metavar="MODEL", help="Initialise the embedding matrix from this model.")]
 Encoder = Annotated[
     str | None, Option(metavar="MODEL|none", help="The sentence encoder for auto. The default suits the language.")
 ]

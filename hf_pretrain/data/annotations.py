@@ -68,11 +68,11 @@ def spans_as_tags(text: str, items: list[Any], record: Record, changes: Counter[
     ):
         covered = [index for index, (first, last) in enumerate(words) if first < end and last > start]
         if not covered:
-            changes["held no word and were left out"] += 1
+            changes["contained no word and were left out"] += 1
         elif any(tags[index] != "O" for index in covered):
             changes["overlapped a longer one and were left out"] += 1
         else:
-            changes["cut a word and were widened to all of it"] += (
+            changes["ended inside a word and were widened to the whole word"] += (
                 words[covered[0]][0] < start or words[covered[-1]][1] > end
             )
             tags[covered[0] : covered[-1] + 1] = [f"B-{label}", *[f"I-{label}"] * (len(covered) - 1)]

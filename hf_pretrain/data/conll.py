@@ -137,7 +137,7 @@ def _read_conllu(path: Path, columns: Columns) -> Iterator[Record]:
             # Multiword ranges (1-2) and empty nodes (1.1) are not words of the sentence.
             words = parse_token_and_metadata(text, field_parsers=as_written).filter(id=lambda id: isinstance(id, int))
         except ParseException as error:
-            raise InputError(f"{where}: not valid CoNLL-U ({error}). Mend that sentence.") from None
+            raise InputError(f"{where}: not valid CoNLL-U ({error}). Fix that sentence.") from None
         if words:
             values = {name: [str(word.get(name, "_")) for word in words] for name in CONLLU_FIELDS}
             fields = {str(number): column for number, column in enumerate(values.values(), 1)} | values

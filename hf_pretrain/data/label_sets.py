@@ -45,8 +45,8 @@ def _from_columns(names: list[str], spellings: dict[str, str], record: Record) -
         return None
     for name in (name for name in names if marks[name] not in _YES | _NO):
         raise InputError(
-            f"{record.where}: the column {name!r} holds {marks[name][:40]!r}, and one for a label holds 0 or 1. "
-            "Mend the cell, or list the labels' columns in --label-column."
+            f"{record.where}: the column {name!r} holds {marks[name][:40]!r}, but a label's column must hold 0 or 1. "
+            "Fix the cell, or list the labels' columns in --label-column."
         )
     return [spellings.get(name, record.headers[name]) for name in names if marks[name] in _YES]
 
@@ -64,7 +64,7 @@ def label_set_reader(records: list[Record], columns: Columns, known: list[str]) 
     is_multi_hot = len({*map(len, vectors)}) == 1 < len(vectors[0]) and all(
         one in (0, 1) for row in vectors for one in row
     )
-    columns.notes.update({"labels by their place in a list of 0s and 1s": None} if is_multi_hot else {})
+    columns.notes.update({"labels as multi-hot vectors": None} if is_multi_hot else {})
     plain = "\n".join(cell for cell in cells if isinstance(cell, str) and not re.match(r"""\s*[\[({]['"]""", cell))
     # The label C# has no second part.
     separator = next(

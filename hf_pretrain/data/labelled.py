@@ -81,7 +81,8 @@ def word_columns(record: Record, columns: Columns, *roles: str) -> list[list[str
     for role, values in zip(roles, lists, strict=True):
         if not len(tokens) == len(values) == sum(map(bool, values)):
             raise InputError(
-                f"{record.where}: {len(tokens)} tokens but {sum(map(bool, values))} {role}. Give each token one."
+                f"{record.where}: {len(tokens)} tokens but {sum(map(bool, values))} {role}. "
+                "The two counts must be equal."
             )
     return [tokens, *lists]
 
@@ -139,7 +140,8 @@ def sorted_labels(names: set[str]) -> list[str]:
 def class_names(names: set[str]) -> list[str]:
     if len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names):
         logger.warning(
-            f"Some labels differ only in case, width or a full stop, and are kept apart: {sorted(names)[:20]}."
+            "Some labels differ only in case, character width or a full stop, and are treated as different classes: "
+            f"{sorted(names)[:20]}."
         )
     return sorted_labels(names)
 

@@ -143,7 +143,7 @@ def read_excel(path: Path, columns: Columns, expect: Expect) -> Iterator[Record]
             check_zip(path, content := io.BytesIO(file.read()))
             frames = pd.read_excel(content, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
         except (BadZipFile, KeyError):
-            raise InputError(f"{path}: not a whole .xlsx workbook. Save it again from the spreadsheet.") from None
+            raise InputError(f"{path}: not a valid .xlsx workbook. Save it again from the spreadsheet.") from None
     # A cell with an error, such as #DIV/0!, arrives as NaN.
     sheets = {
         name: frame.where(frame.notna(), None).to_numpy().tolist() for name, frame in frames.items() if frame.size
@@ -244,7 +244,7 @@ def read_parquet(path: Path, columns: Columns, expect: Expect) -> Iterator[Recor
             rows = (row for batch in table.iter_batches(1000) for row in batch.to_pylist())
             yield from with_label_names(rows, Features.from_arrow_schema(table.schema_arrow), str(path))
         except (pyarrow.ArrowException, OSError) as error:
-            raise InputError(f"{path}: not a whole Parquet file ({error}). Write it again.") from None
+            raise InputError(f"{path}: not a valid Parquet file ({error}). Write it again.") from None
 
 
 def with_label_names(rows: Iterable[dict[str, Any]], features: Any, origin: str) -> Iterator[Record]:

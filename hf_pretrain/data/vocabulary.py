@@ -21,7 +21,8 @@ def vocabulary_settings(tokenizer: TokenizersBackend) -> dict[str, int | None]:
 def word_embeddings(model: PreTrainedModel) -> nn.Embedding:
     if (embeddings := model.get_input_embeddings()) is None:
         raise InputError(
-            f"This {model.config.model_type} model reads characters and has no embedding matrix; its task models do."
+            f"This {model.config.model_type} model reads characters and has no embedding matrix. "
+            "Use a classifier or a tagger made from it."
         )
     return embeddings
 

@@ -225,7 +225,7 @@ VECTOR_WRITERS: dict[str, Callable[[Any, Path], None]] = {
 def check_result_file(path: Path, inputs: Iterable[Path], kinds: Collection[str] = tuple(RESULT_WRITERS)) -> None:
     refuse_inputs([path], inputs)
     if path.suffix.lower() not in kinds:
-        raise InputError(f"{path}: the ending says what to write. Use one of {', '.join(kinds)}.")
+        raise InputError(f"{path}: the file extension chooses the output format. Use one of {', '.join(kinds)}.")
 
 
 def write_results(results: Results, path: Path) -> None:

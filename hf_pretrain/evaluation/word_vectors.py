@@ -62,7 +62,8 @@ class WordVectors:
         if (row := self._find(word)) is None:
             if parts := self._parts(word):
                 raise InputError(
-                    f"This model reads {word!r} as {parts[:8]}, and has no vector for the whole. Ask for one of those."
+                    f"This model reads {word!r} as {parts[:8]}, and has no vector for the whole word. "
+                    "Query one of those tokens."
                 )
             raise InputError(f"{word!r} is not in the vocabulary. Train on text that has it, or lower min_count.")
         return row
@@ -88,7 +89,7 @@ class WordVectors:
                 if len(found) == 1 and found[0] != self._tokenizer.unk_token and found[0] in self._rows:
                     return found
         if self.has_learnt_words and word not in self and (parts := self._parts(word)):
-            logger.warning(f"{word!r} was not learnt as one word, so the mean of {parts[:8]} stands for it.")
+            logger.warning(f"{word!r} was not learnt as one word, so the mean of {parts[:8]} is used instead.")
             return parts
         return [self.words[self._row(word)]]
 
@@ -125,7 +126,7 @@ class WordVectors:
             added, query = [], F.normalize(self._as_vector(items), dim=0)
         query = query - sum(map(self.unit_vector, taken))
         if taken and query.norm() < 1e-5:
-            raise InputError("The words of this query cancel out, so it has no neighbours.")
+            raise InputError("The vectors of this query add up to zero, so it has no neighbours.")
         return self._closest(query, [self._row(token) for tokens in added + taken for token in tokens], count)
 
     def _as_vector(self, items: list[Any]) -> Tensor:

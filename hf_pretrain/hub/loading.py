@@ -65,9 +65,7 @@ def _opening(name: ModelName) -> Iterator[None]:
         if Path(name).is_dir():
             raise InputError(f"{name}: cannot load this model. {cause}") from None
         hint = suggestion(str(name), METHOD_NAMES) if "/" not in str(name) else ""
-        raise InputError(
-            f"{name} is neither a model's folder nor a model that the Hub offers ({cause}).{hint}"
-        ) from None
+        raise InputError(f"{name} is neither a model folder nor a model on the Hub ({cause}).{hint}") from None
     finally:
         transformers.logging.set_verbosity(verbosity)
 
@@ -77,7 +75,9 @@ def load_config(name: ModelName) -> PreTrainedConfig:
     if path.is_file():
         raise InputError(f"{name} is a file, and a model is a folder. For another tool's file, run `convert` first.")
     if path.is_dir() and not (path / "config.json").exists():
-        fix = "Finish its run with --resume." if (path / "checkpoints").is_dir() else "Give a folder that has one."
+        fix = (
+            "Finish its run with --resume." if (path / "checkpoints").is_dir() else "Give the folder of a saved model."
+        )
         if (path / "adapter_config.json").exists():
             fix = "It is a peft adapter: call merge_and_unload(), and save that model."
         if (path / "predictor.json").exists():
@@ -138,7 +138,11 @@ def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head:
     changed = [key for key in wanted if wanted[key] != saved.get(key) and re.search("layers?$|highways|size$", key)]
     restore = "Put back the config.json that was saved with them."
     if faulty:
-        fix = "A trained model's sizes cannot be changed; start from a METHOD name for that." if changed else restore
+        fix = (
+            "A trained model's sizes cannot be changed. For other sizes, start from a METHOD name."
+            if changed
+            else restore
+        )
         raise InputError(
             f"{name}: {len(faulty)} weight(s) are missing or do not fit the settings, such as {min(faulty)}. {fix}"
         )

@@ -59,7 +59,7 @@ class TextLabels(Task):
         parts = {one: set(map(str.strip, re.split(f"[{SEPARATORS}]", one))) for one in cells if self.label_key}
         if combined := {one for one in parts if len(parts[one]) > 1 and parts[one] <= cells}:
             logger.warning(
-                f"Labels such as {min(combined)!r} join other labels, and each is read as one class. "
+                f"Labels such as {min(combined)!r} look like lists of other labels, but each is read as one class. "
                 "If a text can have several, pass --task multi-label."
             )
 
@@ -75,7 +75,7 @@ class TextLabels(Task):
         labels = require_two(class_names({example["label"] for example in examples}))
         if len(examples) >= 20 and len(labels) > 0.9 * len(examples):
             logger.warning(
-                f"Nearly every example has a label of its own, such as {labels[0][:40]!r}. Check --label-column."
+                f"Nearly every example has a different label, such as {labels[0][:40]!r}. Check --label-column."
             )
         return type(self)(labels)
 

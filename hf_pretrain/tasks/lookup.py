@@ -35,7 +35,9 @@ def named_task(description: str, offered: Sequence[str], model_name: str) -> Tas
     if description.strip() in kinds:
         return TASKS[description.strip()]()
     if len(task.parts) == 1:
-        raise InputError("Names and columns are for several tasks. Write just the task, and use --label-column.")
+        raise InputError(
+            "Task names and columns apply only to multi-task training. Write just the task, and use --label-column."
+        )
     if MultiTask.name not in offered:
         raise InputError(f"{model_name} learns one task at a time. For several at once, use the method cvt.")
     if any(isinstance(part, MultiLabel) for part in task.parts.values()):

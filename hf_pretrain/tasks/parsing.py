@@ -56,7 +56,8 @@ class Parsing(Task):
         root = roots.most_common(1)[0][0]
         if odd := sum((head == 0) != (relation == root) for head, relation in arcs):
             logger.warning(
-                f"The relation {root!r} belongs to the root alone. {odd:,} word(s) differ and are not learnt."
+                f"The relation {root!r} is only for the word whose head is 0. "
+                f"{odd:,} word(s) break this rule, and their relations are left out of training."
             )
         return type(self)(require_two([root, *sorted({relation for head, relation in arcs if head} - {root})]))
 
@@ -64,7 +65,7 @@ class Parsing(Task):
         encoded, limit = encoder.sentences(examples), min(MAX_WORDS, encoder.max_length or MAX_WORDS)
         if long := next((one.words for one in encoded if len(one.words) > limit), None):
             raise InputError(
-                f"The sentence that starts {' '.join(long[:8])!r} has {len(long):,} words, and the parser takes "
+                f"The sentence that starts {' '.join(long[:8])!r} has {len(long):,} words, and the parser's limit is "
                 f"{limit:,}. Put each sentence on a line of its own."
             )
         return encoded

@@ -59,7 +59,7 @@ class Similarity(TextLabels):
     @staticmethod
     def _number(example: Example) -> float:
         if (number := as_number(example["label"])) is None:
-            raise InputError(f"The score {example['label']!r} is not a number. Mend it, or check --label-column.")
+            raise InputError(f"The score {example['label']!r} is not a number. Fix it, or check --label-column.")
         return number
 
     def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
@@ -75,7 +75,9 @@ class Similarity(TextLabels):
 
     def encode(self, encoder: Encoder, examples: list[Example]) -> list[Encoded]:
         if self.is_regressor and not self.is_score:
-            raise InputError("This model predicts several numbers, which the commands cannot report. Call it directly.")
+            raise InputError(
+                "This model has several regression targets, which the commands cannot report. Call it directly."
+            )
         if self.is_regressor:
             return super().encode(encoder, examples)
         if any("text_pair" not in example for example in examples):

@@ -29,7 +29,7 @@ class WeightAveragingCallback(TrainerCallback):
 
     def __init__(self, decay: float = 0.998) -> None:
         if not 0 <= decay < 1:
-            raise InputError(f"The decay of the average is {decay}; it must be at least 0 and below 1.")
+            raise InputError(f"The decay of the weight average (EMA) is {decay}; it must be at least 0 and below 1.")
         self.decay = decay
         # Whichever set of weights the model does not hold just now.
         self._other: dict[str, Tensor] = {}

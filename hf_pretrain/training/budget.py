@@ -49,7 +49,9 @@ class Budget:
             # A twentieth is left for checkpoints, scoring and saving.
             steps = int(0.95 * share * self.seconds_left / pace)
             if steps < min(10, most):
-                logger.warning(f"{self.minutes:.3g} minutes leave next to no time for training. Taking 10 steps.")
+                logger.warning(
+                    f"{self.minutes:.3g} minutes leave almost no time for training, so it takes only 10 steps."
+                )
             plan = {"steps": min(max(steps, 10), most), "start": self.seconds_spent, "pace": pace}
             with writing() as writes:
                 if writes:

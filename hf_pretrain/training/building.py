@@ -56,16 +56,21 @@ def new_config(stage: Stage, tokenizer: TextTokenizer) -> EncoderConfig:
 
 def use_vectors(model: PreTrainedModel, tokenizer: TokenizersBackend, vectors: WordVectors) -> None:
     if not isinstance(tokenizer, WordTokenizer):
-        raise InputError("This model reads pieces of words, so word vectors cannot start it. Leave out --vectors.")
+        raise InputError(
+            "This model uses subword tokens, so word vectors cannot initialise its embedding matrix. "
+            "Leave out --vectors."
+        )
     width, wanted = vectors.vectors.shape[1], word_embeddings(model).embedding_dim
     if width != wanted:
         raise InputError(
-            f"The vectors have {width} dimensions and the model's words {wanted}. Start from a METHOD name."
+            f"The vectors have {width} dimensions, but the model's embedding matrix has {wanted}. "
+            "Start from a METHOD name."
         )
     if not (found := start_from_vectors(model, tokenizer, vectors.words, vectors.vectors)):
         raise InputError("The vectors share no word with the text. Check their language, or leave out --vectors.")
     if vectors.has_learnt_words and not tokenizer.has_learnt_words:
         logger.warning(
-            "This model reads characters, and takes only their vectors. To use whole words, train the vectors' model."
+            "This model reads single characters, so it uses only the characters' vectors. "
+            "To use whole words, pass the vectors as the MODEL."
         )
-    logger.info(f"{found:,} of {len(tokenizer):,} words start from the vectors.")
+    logger.info(f"{found:,} of {len(tokenizer):,} words are initialised from the word vectors.")

@@ -49,7 +49,9 @@ class DiscriminativeLRCallback(TrainerCallback):
 
     def __init__(self, factor: float = 2.6, groups: GroupPatterns | None = None) -> None:
         if factor <= 0:
-            raise InputError(f"factor is {factor}; it must be positive, and above 1 to slow the lower layers.")
+            raise InputError(
+                f"factor is {factor}; it must be positive, and above 1 to give the lower layers lower learning rates."
+            )
         self.factor, self.groups = factor, groups
         self._owners: dict[int, tuple[str, float]] = {}
         self._whole_groups: list[dict[str, Any]] = []
@@ -204,7 +206,7 @@ class GradualUnfreezingCallback(TrainerCallback):
             left_out += [group.name] if len(idle) == len(group.parameters) else idle
         if left_out and not hasattr(model, "peft_config"):
             warnings.warn(
-                f"These were frozen before training began and will never train: {', '.join(left_out)}. "
+                f"These parameters were frozen before training began and will never train: {', '.join(left_out)}. "
                 "To unfreeze them on schedule, call model.requires_grad_(True) before building the Trainer.",
                 stacklevel=2,
             )

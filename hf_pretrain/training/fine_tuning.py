@@ -253,7 +253,7 @@ class FineTuning(Stage):
             tokenizer = task.prepare(tokenizer, config, examples)
         model = load_weights(start.name, config, task.head, new_head=True)
         if old_task is not None and not keeps_head:
-            logger.warning(f"{start.name} was trained for other labels, so its head starts fresh.")
+            logger.warning(f"{start.name} was trained for other labels, so its head is newly initialised.")
             old, model = model, type(model)(config)
             model.base_model.load_state_dict(old.base_model.state_dict())
         return Trained(model, tokenizer)

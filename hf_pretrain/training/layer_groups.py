@@ -96,7 +96,8 @@ def _by_patterns(names: list[str], groups: GroupPatterns) -> dict[str, str]:
         ]
         if not matches:
             raise InputError(
-                f"Group {group!r} matches no free parameter with {list(patterns)}. Names look like {names[0]!r}."
+                f"Group {group!r} matches no parameter, outside the earlier groups, with {list(patterns)}. "
+                f"Names look like {names[0]!r}."
             )
         owners |= dict.fromkeys(matches, group)
     if missing := [name for name in names if name not in owners]:

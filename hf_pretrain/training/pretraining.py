@@ -219,9 +219,9 @@ class Pretraining(Stage):
 
     def _continued(self, start: Start, old_tokenizer: TextTokenizer, tokenizer: TextTokenizer) -> PreTrainedModel:
         if head_of(start.config) != self.head:
-            logger.warning(f"{start.name} has no pre-training head, so the output weights start fresh.")
+            logger.warning(f"{start.name} has no pre-training head, so the output weights are newly initialised.")
         model = load_weights(start.name, self.settings.apply_to(load_config(start.name)), self.head, new_head=True)
         if tokenizer is old_tokenizer:
             return model
-        logger.info(f"{len(tokenizer) - len(old_tokenizer):,} new words join the vocabulary.")
+        logger.info(f"{len(tokenizer) - len(old_tokenizer):,} new words were added to the vocabulary.")
         return transfer_vocabulary(model, old_tokenizer, tokenizer)

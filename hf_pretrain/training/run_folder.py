@@ -113,7 +113,10 @@ class RunFolder:
 
     def _check(self) -> None:
         if self.work.exists() and not self._record.exists():
-            raise InputError(f"{self.work} is not from this program, which needs that name. Choose another --out.")
+            raise InputError(
+                f"{self.work} was not made by hf_pretrain, which needs that name for its checkpoints. "
+                "Choose another --out."
+            )
         has_progress = any(self.work.glob(self._layout.progress))
         if self._resume and self._record.exists():
             before = json.loads(self._record.read_text())
@@ -132,12 +135,16 @@ class RunFolder:
 
     def _mismatch(self, what: str) -> InputError:
         return InputError(
-            f"The run in {self.path} had {what}. Resume with the same, or pass --overwrite in place of --resume."
+            f"The run in {self.path} had {what}. "
+            "Resume with the same data and options, or pass --overwrite in place of --resume."
         )
 
     def _other_content(self, saved: Mapping[str, Any]) -> str | None:
         if "fingerprints" not in saved:
-            logger.warning(f"An earlier release wrote {self.path}, so its data is known only by name. Is it the same?")
+            logger.warning(
+                f"An earlier release wrote {self.path}, and recorded only the names of its data. "
+                "Make sure that the data has not changed."
+            )
             return None
         now, before = self.identity()["fingerprints"], saved["fingerprints"]
         return next((f"other content for `{name}`" for name in now | before if now.get(name) != before.get(name)), None)

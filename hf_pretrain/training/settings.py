@@ -160,7 +160,7 @@ class Overrides(NamedTuple):
         for key, value in (given or {}).items():
             name = key.removeprefix(PRETRAINING_PREFIX)
             if name in _DERIVED:
-                raise InputError(f"{name} follows from the data or from another option, and cannot be set.")
+                raise InputError(f"{name} is determined by the data or by another option, and cannot be set.")
             if name not in known:
                 raise InputError(f"There is no setting {name!r}.{suggestion(name, known)}")
             (overrides.main if name == key else overrides.pretraining)[name] = _typed(name, value, known[name])

@@ -104,7 +104,7 @@ def distill(
     }
     if len(texts := list(rows.values())) < 10:
         raise InputError(
-            f"{describe(unlabeled)} has {len(texts)} different text(s). Distilling needs hundreds at least."
+            f"{describe(unlabeled)} has {len(texts)} different text(s). Distillation needs at least several hundred."
         )
     random.Random(seed).shuffle(texts)
 

@@ -238,13 +238,16 @@ def choose_examples(
     for pool in by_task.values():
         if share is not None:
             if not 0 < round(share * len(pool)) < len(pool):
-                raise InputError(f"A validation fraction of {share} leaves nothing on one side. Try 0.1.")
+                raise InputError(
+                    f"A validation fraction of {share} leaves no training or no validation examples. Try 0.1."
+                )
             # The same split for every seed, so that runs can be compared.
             pool, held = split_sample(pool, len(pool) - round(share * len(pool)), 0)
             held_out = held_out + held
         if labels is not None and not 1 <= labels <= len(pool):
             raise InputError(
-                f"--labels is {labels}, but the training data has {len(pool):,} examples. Choose from 1 to that."
+                f"--labels is {labels}, but the training data has {len(pool):,} examples. "
+                "Choose a number from 1 to that size."
             )
         count = labels or len(pool)
         examples, unused = (pool[:count], pool[count:]) if take_first or not labels else split_sample(pool, count, seed)

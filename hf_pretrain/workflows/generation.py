@@ -53,7 +53,7 @@ def generate(
     config = load_config(model)
     if head_of(config) != "ForCausalLM" or getattr(config, "reads_backward", False):
         raise InputError(
-            f"{model} is not a left-to-right language model. Give one that `pretrain` made with such a method."
+            f"{model} is not a left-to-right language model. Give one that `pretrain` made with lm-lstm, ulmfit or gpt."
         )
     loaded, tokenizer = load_for_inference(model, device, quantize)
     ids, unknown = tokenizer(encodable(prompt), verbose=False)["input_ids"], tokenizer.unk_token_id
@@ -64,7 +64,8 @@ def generate(
     ids = ids or [next((one for one in (config.bos_token_id, config.eos_token_id) if one is not None), 0)]
     if (limit := encoder_for(loaded, tokenizer).max_length) and len(ids) + max_new_tokens > limit:
         raise InputError(
-            f"The prompt has {len(ids):,} of the model's {limit:,} tokens. Shorten it, or lower --max-new-tokens."
+            f"The prompt has {len(ids):,} tokens, and the model's maximum length is {limit:,}. "
+            "Shorten it, or lower --max-new-tokens."
         )
     ends = {config.bos_token_id, config.eos_token_id} - {None}
     options = (

@@ -41,7 +41,10 @@ def export_onnx(name: ModelName, out: Path, is_quantized: bool, overwrite: bool)
                 write_word_bag(model, folder / "word_bag.npz", is_quantized)
             write_folder(quantize_for_export(model) if is_quantized else model, encoder, task, settings, folder)
             difference, how = reference.check(folder, is_quantized), "on average" if is_quantized else "at most"
-            logger.info(f"On {len(reference.examples)} made-up texts, it differs from torch by {difference:.1g} {how}.")
+            logger.info(
+                f"On {len(reference.examples)} test texts, the exported model differs from torch by {difference:.1g} "
+                f"{how}."
+            )
 
         try:
             return run_folder.publish(write)

@@ -70,7 +70,7 @@ def _draw_curves(figure: "Figure", model: ModelName) -> None:
         log = {}
     stages = {name: rows for name, rows in log.items() if isinstance(rows, list) and any("loss" in row for row in rows)}
     if not stages:
-        raise InputError(f"{model} has no losses in a {TRAINING_LOG}, which training writes. For a map, give --words.")
+        raise InputError(f"{model} has no {TRAINING_LOG} with losses to plot. For a map of words, give --words.")
     figure.set_size_inches(1 + 4 * len(stages), 6)
     for (name, rows), (top, bottom) in zip(
         stages.items(), figure.subplots(2, len(stages), sharex="col", squeeze=False).T, strict=True

@@ -116,7 +116,9 @@ def stream_predictions(
             rest = task.inputs(data, columns, keeps_columns=True)
         yield one_by_one(rest)
         if unknown:
-            logger.warning(f"{unknown:,} text(s) have no word that the model knows, and are marked no_known_words.")
+            logger.warning(
+                f"{unknown:,} text(s) have no word in the model's vocabulary, and are marked no_known_words."
+            )
 
     return chain.from_iterable(parts())
 

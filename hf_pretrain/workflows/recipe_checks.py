@@ -77,7 +77,7 @@ def _check_sources(step: Options) -> None:
 def _check_settings(step: Options, start: Start) -> None:
     overrides, seeds = Overrides.parse(step["set"], start.config_class), step.get("seeds") or [step.get("seed", 0)]
     if len(set(seeds)) < len(seeds):
-        raise InputError(f"seeds has one twice: {seeds}. Give different ones.")
+        raise InputError(f"seeds contains a duplicate: {seeds}. List each seed once.")
     for seed in seeds:
         Request(start, overrides, step.get("size", "small"), seed, step.get("device"))
     Budget(step.get("minutes"))

@@ -88,7 +88,7 @@ def _refuse_repeated_keys(node: yaml.Node | None, path: Path, seen: set[int]) ->
         for index, (key, value) in enumerate(node.value):
             if key.value in names[:index] and key.value != "<<":
                 raise InputError(
-                    f"{path}, line {key.start_mark.line + 1}: {key.value!r} is there twice. Rename or remove one."
+                    f"{path}, line {key.start_mark.line + 1}: {key.value!r} occurs twice. Rename or remove one."
                 )
             _refuse_repeated_keys(value, path, seen)
 
@@ -104,7 +104,10 @@ def read_recipe(path: Path) -> dict[str, Any]:
         _validate(_Data, entry if isinstance(entry, dict) else {"source": entry or ""}, f"{path}, data {name}")
     for name, step in recipe["steps"].items():
         if (name in METHODS and not is_later_name(name)) or not re.fullmatch(r"[\w-]+", name):
-            raise InputError(f"{path}, step {name}: a step needs a plain name that is no method's. Rename the step.")
+            raise InputError(
+                f"{path}, step {name}: a step's name must be a plain folder name, and not the name of a method. "
+                "Rename the step."
+            )
         _validate(_step_schema(str(step.get("command"))), step, f"{path}, step {name}")
     return recipe
 

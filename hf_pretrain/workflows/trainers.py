@@ -84,7 +84,8 @@ def make_trainer(
     method, overrides = method_of(config), Overrides.parse(set, type(config))
     if fixed := overrides.main.keys() & field_types(type(config)).keys():
         raise InputError(
-            f"{min(fixed)} is a field of the config, and this model is built. Pass it to `from_pretrained`."
+            f"{min(fixed)} is a field of the config, and cannot be changed once the model is loaded. "
+            "Pass it to `from_pretrained`."
         )
 
     examples = _read(task, tokenizer, train_dataset, columns, "train")

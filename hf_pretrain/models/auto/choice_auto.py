@@ -38,7 +38,7 @@ def _raw_sample(request: Request, minutes: float) -> list[Example]:
     alike = [key for key in dict.fromkeys(chosen) if len(key) == len(texts_of(request.examples[0]))]
     if len(alike) < len(set(chosen)):
         logger.warning(
-            "Raw texts get pseudo-labels only if they are pairs where the labelled ones are, and the reverse."
+            "Some raw texts get no pseudo-label: the labelled and the raw texts must both be pairs, or both be single."
         )
     return [dict(zip(("text", "text_pair"), key, strict=False)) for key in alike]
 
@@ -75,7 +75,7 @@ def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float
     interval = f"95% interval {estimate['low']:.1%} to {estimate['high']:.1%}"
     where = f"{estimate['judged']:,} labelled texts, by cross-validation ({interval})"
     run.facts.scores[where] = {metric: estimate["estimate"]}
-    others = {"tfidf": "TF-IDF", "commonest_label": "the commonest label", "without_raw_text": "without the raw text"}
+    others = {"tfidf": "TF-IDF", "commonest_label": "the majority class", "without_raw_text": "without the raw text"}
     run.facts.settings |= {
         f"for comparison: {name}": f"{estimate[key]:.4f}" for key, name in others.items() if key in estimate
     }
@@ -84,13 +84,13 @@ def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float
     logger.info(
         f"Chose {best.name}.\nEstimated {metric}: {estimate['estimate']:.1%} ({interval}), "
         f"by cross-validation on {estimate['judged']:,} labels.\nTF-IDF: {tfidf:.1%}. "
-        f"Always the commonest label: {estimate['commonest_label']:.1%}. {added}"
+        f"Majority class: {estimate['commonest_label']:.1%}. {added}"
     )
     if estimate["judged"] < _LABELS_FOR_ESTIMATE:
-        logger.warning(f"With under {_LABELS_FOR_ESTIMATE} different labelled texts, the estimate says little.")
+        logger.warning(f"With under {_LABELS_FOR_ESTIMATE} different labelled texts, the estimate is unreliable.")
     truths = best.all_targets[best.rows] > 0.5
     if missed := [request.task.labels[index] for index in np.flatnonzero(truths.any(0) & ~(truths & chosen).any(0))]:
-        logger.warning(f"Cross-validation never found {listed(missed)}. Label more texts of each.")
+        logger.warning(f"Cross-validation never correctly predicted {listed(missed)}. Label more texts of each.")
 
 
 def choose(run: Run, words: FineTuning, start: Start, request: Request) -> Trained:

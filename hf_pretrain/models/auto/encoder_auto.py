@@ -64,13 +64,13 @@ def open_encoder(run: Run, request: Request, texts: list[Example], route: Callab
     if (name := request.encoder or default_encoder(texts)) == "none":
         return None
     if run.budget.seconds_left < _SECONDS_FOR_ENCODER:
-        logger.warning(f"Going on without the encoder {name}, since no time is left. Give more --minutes.")
+        logger.warning(f"Continuing without the encoder {name}, because no time is left. Give more --minutes.")
         return None
     logger.info(f"Trying the encoder {name}.")
     try:
         return route(name)
     except (InputError, OSError) as error:
-        logger.warning(f"Going on without an encoder, since it cannot be had: {error}")
+        logger.warning(f"Continuing without an encoder, because it could not be loaded: {error}")
         return None
 
 
@@ -148,7 +148,9 @@ class EncoderRoute:
         self._pace = (time.monotonic() - began) / len(features)  # Seconds for a text.
 
         if (plan := self._plan_tuning()) is None:
-            logger.info("The encoder stays frozen: there is no time to cross-validate its tuning. Give more --minutes.")
+            logger.info(
+                "The encoder stays frozen: there is no time to cross-validate its fine-tuning. Give more --minutes."
+            )
         task = self._task(self._frozen, 0 if plan else self._raw_for(0.7 * self._seconds_left()), features)
         folds = stratified_folds(task.targets, 5, self._request.seed, self._texts[self._rows])
         scores = [task.held_out_scores(fold) for fold in folds]
@@ -197,7 +199,7 @@ class EncoderRoute:
             raw = self._raw_for(self._seconds_left() - self._pace * len(self._rows))
             return self._finished(trained, self._task(trained, raw), calibration)
 
-        return self._candidate("tuned", folds[: len(scores)], scores, finish)
+        return self._candidate("fine-tuned", folds[: len(scores)], scores, finish)
 
     def _candidate(
         self, kind: str, folds: list[Indices], scores: list[Array], finish: Callable[[Calibration], Trained]

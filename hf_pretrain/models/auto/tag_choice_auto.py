@@ -47,20 +47,24 @@ def _report(run: Run, best: TagCandidate, candidates: list[TagCandidate], crfsui
         f"{len(rows):,} labelled texts.\nFor comparison: {compared}."
     )
     if (judged := sum(counts[2] for counts in best.counts.values())) < _ITEMS_FOR_ESTIMATE:
-        logger.warning(f"The estimate rests on {judged} labelled span(s) or word(s), and says little. Label more.")
+        logger.warning(
+            f"The estimate rests on {judged} labelled span(s) or word(s), so it is unreliable. Label more text."
+        )
 
 
 def choose_tagger(run: Run, words: FineTuning, start: Start, request: Request) -> Trained:
     """`words` builds the tagger on the word vectors of `start`. `request` has the settings for an encoder."""
     folds = Folds(cast(Tagging, request.task), request.examples, request.seed)
     if len(folds.held_out) == 1 and not folds.others(folds.held_out[0]):
-        raise InputError("auto cross-validates, and all the labelled texts are the same. Label different ones.")
+        raise InputError(
+            "auto needs cross-validation, but all the labelled texts are the same. Label some different texts."
+        )
     on_vectors = words.build(run, start, request.examples)
     routes = word_routes(run, on_vectors, folds)
     candidates, crfsuite = [route.candidate for route in routes], _crfsuite_counts(folds, len(routes[0].fits))
     best = candidates[1] if candidates[1].clearly_beats(candidates[0], 1) else candidates[0]
     if best is candidates[1]:
-        logger.info("The word vectors did harm on held-out labels, so the CRF goes without them.")
+        logger.info("The word vectors lowered the cross-validation score, so the CRF does not use them.")
 
     # Each further route nearly always helps, so it has to lose by more than the luck of a few labels.
     encoder = open_encoder(run, request, folds.passages, lambda name: TaggingEncoderRoute(run, request, name, folds))

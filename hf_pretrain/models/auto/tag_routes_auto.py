@@ -155,13 +155,15 @@ class TaggingEncoderRoute:
         wanted = min(max(math.ceil(3 * len(self._rows) / _BATCH), usual), most)
         steps = min(wanted, int((spare() - self._pace * len(folds.held_out[0])) / (2.2 * step)))
         if steps < least:
-            logger.info("The encoder stays frozen: there is no time to cross-validate its tuning. Give more --minutes.")
+            logger.info(
+                "The encoder stays frozen: there is no time to cross-validate its fine-tuning. Give more --minutes."
+            )
             return [linear.candidate]
 
         def finish() -> Trained:
             return self._tune(run, linear.finish(), [*range(len(self._rows))], self._stage(steps, True), "fine-tuning")
 
-        tuned = TagCandidate(f"{name}, tuned", folds, finish)
+        tuned = TagCandidate(f"{name}, fine-tuned", folds, finish)
         for number, (fold, fitted) in enumerate(zip(folds.held_out, linear.fits, strict=False), 1):
             began = time.monotonic()
             with quietly():

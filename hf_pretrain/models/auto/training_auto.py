@@ -59,15 +59,16 @@ class Choosing(FineTuning):
 class AutoMethod(Method):
     def plan(self, request: Request) -> list[Stage]:
         if request.self_train:
-            raise InputError("auto self-trains by itself, as far as that pays. Leave out --self-train.")
+            raise InputError("auto already self-trains wherever that helps. Leave out --self-train.")
         task = request.task
         examples = task.passages(request.examples) if isinstance(task, Tagging) else request.examples
         if (count := len({tuple(texts_of(example)) for example in examples})) < _LEAST_TEXTS:
             raise InputError(
-                f"auto cross-validates, and has {count} different labelled texts. Label at least {_LEAST_TEXTS}."
+                f"auto needs cross-validation, but there are only {count} different labelled texts. "
+                f"Label at least {_LEAST_TEXTS}."
             )
         if processes().num_processes > 1:
-            raise InputError("auto runs in one process. Start it without a launcher.")
+            raise InputError("auto runs in one process. Start it without torchrun or accelerate launch.")
         request = replace(request, raw=request.raw and request.raw.rereadable())
         (main, early), start = request.overrides, Start(WORD2VEC.name, WORD2VEC)
         shared = {*field_types(WORD2VEC.config_class), *VOCABULARY_OPTIONS, "threads", "use_cpu"}

@@ -117,7 +117,7 @@ class CrossViewCallback(TrainerCallback):
         if max_length < 1 or (batch_size is not None and batch_size < 1):
             raise InputError(f"batch_size and max_length must be positive, not {batch_size} and {max_length}.")
         if not 0 <= delay < 1:
-            raise InputError(f"The delay of the unlabelled loss is {delay}; it must be at least 0 and below 1.")
+            raise InputError(f"The delay of the cross-view loss is {delay}; it must be at least 0 and below 1.")
         self.unlabeled_dataset, self.batch_size, self.max_length = unlabeled_dataset, batch_size, max_length
         self.delay = delay
         self._parts = [LossTermsCallback(), *([WeightAveragingCallback(average_decay)] if average_decay else [])]
@@ -156,7 +156,9 @@ class CrossViewCallback(TrainerCallback):
     ) -> tuple[Any, dict[str, Any]] | None:
         number, self._number = self._number, self._number + model.training
         if model.training and "labels" not in kwargs and model.kind not in ("classification", "tagging"):
-            raise InputError("This model makes its own loss. Leave out label_smoothing_factor and compute_loss_func.")
+            raise InputError(
+                "This model computes its own loss. Leave out label_smoothing_factor and compute_loss_func."
+            )
         if not model.training or number < 0:
             return None
         batch: dict[str, Tensor] = PaddingCollator(model.config.pad_token_id or 0)(self._batches[number])

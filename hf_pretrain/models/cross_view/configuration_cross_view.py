@@ -98,6 +98,8 @@ class CrossViewConfig(EncoderConfig):
         self._check_at_least(0, "projection_size", "label_smoothing", "cross_view_weight", "confidence_power")
         self._check_filters()
         if self.hidden_size % 2:
-            raise ValueError(f"hidden_size is {self.hidden_size}; it holds two directions, so it must be even.")
+            raise ValueError(
+                f"hidden_size is {self.hidden_size}; it is split between two directions, so it must be even."
+            )
         if self.projection_size >= self.lstm_size:
             raise ValueError(f"projection_size must be below lstm_size ({self.lstm_size}), or 0 for no projection.")

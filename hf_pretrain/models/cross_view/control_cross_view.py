@@ -33,10 +33,10 @@ def better_of(run: Run, joint: Trained, control: Trained, control_run: Run, held
     run.reports["control"] = {"cross-view": with_raw, "supervised": without, "kept": kept}
     found = f"{with_raw:.1%} with it and {without:.1%} without, on {len(held_out):,} held-out examples"
     if kept == "supervised":
-        logger.warning(f"The raw text did harm: {found}. Keeping the supervised model.")
+        logger.warning(f"The raw text lowered the validation score: {found}. Keeping the supervised model.")
         run.facts.data, run.facts.settings = control_run.facts.data, control_run.facts.settings
     else:
-        logger.info(f"The raw text did no harm: {found}.")
+        logger.info(f"The raw text did not lower the validation score: {found}.")
     run.results |= control_run.results
     run.facts.settings["raw text"] = f"{found}, so the {kept} model was kept"
     return control if kept == "supervised" else joint

@@ -59,7 +59,7 @@ class ArcScorer(nn.Module):
 def _parts(lengths: list[int], relations: int) -> Iterator[tuple[list[int], int]]:
     """Rows to score together, and the longest of them."""
     if max(lengths) > MAX_WORDS:
-        raise ValueError(f"A sentence has {max(lengths):,} words and the parser takes {MAX_WORDS:,}. Split it.")
+        raise ValueError(f"A sentence has {max(lengths):,} words, and the parser's limit is {MAX_WORDS:,}. Split it.")
     rows = sorted(range(len(lengths)), key=lambda row: -lengths[row])
     while rows:
         longest = max(lengths[rows[0]], 1)

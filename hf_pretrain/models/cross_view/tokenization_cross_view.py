@@ -71,7 +71,9 @@ class CrossViewTokenizer(SpellingTokenizer):
 
     def _switch_to_target_mode(self) -> None:
         if self.targets is None:
-            raise ValueError("This tokenizer has no target language. Make one that has with `with_targets`.")
+            raise ValueError(
+                "This tokenizer has no target language. Call `with_targets` to get one that can encode translations."
+            )
         self._reads_targets = True
 
     def _switch_to_input_mode(self) -> None:

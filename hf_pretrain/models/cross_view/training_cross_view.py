@@ -131,7 +131,8 @@ class CrossViewStage(CharacterFineTuning):
         if not self._has_control:
             if self._raw is not None and self.options.supervised_control and not self.request.has_first_presets:
                 logger.info(
-                    f"To check that the raw text does no harm, give {LEAST_HELD_OUT} --validation examples or more."
+                    f"To compare the result with the supervised baseline, give {LEAST_HELD_OUT} --validation examples "
+                    "or more."
                 )
             return super().run(run, start)
         control, apart = (

@@ -93,5 +93,7 @@ class ElmoConfig(EncoderConfig):
         )
         self._check_at_least(0, "highways", "softmax_samples", "mix_penalty")
         if self.hidden_size % 2:
-            raise ValueError(f"hidden_size is {self.hidden_size}; it holds two directions, so it must be even.")
+            raise ValueError(
+                f"hidden_size is {self.hidden_size}; it is split between two directions, so it must be even."
+            )
         self._check_filters()

@@ -103,7 +103,7 @@ def _read_options(path: Path, **vocabulary: Any) -> ElmoConfig:
         counts = (config.num_hidden_layers, config.highways, len(config.filters), config.max_characters / 64)
         widths = (config.lstm_size, config.character_size, sum(count for _, count in config.filters))
         if max(counts) > _MOST_LAYERS or max(widths) > 1 << 17:
-            raise ValueError("it claims an absurd size")
+            raise ValueError("its sizes are beyond the supported limits")
         return config
     except KeyError as error:
         raise InputError(
@@ -143,7 +143,7 @@ def convert(paths: Sequence[Path]) -> tuple[ElmoModel, ElmoTokenizer]:
     with torch.device("meta"):
         model = ElmoModel(config)
     if model.num_parameters() > _MOST_PARAMETERS:
-        raise InputError(f"{options_path} claims an absurd size: {model.num_parameters():,} parameters.")
+        raise InputError(f"{options_path} describes a model that is too large: {model.num_parameters():,} parameters.")
     empty = model.state_dict()
     shapes = {name: tuple(make(*map(empty.__getitem__, ours)).shape) for name, ours, make in _layout(config)}
     weights = _read_weights(weights_path, shapes)

@@ -86,7 +86,10 @@ class ElmoPreTrainedModel(EncoderPreTrainedModel):
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
         if self.get_input_embeddings() is None:
-            raise ValueError("ELMo's biLM reads any word by its characters. Only its task models can be resized.")
+            raise ValueError(
+                "ELMo's biLM reads any word by its characters. "
+                "Only a classifier or a tagger has an embedding matrix to resize."
+            )
         return super().resize_token_embeddings(*args, **kwargs)
 
     def _init_weights(self, module: nn.Module) -> None:

@@ -57,7 +57,10 @@ class GloveTrainer(KernelTrainer):
             raise InputError("GloveTrainer reads a Corpus. Make one with `Corpus.from_texts(texts, tokenizer)`.")
         # The compiled loops check no index.
         if len(train_dataset.counts) > config.vocab_size or len(model.output.weight) != config.vocab_size:
-            raise InputError(f"The corpus has more words than vocab_size, {config.vocab_size:,}. Use one tokenizer.")
+            raise InputError(
+                f"The corpus has more words than vocab_size, {config.vocab_size:,}. "
+                "Use the same tokenizer for the corpus and the config."
+            )
         threads = threads or torch.get_num_threads()
         self._cells = Cooccurrences(
             train_dataset, config.vocab_size, config.window, model.skipped_ids, threads, args.seed

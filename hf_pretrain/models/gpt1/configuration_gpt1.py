@@ -82,6 +82,6 @@ class Gpt1Config(EncoderConfig):
         self._check_at_least(0, "softmax_samples", "lm_loss_weight")
         if self.hidden_size % self.num_attention_heads:
             raise ValueError(
-                f"hidden_size {self.hidden_size} cannot be shared by {self.num_attention_heads} heads. "
+                f"hidden_size {self.hidden_size} is not divisible by {self.num_attention_heads} heads. "
                 "Set num_attention_heads to one of its divisors."
             )

@@ -131,7 +131,10 @@ class HubPretraining(Pretraining):
         if (objective := _objective(self.config)) is None:
             raise InputError(f"{request.start.name} can be fine-tuned or self-trained here, but not pre-trained.")
         if request.vectors is not None:
-            raise InputError("This model reads pieces of words, so word vectors cannot start it. Leave out --vectors.")
+            raise InputError(
+                "This model uses subword tokens, so word vectors cannot initialise its embedding matrix. "
+                "Leave out --vectors."
+            )
         self.head = objective
 
     def unread(self) -> set[str]:
@@ -175,7 +178,7 @@ class HubPretraining(Pretraining):
             (model, tokenizer), texts = new_bert(self, sample, self.head, {}), chain(sample, texts)
         else:
             if head_of(start.config) != self.head:
-                logger.warning(f"{start.name} has no pre-training head, so the output weights start fresh.")
+                logger.warning(f"{start.name} has no pre-training head, so the output weights are newly initialised.")
             model = load_weights(start.name, self.settings.apply_to(load_config(start.name)), self.head, new_head=True)
             tokenizer = with_padding(load_tokenizer(start.name, start.config))
         if not (corpus := self.corpus_of(progress(texts, "Reading", "texts"), tokenizer)).tokens:

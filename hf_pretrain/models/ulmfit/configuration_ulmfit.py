@@ -70,4 +70,6 @@ class UlmfitConfig(RecurrentConfig):
         self._check_at_least(0, "softmax_samples", "dropout_multiplier")
         self._check_at_least(self.bptt, "max_pooled_tokens")
         if max(map(self.dropout, ("embedding", "input", "weight", "hidden", "output"))) >= 1:
-            raise ValueError(f"dropout_multiplier {self.dropout_multiplier} takes a dropout to 1 or more. Lower it.")
+            raise ValueError(
+                f"dropout_multiplier {self.dropout_multiplier} raises a dropout probability to 1 or more. Lower it."
+            )

@@ -64,7 +64,8 @@ def convert(paths: Sequence[Path]) -> tuple[UlmfitPreTrainedModel, UlmfitTokeniz
     # The weights cannot show which way they read, but fastai's published files say so in their names.
     backward = re.search(r"(?i)(?<![a-z])(bwd|backwards?)(?![a-z])", weights_path.name) is not None
     logger.info(
-        f"Taking {weights_path.name} for a {'backward' if backward else 'forward'} model; `bwd` in the name decides."
+        f"Taking {weights_path.name} for a {'backward' if backward else 'forward'} model; `bwd` in the file name marks "
+        "a backward model."
     )
     return _model(state, weights_path, tokenizer, "backward" if backward else "forward"), tokenizer
 
@@ -137,11 +138,11 @@ def _ensemble(paths: Sequence[Path]) -> tuple[UlmfitPreTrainedModel, UlmfitToken
             UlmfitConfig.get_config_dict(path)[0].get("architectures") if (path / "config.json").exists() else None
         )
         if saved_as != [UlmfitForSequenceClassification.__name__]:
-            raise InputError(f"{path} is not a ULMFiT classifier. Two folders are joined only if both are.")
+            raise InputError(f"{path} is not a ULMFiT classifier. An ensemble needs two ULMFiT classifiers.")
         members.append((UlmfitForSequenceClassification.from_pretrained(path), UlmfitTokenizer.from_pretrained(path)))
     (forward, tokenizer), (backward, other) = sorted(members, key=lambda member: member[0].config.reads_backward)
     if set(tokenizer.words) != set(other.words):
-        raise InputError("The two classifiers know different words. Train both directions on the same text.")
+        raise InputError("The two classifiers have different vocabularies. Train both directions on the same text.")
     try:
         return UlmfitForSequenceClassification.from_directions(
             forward, transfer_vocabulary(backward, other, tokenizer)

@@ -75,7 +75,7 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
         raise InputError(f"{path}: the file holds no vectors. Check the path.")
     matrix = np.frombuffer(values, "<f4").reshape(len(keys), -1)
     if len(broken := np.flatnonzero(~np.isfinite(matrix).all(1))):
-        raise InputError(f"{path}: the vector of {list(keys)[broken[0]]!r} is not finite. Mend or remove that row.")
+        raise InputError(f"{path}: the vector of {list(keys)[broken[0]]!r} is not finite. Fix or remove that row.")
     if damaged:
         logger.warning(f"{path}: {damaged:,} word(s) are not valid UTF-8; their bad bytes are kept as \\x escapes.")
     if repeated:
@@ -119,7 +119,7 @@ def _rows(file: IO[bytes], path: Path) -> Rows:
         found += 1
         yield row
     if found != count:
-        raise InputError(f"{path}: the header promises {count:,} words but there are {found:,}. Is the file truncated?")
+        raise InputError(f"{path}: the header declares {count:,} words but there are {found:,}. Is the file truncated?")
 
 
 def _fields(line: bytes) -> list[bytes]:
@@ -145,7 +145,7 @@ def _text_rows(lines: Iterable[bytes], size: int, path: Path, first_number: int)
         except ValueError:
             words = []
         if not words or (len(words) > 1 and b"." in words[-1] and _NUMBER.fullmatch(words[-1])):
-            raise InputError(f"{path}, line {number}: expected a word and {size} numbers. Mend or remove that line.")
+            raise InputError(f"{path}, line {number}: expected a word and {size} numbers. Fix or remove that line.")
         yield b" ".join(words), vector.tobytes()
 
 

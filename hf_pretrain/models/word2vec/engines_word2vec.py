@@ -53,7 +53,8 @@ class KernelEngine:
             raise ValueError(f"The word2vec kernel needs contiguous float32 weights of the config's shape, {shape}.")
         if (highest := max(block.max(initial=0) for block in blocks)) >= config.vocab_size:
             raise ValueError(
-                f"The corpus holds id {highest}, but vocab_size is {config.vocab_size}. Use one tokenizer."
+                f"The corpus holds id {highest}, but vocab_size is {config.vocab_size}. "
+                "Use the same tokenizer for the corpus and the config."
             )
 
         def train(block: NDArray[np.int32], state: np.uint64) -> tuple[float, int]:

@@ -102,7 +102,7 @@ def compare(
     if not all(count.isdecimal() for count in counts):
         raise InputError(f"labels is {labels!r}. Give whole numbers, such as 100,500,2000.")
     if processes().num_processes > 1:
-        raise InputError("compare runs in one process. Start it without a launcher.")
+        raise InputError("compare runs in one process. Start it without torchrun or accelerate launch.")
     for name in names:
         Request(find_start(name if name != SELF_TRAINING else known[0]), size=size, seed=seed, device=device)
     sources = {"train": train, "test": test, "validation": validation, "unlabeled": unlabeled}

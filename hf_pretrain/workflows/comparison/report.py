@@ -59,7 +59,7 @@ class _Charts:
             if (curve["labels"] == 0) == on_raw_text:
                 steps, losses = zip(*curve["losses"], strict=True)
                 axes.plot([100 * step / steps[-1] for step in steps], losses, **self._style(curve))
-        axes.set(xlabel=f"Progress of {'pre-training' if on_raw_text else 'training on labels'}, %", ylabel="Loss")
+        axes.set(xlabel=f"Progress of {'pre-training' if on_raw_text else 'fine-tuning'}, %", ylabel="Loss")
 
     def svg(self, chart: str, *arguments: Any) -> str:
         from matplotlib import rc_context
@@ -84,10 +84,10 @@ def write_report(results: dict[str, Any], folder: Path) -> None:
 
     charts, winner = _Charts(results), results["winners"][-1]
     pictures = {
-        "Score against labels": charts.svg("score_against_labels"),
-        "Score against time": charts.svg("score_against_time"),
-        "Loss on raw text": charts.svg("losses", True),
-        "Loss on labels": charts.svg("losses", False),
+        "Learning curves: the test score by number of labels": charts.svg("score_against_labels"),
+        "The test score by training time": charts.svg("score_against_time"),
+        "Pre-training loss": charts.svg("losses", True),
+        "Fine-tuning loss": charts.svg("losses", False),
     }
     counts = {(one["expected"], one["predicted"]): one["count"] for one in winner["confusions"]}
     classes = sorted({name for pair in counts for name in pair})
@@ -101,5 +101,8 @@ def write_report(results: dict[str, Any], folder: Path) -> None:
         counts=counts,
         classes=classes if len(classes) <= _MOST_CLASSES else [],
     )
-    for name, content in (("report.html", page), ("learning_curve.svg", pictures["Score against labels"])):
+    for name, content in (
+        ("report.html", page),
+        ("learning_curve.svg", pictures["Learning curves: the test score by number of labels"]),
+    ):
         write_whole(folder / name, content)

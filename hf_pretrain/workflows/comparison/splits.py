@@ -86,7 +86,7 @@ class Splits:
             )
         if not validation or not all(1 <= count <= len(pool) for count in labels):
             raise InputError(
-                f"{name} leaves {len(pool):,} examples to train on and {len(validation):,} to choose by. "
+                f"{name} leaves {len(pool):,} examples for training and {len(validation):,} for validation. "
                 "Ask for fewer with --labels, or give --validation."
             )
         unlabeled = list(sources["unlabeled"]) if isinstance(sources["unlabeled"], Iterator) else sources["unlabeled"]

@@ -30,7 +30,7 @@ def table_rows(results: dict[str, Any]) -> list[list[str]]:
         "95% interval",
         "over scratch",
         "over vectors",
-        "to winner",
+        "vs. winner",
         "seconds",
         "MB",
         "texts/s",
@@ -68,14 +68,17 @@ def notes(results: dict[str, Any]) -> list[str]:
             entry for entry in results["entries"] if entry["labels"] == winner["labels"] and "against_winner" in entry
         ]
         if close := [name_of(entry) for entry in rivals if entry["against_winner"]["within_noise"]]:
-            lines[-1] += f" Within noise of it: {'; '.join(close)}."
+            lines[-1] += f" Not significantly different from it: {'; '.join(close)}."
         if any(entry["variant"] == "baseline" and entry["validation"] > winner["validation"] for entry in rivals):
-            lines[-1] += " The plain baseline did better than it on the validation data."
+            lines[-1] += " The baseline scored higher on the validation data."
     lines.append(
         f"The table scores every model on the same {test['scored_by_all']:,} of {test['examples']:,} test examples. "
         f"Winners were chosen on {validation['examples']:,} validation examples: {validation['source']}."
     )
-    lines.append("~ marks a difference within noise, by a paired bootstrap of the test examples. Seeds vary too.")
+    lines.append(
+        "~ marks a difference that is not significant in a paired bootstrap of the test examples. "
+        "Another seed adds more variation."
+    )
     if any("gain_over_vectors" in entry for entry in results["entries"]):
         lines.append(
             "`over vectors` is the gain over the same model with word vectors and no other use of the raw text."
