@@ -215,8 +215,13 @@ def test_the_gpt_page_and_the_lora_example_run(users_files, capsys):
 
 
 def test_the_cross_view_page_runs(users_files, capsys):
+    treebank = ""
+    for row in parsed_sentences(12):
+        words = enumerate(zip(row["tokens"], row["heads"], row["relations"], strict=True), 1)
+        treebank += "".join(f"{n}\t{word}\t_\tX\t_\t_\t{head}\t{relation}\t_\t_\n" for n, (word, head, relation) in words)
+        treebank += "\n"
     for name in ("train.conllu", "test.conllu"):
-        write_results([row | {"upos": ["X", "NOUN"] * 9} for row in parsed_sentences(12)], Path(name))
+        Path(name).write_text(treebank)
     for name in ("chunks.txt", "names.conll"):
         Path(name).write_text(Path("tagged.conll").read_text())
     for name, side in (("train.en", "source"), ("train.de", "target"), ("raw.en", "source")):
