@@ -36,6 +36,11 @@ def test_one_partly_labelled_sheet_gives_a_model_and_an_estimate(file, tmp_path,
     assert "by cross-validation" in (out / "README.md").read_text()
 
 
+@pytest.mark.parametrize(("without", "verdict"), [(0.7, "added +8.0"), (0.82, "may be chance"), (0.9, "texts alone")])
+def test_a_loss_from_raw_text_is_explained(without, verdict):
+    assert verdict in choice_auto._raw_text_verdict({"estimate": 0.78, "high": 0.85, "without_raw_text": without})
+
+
 def test_random_labels_get_an_estimate_at_chance_and_unsure_probabilities(tmp_path):
     rng = random.Random(0)
     rows = [{"text": f"{row['text']} own{n}", "label": rng.choice("ab")} for n, row in enumerate(reviews(200))]

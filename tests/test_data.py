@@ -167,6 +167,7 @@ def test_plain_text_keeps_one_input_per_line(file):
     [
         ("a.csv", "x,y\n1,2\n", "no text column among 'x', 'y'. Name it with --text-column"),
         ("a.csv", "text,y\n1,2\n", "--label-column"),
+        ("a.jsonl", '{"text": "In Oslo", "spans": [[3, 7, "LOC"]]}\n', "add --task tagging"),
         ("a.csv", "text,label\nok,1\none, two,0\n", "line 3: 3 fields under a header of 2"),
         ("a.csv", 'text,label\nok,1\n"open,0\nnext,1\n', "line 3: a quoted field"),
         ("a.csv", "text,label,Text\na,b,c\n", "two columns are called 'text'"),

@@ -218,7 +218,10 @@ def test_the_cross_view_page_runs(users_files, capsys):
     treebank = ""
     for row in parsed_sentences(12):
         words = enumerate(zip(row["tokens"], row["heads"], row["relations"], strict=True), 1)
-        treebank += "".join(f"{n}\t{word}\t_\tX\t_\t_\t{head}\t{relation}\t_\t_\n" for n, (word, head, relation) in words)
+        treebank += "".join(
+            f"{n}\t{word}\t_\t{'X' if n > 1 else 'DET'}\t_\t_\t{head}\t{relation}\t_\t_\n"
+            for n, (word, head, relation) in words
+        )
         treebank += "\n"
     for name in ("train.conllu", "test.conllu"):
         Path(name).write_text(treebank)

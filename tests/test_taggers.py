@@ -198,6 +198,13 @@ def test_auto_is_not_flattered_by_copies_of_sentences_with_random_tags(tmp_path)
     assert report(out, "auto")["estimate"]["estimate"] < 0.6 < 0.9 < evaluate(out, rows)["f1"]
 
 
+def test_auto_warns_that_a_perfect_estimate_has_no_interval(tmp_path, caplog):
+    rows = [{"tokens": ["in", "Oslo", f"w{n}"] * 9, "tags": ["O", "B-X", "O"] * 9} for n in range(60)]
+    out = train("auto", rows, tmp_path, encoder="none", minutes=30, **TAGGING)
+    assert report(out, "auto")["estimate"]["low"] == 1
+    assert "found no mistake" in caplog.text
+
+
 def test_auto_tries_a_frozen_and_a_tuned_encoder(tiny_bert, tmp_path, monkeypatch):
     monkeypatch.setattr(tag_routes_auto, "_TUNING_STEPS", (2, 2, 2))
     out = train("auto", documents(30), tmp_path, encoder=tiny_bert, **TAGGING)

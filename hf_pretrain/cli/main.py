@@ -133,7 +133,7 @@ def train(
     ] = "classification",
     validation: Annotated[
         list[str] | None,
-        Option(metavar="SOURCE...|SHARE", help="Data to score on, or a fraction of --train to hold out, such as 0.1."),
+        Option(metavar="SOURCE...|FRACTION", help="Data to score on, or a fraction of --train to hold out, like 0.1."),
     ] = None,
     unlabeled: o.Unlabeled = None,
     self_train: Annotated[bool, Option("--self-train", help="Self-train on pseudo-labels for the raw text.")] = False,

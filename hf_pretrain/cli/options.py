@@ -40,9 +40,10 @@ Size = Annotated[
 Seed = Annotated[int, Option(help="The random seed for initial weights, sampling and batch order.")]
 Vectors = Annotated[str | None, Option(metavar="MODEL", help="Initialise the embedding matrix from this model.")]
 Encoder = Annotated[
-    str | None, Option(metavar="MODEL|none", help="The sentence encoder for auto. The default suits the language.")
+    str | None,
+    Option(metavar="MODEL|none", help="The encoder for auto. The default downloads 90 MB for English, or else 470 MB."),
 ]
-Minutes = Annotated[float | None, Option(help="Plan the schedule to fit this time.")]
+Minutes = Annotated[float | None, Option(help="The time budget for training. auto's default is 5.")]
 Set = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="A hyperparameter, such as learning_rate=1e-3. Repeatable.")
 ]

@@ -149,6 +149,8 @@ class Columns:
         present = ", ".join(repr(record.headers.get(name, name)[:40]) for name in list(record.fields)[:12])
         fix = f"Name it with --{option}-column, or give its number if the file has no header."
         fix = fix if option else f"Call it one of: {', '.join(USUAL_NAMES[role])}."
+        if role == "label" and not chosen and record.fields.keys() & {"spans", "entities", "ents", "ner_tags"}:
+            fix += " To find named entities, add --task tagging."
         raise InputError(f"{record.where}: no {repr(chosen) if chosen else role} column among {present}. {fix}")
 
     def _refuse_two(self, record: Record, names: list[str], option: str) -> None:

@@ -34,6 +34,10 @@ _DERIVED = (
     "tag_feature_count",
     "head_labels",
 )
+# What other tools call these settings. By spelling alone, the nearest key to each is a wrong one.
+_ELSEWHERE = {"lr": "learning_rate", "steps": "max_steps", "dim": "hidden_size", "vector_size": "hidden_size"}
+_ELSEWHERE |= dict.fromkeys(("epoch", "epochs", "num_epochs", "n_epochs", "max_epochs"), "num_train_epochs")
+_ELSEWHERE |= dict.fromkeys(("bs", "batch", "batch_size", "train_batch_size"), "per_device_train_batch_size")
 _TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
 
 
@@ -162,7 +166,8 @@ class Overrides(NamedTuple):
             if name in _DERIVED:
                 raise InputError(f"{name} is determined by the data or by another option, and cannot be set.")
             if name not in known:
-                raise InputError(f"There is no setting {name!r}.{suggestion(name, known)}")
+                hint = suggestion(_ELSEWHERE.get(name, name), known) or " --dry-run lists this run's settings."
+                raise InputError(f"There is no setting {name!r}.{hint}")
             (overrides.main if name == key else overrides.pretraining)[name] = _typed(name, value, known[name])
         return overrides
 

@@ -94,7 +94,10 @@ class VectorPretraining(Pretraining):
                     (text[:SAMPLE_CHARACTERS] for text in sample), max(self.min_count, _LEAST_COUNT)
                 )
                 tokenizer = tokenizer.with_learnt_words(self._learnt)
-                logger.info(f"Found {len(self._learnt):,} words. For characters, pass --set split_chinese=true.")
+                logger.info(
+                    f"Learnt {len(self._learnt):,} words of several characters. To read single characters, "
+                    "pass --set split_chinese=true (pretrain.split_chinese for auto)."
+                )
             texts = chain(sample, texts)
         corpus, tokenizer = super().scan(some_in_units(texts) if tokenizer.has_learnt_words else texts, tokenizer)
         if self.options.small_text and corpus.tokens < _SMALL_TEXT and "min_count" not in self.settings.given:

@@ -67,6 +67,16 @@ def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example], h
     )
 
 
+def _raw_text_verdict(estimate: dict[str, float]) -> str:
+    if (without := estimate.get("without_raw_text")) is None:
+        return "No raw text was used."
+    if (gain := estimate["estimate"] - without) >= 0:
+        return f"The raw text added {100 * gain:+.1f} points."
+    if without <= estimate["high"]:
+        return f"Without the raw text: {without:.1%}, which is inside the interval and may be chance."
+    return f"Without the raw text: {without:.1%}. Try training on the labelled texts alone."
+
+
 def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float], tfidf: float) -> None:
     metric, chosen = request.task.items(request.examples)[0], best.chosen()
     estimate = best.estimate(chosen, text_numbers(request.examples)) | {"tfidf": tfidf}
@@ -79,12 +89,10 @@ def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float
     run.facts.settings |= {
         f"for comparison: {name}": f"{estimate[key]:.4f}" for key, name in others.items() if key in estimate
     }
-    gain = estimate["estimate"] - estimate.get("without_raw_text", math.nan)
-    added = "No raw text was used." if math.isnan(gain) else f"The raw text added {100 * gain:+.1f} points."
     logger.info(
         f"Chose {best.name}.\nEstimated {metric}: {estimate['estimate']:.1%} ({interval}), "
         f"by cross-validation on {estimate['judged']:,} labels.\nTF-IDF: {tfidf:.1%}. "
-        f"Majority class: {estimate['commonest_label']:.1%}. {added}"
+        f"Majority class: {estimate['commonest_label']:.1%}. {_raw_text_verdict(estimate)}"
     )
     if estimate["judged"] < _LABELS_FOR_ESTIMATE:
         logger.warning(f"With under {_LABELS_FOR_ESTIMATE} different labelled texts, the estimate is unreliable.")

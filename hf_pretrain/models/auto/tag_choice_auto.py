@@ -50,6 +50,8 @@ def _report(run: Run, best: TagCandidate, candidates: list[TagCandidate], crfsui
         logger.warning(
             f"The estimate rests on {judged} labelled span(s) or word(s), so it is unreliable. Label more text."
         )
+    elif low == 1:
+        logger.warning("Cross-validation found no mistake, so its interval has no width. Expect some on new texts.")
 
 
 def choose_tagger(run: Run, words: FineTuning, start: Start, request: Request) -> Trained:
