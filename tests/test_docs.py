@@ -253,7 +253,11 @@ def test_the_data_pages_example_joins_the_columns(users_files):
 
 
 def test_the_support_matrix_follows_the_methods(method):
-    head = f"`{method.models[method.pretraining.head].__name__}`" if method.pretraining else "none: one joint stage"
+    head = (
+        f"`{method.models[method.pretraining.head].__name__}`"
+        if method.pretraining
+        else "none: it trains on labelled and raw text together"
+    )
     assert f"| `{method.name}` | {head} | {', '.join(method.tasks)} |" in COMMANDS
 
 

@@ -110,7 +110,7 @@ def test_tags_that_are_numbers_get_a_notice(caplog):
 def test_spans_that_overlap_or_cut_a_word_are_counted(caplog):
     rows = load([{"text": "Old Town Cafe opens", "label": [[0, 13, "ORG"], [0, 8, "LOC"], [14, 18, "ACT"]]}], "tagging")
     assert rows[0]["tags"] == ["B-ORG", "I-ORG", "I-ORG", "B-ACT"]
-    assert "1 span(s) cut a word and were widened" in caplog.text
+    assert "1 span(s) ended inside a word and were widened" in caplog.text
     assert "1 span(s) overlapped a longer one and were left out" in caplog.text
     with pytest.raises(InputError, match="does not fit the text"):
         load([{"text": "Old", "label": [[0, 13, "ORG"]]}], "tagging")

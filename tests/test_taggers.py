@@ -212,7 +212,7 @@ def test_auto_tries_a_frozen_and_a_tuned_encoder(tiny_bert, tmp_path, monkeypatc
         "vectors",
         "spelling",
         "frozen",
-        "tuned",
+        "fine-tuned",
     ]
     assert isinstance(load_model(out)[0], hf_pretrain.PretrainedTaggerForTokenClassification)
     assert evaluate(out, documents(20, 1))["f1"] > 0.9
