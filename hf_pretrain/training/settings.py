@@ -166,7 +166,7 @@ class Overrides(NamedTuple):
             if name in _DERIVED:
                 raise InputError(f"{name} is determined by the data or by another option, and cannot be set.")
             if name not in known:
-                hint = suggestion(_ELSEWHERE.get(name, name), known) or " --dry-run lists this run's settings."
+                hint = suggestion(_ELSEWHERE.get(name, name), known) or " train --dry-run lists the settings."
                 raise InputError(f"There is no setting {name!r}.{hint}")
             (overrides.main if name == key else overrides.pretraining)[name] = _typed(name, value, known[name])
         return overrides
