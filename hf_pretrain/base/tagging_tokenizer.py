@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
-from tokenizers.normalizers import Normalizer
 from transformers import BatchEncoding, TokenizersBackend
 
 from ..layers.feature_table import COLUMNS
@@ -23,9 +22,9 @@ def encodable(text: Any) -> Any:
     return type(text)(map(encodable, text)) if isinstance(text, list | tuple) else text
 
 
-def visible_word(word: str, normalizer: Normalizer | None) -> str:
+def visible_word(word: str, normalize: Callable[[str], str]) -> str:
     """A word that the normalizer erases would get no token, and so no tag."""
-    kept = word if normalizer is None or (word.isascii() and word.isprintable()) else normalizer.normalize_str(word)
+    kept = word if word.isascii() and word.isprintable() else normalize(word)
     return word if kept.strip() else "?" * max(len(word), 1)
 
 
@@ -74,7 +73,8 @@ class TaggingTokenizer(TokenizersBackend):
         if not is_split:
             rows = [[row[start:end] for start, end in spans] for row, spans in zip(rows, offsets, strict=True)]
         normalizer = self.backend_tokenizer.normalizer
-        shown = [[visible_word(word, normalizer) for word in row] for row in rows]
+        normalize = str if normalizer is None else normalizer.normalize_str
+        shown = [[visible_word(word, normalize) for word in row] for row in rows]
         batch = super().__call__(shown, is_split_into_words=True, **kwargs)
         batch["word_features"] = []
         for index, row in enumerate(batch.get("overflow_to_sample_mapping", range(len(rows)))):

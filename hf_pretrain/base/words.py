@@ -10,21 +10,33 @@ from transformers import TokenizersBackend
 from .scripts import HAN, LETTER, UNIT_BOUNDARY, VISIBLE, WORD, is_segmented
 
 # An entity often ends before 's, so there an apostrophe starts a new word.
-_PATTERNS = {True: f"(?<={LETTER})['’]{LETTER}+|{LETTER}+|{VISIBLE}", False: f"{WORD}|{VISIBLE}"}
-_SPLITTERS = {key: pre_tokenizers.Split(Regex(pattern), "removed", invert=True) for key, pattern in _PATTERNS.items()}
-PLAIN_SPLITTER = pre_tokenizers.Split(Regex(f"<unk>|{WORD}|{VISIBLE}"), "removed", invert=True)
+SPAN_WORDS = f"(?<={LETTER})['’]{LETTER}+|{LETTER}+|{VISIBLE}"
+PLAIN_WORDS = f"<unk>|{WORD}|{VISIBLE}"
+
+
+def _splitter(pattern: str) -> pre_tokenizers.PreTokenizer:
+    return pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+
+
+_SPLITTERS = {True: _splitter(SPAN_WORDS), False: _splitter(f"{WORD}|{VISIBLE}")}
+_PLAIN_SPLITTER = _splitter(PLAIN_WORDS)
 
 
 def word_offsets(text: str, splits_apostrophes: bool = True) -> list[tuple[int, int]]:
     """By rules that need no tokenizer."""
-    words = _SPLITTERS[splits_apostrophes].pre_tokenize_str(text)
+    return in_units(text, [offsets for _, offsets in _SPLITTERS[splits_apostrophes].pre_tokenize_str(text)])
+
+
+def in_units(text: str, words: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Return the offsets `words`, with those in a script without spaces cut into small units."""
     if text.isascii() or is_segmented([text]):
-        return [offsets for _, offsets in words]
+        return words
     boundaries = re.compile(f"(?={HAN})|(?<={HAN})|{UNIT_BOUNDARY}")
-    cuts = (
-        {start, end, *(start + match.start() for match in boundaries.finditer(word))} for word, (start, end) in words
-    )
-    return [offsets for inside in cuts for offsets in pairwise(sorted(inside))]
+    units: list[tuple[int, int]] = []
+    for start, end in words:
+        cuts = {start + match.start() for match in boundaries.finditer(text[start:end])}
+        units += pairwise(sorted({start, end, *cuts}))
+    return units
 
 
 def located(text: str, words: Iterable[str]) -> list[tuple[int, int]]:
@@ -36,11 +48,11 @@ def located(text: str, words: Iterable[str]) -> list[tuple[int, int]]:
     return offsets
 
 
-def split_words(text: str, splitter: pre_tokenizers.PreTokenizer, boundaries: str) -> list[str]:
-    """`boundaries` is a pattern for where a script without spaces is cut, unless the text is already segmented."""
-    if not text.isascii() and boundaries and not is_segmented([text]):
-        text = re.sub(boundaries, " ", text)
-    return [word for word, _ in splitter.pre_tokenize_str(text)]
+def with_spaces_at(boundaries: str, text: str) -> str:
+    """Return `text` with a space wherever the pattern cuts a script without spaces, unless it is already segmented."""
+    if text.isascii() or not boundaries or is_segmented([text]):
+        return text
+    return re.sub(boundaries, " ", text)
 
 
 class WordSplitter:
@@ -51,7 +63,7 @@ class WordSplitter:
         patterns = {"中文": f"(?={HAN})|(?<={HAN})", "ดีมาก": UNIT_BOUNDARY}
         patterns = {} if getattr(tokenizer, "has_learnt_words", False) else patterns
         self.boundaries = "|".join(rule for sample, rule in patterns.items() if len(tokenizer.tokenize(sample)) > 1)
-        self._splitter = tokenizer.backend_tokenizer.pre_tokenizer if reads_words else PLAIN_SPLITTER
+        self._splitter = tokenizer.backend_tokenizer.pre_tokenizer if reads_words else _PLAIN_SPLITTER
 
     def __call__(self, text: str) -> list[str]:
-        return split_words(text, self._splitter, self.boundaries)
+        return [word for word, _ in self._splitter.pre_tokenize_str(with_spaces_at(self.boundaries, text))]

@@ -1,6 +1,7 @@
 """The files of `export --format onnx`."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,16 @@ from .onnx_graph import write_graph
 from .runtime import for_texts, for_words
 from .runtime.predictor import EXPORT_VERSION
 from .script import standalone_script
+from .word_settings import word_settings
 
-FILES = ("predict.py", "predictor.json", "tokenizer.json", "model.onnx")
+FILES = ("predict.py", "predictor.json", "tokenizer.json", "model.onnx", "requirements.txt")
 OPTIONAL_FILES = ("word_bag.npz", "model.onnx.data")
+REQUIREMENTS = """\
+# What predict.py needs, in the versions that it is known to run on. It also needs Python 3.11 or later.
+numpy>=2,<3
+onnxruntime>=1.22,<2
+tokenizers>=0.23,<2
+"""
 
 
 def exported_task(task: Task | None) -> str:
@@ -117,15 +125,26 @@ def _example_batch(model: PreTrainedModel, encoder: Encoder, task: Task) -> dict
     return {name: value for name, value in batch.items() if name != "word_features" or task.by_word}
 
 
-def write_folder(
-    model: PreTrainedModel, encoder: Encoder, task: Task | None, settings: dict[str, Any], folder: Path
-) -> None:
+def write_runtime(encoder: Encoder, settings: dict[str, Any], folder: Path) -> None:
+    """Write the script, and all that it reads but the weights."""
     backend = Tokenizer.from_str(encoder.tokenizer.backend_tokenizer.to_str())
     backend.no_truncation()
     backend.no_padding()
-    backend.save(str(folder / "tokenizer.json"), pretty=False)
+    description = backend.to_str().encode()
+    (folder / "tokenizer.json").write_bytes(description)
+    settings = settings | {"tokenizer_checksum": zlib.crc32(description)}
+    if settings["by_word"]:
+        splits_as_spans = settings["word_rule"] == "spans" or settings["tag_from_spans"]
+        settings |= word_settings(encoder.tokenizer, backend, splits_as_spans)
     (folder / "predictor.json").write_text(json.dumps(settings), "utf-8")
     script = standalone_script((for_words if settings["by_word"] else for_texts).__name__)
     (folder / "predict.py").write_text(script, "utf-8", newline="\n")
+    (folder / "requirements.txt").write_text(REQUIREMENTS, "utf-8", newline="\n")
+
+
+def write_folder(
+    model: PreTrainedModel, encoder: Encoder, task: Task | None, settings: dict[str, Any], folder: Path
+) -> None:
+    write_runtime(encoder, settings, folder)
     batch = _example_batch(model, encoder, task or Task())
     write_graph(model, batch, "logits" if task else "last_hidden_state", folder / "model.onnx")

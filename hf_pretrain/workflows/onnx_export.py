@@ -12,6 +12,7 @@ from ..hub.loading import ALL_MODEL_FILES, ModelName, load_config, load_model, m
 from ..serving.int8 import quantize_for_export
 from ..serving.onnx_check import Reference
 from ..serving.onnx_folder import FILES, OPTIONAL_FILES, exported_task, settings_of, write_folder, write_word_bag
+from ..serving.runtime.graph import import_onnxruntime
 from ..tasks.base import encoder_for
 from ..tasks.lookup import trained_task
 from ..training.run_folder import Layout, RunFolder
@@ -24,6 +25,7 @@ _LAYOUT = Layout(FILES, "predictor.json", ".exporting/run.json", "nothing", OPTI
 def export_onnx(name: ModelName, out: Path, is_quantized: bool, overwrite: bool) -> Path:
     if not all(map(find_spec, ("onnxruntime", "onnxscript"))) or torch.__version__ < "2.10":
         raise InputError('ONNX export needs some more packages. Run: pip install "hf-pretrain[onnx]"')
+    import_onnxruntime()  # Before the exporter can, which would leave its telemetry on.
     exported_task(task := trained_task(load_config(name)))
     if (out.expanduser() / "config.json").exists():
         raise InputError(f"{out} holds a model, whose tokenizer would be replaced. Choose another --out.")

@@ -1,4 +1,4 @@
-"""Runs the model in this folder. Install: pip install numpy tokenizers onnxruntime
+"""Runs the model in this folder. Install: pip install -r requirements.txt
 
     from predict import Predictor
     Predictor("this-folder")(["One text.", "Another."])

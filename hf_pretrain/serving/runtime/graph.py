@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,19 @@ from ...data.padding import token_batches
 from .inputs import Tokenized
 
 
+def import_onnxruntime() -> ModuleType:
+    """Return onnxruntime with its telemetry off. By default it reports each session to its maker."""
+    # The variable counts only before the first import. Windows' own event tracing heeds only the call.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
 class Graph:
     def __init__(self, folder: Path, settings: dict[str, Any], threads: int) -> None:
-        import onnxruntime
-
+        onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         # By itself, onnxruntime would start a thread even for the cores that this process may not use.
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0

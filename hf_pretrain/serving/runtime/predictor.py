@@ -16,7 +16,7 @@ import numpy as np
 from ...base.tagging_tokenizer import encodable
 from ...data.writing import json_line
 from .graph import Graph
-from .inputs import Inputs, Tokenized
+from .inputs import Inputs, Tokenized, read_tokenizer
 from .word_bag import WordBag
 
 EXPORT_VERSION = 1
@@ -35,10 +35,13 @@ class TextPredictor:
     def __init__(self, folder: str | os.PathLike[str], threads: int = 0) -> None:
         folder = Path(folder)
         self.settings = settings = json.loads((folder / "predictor.json").read_text("utf-8"))
-        if settings["version"] > EXPORT_VERSION or (settings["by_word"] and self._inputs_class is Inputs):
+        reads_words = self._inputs_class is not Inputs
+        is_same_kind = reads_words == settings["by_word"] == ("word_pattern" in settings)
+        if settings["version"] > EXPORT_VERSION or not is_same_kind:
             raise ValueError(f"This predict.py cannot run {folder}. Use the predict.py that is in it.")
         self.task, self.labels = settings["task"], settings["labels"]
-        self._inputs, self._not_words = self._inputs_class(folder, settings), frozenset(settings["not_words"])
+        self._inputs = self._inputs_class(read_tokenizer(folder, settings), settings)
+        self._not_words = frozenset(settings["not_words"])
         self._model = WordBag(folder, settings) if settings["word_bag"] else Graph(folder, settings, threads)
 
     def __call__(self, texts: Iterable[str | list[str] | dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,0 +1,73 @@
+"""What `predict.py` must be told to find words and their tokens, which `tokenizers` 1.x does not report."""
+
+import json
+import re
+import sys
+from functools import cache
+from typing import Any
+
+from tokenizers import Regex, Tokenizer, pre_tokenizers
+from transformers import TokenizersBackend
+
+from ..base.spelling import SpellingTokenizer
+from ..base.words import PLAIN_WORDS, SPAN_WORDS
+
+_SURROGATES = range(0xD800, 0xE000)
+# A bracketed class, or an escape.
+_ATOM = re.compile(r"\[(?:\\.|[^\\\]])+\]|\\p\{\w+\}|\\.", re.DOTALL)
+_NAMED_CLASS = re.compile(r"\\[pwWdDsS]")
+
+
+@cache
+def _listed(character_class: str) -> str:
+    """Return a class for Python's engine that lists the characters which `tokenizers` finds in this one."""
+    everything = "".join(chr(code) for code in range(sys.maxunicode + 1) if code not in _SURROGATES)
+    runs = pre_tokenizers.Split(Regex(f"{character_class}+"), "removed", invert=True).pre_tokenize_str(everything)
+    return "[" + "".join(f"{re.escape(run[0])}-{re.escape(run[-1])}" for run, _ in runs) + "]"
+
+
+def python_pattern(pattern: str) -> str:
+    r"""Return a pattern of `tokenizers` for Python's engine, which lacks `\p{L}` and means something else by `\w`."""
+
+    def translated(match: re.Match[str]) -> str:
+        atom = match[0]
+        if atom == r"\b":
+            # In these patterns it always follows a letter.
+            letter = _listed(r"\w")
+            return f"(?!{letter})"
+        return _listed(atom) if _NAMED_CLASS.search(atom.replace("\\\\", "")) else atom
+
+    return _ATOM.sub(translated, pattern)
+
+
+def _own_pattern(backend: Tokenizer) -> str:
+    """Return the pattern for the words of one of our word-level tokenizers."""
+    return json.loads(backend.pre_tokenizer.__getstate__())["pattern"]["Regex"]
+
+
+def _added_tokens(backend: Tokenizer) -> dict[str, int]:
+    """Return the id of each token that the user has added, by its normalized spelling."""
+    added = backend.get_added_tokens_decoder().items()
+    return {backend.normalizer.normalize_str(token.content): index for index, token in added if not token.special}
+
+
+def word_settings(tokenizer: TokenizersBackend, backend: Tokenizer, splits_as_spans: bool) -> dict[str, Any]:
+    """Return the fields of `predictor.json` for a model that tags or spells words. `backend` does not truncate."""
+    if splits_as_spans:
+        word_pattern = SPAN_WORDS
+    elif getattr(tokenizer, "reads_words", False):
+        word_pattern = _own_pattern(backend)
+    else:
+        word_pattern = PLAIN_WORDS
+    spells = isinstance(tokenizer, SpellingTokenizer)
+    sample = backend.encode("a")
+    start = sample.special_tokens_mask.index(0)
+    end = len(sample) - sample.special_tokens_mask[::-1].index(0)
+    return {
+        "word_pattern": python_pattern(word_pattern),
+        "token_pattern": python_pattern(_own_pattern(backend)) if spells else "",
+        "added_tokens": _added_tokens(backend) if spells else {},
+        "pair_boundary": backend.encode("", "").ids,
+        "frame": [sample.ids[:start], sample.ids[end:]],
+        "frame_types": [sample.type_ids[:start], sample.type_ids[start], sample.type_ids[end:]],
+    }
