@@ -20,6 +20,7 @@ import torch
 
 import hf_pretrain
 from hf_pretrain._text import table
+from hf_pretrain.data.copies import group_numbers
 from hf_pretrain.data.examples import Example
 from hf_pretrain.data.labelled import split_sample
 from hf_pretrain.data.records import Columns
@@ -105,12 +106,13 @@ def frozen(trial: Trial) -> dict[str, float]:
 
     encoder, strengths = SentenceTransformer(trial.dataset.encoder, device="cpu"), [1.0, 3.0, 10.0, 30.0, 100.0, 300.0]
     train, test = (encoder.encode(texts(rows), normalize_embeddings=True) for rows in (trial.labelled, trial.test))
+    groups = group_numbers(trial.labelled)
     if trial.dataset.task == "classification":
-        fitted = fit_logistic(train, [row["label"] for row in trial.labelled], strengths, 0)
+        fitted = fit_logistic(train, [row["label"] for row in trial.labelled], strengths, groups, 0)
         return {"score": trial.score(list(fitted.predict(test)))}
     names = np.array(trial.task.labels)
     weights, biases, _ = fit_each_label(
-        train, np.array([np.isin(names, row["labels"]) for row in trial.labelled]), strengths, 0
+        train, np.array([np.isin(names, row["labels"]) for row in trial.labelled]), strengths, groups, 0
     )
     return {"score": trial.score([list(names[(row > 0) | (row == row.max())]) for row in test @ weights.T + biases])}
 

@@ -66,7 +66,8 @@ def __dir__() -> list[str]:
 
 def _is_command_line() -> bool:
     program = sys.argv[0] if sys.argv else ""
-    return Path(program).stem == "hf-pretrain" or (program == "-m" and __name__ in sys.orig_argv)
+    is_installed_command = Path(program).name in ("hf-pretrain", "hf-pretrain.exe")
+    return is_installed_command or (program == "-m" and __name__ in sys.orig_argv)
 
 
 # Registering imports torch, which takes seconds that `--help` should not. The commands register when they are called.

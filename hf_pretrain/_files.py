@@ -42,7 +42,7 @@ def check_expansion(path: Path, unpacked: int) -> None:
     if unpacked > _EXPANSION_FLOOR and unpacked > MAX_EXPANSION * path.stat().st_size:
         raise InputError(
             f"{path} unpacks to over {MAX_EXPANSION} times its size, which is too much for real data. "
-            "If you trust it, save it without compression."
+            "If you trust it, save it in a form without compression, such as plain JSON Lines."
         )
 
 

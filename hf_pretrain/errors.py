@@ -3,9 +3,24 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_SHOWN_CHARACTERS = 300
+
 
 class InputError(ValueError):
     """Something that the caller can fix. The message names the cause and the fix; the command line exits 2."""
+
+
+class FormError(InputError):
+    """A line in a form that no reader knows. The message shows that line, and guesses at no cause."""
+
+    def __init__(self, where: str, problem: str, line: str) -> None:
+        super().__init__(where, problem, line)
+
+    def __str__(self) -> str:
+        where, problem, line = self.args
+        line = line.strip()
+        shown = line if len(line) <= _SHOWN_CHARACTERS else f"{line[:_SHOWN_CHARACTERS]}..."
+        return f"{where}: {problem}. It reads:\n  {shown}"
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:

@@ -10,8 +10,8 @@ from toy import json_lines, load
 
 import hf_pretrain
 from hf_pretrain import InputError, TaggingMetric
-from hf_pretrain.data.annotations import spans_as_tags
 from hf_pretrain.data.records import Fields, Record
+from hf_pretrain.data.spans import Span, spans_as_tags
 from hf_pretrain.data.tag_schemes import spans
 
 SENTENCES = [
@@ -125,7 +125,7 @@ def test_offsets_that_a_browser_counted():
 def test_spans_of_whole_words_come_back(words):
     text, items = "", []
     for word, is_marked in words:
-        items += [[len(text), len(text) + len(word), "X"]] * is_marked
+        items += [Span(len(text), len(text) + len(word), "X")] * is_marked
         text += f"{word}  "
     tokens, tags = spans_as_tags(text, items, Record("", Fields()), Counter())
     assert tokens == [word for word, _ in words]

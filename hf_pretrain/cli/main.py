@@ -2,7 +2,6 @@
 
 import ctypes
 import io
-import json as json_format
 import logging
 import os
 import re
@@ -93,7 +92,7 @@ def demo(
 ) -> None:
     """Show what raw text adds to a classifier with 100 labels. It needs no network."""
     result = _call("demo", locals())
-    print(json_format.dumps(result) if json else demo_text(result))
+    print(readable_json(result) if json else demo_text(result))
 
 
 @app.command()
@@ -106,6 +105,10 @@ def pretrain(
     pair_column: o.PairColumn = None,
     header: o.Header = None,
     encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    skip_rows: o.SkipRows = 0,
+    documents: o.Documents = False,
     size: o.Size = "small",
     seed: o.Seed = 0,
     vectors: o.Vectors = None,
@@ -141,6 +144,12 @@ def train(
     pair_column: o.PairColumn = None,
     header: o.Header = None,
     encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    skip_rows: o.SkipRows = 0,
+    documents: o.Documents = False,
+    unlabeled_value: o.UnlabeledValue = None,
+    group_column: o.GroupColumn = None,
     label_column: o.LabelColumn = None,
     labels: Annotated[
         int | None, Option(metavar="N", help="Train on a seeded, stratified sample of this many examples.")
@@ -175,6 +184,10 @@ def distill(
     pair_column: o.PairColumn = None,
     header: o.Header = None,
     encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    skip_rows: o.SkipRows = 0,
+    documents: o.Documents = False,
     size: o.Size = "small",
     seed: o.Seed = 0,
     minutes: o.Minutes = None,
@@ -196,6 +209,11 @@ def evaluate(
     pair_column: o.PairColumn = None,
     header: o.Header = None,
     encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    skip_rows: o.SkipRows = 0,
+    documents: o.Documents = False,
+    unlabeled_value: o.UnlabeledValue = None,
     label_column: o.LabelColumn = None,
     report: Annotated[bool, Option("--report", help="Add each class's metrics and the confusion matrix.")] = False,
     device: o.Device = None,
@@ -204,7 +222,7 @@ def evaluate(
 ) -> None:
     """Score a task's model, a language model or word vectors."""
     scores = _call("evaluate", locals())
-    print(json_format.dumps(scores) if json else scores_text(scores))
+    print(readable_json(scores) if json else scores_text(scores))
 
 
 @app.command()
@@ -219,6 +237,11 @@ def predict(
     pair_column: o.PairColumn = None,
     header: o.Header = None,
     encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    skip_rows: o.SkipRows = 0,
+    documents: o.Documents = False,
+    unlabeled_value: o.UnlabeledValue = None,
     top_k: Annotated[int | None, Option(metavar="N", help="Add the N likeliest labels.")] = None,
     threshold: Annotated[
         float | None, Option(metavar="P", help="Leave the label blank if its probability is below P.")
@@ -229,6 +252,7 @@ def predict(
     explain: Annotated[bool, Option("--explain", help="Add the words that decided the label.")] = False,
     device: o.Device = None,
     quantize: o.Quantize = None,
+    overwrite: o.OverwriteFile = False,
 ) -> None:
     """Label, tag, parse or translate texts."""
     if out is not None:
@@ -240,10 +264,10 @@ def predict(
     from ..workflows.prediction import View, stream_predictions
 
     _quieten_transformers()
-    columns, view = (
-        Columns(text_column, None, pair_column, header, encoding),
-        View(top_k, threshold, least_sure, explain),
+    columns = Columns(
+        text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents, unlabeled_value
     )
+    view = View(top_k, threshold, least_sure, explain)
     sys.stdout.writelines(json_lines(stream_predictions(model, data, columns, view, device, quantize)))
 
 
@@ -259,8 +283,13 @@ def embed(
     pair_column: o.PairColumn = None,
     header: o.Header = None,
     encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    skip_rows: o.SkipRows = 0,
+    documents: o.Documents = False,
     device: o.Device = None,
     quantize: o.Quantize = None,
+    overwrite: o.OverwriteFile = False,
 ) -> None:
     """Write embeddings of texts or of their words."""
     _call("embed", locals())
@@ -311,6 +340,7 @@ def plot(
         list[str] | None, Option(metavar="WORD...", help="Draw a t-SNE map of these words and their neighbours.")
     ] = None,
     count: o.Count = 6,
+    overwrite: o.OverwriteFile = False,
 ) -> None:
     """Draw the losses and learning rates, or a map of words."""
     _call("plot", locals())
@@ -371,6 +401,12 @@ def compare(
     pair_column: o.PairColumn = None,
     header: o.Header = None,
     encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    skip_rows: o.SkipRows = 0,
+    documents: o.Documents = False,
+    unlabeled_value: o.UnlabeledValue = None,
+    group_column: o.GroupColumn = None,
     label_column: o.LabelColumn = None,
     size: o.Size = "small",
     seed: o.Seed = 0,
@@ -381,7 +417,7 @@ def compare(
 ) -> None:
     """Compare the pre-training methods on your data."""
     results = _call("compare", locals(), unlabeled=_paths(unlabeled))
-    print(json_format.dumps(results) if json else comparison_text(results))
+    print(readable_json(results) if json else comparison_text(results))
 
 
 @app.command()
@@ -404,7 +440,7 @@ def run(
     """Run an experiment from a YAML recipe."""
     results = _call("run", locals(), data=o.pairs("--data", data))
     if is_first_process():
-        print(json_format.dumps(results) if json else recipe_text(results))
+        print(readable_json(results) if json else recipe_text(results))
 
 
 @app.command()

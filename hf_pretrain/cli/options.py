@@ -33,7 +33,20 @@ Header = Annotated[
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="The text files' encoding, such as cp1252. By default it is detected.")
 ]
-LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of labels or tags, by name or number.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet to read in a workbook, by name or number.")]
+Separator = Annotated[
+    str | None, Option(metavar="CHAR", help="The character between a table's columns. By default it is detected.")
+]
+SkipRows = Annotated[int, Option(metavar="N", help="Skip this many rows below a table's header.", show_default=False)]
+Documents = Annotated[bool, Option("--documents", help="Read each file of a folder as one text, instead of each line.")]
+UnlabeledValue = Annotated[str | None, Option(metavar="VALUE", help="A label that counts as blank, such as -1 or [].")]
+GroupColumn = Annotated[
+    str | None, Option(metavar="NAME", help="Rows with one value in this column stay on one side of every split.")
+]
+LabelColumn = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="The column of labels or tags, by name or number. Repeat it to join several."),
+]
 Size = Annotated[
     str, Option(metavar="tiny|small|paper", help="The hyperparameter preset. small takes minutes on two cores.")
 ]
@@ -54,6 +67,9 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the data as read, the s
 Resume = Annotated[bool, Option("--resume", help="Continue from the last complete checkpoint in --out.")]
 Quantize = Annotated[str | None, Option(metavar="int8", help="Run the large layers in int8, on the CPU.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+OverwriteFile = Annotated[
+    bool, Option("--overwrite", help="Replace --out even if it is not an earlier result of this command.")
+]
 PushToHub = Annotated[str | None, Option(metavar="REPO_ID", help="Upload the finished model.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 

@@ -1,15 +1,18 @@
-"""What annotation tools write: their rows, and spans of characters as tags for words."""
+"""The rows that annotation tools write, as plain ones."""
 
-import re
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from ..base.words import word_offsets
-from ..errors import InputError
-from .records import Record
+from .records import LEVEL_SEPARATOR, Columns, Record
 
-Span = tuple[int, int, str]
+_VERDICTS = ("accept", "reject", "ignore")
+
+
+def choices_of(answer: Mapping[str, Any]) -> list[Any] | None:
+    """Return what was chosen in one of Label Studio's questions, or None if it is not one of choices."""
+    if "taxonomy" in answer:
+        return [LEVEL_SEPARATOR.join(map(str, path)) for path in answer["taxonomy"]]
+    return answer.get("choices")
 
 
 def flattened(row: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -21,59 +24,39 @@ def flattened(row: Mapping[str, Any]) -> Mapping[str, Any]:
     done = [one for one in row["annotations"] if not one.get("was_cancelled")]
     # Of several annotators, the one marked as the ground truth counts, or else the first.
     results = max(done, key=lambda one: bool(one.get("ground_truth"))).get("result", []) if done else []
-    values = [result.get("value", {}) for result in results]
-    spans = [value for value in values if "start" in value and "labels" in value] if done else None
-    choices = [choice for value in values for choice in value.get("choices", ())] if done else None
-    questions = {
-        one["from_name"]: one["value"]["choices"]
-        for one in results
-        if "from_name" in one and "choices" in one.get("value", {})
-    }
-    return {
-        "id": row.get("id"),
-        **{f"{name} choices": one for name, one in questions.items()},
-        **row["data"],
-        "spans": spans,
-        "label": choices,
-    }
+    spans, labels, questions = [], [], {}
+    for result in results:
+        value = result.get("value", {})
+        if "start" in value and "labels" in value:
+            spans.append(value)
+        if (choices := choices_of(value)) is not None:
+            labels += choices
+        if choices is not None and "from_name" in result:
+            questions[f"{result['from_name']} choices"] = choices
+        if "rating" in value or "number" in value:
+            questions.setdefault("score", value.get("rating", value.get("number")))
+    answers = {"spans": spans, "label": labels} if done else {"spans": None, "label": None}
+    return {"id": row.get("id"), **questions, **row["data"], **answers}
 
 
-def _span(item: Any, text: str, record: Record) -> Span:
-    try:
-        if isinstance(item, Mapping):
-            start, end = (item[name] if name in item else item[f"{name}_offset"] for name in ("start", "end"))
-            label, quoted = item["label"] if "label" in item else item["labels"][0], item.get("text")
-        else:
-            (start, end, label), quoted = item, None
-        start, end = int(start), int(end)
-    except (KeyError, IndexError, TypeError, ValueError):
-        raise InputError(f"{record.where}: {item!r} is not a span. Give its start, its end and its label.") from None
-    if quoted and text[start:end] != quoted:
-        # A browser counts an emoji as two characters.
-        units = text.encode("utf-16-le")
-        start, end = (len(units[: 2 * offset].decode("utf-16-le", "replace")) for offset in (start, end))
-    if not 0 <= start < end <= len(text) or (quoted or text[start:end]).split() != text[start:end].split():
-        raise InputError(
-            f"{record.where}: the span {item!r} does not fit the text. Was the text changed after labelling?"
-        )
-    return start, end, re.sub(r"\s+", " ", str(label)).strip()
+def verdict_of(record: Record, columns: Columns) -> str | None:
+    """Return what Prodigy's annotator said of a row's suggestion: `accept`, `reject` or `ignore`."""
+    has_suggestion = bool({"label", "accept", "spans"} & record.fields.keys())
+    answer = record.fields.get("answer")
+    is_verdict = has_suggestion and columns.chosen("label") != "answer" and isinstance(answer, str)
+    return answer if is_verdict and answer in _VERDICTS else None
 
 
-def spans_as_tags(text: str, items: list[Any], record: Record, changes: Counter[str]) -> tuple[list[str], list[str]]:
-    """The words of `text` and their BIO tags. `changes` counts what had to be done to the spans."""
-    words = word_offsets(text)
-    tags = ["O"] * len(words)
-    for start, end, label in sorted(
-        {_span(item, text, record) for item in items}, key=lambda span: (span[0] - span[1], span)
-    ):
-        covered = [index for index, (first, last) in enumerate(words) if first < end and last > start]
-        if not covered:
-            changes["contained no word and were left out"] += 1
-        elif any(tags[index] != "O" for index in covered):
-            changes["overlapped a longer one and were left out"] += 1
-        else:
-            changes["ended inside a word and were widened to the whole word"] += (
-                words[covered[0]][0] < start or words[covered[-1]][1] > end
-            )
-            tags[covered[0] : covered[-1] + 1] = [f"B-{label}", *[f"I-{label}"] * (len(covered) - 1)]
-    return [text[first:last] for first, last in words], tags
+def label_yes_or_no(records: list[Record], columns: Columns, known: list[str]) -> None:
+    """Where Prodigy asked about a single label, make each rejected row one of the class `not LABEL`."""
+    answered = [record for record in records if verdict_of(record, columns) in ("accept", "reject")]
+    labels = {str(record.fields.get("label")) for record in records}
+    if len(labels) != 1 or not answered or not isinstance(answered[0].fields.get("label"), str):
+        return
+    negation = f"not {labels.pop()}"
+    if columns.chosen("label") not in (None, "label") or (known and negation not in known):
+        return
+    for record in answered:
+        if record.fields["answer"] == "reject":
+            record.fields.update(label=negation, answer="accept")
+            columns.notes[f"rejected rows as {negation!r}"] = None

@@ -10,7 +10,7 @@ from conllu.exceptions import ParseException
 from conllu.parser import parse_token_and_metadata
 
 from .._files import extension, read_lines
-from ..errors import InputError
+from ..errors import FormError, InputError
 from .records import Columns, Fields, Record
 from .tag_schemes import is_span_tag
 
@@ -107,7 +107,8 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
             if _is_comment(line, width, numbered) and (numbered or not sentence):
                 continue
             row = _cells(line, width)
-            _check_width(row, len(row) == width, width, f"{path}, line {number}")
+            if len(row) != width:
+                raise _width_error(f"{path}, line {number}", line, len(row), width)
             sentence += [row] * (not numbered or row[0].isdecimal())
         if values := list(map(list, zip(*sentence, strict=True))):
             fields = {str(number): column for number, column in enumerate(values, 1)} | {"tokens": values[token_column]}
@@ -115,12 +116,8 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Record]:
             yield Record(f"{path}, line {lines[0][0]}", Fields(fields))
 
 
-def _check_width(row: list[str], fits: bool, width: int, where: str) -> None:
-    if not fits:
-        raise InputError(
-            f"{where}: {len(row)} columns where the rest have {width}. "
-            "Give every token all its columns, with tabs between them if a token contains a space."
-        )
+def _width_error(where: str, line: str, count: int, width: int) -> FormError:
+    return FormError(where, f"{count} columns, where the file's usual line has {width}", line)
 
 
 def _read_conllu(path: Path, columns: Columns) -> Iterator[Record]:
@@ -131,7 +128,8 @@ def _read_conllu(path: Path, columns: Columns) -> Iterator[Record]:
         where = f"{path}, line {lines[0][0]}"
         rows = {number: _cells(line, 10) for number, line in lines if line[0] != "#"}
         for number, row in rows.items():
-            _check_width(row, len(row) >= len(CONLLU_FIELDS), len(CONLLU_FIELDS), f"{path}, line {number}")
+            if len(row) < len(CONLLU_FIELDS):
+                raise _width_error(f"{path}, line {number}", dict(lines)[number], len(row), len(CONLLU_FIELDS))
         try:
             text = "\n".join(["#", *("\t".join(row).replace("  ", " \0") for row in rows.values())])
             # Multiword ranges (1-2) and empty nodes (1.1) are not words of the sentence.

@@ -11,16 +11,18 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from ..base.tokenization_base import encodable
-from ..errors import InputError
-from .records import USUAL_NAMES, Columns, Expect, Fields, Record
+from .objects import as_record
+from .records import USUAL_NAMES, Columns, Expect, Fields, Record, Repeated
 from .sources import Source, plain_lines, read_records, split_sources
 from .summary import Summary
-from .tables import as_record
 
 T = TypeVar("T")
 Example = dict[str, Any]
 _TEXT_NAMES = {*USUAL_NAMES["context"], *USUAL_NAMES["tokens"]}
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+# Since NumPy 2, a list of its scalars prints as [np.int64(1), np.True_].
+_NUMPY_SCALAR = re.compile(rf"\bnp\.(?:\w+\((?P<value>{_QUOTED}|[\d.]+)\)|(?P<truth>True|False)_)")
+_FLAGS = {"True": True, "true": True, "False": False, "false": False, "1.": 1, "0.": 0}
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -30,16 +32,34 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def as_text(value: Any, record: Record) -> str:
+    if type(value) is str:
+        return encodable(value)
+    if isinstance(value, Repeated):
+        raise value.refusal(record.where)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, dict | list | bytes):
-        raise InputError(f"{record.where}: expected a single value, not {type(value).__name__}. Check the column.")
+        raise record.form_error(f"expected a single value, not a {type(value).__name__}")
     return encodable(str(value))
+
+
+def _flags(cell: str) -> list[Any] | None:
+    """Return the items of a written list of truth values, or of floats that are all 0 or 1."""
+    items = cell[1:-1].replace(",", " ").split()
+    if items and all(item in _FLAGS for item in items):
+        return [_FLAGS[item] for item in items]
+    return None
 
 
 def parsed_list(cell: str) -> list[Any] | None:
     """The items of a cell into which a Python, JSON or NumPy list was written."""
-    if not re.fullmatch(r"""\[\s*(['"\[{\d].*)?\]""", cell := cell.strip(), re.DOTALL):
+    cell = cell.strip()
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    cell = _NUMPY_SCALAR.sub(lambda match: match["value"] or match["truth"], cell)
+    if (flags := _flags(cell)) is not None:
+        return flags
+    if not re.match(r"""\[\s*['"\[{(\d\]]""", cell):
         return None
     # NumPy leaves out the commas, and Python would then join the strings.
     if re.fullmatch(rf"\[\s*(({_QUOTED}|\d+)\s+)*({_QUOTED}|\d+)\s*\]", cell):
@@ -88,6 +108,8 @@ def text_input(record: Record, columns: Columns, prefer_tokens: bool = False) ->
         tokens = [as_text(token, record) for token in as_items(fields[str(name)])]
         return {"tokens": tokens} | ({"lines": record.lines} if record.lines else {})
     names, pair = columns.text_columns(record)
+    if len(names) == 1 and pair is None:
+        return {"text": as_text(fields[names[0]], record)}
     texts = [as_text(fields[name], record) for name in names]
     example = {"text": " ".join(filter(str.strip, texts)) if len(texts) > 1 else texts[0]}
     return example | ({"text_pair": as_text(fields[pair], record)} if pair else {})
@@ -151,6 +173,9 @@ def with_all_columns(records: Iterable[Record]) -> Iterator[Record]:
     first = None
     for record in records:
         first = first or record
+        if record.headers is first.headers and record.fields:  # The rows of a table.
+            yield record
+            continue
         is_bare = (
             not record.fields.keys() & _TEXT_NAMES and record.where.rpartition(",")[0] == first.where.rpartition(",")[0]
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from enum import IntEnum
 from statistics import median
 from typing import Any
 
@@ -11,6 +12,8 @@ from .tag_schemes import is_span_tag
 
 Row = list[Any]
 HEADER_WITHIN = 20
+MOST_EXTRA_HEADERS = 3
+_LEAST_ROWS_FOR_TYPES = 5
 _TEXT_NAMES = {*USUAL_NAMES["context"], *USUAL_NAMES["tokens"]} - {"form"}
 _LABEL_NAMES = {*USUAL_NAMES["label"], "tags", "tag", "ner_tags"} - {"accept", "cats"}
 
@@ -30,6 +33,51 @@ def _given_names(columns: Columns) -> set[str]:
 
 def has_known_name(row: Row, columns: Columns) -> bool:
     return bool(_keys(row) & (_TEXT_NAMES | _LABEL_NAMES | _given_names(columns)))
+
+
+def has_text_name(row: Row, columns: Columns) -> bool:
+    given = {*columns.named["text"], *(columns.learnt or {}).get("text", ())}
+    return bool(_keys(row) & (_TEXT_NAMES | given))
+
+
+class HeaderRank(IntEnum):
+    """What a row has of the column names that a command needs."""
+
+    UNKNOWN = 0
+    LABEL = 1
+    TEXT = 2
+    TEXT_AND_LABEL = 3
+
+
+def header_rank(row: Row, columns: Columns, expect: Expect) -> HeaderRank:
+    if not has_text_name(row, columns):
+        return HeaderRank.LABEL if has_known_name(row, columns) else HeaderRank.UNKNOWN
+    has_label = bool(columns.possible_label_columns(_keys(row)))
+    return HeaderRank.TEXT_AND_LABEL if has_label and expect in ("labels", "tags") else HeaderRank.TEXT
+
+
+def count_extra_header_rows(rows: list[Row]) -> int:
+    """Return how many of the rows below a header look like more of it, as in the exports of surveys.
+
+    Where all the other rows have a number or a date, such a row has words, or it is blank in two such columns.
+    """
+
+    def is_numeric(row: Row, column: int) -> bool:
+        return column < len(row) and str(row[column]).strip().lstrip("+-")[:1].isdecimal()
+
+    body = [row for row in rows[MOST_EXTRA_HEADERS:HEADER_WITHIN] if not all(map(is_blank, row))]
+    if len(body) < _LEAST_ROWS_FOR_TYPES:
+        return 0
+    numeric = [column for column in range(len(body[0])) if all(is_numeric(row, column) for row in body)]
+    count = 0
+    for row in rows[:MOST_EXTRA_HEADERS]:
+        if all(map(is_blank, row)) or any(is_numeric(row, column) for column in numeric):
+            break
+        has_words = any(not is_blank(row[column]) for column in numeric if column < len(row))
+        if not has_words and len(numeric) < 2:
+            break
+        count += 1
+    return count
 
 
 def _is_number(cell: object) -> bool:

@@ -1,30 +1,36 @@
 """Labels, and the labelled examples of a source."""
 
 import ast
+import calendar
+import json
 import logging
 import math
 import random
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import date
 from typing import Any
 
 from ..errors import InputError
+from .annotations import choices_of, verdict_of
 from .examples import Example, as_items, as_text, parsed_list, texts_of, tokens_column
-from .records import Columns, Record
+from .records import Columns, Record, Repeated
 from .summary import Summary
 
 logger = logging.getLogger(__name__)
 
 Reader = Callable[[Record, Columns], Example | None]
 _ERROR_CELL = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!)")
+_MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00$")  # A workbook gives every date a time.
+_MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
 
 
 def as_label(value: Any, record: Record) -> str:
     """`1`, `1.0` and `"1"` are one label, as are `pos` and `pos `."""
-    label = as_text(value, record).strip()
+    label = _MIDNIGHT.sub("", as_text(value, record).strip())
     if label in ("True", "TRUE", "False", "FALSE"):
         return label.lower()
     if re.fullmatch(r"-?\d(\.\d+)?[eE][-+]\d\d", label) and float(label).is_integer():
@@ -43,23 +49,103 @@ def label_list(value: Any, record: Record) -> list[str] | None:
     if isinstance(value, str) and re.fullmatch(r"""(?s)[{(]['"].*[})]""", value.strip()):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             value = sorted(parsed) if isinstance(parsed := ast.literal_eval(value.strip()), set) else parsed
-    if isinstance(value, dict) and "choices" not in value:
-        if not all(isinstance(score, int | float) for score in value.values()):
-            raise InputError(f"{record.where}: expected labels, not the object {value!r:.60}. Check --label-column.")
-        value = [name for name, score in value.items() if score >= 0.5]
-    value = value["choices"] if isinstance(value, dict) else value
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and "taxonomy" in value[0]:
+        value = value[0]
+    if isinstance(value, dict):
+        value = _labels_in_object(value, record)
     items = parsed_list(value) if isinstance(value, str) else as_items(value) if hasattr(value, "__len__") else None
     if any(isinstance(item, list | dict) for item in items or ()):
-        raise InputError(
-            f"{record.where}: expected labels, not a list of lists or objects. For spans, pass --task tagging."
-        )
+        raise record.form_error("expected labels, not lists or objects such as the spans of --task tagging")
     return None if items is None else list(dict.fromkeys(filter(None, (class_label(item, record) for item in items))))
 
 
-def one_spelling(known: list[str]) -> Callable[[str], str]:
-    """Makes a label's composed and decomposed spellings one: the model's, or else the first that is met."""
-    spellings = {unicodedata.normalize("NFC", label): label for label in known}
-    return lambda label: label if label in known else spellings.setdefault(unicodedata.normalize("NFC", label), label)
+def _labels_in_object(value: dict[str, Any], record: Record) -> list[Any]:
+    if (choices := choices_of(value)) is not None:
+        return choices
+    if not all(isinstance(score, int | float) for score in value.values()):
+        raise record.form_error(f"expected labels, not the object {value!r:.60}")
+    return [name for name, score in value.items() if score >= 0.5]
+
+
+def single_label(record: Record, name: str) -> str:
+    """Return the label in a row's column `name`, which is empty if there is none."""
+    cell = record.fields[name]
+    if isinstance(cell, Repeated):
+        raise cell.refusal(record.where)
+    labels = label_list(cell, record)
+    if labels and labels[1:]:
+        raise InputError(
+            f"{record.where}: this row has the labels {labels}. For several at once, pass --task multi-label."
+        )
+    return class_label(cell, record) if labels is None else "".join(labels)
+
+
+def _spells_date(label: str, day: date) -> bool:
+    """Whether Excel makes this date of the label, in some country and year: `3-4` or `Mar-4` for the 4th of March."""
+    parts = re.fullmatch(r"(\d+|[a-z]+)[-/. ]?(\d+|[a-z]+)(?:[-/. ](\d+))?", label.lower())
+    if parts is None or re.fullmatch(r"\d+|\d{4}-\d\d-\d\d", label):
+        return False
+    numbers = sorted(int(part) if part.isdecimal() else _MONTHS.get(part[:3], -1) for part in parts.groups() if part)
+    years = (day.year, day.year % 100)
+    spellings = [[day.month, day.day], *([year, day.month, day.day] for year in years)]
+    if day.day == 1:
+        spellings += [[year, day.month] for year in years]
+    return numbers in map(sorted, spellings)
+
+
+def _date_spellings(cells: Iterable[object], known: list[str], columns: Columns) -> dict[str, str]:
+    """Return the label that each date among the cells was typed as, where another cell still has that as text."""
+    cells = list(cells)
+    texts = {cell.strip() for cell in cells if isinstance(cell, str)} - {""} | set(known)
+    spellings = {}
+    for day in {cell for cell in cells if isinstance(cell, date)}:
+        written = _MIDNIGHT.sub("", str(day))
+        typed = [text for text in texts if _spells_date(text, day)]
+        if len(typed) == 1:
+            spellings[written] = typed[0]
+            columns.notes[f"the date {written} as the label {typed[0]!r}"] = None
+        elif texts and not {written, str(day)} & texts:
+            doubt = f"The label {written} is stored as a date, which Excel makes of names such as 3-4."
+            columns.doubts[f"{doubt} If it stands for another label, format the column as text and retype it."] = None
+    return spellings
+
+
+def one_spelling(known: list[str], records: list[Record], columns: Columns) -> Callable[[str], str]:
+    """Return a function that gives each label one spelling: the model's, or else the first that is met."""
+
+    def key(label: str) -> str:
+        return unicodedata.normalize("NFC", _MIDNIGHT.sub("", label))
+
+    cells = (record.fields.get(name) for record in records for name in columns.possible_label_columns(record.fields))
+    spellings = {key(label): label for label in known} | _date_spellings(cells, known, columns)
+    exact = set(known)
+    return lambda label: label if label in exact else spellings.setdefault(key(label), label)
+
+
+def _written(value: object, record: Record) -> str | None:
+    """Return one spelling of a label cell's value, by which `-1` is `-1.0` and `[]` is an empty list."""
+    items = parsed_list(value) if isinstance(value, str) else value
+    if not isinstance(items, list | tuple):
+        return None if isinstance(value, dict | bytes) else as_label(value, record)
+    return _written(items[0], record) if len(items) == 1 else json.dumps(items, default=str)
+
+
+def is_unlabeled_value(cell: object, record: Record, columns: Columns) -> bool:
+    value = columns.unlabeled_value
+    return value is not None and _written(cell, record) == _written(value, record)
+
+
+def blank_unlabeled(records: list[Record], columns: Columns) -> None:
+    """Empty the label cells that hold the user's `unlabeled_value`."""
+    if columns.unlabeled_value is None:
+        return
+    for record in records:
+        for name in columns.possible_label_columns(record.fields):
+            if is_unlabeled_value(record.fields.get(name), record, columns):
+                record.fields[name] = None
+                columns.applied.add("--unlabeled-value")
+    if "--unlabeled-value" not in columns.applied:
+        columns.doubts[f"--unlabeled-value is {columns.unlabeled_value!r}, but no label has that value."] = None
 
 
 def as_number(label: str) -> float | None:
@@ -94,14 +180,12 @@ class Labelled(list[Example]):
         self.unlabelled: list[Example] = []
 
 
-def _is_rejected(record: Record, columns: Columns) -> bool:
-    """Prodigy keeps the suggestions that its annotator turned down."""
-    is_verdict = columns.chosen("label") != "answer" and bool({"label", "accept", "spans"} & record.fields.keys())
-    return (
-        is_verdict
-        and record.fields.get("answer") in ("accept", "reject", "ignore")
-        and record.fields["answer"] != "accept"
-    )
+def _group_of(record: Record, columns: Columns) -> Example:
+    """Return the row's `group`, if the user has named that column and it is not blank here."""
+    if columns.group is None or not (columns.needs_group or columns.find("group", record.fields)):
+        return {}
+    group = as_label(record.fields[columns.require("group", record)], record)
+    return {"group": group} if group else {}
 
 
 def load_labelled(
@@ -114,14 +198,14 @@ def load_labelled(
     """Rows without a text or without a label are left out, and counted in `summary`."""
     examples = Labelled()
     for record in records:
-        if _is_rejected(record, columns):
+        if verdict_of(record, columns) in ("reject", "ignore"):
             summary.leave_out(record, "that the annotator rejected or ignored")
         elif (example := read(record, columns)) is not None:
             if examples and ("text_pair" in example) != ("text_pair" in examples[0]):
                 raise InputError(
                     f"{record.where}: some rows have a second text and some do not. Use one form throughout."
                 )
-            examples.append(example)
+            examples.append(example | _group_of(record, columns))
         elif not texts_of(example := read_input(record, columns))[0].strip():
             summary.leave_out(record, "with no text")
         else:

@@ -9,29 +9,36 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import repeat
+from itertools import islice, repeat
 from pathlib import Path
 from typing import IO, Any
 
 from .._files import extension, open_bytes, read_lines
+from .._hub import outage, time_limit
 from ..errors import InputError, cause_of
+from .brat import read_brat
 from .conll import looks_like_conll, read_conll
+from .delimited import TABLE_ENDINGS, has_separator, read_delimited
 from .headers import has_known_name
+from .json_files import read_json
+from .objects import as_record, with_label_names
+from .parquet import read_parquet
 from .records import Columns, Expect, Fields, Record
-from .tables import as_record, read_delimited, read_excel, read_json, read_parquet, with_label_names
 from .tag_schemes import is_span_tag
 from .token_rows import as_sentences
+from .workbooks import WORKBOOK_ENDINGS, read_workbook
 
 Source = str | os.PathLike[str] | Iterable[Any]
 
 _READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab"), read_delimited),
+    **dict.fromkeys(TABLE_ENDINGS, read_delimited),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
-    ".xlsx": read_excel,
+    **dict.fromkeys(WORKBOOK_ENDINGS, read_workbook),
     ".parquet": read_parquet,
 }
 _CONLL_ENDINGS = (".conll", ".conllu", ".iob", ".iob2", ".bio")
-_KNOWN_ENDINGS = (*_READERS, *_CONLL_ENDINGS, ".txt")
+_DATA_ENDINGS = (*_READERS, *_CONLL_ENDINGS, ".ann")  # Such a file is never itself one text.
+_KNOWN_ENDINGS = (*_DATA_ENDINGS, ".txt")
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: , |\s*)")
 _HUB_ID = re.compile(r"(?P<path>\w[\w.-]*/\w[\w.-]*)(?::(?P<name>[^@]+))?(?:@(?P<split>[^@/]*))?(?:@(?P<revision>.+))?")
 
@@ -59,6 +66,8 @@ class PlainLines(Iterator[Record]):
 
 def plain_lines(source: Source, columns: Columns) -> Iterator[str] | None:
     """The texts of `source`, if it is one such file."""
+    if columns.documents:
+        return None
     if is_stdin(source):
         records = _read_stdin(columns, "text")
     elif isinstance(source, str | os.PathLike) and os.path.isfile(path := Path(source).expanduser()):
@@ -151,6 +160,12 @@ def source_files(*sources: Source | float | None) -> Iterator[Path]:
                 break  # The texts themselves.
 
 
+def is_table(source: Source) -> bool:
+    """Whether `source` is one CSV file, workbook or the like."""
+    files = list(islice(source_files(source), 2))
+    return len(files) == 1 and extension(files[0]) in (*TABLE_ENDINGS, *WORKBOOK_ENDINGS)
+
+
 def _parallel_files(location: str) -> list[Path]:
     """The two files of `SOURCE_FILE,TARGET_FILE`, or none."""
     for comma in re.finditer(",", "" if len(location) > 8192 or os.path.exists(location) else location):
@@ -195,12 +210,18 @@ def _read_file(path: Path, columns: Columns, expect: Expect, ending: str | None 
     ending = extension(path) if ending is None else ending
     if ending in _CONLL_ENDINGS:
         return read_conll(path, columns)
-    if ending in (".ods", ".numbers") or (ending == ".xls" and _starts(path) == b"\xd0\xcf\x11\xe0"):
+    if ending == ".ann" or (expect == "tags" and ending == ".txt" and path.with_suffix(".ann").exists()):
+        return iter([read_brat(path, columns)])
+    if columns.documents and ending not in _DATA_ENDINGS and expect in ("text", "words"):
+        return iter([_read_document(path, path.name, columns)])
+    if ending in (".ods", ".numbers", ".xlsb") or (ending == ".xls" and _starts(path) == b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path}: this kind of workbook is not read. Save it as .xlsx or .csv.")
     reader = _READERS.get(ending)
+    if reader is None and has_separator(path, columns):
+        reader = read_delimited
     if reader in (read_json, read_parquet):
         return _by_sentence(reader(path, columns, expect), columns, expect)
-    first = "" if reader is read_excel else next(filter(str.strip, read_lines(path, columns.encoding)), "")
+    first = "" if reader is read_workbook else next(filter(str.strip, read_lines(path, columns.encoding)), "")
     cells = first.strip().split("\t")
     if _FASTTEXT_LABEL.search(first) and (
         reader is None or (re.match(r"__label__[^\s,;]+\s", first) and not any(columns.named.values()))
@@ -214,7 +235,8 @@ def _read_file(path: Path, columns: Columns, expect: Expect, ending: str | None 
         )
     )
     is_quoted = reader is not None and re.fullmatch(r'".+"\t".+"', first.strip())
-    if expect != "labels" and not (has_header or is_quoted) and ending not in (".csv", ".xlsx"):
+    is_table = has_header or is_quoted or ending in (".csv", *WORKBOOK_ENDINGS) or (reader and columns.separator)
+    if expect != "labels" and not is_table:
         if (expect == "tags" and reader is None) or looks_like_conll(path, columns.encoding):
             return read_conll(path, columns)
         if reader is None:
@@ -278,16 +300,47 @@ def _read_folder(folder: Path, columns: Columns, expect: Expect, split: str) -> 
     top_names = {file.relative_to(folder).parts[0].partition(".")[0].lower() for file in files}
     if expect in ("labels", "tags") and {"train", "test"} <= top_names:
         raise InputError(f"{folder} holds both train and test data. Name the one to read.")
-    documents = [file for file in files if file.parent != folder and extension(file) not in _KNOWN_ENDINGS[:-1]]
+    if any(extension(file) == ".ann" for file in files) and not columns.documents:
+        yield from _read_brat_folder(files, columns)
+        return
+    documents = [file for file in files if file.parent != folder and extension(file) not in _DATA_ENDINGS]
     if expect == "labels" and documents:
-        if strays := set(files) - set(documents):
-            raise InputError(f"{min(strays)} is not a text inside a class's folder. Move it out of {folder}.")
-        for file in documents:
-            text = "".join(read_lines(file, columns.encoding)).strip()
-            yield Record(str(file), Fields({"text": text, "label": file.relative_to(folder).parts[0]}))
+        yield from _read_class_folders(folder, files, documents, columns)
         return
     for file in files:
-        yield from _read_file(file, columns, expect)
+        if not columns.documents or expect in ("labels", "tags"):
+            yield from _read_file(file, columns, expect)
+        elif extension(file) in _DATA_ENDINGS:
+            columns.doubts[f"--documents leaves out the {extension(file)} files of {folder}."] = None
+        else:
+            yield _read_document(file, file.relative_to(folder).as_posix(), columns)
+
+
+def _read_document(path: Path, name: str, columns: Columns) -> Record:
+    columns.applied.add("--documents")
+    columns.notes["a text in each file"] = None
+    text = "".join(read_lines(path, columns.encoding)).removesuffix("\n")
+    return Record(str(path), Fields({"text": text, "file": name}), {"file": "file"})
+
+
+def _read_brat_folder(files: list[Path], columns: Columns) -> Iterator[Record]:
+    """Its other files are brat's own settings."""
+    documents = sorted({file.with_suffix(".txt") for file in files if file.suffix in (".txt", ".ann")})
+    for document in documents:
+        yield read_brat(document if document.exists() else document.with_suffix(".ann"), columns)
+
+
+def _read_class_folders(folder: Path, files: list[Path], documents: list[Path], columns: Columns) -> Iterator[Record]:
+    """Yield each document with the name of its subfolder as its label."""
+    columns.applied.add("--documents")
+    if others := sorted(set(files) - set(documents)):
+        if inner := [file for file in others if file.parent != folder]:
+            raise InputError(f"{inner[0]} is not a text inside a class's folder. Move it out of {folder}.")
+        doubt = f"Skipped {len(others):,} file(s) of {folder} that are in no class's folder, such as {others[0].name}."
+        columns.doubts[doubt] = None
+    for file in documents:
+        text = "".join(read_lines(file, columns.encoding)).strip()
+        yield Record(str(file), Fields({"text": text, "label": file.relative_to(folder).parts[0]}))
 
 
 def _read_object(data: Any, split: str) -> Iterator[Record]:
@@ -311,8 +364,11 @@ def _read_hub(match: re.Match[str], split: str, streaming: bool) -> Iterator[Rec
     try:
         # Slices such as train[:100] cannot be streamed.
         options = {"split": split, "revision": match["revision"], "streaming": streaming and split.isidentifier()}
-        data = load_dataset(match["path"], match["name"], **options)
+        with time_limit():
+            data = load_dataset(match["path"], match["name"], **options)
     except Exception as error:  # The client raises many unrelated types for a missing dataset.
+        if reason := outage(error):
+            raise InputError(f"{match[0]}: no such file, and it cannot be downloaded because {reason}.") from None
         raise InputError(
             f"{match[0]}: no such file, and the Hub has no readable {split!r} split by that name "
             f"({cause_of(error)}). "

@@ -37,3 +37,21 @@ def interval(counts: Counts, other: Counts | None = None) -> list[float]:
 
     options = {"n_resamples": _RESAMPLES, "batch": 50, "method": "percentile", "rng": np.random.default_rng(0)}
     return list(map(float, bootstrap([np.arange(len(counts))], lead, **options).confidence_interval))
+
+
+def correlation(predicted: NDArray[Any], expected: NDArray[Any]) -> float:
+    """Return Pearson's correlation, or 0 if either side never varies."""
+    varies = np.ptp(predicted) > 0 and np.ptp(expected) > 0
+    return float(np.corrcoef(predicted, expected)[0, 1]) if varies else 0.0
+
+
+def correlation_interval(predicted: NDArray[Any], expected: NDArray[Any], groups: NDArray[np.int64]) -> list[float]:
+    """Return the 95% interval of the correlation, from resampling whole groups of rows."""
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    rng = np.random.default_rng(0)
+    found = []
+    for _ in range(_RESAMPLES):
+        draws = np.bincount(rng.integers(len(distinct), size=len(distinct)), minlength=len(distinct))
+        rows = np.repeat(np.arange(len(groups)), draws[numbers])
+        found.append(correlation(predicted[rows], expected[rows]))
+    return np.quantile(found, [0.025, 0.975]).tolist()

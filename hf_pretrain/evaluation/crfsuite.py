@@ -6,11 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pycrfsuite
 
 from ..base.word_features import shape
+from ..data.copies import Groups
 from ..data.examples import Example
 from . import bootstrap
+from .folds import FOLDS, make_folds, other_rows
 
 PENALTIES = [(0.02, 0.02), (0.1, 0.1), (0.0, 0.05)]  # L1 and L2.
 _MOST_WORDS_FOR_SEARCH, _MOST_WORDS_FOR_FOLDS = 100_000, 15_000
@@ -46,16 +49,18 @@ def fit_crfsuite(examples: Sequence[Example], penalties: tuple[float, float] = P
         return lambda rows: [tagger.tag(_features(row["tokens"])) for row in rows], path.stat().st_size
 
 
-def crfsuite_tagger(examples: list[Example], items: Callable[[Any], set[Any]]) -> tuple[Tagger, int]:
+def crfsuite_tagger(examples: list[Example], groups: Groups, items: Callable[[Any], set[Any]]) -> tuple[Tagger, int]:
     """With the penalties that do best in cross-validation."""
     words = sum(len(example["tokens"]) for example in examples)
+    folds = make_folds(np.zeros(len(examples), np.int64), groups, 0)
 
     def held_out_score(penalties: tuple[float, float]) -> float:
         counts = []
-        for fold in range(5 if words < _MOST_WORDS_FOR_FOLDS else 1):
-            tag, _ = fit_crfsuite([one for row, one in enumerate(examples) if row % 5 != fold], penalties)
-            counts += bootstrap.item_counts(tag(examples[fold::5]), (one["tags"] for one in examples[fold::5]), items)
+        for fold in folds if words < _MOST_WORDS_FOR_FOLDS else folds[:1]:
+            tag, _ = fit_crfsuite([examples[row] for row in other_rows(fold, len(examples))], penalties)
+            held_out = [examples[row] for row in fold]
+            counts += bootstrap.item_counts(tag(held_out), (one["tags"] for one in held_out), items)
         return bootstrap.score(counts)
 
-    is_searched = len(examples) >= 5 and words < _MOST_WORDS_FOR_SEARCH
+    is_searched = len(set(groups)) >= FOLDS and words < _MOST_WORDS_FOR_SEARCH
     return fit_crfsuite(examples, max(PENALTIES, key=held_out_score) if is_searched else PENALTIES[0])

@@ -20,6 +20,7 @@ NOT_HELD_OUT = "(not held out)"  # Ends the name of data whose scores must stay 
 # For the code that a checkpoint carries.
 REQUIREMENTS = ("transformers>=5.25.1", "torch>=2.7.1")
 _MODEL_ID_LINE = re.compile(r"(?m)^model_id = .*$")
+_STRIDE = 16  # The tokens by which a pipeline's windows overlap.
 _DEFAULT_MARK = "## Data\n\nNot recorded."
 
 
@@ -28,11 +29,12 @@ class CardKind(NamedTuple):
 
     pipeline: str
     summary: str
-    call: str = '"Your text goes here."'
+    call: str = '"Your text goes here.", truncation=True'
     tag: str | None = None  # For the Hub, if it does not know `pipeline`.
     usage: str = (
         "from transformers import pipeline\n\n$model_id\nrun = pipeline(${task}model=model_id$trust)\nprint(run($call))"
     )
+    has_labels: bool = True
 
 
 ENCODER_CARD = CardKind("feature-extraction", "A pre-trained model, to take vectors from or to fine-tune.")
@@ -80,7 +82,8 @@ def _without_folders(value: object) -> object:
 def _title(model: PreTrainedModel, facts: CardFacts, kind: CardKind, method: CardMethod | None) -> str:
     family = method.title if method else (facts.hub_model or model.config.model_type).rpartition("/")[2]
     source = facts.data[-1][1] if kind in (ENCODER_CARD, GENERATOR_CARD) and facts.data else None
-    return f"{family} for {kind.pipeline.replace('-', ' ')}" + (f", from {source}" if source else "")
+    purpose = kind.pipeline.replace("-", " ") if kind.has_labels else "regression"
+    return f"{family} for {purpose}" + (f", from {source}" if source else "")
 
 
 def _metadata(title: str, facts: CardFacts, kind: CardKind, method: CardMethod | None) -> ModelCardData:
@@ -107,6 +110,12 @@ def _metadata(title: str, facts: CardFacts, kind: CardKind, method: CardMethod |
     )
 
 
+def _stride(model: PreTrainedModel, kind: CardKind) -> str:
+    """Return the argument without which a tagger's pipeline would leave out the end of a long text."""
+    positions = getattr(model.config, "max_position_embeddings", None)
+    return f", stride={min(positions // 4, _STRIDE)}" if positions and kind.pipeline == "token-classification" else ""
+
+
 def render_card(
     model: PreTrainedModel,
     model_id: str,
@@ -125,7 +134,7 @@ def render_card(
         # A pipeline that transformers lacks is named in the config.
         task="" if getattr(model, "pipeline_class", None) else f'"{kind.pipeline}", ',
         trust=", trust_remote_code=True" if carries_code else "",
-        call=kind.call,
+        call=kind.call + _stride(model, kind),
     )
     sizes = {name: getattr(config, name, None) for name in ("vocab_size", "hidden_size", "num_hidden_layers")}
     settings = {"parameters": f"{model.num_parameters():,}"} | sizes | facts.settings
@@ -142,7 +151,7 @@ def render_card(
         usage=usage,
         model_id_line=model_id_line,
         arguments=arguments,
-        labels=list(config.id2label.values()) if kind.pipeline.endswith("classification") else [],
+        labels=list(config.id2label.values()) if kind.pipeline.endswith("classification") and kind.has_labels else [],
         facts=facts,
         settings={name: _without_folders(value) for name, value in settings.items() if value is not None},
     )

@@ -1,20 +1,25 @@
 """Opens a MODEL, a folder or a Hub id, with errors that name the cause. No code of the checkpoint's is ever run."""
 
+import json
 import logging
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 
 import torch
 import transformers
+from huggingface_hub.constants import is_offline_mode
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
+from transformers.utils import cached_file
 
+from .._hub import is_gated, outage, time_limit
 from ..base.configuration_base import EncoderConfig
 from ..errors import InputError, cause_of, suggestion
+from .reaching import is_cached, known_outage, outage_error
 from .registration import METHOD_NAMES, model_classes
 
 logger = logging.getLogger(__name__)
@@ -52,22 +57,51 @@ def pick_device(device: str | None) -> str:
 
 
 @contextmanager
-def _opening(name: ModelName) -> Iterator[None]:
-    """Also hides transformers' report on new heads, which are the point of fine-tuning."""
+def opening(name: ModelName) -> Iterator[dict[str, bool]]:
+    """Yield the options for a call of transformers that reads `name`, and turn its errors into true messages.
+
+    This also hides transformers' report on new heads, which are the point of fine-tuning.
+    """
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
-        yield
+        with nullcontext() if Path(name).is_dir() else time_limit():
+            yield {"local_files_only": known_outage(name) is not None}
     except InputError:
         raise
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = cause_of(error)
-        if Path(name).is_dir():
-            raise InputError(f"{name}: cannot load this model. {cause}") from None
-        hint = suggestion(str(name), METHOD_NAMES) if "/" not in str(name) else ""
-        raise InputError(f"{name} is neither a model folder nor a model on the Hub ({cause}).{hint}") from None
+    except Exception as error:
+        if isinstance(error, OSError | ValueError | SafetensorError) or outage(error):
+            raise _loading_error(name, error) from None
+        raise
     finally:
         transformers.logging.set_verbosity(verbosity)
+
+
+def _loading_error(name: ModelName, error: Exception) -> InputError:
+    cause = cause_of(error)
+    if Path(name).is_dir():
+        return InputError(f"{name}: cannot load this model. {cause}")
+    if is_gated(error):
+        return InputError(f"{name} is a gated model. Ask for access on its page, and log in with `hf auth login`.")
+    if reason := known_outage(name) or outage(error):
+        return outage_error(name, reason)
+    if isinstance(error, OSError) and (error.errno or isinstance(error.__cause__, PermissionError)):
+        return InputError(f"Could not keep {name} in the cache ({cause}). Set HF_HOME to a writable folder with room.")
+    hint = suggestion(str(name), METHOD_NAMES) if "/" not in str(name) else ""
+    if is_offline_mode():
+        return InputError(f"{name} is neither a model folder nor in the cache, and HF_HUB_OFFLINE is set.{hint}")
+    if is_cached(name):
+        return InputError(f"{name}: cannot load this model. {cause}")
+    return InputError(f"{name} is neither a model folder nor a model on the Hub ({cause}).{hint}")
+
+
+def model_file(name: ModelName, file: str) -> Path | None:
+    """Return the path of one of a model's files, downloaded if need be, or None if it has no such file."""
+    try:
+        with opening(name) as options:
+            return Path(cached_file(name, file, **options))
+    except InputError:
+        return None
 
 
 def load_config(name: ModelName) -> PreTrainedConfig:
@@ -81,14 +115,14 @@ def load_config(name: ModelName) -> PreTrainedConfig:
         if (path / "adapter_config.json").exists():
             fix = "It is a peft adapter: call merge_and_unload(), and save that model."
         if (path / "predictor.json").exists():
-            fix = "It is an ONNX export: run its predict.py."
+            fix = "It is an ONNX export: run its predict.py, as docs/deploying.md shows."
         raise InputError(f"{name} holds no model: it has no config.json. {fix}")
     if not path.exists() and str(name) in METHOD_NAMES:
         raise InputError(f"{name} is a method, not a trained model. Give the folder that `pretrain` or `train` wrote.")
     if not path.exists() and (path.is_absolute() or str(name).startswith(".") or len(path.parts) > 2):
         raise InputError(f"{name}: no such folder. Check the path.")
-    with _opening(name):
-        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    with opening(name) as hub_options:
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options)
 
 
 def head_of(config: PreTrainedConfig) -> str:
@@ -102,8 +136,8 @@ def load_tokenizer(name: ModelName, config: PreTrainedConfig) -> TokenizersBacke
     folder = Path(name)
     if folder.is_dir() and not any(folder.glob("tokenizer*.json")):
         raise InputError(f"{name} has no tokenizer. Save it there with tokenizer.save_pretrained(...).")
-    with _opening(name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    with opening(name) as hub_options:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False, **hub_options)
     if isinstance(config, EncoderConfig):
         tokens, rows = len(tokenizer), config.token_count
         # `resize_token_embeddings` can pad the matrix to a round size.
@@ -127,9 +161,9 @@ def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head:
         raise InputError(
             f"{name} is a {config.model_type} model, which has no {head} class. Start from its base model."
         )
-    with _opening(name):
+    with opening(name) as hub_options:
         model, report = model_classes(config)[head].from_pretrained(
-            name, config=config, output_loading_info=True, **options
+            name, config=config, output_loading_info=True, **options, **hub_options
         )
     faulty = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
@@ -166,3 +200,17 @@ def load_model(name: ModelName, device: str | None = None) -> tuple[PreTrainedMo
     """The model with the head that it was saved with, and its tokenizer."""
     config, device = load_config(name), pick_device(device)
     return load_weights(name, config, head_of(config)).to(device), load_tokenizer(name, config)
+
+
+def save_tokenizer(tokenizer: TokenizersBackend, folder: Path) -> None:
+    """Save it so that transformers 4, which optimum and many servers still use, loads a stock one too."""
+    tokenizer.save_pretrained(folder)
+    path = folder / "tokenizer_config.json"
+    settings = json.loads(path.read_text("utf-8"))
+    if "auto_map" in settings:
+        return
+    if settings.get("tokenizer_class") == "TokenizersBackend":
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"  # Its name in both versions.
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    path.write_text(json.dumps(settings, indent=2, ensure_ascii=False) + "\n", "utf-8")

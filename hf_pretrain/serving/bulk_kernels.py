@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .._compiling import compiled
 from ..layers.ngrams import PAIR_SHIFT
 
 Integers = NDArray[Any]  # int32 or int64
@@ -13,7 +13,7 @@ Floats = NDArray[np.float32]
 MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def find_slot(table: Integers, key: int) -> np.int64:
     """In a hash table (a power of two, 2) of keys and values: the key's row, or the empty one where it would go."""
     slot = np.int64((np.uint64(key) * MIX) >> np.uint64(32)) & (len(table) - 1)
@@ -22,7 +22,7 @@ def find_slot(table: Integers, key: int) -> np.int64:
     return slot
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def hash_table(keys: Integers, values: Integers, room: int) -> Integers:
     """No key may be 0."""
     table = np.zeros((1 << int(np.log2(2 * room + 2) + 1), 2), np.int64)
@@ -39,7 +39,7 @@ def ngram_tables(keys: Integers, vocabulary_size: int) -> tuple[Integers, Intege
     return word_rows, hash_table(keys[words:], np.arange(words, len(keys)), len(keys) - words)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def pair_rows(ids: Integers, ends: Integers, pairs: Integers) -> Integers:
     """For each id, the row of the pair that it ends, or -1."""
     rows, first = np.empty(len(ids), np.int32), 0
@@ -52,7 +52,7 @@ def pair_rows(ids: Integers, ends: Integers, pairs: Integers) -> Integers:
     return rows
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(nogil=True, fastmath=True)
 def add_distinct_rows(totals: Floats, matrix: Floats, rows: Integers, ends: Integers) -> Integers:
     """Adds to each text's total its distinct rows of `matrix`, but for -1. Returns how many each had."""
     last_text, counts, first = np.full(len(matrix), -1, np.int32), np.zeros(len(ends), np.int32), 0
@@ -73,7 +73,7 @@ def add_distinct_rows(totals: Floats, matrix: Floats, rows: Integers, ends: Inte
     return counts
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def undecided_ids(ids: Integers, ends: Integers, is_word: Integers, is_known: NDArray[np.bool_]) -> Integers:
     """Fills `is_known` for each text. Returns the ids whose `is_word` is still -1 and would be needed for that."""
     undecided, count, first = np.empty(len(ids), np.int32), 0, 0

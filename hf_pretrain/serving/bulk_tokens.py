@@ -5,8 +5,8 @@ import string
 from array import array
 
 import numpy as np
-from numba import njit
 
+from .._compiling import compiled
 from ..base.scripts import LETTER
 from ..base.tokenization_base import ChunkEncoder, WordTokenizer
 from .bulk_kernels import MIX, Integers, find_slot, hash_table
@@ -26,7 +26,7 @@ def _character_table(tokenizer: WordTokenizer) -> Integers:
     return table
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _hash_chunks(codes: Integers, ends: Integers, characters: Integers, seed: int, chunks: Integers) -> Integers:
     """Fills `chunks` (chunks, 3) with each one's hash, start and end. Returns where each text's chunks end."""
     chunk_ends, count, first = np.empty_like(ends), np.uint64(0), 0
@@ -49,7 +49,7 @@ def _hash_chunks(codes: Integers, ends: Integers, characters: Integers, seed: in
     return chunk_ends
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _number_chunks(chunks: Integers, table: Integers, known: int) -> tuple[Integers, Integers]:
     """Each chunk's number, counting on from `known` for new ones; and where those first occur."""
     numbers, new, count = np.empty(len(chunks), np.int32), np.empty(len(chunks), np.int32), 0
@@ -63,7 +63,7 @@ def _number_chunks(chunks: Integers, table: Integers, known: int) -> tuple[Integ
     return numbers, new[:count]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _joined(numbers: Integers, chunk_ends: Integers, starts: Integers, pool: Integers) -> tuple[Integers, Integers]:
     total = 0
     for number in numbers:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from ..errors import InputError
 from ..layers.character_cnn import HighwayGate
 from ..layers.linear import Linear
 from ..layers.recurrent import Lstm, State, lstm_steps
@@ -29,6 +30,16 @@ def rounded_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """int8 codes, and the step (rows, 1) by which to multiply them."""
     steps = (matrix.abs().amax(1, keepdim=True) / 127).clamp(min=1e-12)
     return (matrix / steps).round_().to(torch.int8), steps
+
+
+def _choose_engine() -> None:
+    """On Apple Silicon, torch has an engine for int8 and leaves it unselected."""
+    backend = torch.backends.quantized
+    usable = [name for name in backend.supported_engines if name != "none"]
+    if not usable:
+        raise InputError("This build of torch cannot compute in int8. Leave out --quantize, or export to ONNX.")
+    if backend.engine not in usable:
+        backend.engine = "qnnpack" if "qnnpack" in usable else usable[0]
 
 
 class Int8Linear(nn.Module):
@@ -61,6 +72,7 @@ class Int8Linear(nn.Module):
         self._codes, self._packed = codes.T.contiguous() if for_onnx else None, None
         with warnings.catch_warnings(action="ignore"):  # Torch deprecates these operators, and has none as fast.
             if not for_onnx:
+                _choose_engine()
                 scales = self._steps[:, 0].double()
                 rounded = torch.quantize_per_channel(weight, scales, scales.long() * 0, 0, torch.qint8)
                 self._packed, codes = torch.ops.quantized.linear_prepack(rounded, None), rounded.int_repr()

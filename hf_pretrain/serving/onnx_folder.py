@@ -21,6 +21,7 @@ from ..layers.ngrams import PAIR_SHIFT
 from ..tasks.base import Task
 from ..tasks.classification import TextLabels
 from ..tasks.multi_label import MultiLabel
+from ..tasks.regression import Regression
 from ..tasks.similarity import Similarity
 from ..tasks.tagging import Tagging
 from .bulk import is_word_bag, ngram_scores
@@ -44,12 +45,13 @@ tokenizers>=0.23,<2
 def exported_task(task: Task | None) -> str:
     if task is None:
         return "embedding"
-    if isinstance(task, Similarity) and task.is_score:
+    if isinstance(task, Similarity | Regression) and len(task.labels) == 1:
         return "regression"
-    if isinstance(task, TextLabels | Tagging) and not getattr(task, "is_regressor", False):
+    if isinstance(task, TextLabels | Tagging) and not isinstance(task, Regression):
         return "tagging" if task.by_word else "multi-label" if isinstance(task, MultiLabel) else "classification"
     raise InputError(
-        f"A model for {task.name} cannot be exported to ONNX; classifiers, taggers and encoders can. Use `predict`."
+        f"A model for {task.name} cannot be exported to ONNX; classifiers, regressors, taggers and encoders can. "
+        "Use `predict`."
     )
 
 
@@ -74,7 +76,7 @@ def settings_of(model: PreTrainedModel, encoder: Encoder, task: Task | None) -> 
         and not tokenizer("")["input_ids"],
         "ascii_pattern": getattr(tokenizer, "ascii_pattern", None),
         "ascii_case": getattr(tokenizer, "ascii_case", None),
-        "sorts_pairs": isinstance(task, Similarity) and not task.is_regressor,
+        "sorts_pairs": isinstance(task, Similarity),
         "word_rule": getattr(tokenizer, "word_rule", None),
         "tag_from_spans": isinstance(task, Tagging) and task.tag_from_spans,
         "reads_words": getattr(tokenizer, "reads_words", False),

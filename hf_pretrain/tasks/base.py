@@ -11,13 +11,14 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from .._progress import progress
+from ..data.copies import GroupedRows, group_numbers
 from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example, batched, read_inputs, text_input, with_all_columns
-from ..data.labelled import Reader, load_labelled
+from ..data.labelled import Labelled, Reader, blank_unlabeled, load_labelled
 from ..data.records import Columns, Expect, Record
 from ..data.sources import Source, describe, read_records
 from ..data.summary import Summary, listed
-from ..errors import InputError
+from ..errors import FormError, InputError
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
 
@@ -50,6 +51,9 @@ class Task:
     # Where examples and results both hold the label. Only then do self-training and `compare` take the task.
     label_key: ClassVar[str] = ""
     baseline_name: ClassVar[str]
+    sample_line: ClassVar[str] = ""  # A row of JSON Lines that it reads, for the message about one that it cannot.
+    problem_types: ClassVar[tuple[str, ...]] = ()  # The values of transformers' `problem_type` that agree with it.
+    joins_label_columns: ClassVar[bool] = False
     # What a checkpoint's config goes back to when another head replaces this one.
     reset_fields: ClassVar[dict[str, Any]] = {"selected_task": None, "head_labels": None}
     labels: list[str] = field(default_factory=list)
@@ -114,16 +118,37 @@ class Task:
 
     def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
         """All the labelled examples of `source`, with a line that says what was read."""
-        records = list(with_all_columns(read_records(source, columns, "tags" if self.by_word else "labels", split)))
-        summary, read = Summary(source, columns), self.reader(records, columns) if records else self.read
-        if not (examples := load_labelled(records, read, self.read_input, columns, summary)):
-            raise InputError(f"{describe(source)}: no row has both a text and a label. Check the file and its columns.")
-        labels, raw = self.count_labels(examples), len(examples.unlabelled) * columns.keeps_unlabelled
-        facts = [
-            f"{len(labels):,} label{'s' * (len(labels) > 1)}: {listed(label for label, _ in labels.most_common())}"
-        ] * bool(labels)
-        summary.say(*facts, *[f"{raw:,} row(s) with no label are raw text"] * bool(raw))
+        if columns.named["label"][1:] and not self.joins_label_columns:
+            raise InputError(f"{self.name} reads one --label-column, and {len(columns.named['label'])} were given.")
+        summary = Summary(source, columns)
+        try:
+            examples = self._read_labelled(source, columns, split, summary)
+        except InputError as error:
+            advice = list(columns.doubts)
+            columns.doubts.clear()
+            if isinstance(error, FormError) and self.sample_line:
+                advice.append(self._working_line())
+            raise InputError("\n".join([str(error), *advice])) from None
+        facts = []
+        if labels := self.count_labels(examples):
+            noun = "label" if len(labels) == 1 else "labels"
+            facts.append(f"{len(labels):,} {noun}: {listed(label for label, _ in labels.most_common())}")
+        if columns.keeps_unlabelled and examples.unlabelled:
+            facts.append(f"{len(examples.unlabelled):,} row(s) with no label are raw text")
+        summary.say(*facts)
         return examples
+
+    def _read_labelled(self, source: Source, columns: Columns, split: str, summary: Summary) -> Labelled:
+        records = list(with_all_columns(read_records(source, columns, "tags" if self.by_word else "labels", split)))
+        blank_unlabeled(records, columns)
+        read = self.reader(records, columns) if records else self.read
+        examples = load_labelled(records, read, self.read_input, columns, summary)
+        if not examples:
+            raise InputError(f"{describe(source)}: no row has both a text and a label. Check the file and its columns.")
+        return examples
+
+    def _working_line(self) -> str:
+        return f"A line that works, in a .jsonl file:\n  {self.sample_line}"
 
     def count_labels(self, examples: list[Example]) -> Counter[str]:
         values = (example[self.label_key] for example in examples if self.label_key)
@@ -198,12 +223,13 @@ class Task:
         self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example]
     ) -> list[dict[str, Any]]:
         """The examples as `Trainer` takes them."""
-        return [
-            one.inputs | targets
-            for batch, encoded in self.encoded_batches(encoder_for(model, tokenizer), examples, "Tokenizing", True)
-            for example, one in zip(batch, encoded, strict=True)
-            if (targets := self.targets(example, one, tokenizer)) is not None
-        ]
+        rows, kept = [], []
+        for batch, encoded in self.encoded_batches(encoder_for(model, tokenizer), examples, "Tokenizing", True):
+            for example, one in zip(batch, encoded, strict=True):
+                if (targets := self.targets(example, one, tokenizer)) is not None:
+                    rows.append(one.inputs | targets)
+                    kept.append(example)
+        return GroupedRows(rows, group_numbers(kept))
 
     def run(
         self, model: PreTrainedModel, encoder: Encoder, examples: Iterable[Example]

@@ -2,18 +2,20 @@
 
 import logging
 import pickle
-import re
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 from transformers import TokenizersBackend
 
+from ..data.annotations import label_yes_or_no
+from ..data.copies import group_numbers
 from ..data.encoding import Encoded
 from ..data.examples import Example, text_input, texts_of
-from ..data.label_sets import SEPARATORS
-from ..data.labelled import Reader, class_label, class_names, label_list, one_spelling
-from ..data.records import Columns, Record
+from ..data.label_checks import combined_labels, warn_of_odd_classes
+from ..data.labelled import Reader, class_names, one_spelling, single_label
+from ..data.records import LEVEL_SEPARATOR, Columns, Record
+from ..data.sources import NamedData, Source, is_table
 from ..errors import InputError
 from ..hub.cards import CardKind
 from .base import Labeller, Result, Task, metric, require_two
@@ -27,6 +29,7 @@ class TextLabels(Task):
     head = "ForSequenceClassification"
     card = CardKind("text-classification", "A text classifier.")
     label_role = "label"
+    sample_line = '{"text": "My parcel is late.", "label": "delivery"}'
 
     @property
     def ranks_labels(self) -> bool:
@@ -36,32 +39,25 @@ class TextLabels(Task):
         return dict(zip(("text", "text_pair"), texts_of(text_input(record, columns)), strict=False))
 
     def read(self, record: Record, columns: Columns) -> Example | None:
-        example, name = self.read_texts(record, columns), columns.require(self.label_role, record)
-        if columns.chosen("text") and name == columns.find("text", record.fields):
+        example = self.read_texts(record, columns)
+        names = columns.label_columns(self.label_role, record)
+        if columns.chosen("text") and (name := columns.find("text", record.fields)) in names:
             raise InputError(
                 f"{record.where}: the column {name!r} is both text and label. The columns are {[*record.fields]}."
             )
-        labels = label_list(cell := record.fields[name], record)
-        if labels and labels[1:]:
-            raise InputError(
-                f"{record.where}: this row has the labels {labels}. For several at once, pass --task multi-label."
-            )
-        label = class_label(cell, record) if labels is None else "".join(labels)
+        label = LEVEL_SEPARATOR.join(filter(None, (single_label(record, name) for name in names)))
         return example | {"label": label} if label and example["text"].strip() else None
 
     def reader(self, records: list[Record], columns: Columns) -> Reader:
         def cell(record: Record) -> str:
             return str(record.fields.get(columns.find(self.label_role, record.fields) or "") or "").strip()
 
-        cells, spell = set(map(cell, records)) - {""}, one_spelling(self.labels)
+        label_yes_or_no(records, columns, self.labels)
+        cells = set(map(cell, records)) - {""}
+        spell = one_spelling(self.labels, records, columns)
         # SNLI writes a dash where its annotators did not agree.
         is_dash_a_class = "-" in self.labels if self.labels else "+" in cells or len(cells) <= 2
-        parts = {one: set(map(str.strip, re.split(f"[{SEPARATORS}]", one))) for one in cells if self.label_key}
-        if combined := {one for one in parts if len(parts[one]) > 1 and parts[one] <= cells}:
-            logger.warning(
-                f"Labels such as {min(combined)!r} look like lists of other labels, but each is read as one class. "
-                "If a text can have several, pass --task multi-label."
-            )
+        combined = combined_labels(cells) if self.label_key and not columns.named["label"][1:] else set()
 
         def read(record: Record, columns: Columns) -> Example | None:
             example = self.read(record, columns)
@@ -135,6 +131,17 @@ class Classification(TextLabels):
     name = "classification"
     label_key = "label"
     baseline_name = "TF-IDF"
+    problem_types: ClassVar[tuple[str, ...]] = ("single_label_classification",)
+    joins_label_columns = True
+
+    def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
+        examples = super().load(source, columns, split)
+        if split == "train" and not isinstance(source, NamedData):
+            self.warn_of_odd_labels(examples, is_table(source), columns)
+        return examples
+
+    def warn_of_odd_labels(self, examples: list[Example], is_table: bool, columns: Columns) -> None:
+        warn_of_odd_classes([example["label"] for example in examples], is_table, columns)
 
     def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
         return "accuracy", lambda label: {label}
@@ -145,7 +152,7 @@ class Classification(TextLabels):
         def texts(rows: list[Example]) -> list[str]:
             return [" ".join(texts_of(row)) for row in rows]
 
-        fitted = tfidf_classifier(texts(examples), [example["label"] for example in examples])
+        fitted = tfidf_classifier(texts(examples), [one["label"] for one in examples], groups=group_numbers(examples))
         return lambda rows: list(fitted.predict(texts(rows))), len(pickle.dumps(fitted))
 
     def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from . import TASK_MODULES
 from .base import TASKS, Task
 from .multi_label import MultiLabel
 from .multi_task import MultiTask
+from .regression import Regression
 from .translation import Translation
 
 for _module in TASK_MODULES:
@@ -40,8 +41,9 @@ def named_task(description: str, offered: Sequence[str], model_name: str) -> Tas
         )
     if MultiTask.name not in offered:
         raise InputError(f"{model_name} learns one task at a time. For several at once, use the method cvt.")
-    if any(isinstance(part, MultiLabel) for part in task.parts.values()):
-        raise InputError("multi-label cannot be one of several tasks. Train it by itself.")
+    for part in task.parts.values():
+        if isinstance(part, MultiLabel | Regression):
+            raise InputError(f"{part.name} cannot be one of several tasks. Train it by itself.")
     if sum(isinstance(part, Translation) for part in task.parts.values()) > 1:
         raise InputError("A model has one target vocabulary, so give it one translation task.")
     return task

@@ -10,8 +10,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig, TokenizersBackend
 
+from ..data.annotations import verdict_of
+from ..data.copies import group_numbers
 from ..data.encoding import Encoded
 from ..data.examples import Example, texts_of
+from ..data.label_checks import doubt_empty_rows, warn_of_odd_classes
 from ..data.label_sets import label_set_reader
 from ..data.labelled import Reader, class_names, one_spelling
 from ..data.records import Columns, Record
@@ -28,8 +31,12 @@ class MultiLabel(Classification):
 
     name = "multi-label"
     label_key = "labels"
+    problem_types = (PROBLEM_TYPE,)
+    sample_line = '{"text": "Late, and broken too.", "labels": ["delivery", "repair"]}'
     card = CardKind(
-        "text-classification", "A classifier that gives any number of labels.", '"Your text goes here.", top_k=None'
+        "text-classification",
+        "A classifier that gives any number of labels.",
+        '"Your text goes here.", top_k=None, truncation=True',
     )
     reset_fields = Classification.reset_fields | {"classifier_min_labels": 0, "classifier_threshold": 0.5}
     min_labels: int = 0
@@ -63,7 +70,11 @@ class MultiLabel(Classification):
         )
 
     def reader(self, records: list[Record], columns: Columns) -> Reader:
-        labels_of, spell = label_set_reader(records, columns, self.labels), one_spelling(self.labels)
+        labels_of = label_set_reader(records, columns, self.labels)
+        spell = one_spelling(self.labels, records, columns)
+        unconfirmed = (record for record in records if verdict_of(record, columns) is None)
+        cells = (record.fields.get(columns.find("label", record.fields) or "") for record in unconfirmed)
+        doubt_empty_rows([cell for cell in cells if type(cell) is list], "label", columns)
 
         def read(record: Record, columns: Columns) -> Example | None:
             example, labels = self.read_texts(record, columns), labels_of(record)
@@ -71,6 +82,9 @@ class MultiLabel(Classification):
             return example | {"labels": list(map(spell, labels or ()))} if is_labelled else None
 
         return read
+
+    def warn_of_odd_labels(self, examples: list[Example], is_table: bool, columns: Columns) -> None:
+        warn_of_odd_classes([label for example in examples for label in example["labels"]], False, columns)
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
         if "probabilities" in example:
@@ -136,8 +150,9 @@ class MultiLabel(Classification):
 
         task, texts = self.fitted(examples, {}), [" ".join(texts_of(example)) for example in examples]
         truths = np.array([[one in row["labels"] for one in task.labels] for row in examples])
-        vectorizer = tfidf_vectorizer(texts, truths, True)
-        weights, biases, _ = fit_each_label(vectorizer.transform(texts), truths, TFIDF_STRENGTHS, 0)
+        groups = group_numbers(examples)
+        vectorizer = tfidf_vectorizer(texts, truths, groups, True)
+        weights, biases, _ = fit_each_label(vectorizer.transform(texts), truths, TFIDF_STRENGTHS, groups, 0)
 
         def label(rows: list[Example]) -> list[Any]:
             logits = vectorizer.transform([" ".join(texts_of(row)) for row in rows]) @ weights.T + biases

@@ -28,7 +28,12 @@ class MultiTask(Task):
 
     name = "multi-task"
     head = "ForMultiTask"
-    card = CardKind("multi-task", "One encoder with a head for each of several tasks.", tag="token-classification")
+    card = CardKind(
+        "multi-task",
+        "One encoder with a head for each of several tasks.",
+        '"Your text goes here."',
+        tag="token-classification",
+    )
     pipeline_name = "multi-task"
     reset_fields = Task.reset_fields | {"tasks": None}
     by_word = True

@@ -29,7 +29,7 @@ _USAGE = """from transformers import AutoModelForMultipleChoice, AutoTokenizer
 $model_id
 tokenizer = AutoTokenizer.from_pretrained(model_id$trust)
 model = AutoModelForMultipleChoice.from_pretrained(model_id$trust)
-batch = tokenizer(["Your question?"] * 2, ["One.", "Another."], padding=True, return_tensors="pt")
+batch = tokenizer(["Your question?"] * 2, ["One.", "Another."], padding=True, truncation=True, return_tensors="pt")
 print(model(**{name: values[None] for name, values in batch.items()}).logits.softmax(-1))"""
 
 
@@ -46,6 +46,8 @@ def _question(record: Record, columns: Columns) -> Example:
     choices = [as_text(value, record) for value in values] if isinstance(values, list) else []
     while choices and not choices[-1].strip():
         choices.pop()
+    if len(choices) < 2 and record.is_nested:
+        raise record.form_error("this row has no `choices` with at least two texts")
     if len(choices) < 2:
         raise InputError(
             f"{record.where}: a question needs at least two choices. Give a `choices` list, or columns such as "
@@ -59,6 +61,7 @@ class MultipleChoice(Task):
     name = "multiple-choice"
     head = "ForMultipleChoice"
     expects = "labels"
+    sample_line = '{"question": "Which desk?", "choices": ["repair", "billing"], "answer": "A"}'
     card = CardKind("multiple-choice", "A model that picks one of several choices.", usage=_USAGE)
 
     @classmethod

@@ -28,9 +28,10 @@ class Parsing(Task):
 
     name = "parsing"
     head = "ForDependencyParsing"
-    card = CardKind("dependency-parsing", "A dependency parser.", tag="token-classification")
+    card = CardKind("dependency-parsing", "A dependency parser.", '"Your text goes here."', tag="token-classification")
     pipeline_name = "dependency-parsing"
     by_word = True
+    sample_line = '{"tokens": ["It", "works"], "heads": [2, 0], "relations": ["nsubj", "root"]}'
 
     @property
     def has_class_logits(self) -> bool:

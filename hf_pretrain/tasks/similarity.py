@@ -1,14 +1,13 @@
 """The similarity of two texts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean, pstdev
 from typing import Any, Self
 
 from torch import Tensor
 from transformers import PreTrainedConfig, TokenizersBackend
 
-from ..base.configuration_base import EncoderConfig
 from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example
 from ..data.labelled import as_number
@@ -16,6 +15,7 @@ from ..data.records import Columns, Record
 from ..errors import InputError
 from .base import Result, metric
 from .classification import TextLabels
+from .regression import is_regressor
 
 
 @dataclass
@@ -23,12 +23,15 @@ class Similarity(TextLabels):
     """Pairs whose order does not matter. Numbers with more than two values are a score; anything else is classes."""
 
     name = "similarity"
-    card = TextLabels.card._replace(call='{"text": "Your text goes here.", "text_pair": "Another goes here."}')
+    card = TextLabels.card._replace(
+        call='{"text": "Your text goes here.", "text_pair": "Another goes here."}, truncation=True'
+    )
     label_role = "score"
+    problem_types = ("regression", "single_label_classification")
+    sample_line = '{"text": "It is late.", "text_pair": "It is not on time.", "score": 4.5}'
     reset_fields = TextLabels.reset_fields | {"symmetric": False, "score_mean": 0.0, "score_scale": 1.0}
     mean: float = 0.0
     scale: float = 1.0
-    is_regressor: bool = False  # Of single texts or ordered pairs, as `num_labels=1` makes one on the stock Trainer.
 
     @property
     def is_score(self) -> bool:
@@ -44,15 +47,10 @@ class Similarity(TextLabels):
 
     @classmethod
     def claims(cls, config: PreTrainedConfig) -> bool | None:
-        return getattr(config, "symmetric", False) or config.problem_type == "regression"
-
-    @classmethod
-    def of(cls, config: PreTrainedConfig) -> Self:
-        is_regressor = isinstance(config, EncoderConfig) and not getattr(config, "symmetric", False)
-        return replace(super().of(config), is_regressor=is_regressor)
+        return not is_regressor(config) and (getattr(config, "symmetric", False) or config.problem_type == "regression")
 
     def read(self, record: Record, columns: Columns) -> Example | None:
-        if not self.is_regressor and columns.text_columns(record)[1] is None:
+        if columns.text_columns(record)[1] is None:
             raise InputError(f"{record.where}: similarity needs a second text. Name its column with --pair-column.")
         return super().read(record, columns)
 
@@ -74,12 +72,6 @@ class Similarity(TextLabels):
         return super().config_fields() | {"symmetric": True} | (scoring if self.is_score else {})
 
     def encode(self, encoder: Encoder, examples: list[Example]) -> list[Encoded]:
-        if self.is_regressor and not self.is_score:
-            raise InputError(
-                "This model has several regression targets, which the commands cannot report. Call it directly."
-            )
-        if self.is_regressor:
-            return super().encode(encoder, examples)
         if any("text_pair" not in example for example in examples):
             raise InputError("A similarity model reads pairs. Give columns such as sentence1 and sentence2.")
         # In one order, so that neither cutting nor a model that reads only one can tell (a, b) from (b, a).

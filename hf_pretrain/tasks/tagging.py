@@ -9,20 +9,22 @@ from itertools import chain, islice
 from statistics import fmean
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
 from ..base.words import word_offsets
-from ..data.annotations import spans_as_tags
 from ..data.conll import CONLLU_FIELDS
+from ..data.copies import Groups, group_numbers
 from ..data.encoding import Encoded, Encoder
 from ..data.entities import entities
-from ..data.examples import Example, parsed_list, text_input, texts_of, tokens_column
+from ..data.examples import Example, as_items, texts_of, tokens_column
 from ..data.labelled import Reader, sorted_labels, word_columns
 from ..data.passages import passages
-from ..data.records import USUAL_NAMES, Columns, Record
+from ..data.records import Columns, Record
 from ..data.sources import NamedData, Source, describe
+from ..data.span_rows import SpanRows
 from ..data.tag_schemes import Spans, detect_scheme, in_scheme, span_reader
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
@@ -31,22 +33,7 @@ from .base import Labeller, Result, Task, encoder_for, metric, require_two
 
 logger = logging.getLogger(__name__)
 
-
-def _spans_of(record: Record, columns: Columns) -> list[Any] | None:
-    """The row's spans of characters; None if it has no such field."""
-    chosen = [columns.find("spans", record.fields)] if columns.chosen("spans") else USUAL_NAMES["spans"]
-    # Beside a list of tokens, only a text shows that the offsets are of characters.
-    for name in (
-        chosen if "text" in record.fields or columns.chosen("text") or not tokens_column(record, columns) else ()
-    ):
-        value = record.fields.get(name or "")
-        items = (
-            parsed_list(value) if isinstance(value, str) else list(value) if isinstance(value, list | tuple) else None
-        )
-        if items is not None and all(isinstance(item, list | tuple | dict) for item in items):
-            record.fields.taken[str(name)] = None
-            return items
-    return None
+_LEAST_DOCUMENTS = 10  # Fewer make too few folds.
 
 
 @dataclass
@@ -59,6 +46,7 @@ class Tagging(Task):
     by_word = True
     label_key = "tags"
     baseline_name = "CRFsuite"
+    sample_line = '{"text": "Send it to Oslo", "spans": [[11, 15, "TOWN"]]}'
     reset_fields = Task.reset_fields | {"tag_feature_count": 0}
     is_constrained = False  # Whether the model's spans are decoded under BIO's constraints.
     tag_scheme: str | None = None
@@ -116,30 +104,24 @@ class Tagging(Task):
             column = dict(zip(map(str, range(1, 11)), CONLLU_FIELDS, strict=True)).get(column, column)
             self.tag_column, columns.notes[f"tags from {column}"] = self.tag_column or column, None
             return lambda record, columns: self.read(record, replace(columns, label=column))
-        has_tags = (
-            tokens_column(records[0], columns)
-            and columns.find("tags", records[0].fields)
-            and not columns.chosen("text")
-        )
-        if has_tags and not columns.chosen("spans"):
+        has_tokens = tokens_column(records[0], columns) and not columns.chosen("text")
+        name = columns.find("tags", records[0].fields)
+        items = (item for record in records for item in as_items(record.fields.get(name or "")))
+        if has_tokens and name and not isinstance(next(items, None), list | tuple | dict):
             return self.read
-        found = [_spans_of(record, columns) for record in records]
-        if not any(found) and None in found:
+        rows = SpanRows(records, columns)
+        if not rows.are_present:
             return self.read
-        self.tag_from_spans = True
+        self._changes: Counter[str] = rows.changes
+        self.tag_from_spans = self.tag_from_spans or not rows.counts_tokens
+        return rows.reader()
 
-        def read(record: Record, columns: Columns) -> Example | None:
-            text = " ".join(texts_of(text_input(record, columns)))
-            spans = _spans_of(record, columns)
-            # Prodigy leaves the field out of an accepted text that has none.
-            if not text.strip() or (spans is None and record.fields.get("answer") != "accept"):
-                return None
-            return dict(zip(("tokens", "tags"), spans_as_tags(text, spans or [], record, self._changes), strict=True))
-
-        return read
+    def _working_line(self) -> str:
+        columns = "Or, in a .conll file, a token and its tag on each line, with a blank line after each sentence:"
+        return f"{super()._working_line()}\n{columns}\n  Oslo B-TOWN"
 
     def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
-        self._changes: Counter[str] = Counter()
+        self._changes = Counter()
         examples = super().load(source, columns, split)
         if +self._changes:
             logger.warning(
@@ -169,6 +151,16 @@ class Tagging(Task):
 
     def passages(self, examples: list[Example]) -> list[Example]:
         return [one for example in examples for one in passages(example | {"tags": self._learnt(example)})]
+
+    def grouped_passages(self, examples: list[Example]) -> tuple[list[Example], Groups]:
+        """Return the passages with their groups. Those of one document share a group, unless documents are few."""
+        documents = group_numbers(examples)
+        keeps_documents = len(set(documents)) >= _LEAST_DOCUMENTS or any("group" in example for example in examples)
+        parts = [self.passages([example]) for example in examples]
+        found = [passage for part in parts for passage in part]
+        if not keeps_documents:
+            return found, group_numbers(found)
+        return found, np.repeat(documents, list(map(len, parts)))
 
     def rows(
         self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example]
@@ -261,7 +253,7 @@ class Tagging(Task):
         from ..evaluation.crfsuite import crfsuite_tagger
 
         task = replace(self, tag_scheme=detect_scheme(example["tags"] for example in examples))
-        tag, size = crfsuite_tagger(task.passages(examples), self.items(examples)[1])
+        tag, size = crfsuite_tagger(*task.grouped_passages(examples), self.items(examples)[1])
         return lambda rows: [in_scheme(tags, task.tag_scheme) for tags in tag(rows)], size
 
     def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:

@@ -23,8 +23,9 @@ def _source(record: Record, columns: Columns) -> Example:
 class Translation(Task):
     name = "translation"
     head = "ForConditionalGeneration"
-    card = CardKind("translation", "A translator.")
+    card = CardKind("translation", "A translator.", '"Your text goes here."')
     pipeline_name = "text-translation"  # transformers refuses to register "translation".
+    sample_line = '{"source": "Good morning.", "target": "Guten Morgen."}'
     reset_fields = Task.reset_fields | {"is_encoder_decoder": False}
 
     @property

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 from scipy.special import expit, softmax
 from torch.nn import functional as F
 
 Array = NDArray[np.float32]
 # The most accurate rule would hardly ever choose a rare class. This much of the log of its prior is given back.
 _RARE_CLASS_BOOST = 0.15
+_EVEN_MIX_LABELS = 4  # The prior on a mix of regressions weighs as much as this many labels.
 _THRESHOLDS = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2)
 
 
@@ -20,13 +21,40 @@ class Calibration(NamedTuple):
     bias: Array  # (labels,)
     threshold: float | None  # From which a label is given, if a text can have several.
 
+    def logits(self, scores: Array) -> Array:
+        """(heads, texts, labels) -> (texts, labels). In regression, these are the predictions."""
+        return np.tensordot(self.scales, scores, 1) + self.bias
+
     def probabilities(self, scores: Array) -> Array:
-        """(heads, texts, labels) -> (texts, labels)."""
-        logits = np.tensordot(self.scales, scores, 1) + self.bias
+        logits = self.logits(scores)
         return softmax(logits, 1) if self.threshold is None else expit(logits)
 
 
+def is_regression(targets: Array) -> bool:
+    """Whether `targets` (texts, labels) are scores. A classifier has at least two labels."""
+    return targets.shape[1] == 1
+
+
 def calibrate(scores: Array, targets: Array, is_multi_label: bool) -> Calibration:
+    """Return how to mix the heads, whose `scores` (heads, texts, labels) are of texts that they were not fitted to."""
+    if is_regression(targets):
+        return _mix_regressions(scores[..., 0], targets[:, 0])
+    return _mix_classifiers(scores, targets, is_multi_label)
+
+
+def _mix_regressions(predictions: Array, targets: Array) -> Calibration:
+    """Return the shares, none below 0, with the least squared error. A prior keeps them even while labels are few."""
+    mean = targets.mean(dtype=np.float64)
+    spread = targets.std(dtype=np.float64) or 1.0
+    heads = len(predictions)
+    prior = _EVEN_MIX_LABELS**0.5 * np.eye(heads)
+    inputs = np.vstack([(predictions.T - mean) / spread, prior])
+    outputs = np.concatenate([(targets - mean) / spread, prior.sum(1) / heads])
+    shares = nnls(inputs, outputs)[0]
+    return Calibration(shares.astype(np.float32), np.array([mean * (1 - shares.sum())], np.float32), None)
+
+
+def _mix_classifiers(scores: Array, targets: Array, is_multi_label: bool) -> Calibration:
     """The likeliest scales and bias, under priors that mix the heads evenly until there are labels enough to differ."""
     heads, prior = len(scores), (targets.sum(0) + 0.5) / (len(targets) + 1)
     base = torch.from_numpy(np.log(prior / (1 - prior) if is_multi_label else prior)).double()

@@ -1,9 +1,9 @@
 """The stage that learns a task from labelled examples."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
@@ -22,6 +22,7 @@ from ..hub.loading import load_config, load_tokenizer, load_weights
 from ..tasks.base import Task
 from ..tasks.classification import Classification, TextLabels
 from ..tasks.lookup import trained_task
+from ..tasks.regression import Regression
 from ..tasks.tagging import Tagging
 from .building import empty_tokenizer, new_config, use_vectors, with_padding
 from .corpus import Corpus
@@ -29,6 +30,7 @@ from .loss_terms import LossTermsCallback
 from .probe import can_probe, fit_linear_head
 from .request import Request, Start, Trained
 from .run import Run
+from .score_units import in_standard_units
 from .self_training import self_train
 from .settings import TAGGER, CrfSettings, Options, Values
 from .stage import VOCABULARY_OPTIONS, Stage, checking_settings, new_trainer
@@ -55,6 +57,10 @@ class FineTuningOptions(Options):
 
 def _texts(examples: list[Example]) -> Iterator[str]:
     return (text for example in examples for text in texts_of(example))
+
+
+def _suits_logistic_fit(config: EncoderConfig) -> bool:
+    return config.classifier_norm == "standardize" and not config.pool_embeddings and not config.is_regression
 
 
 class FineTuning(Stage):
@@ -111,8 +117,7 @@ class FineTuning(Stage):
         return (
             self.options.linear_probe
             and not self._from_scratch
-            and isinstance(task, TextLabels)
-            and task.ranks_labels
+            and (isinstance(task, Classification) or (isinstance(task, TextLabels) and task.ranks_labels))
             and can_probe(self.config, task.head)
         )
 
@@ -182,8 +187,11 @@ class FineTuning(Stage):
             if len(task.single_tasks()) > 1:
                 raise InputError("Several tasks have no single loss to evaluate. Leave out eval_strategy.")
             evaluation_rows = task.rows(model, tokenizer, self.request.held_out)
-        trainer = self.make_trainer(model, tokenizer, rows, evaluation_rows, self.arguments(run.folder.stage(name)))
-        self.fit(run, name, trainer, time_share)
+        with ExitStack() as stack:
+            if isinstance(task, Regression):
+                stack.enter_context(in_standard_units(model, rows, evaluation_rows, self.keeps_head))
+            trainer = self.make_trainer(model, tokenizer, rows, evaluation_rows, self.arguments(run.folder.stage(name)))
+            self.fit(run, name, trainer, time_share)
         if self.mixes_linear_crf:
             from .tagger_heads import add_linear_crf  # numba is slow to import.
 
@@ -195,15 +203,14 @@ class FineTuning(Stage):
             from .tagger_heads import add_linear_crf  # numba is slow to import.
 
             add_linear_crf(model, rows, self.crf_settings)
-        elif self.probes and model.config.classifier_norm == "standardize" and not model.config.pool_embeddings:
+        elif self.probes and _suits_logistic_fit(model.config):
             penalty = fit_linear_head(model, rows, self.request.seed)
             # Fine-tuning keeps the same penalty, so it starts from an optimum.
             model.config.classifier_l2 = self.settings.config.get("classifier_l2", penalty)
         elif self.probes:
             from .linear_start import LinearStart  # scikit-learn is slow to import.
 
-            start = LinearStart(model, tokenizer, rows)
-            start.apply(start.task.cross_validated(self.request.seed))
+            LinearStart(model, tokenizer, rows).fit(self.request.seed)
 
     def make_trainer(
         self,
@@ -268,7 +275,9 @@ class FineTuning(Stage):
             tokenizer.set_special_tokens_as_text(True)  # Its pipeline reads users' text, as `predict` does.
             tags_words = isinstance(self.request.task, Tagging) and config.tags_words
             tokenizer.set_word_rule(("spans" if config.tag_from_spans else "tokenizer") if tags_words else None)
-        tokenizer.model_max_length = min(tokenizer.model_max_length, self.options.max_length or math.inf)
+        # A pipeline knows only the tokenizer's limit.
+        limits = (tokenizer.model_max_length, self.options.max_length, getattr(config, "max_position_embeddings", None))
+        tokenizer.model_max_length = min(limit for limit in limits if limit and limit > 0)
         return tokenizer
 
     def task_tokenizer(self, tokenizer: TokenizersBackend) -> TokenizersBackend:

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional as F
 
+from .._compiling import compiled
 from ..layers.crf import Crf
 from .settings import CrfSettings
 
@@ -37,7 +38,7 @@ class LinearCrf(NamedTuple):
         return sparse + sentence.vectors[:, : len(self.vector_weights)] @ self.vector_weights + self.bias
 
 
-@numba.njit(cache=True, fastmath=True, nogil=True)
+@compiled(fastmath=True, nogil=True)
 def _forward_backward(odds: Floats, steps: Floats, ends: NDArray[np.int64], counts: Floats) -> float:
     """The log partition of exponentiated scores. Turns `odds` into marginals, and fills the transitions' `counts`."""
     edge, total, start = odds.shape[1], 0.0, 0

@@ -13,15 +13,16 @@ from scipy.sparse import csr_matrix, issparse
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.linear_model import Ridge
 
+from ..data.copies import Groups
 from ..data.labelled import split_sample
-from .calibration import Calibration, calibrate
+from ..evaluation.folds import Indices, make_folds, other_rows, strata_of
+from .calibration import Calibration, calibrate, is_regression
 from .pseudo_labels import surest_label_sets, surest_of_each_class
 
 Array = NDArray[np.float32]
-Indices = NDArray[np.int64]
 _SHARES = (0.3, 0.6, 0.8)  # Of the raw texts, that get pseudo-labels in each round.
 _PSEUDO_WEIGHT = 10  # All the pseudo-labels weigh at most this many times the real ones.
-_MOST_JUDGED = 2000
+_PENALTY_FACTORS = (1 / 16, 1 / 2, 4)  # Scores differ far more than classes do in how noisy they are.
 
 
 class View(NamedTuple):
@@ -75,26 +76,14 @@ def _ridge(view: View, rows: Indices, targets: Array, weights: Array) -> Head:
     features = view.features[rows]
     penalty = view.penalty * max(float(features.var(0).sum()), 1e-6)
     fitted = Ridge(penalty, solver="cholesky").fit(features.astype(np.float64), targets, weights)
-    return Head(fitted.coef_.T.astype(np.float32), fitted.intercept_.astype(np.float32))
-
-
-def stratified_folds(targets: Array, count: int, seed: int, texts: Indices | None = None) -> list[Indices]:
-    """The rows that each fold holds out. Once enough are judged, the remaining folds are left out.
-
-    Rows with the same number in `texts` are copies, and share a fold.
-    """
-    texts = np.arange(len(targets)) if texts is None else texts
-    # A text counts for its rarest label.
-    classes, firsts = (targets / (targets.sum(0) + 1)).argmax(1), np.sort(np.unique(texts, return_index=True)[1])
-    order = firsts[np.random.default_rng(seed).permutation(len(firsts))]
-    order, count = order[np.argsort(classes[order], kind="stable")], min(count, len(order))
-    folds = (np.flatnonzero(np.isin(texts, texts[order[fold::count]])) for fold in range(count))
-    return [rows for fold, rows in enumerate(folds) if fold * len(order) / count < _MOST_JUDGED]
+    weight = fitted.coef_.reshape(targets.shape[1], -1).T  # For one target, scikit-learn leaves out an axis.
+    return Head(weight.astype(np.float32), fitted.intercept_.astype(np.float32))
 
 
 def stratified_order(targets: Array, seed: int) -> Indices:
-    """Every start of it has the classes in proportion."""
-    rows = [{"label": label, "row": row} for row, label in enumerate(targets.argmax(1).tolist())]
+    """Return an order of the rows in which every prefix is stratified."""
+    strata = strata_of(targets) if is_regression(targets) else targets.argmax(1)
+    rows = [{"label": label, "row": row} for row, label in enumerate(strata.tolist())]
     return np.array([one["row"] for one in split_sample(rows, len(rows), seed)[0]])
 
 
@@ -103,7 +92,7 @@ class LinearTask:
     """The views' first rows are the labelled texts, and any others are raw.
 
     Attributes:
-        targets: (labelled texts, labels), each from 0 to 1.
+        targets: (labelled texts, labels), each from 0 to 1; or (labelled texts, 1), of scores.
     """
 
     views: Sequence[View]
@@ -111,7 +100,21 @@ class LinearTask:
     is_multi_label: bool
 
     def fit(self, rows: Indices) -> list[Head]:
-        """From the labels of `rows` alone: a head for each view, and with raw text a self-trained one for each too."""
+        """Return the heads that the labels of `rows` give: one for each view, in one or several rounds."""
+        return self._fit_scores(rows) if is_regression(self.targets) else self._fit_labels(rows)
+
+    @property
+    def self_trained_rows(self) -> int:
+        """The number of raw texts from which `fit` takes pseudo-labels."""
+        return 0 if is_regression(self.targets) else self.views[0].features.shape[0] - len(self.targets)
+
+    def _fit_scores(self, rows: Indices) -> list[Head]:
+        """Return a head for each penalty and view, among which cross-validation chooses."""
+        views = [view._replace(penalty=view.penalty * factor) for factor in _PENALTY_FACTORS for view in self.views]
+        return [_ridge(view, rows, self.targets[rows], np.ones(len(rows), np.float32)) for view in views]
+
+    def _fit_labels(self, rows: Indices) -> list[Head]:
+        """Return a head for each view, and with raw text a self-trained one for each too."""
         targets, raw = self.targets[rows], np.arange(len(self.targets), self.views[0].features.shape[0])
         prior = (targets.sum(0) + 0.5) / (len(rows) + 1)
 
@@ -137,10 +140,12 @@ class LinearTask:
         )
 
     def held_out_scores(self, held_out: Indices) -> Array:
-        return self.scores(self.fit(np.setdiff1d(np.arange(len(self.targets)), held_out)), held_out)
+        return self.scores(self.fit(other_rows(held_out, len(self.targets))), held_out)
 
-    def cross_validated(self, seed: int) -> Calibration:
-        folds = stratified_folds(self.targets, 5, seed)
+    def cross_validated(self, groups: Groups, seed: int) -> Calibration:
+        if len(set(groups)) < 2:
+            groups = np.arange(len(groups))  # Such a fit is not scored, and some calibration is better than none.
+        folds = make_folds(strata_of(self.targets), groups, seed)
         scores = np.concatenate([self.held_out_scores(fold) for fold in folds], 1)
         return calibrate(scores, self.targets[np.concatenate(folds)], self.is_multi_label)
 

@@ -7,6 +7,7 @@ import torch
 from transformers import PreTrainedModel, TokenizersBackend
 
 from ..base.heads import SequenceClassification
+from ..data.copies import groups_of_rows
 from ..data.examples import Example
 from ..evaluation.inference import features_of
 from .calibration import Calibration
@@ -15,8 +16,10 @@ from .ngram_table import ngram_view
 
 
 def targets_of(rows: Sequence[Example], labels: int) -> Array:
-    """(rows, labels), from each row's class, set of labels or probabilities."""
+    """(rows, labels), from each row's class, set of labels, probabilities or score."""
     values = np.array([row["labels"] for row in rows])
+    if labels == 1:
+        return values.astype(np.float32).reshape(-1, 1)
     return np.eye(labels, dtype=np.float32)[values] if values.ndim == 1 else values.astype(np.float32)
 
 
@@ -72,6 +75,11 @@ class LinearStart:
             model.ngrams, config.ngram_count = table.to(model.device), len(table.keys)
             views.append(view)
         self.task = LinearTask(views, targets_of(rows, config.num_labels), config.is_multi_label)
+        self._groups = groups_of_rows(rows)
+
+    def fit(self, seed: int) -> None:
+        """Set the model's head to the mix of linear fits that cross-validation finds best."""
+        self.apply(self.task.cross_validated(self._groups, seed))
 
     @torch.no_grad()
     def apply(self, calibration: Calibration) -> None:

@@ -9,6 +9,7 @@ from transformers import PreTrainedConfig
 
 from .._progress import progress
 from ..base.heads import SequenceClassification
+from ..data.copies import groups_of_rows
 from ..data.encoding import Encoded
 from ..data.examples import Example, batched
 from ..data.labelled import split_sample
@@ -37,9 +38,12 @@ def fit_linear_head(model: SequenceClassification, rows: list[Example], seed: in
     from ..evaluation.baselines import fit_each_label, fit_logistic  # scikit-learn is slow to import.
 
     is_multi_label = model.config.is_multi_label
-    sample = split_sample(
-        [{"label": None if is_multi_label else _class_of(row), "row": row} for row in rows], _MOST_EXAMPLES, seed
-    )[0]
+    candidates = [
+        {"label": None if is_multi_label else _class_of(row), "row": row, "group": group}
+        for row, group in zip(rows, groups_of_rows(rows), strict=True)
+    ]
+    sample = split_sample(candidates, _MOST_EXAMPLES, seed)[0]
+    groups = np.array([one["group"] for one in sample])
     inputs = [Encoded({name: one["row"][name] for name in ("input_ids", *model.extra_inputs)}) for one in sample]
     batches = batched(progress(inputs, "Fitting the head", "texts"), 1024)
     features, head = (
@@ -50,10 +54,10 @@ def fit_linear_head(model: SequenceClassification, rows: list[Example], seed: in
     standardized = head.norm(features.to(model.device)).cpu().numpy()
     if is_multi_label:
         truths = np.array([one["row"]["labels"] for one in sample]) > 0.5
-        weight, bias, strength = fit_each_label(standardized, truths, _STRENGTHS, seed)
+        weight, bias, strength = fit_each_label(standardized, truths, _STRENGTHS, groups, seed)
         head.output.load_state_dict({"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)})
         return 1 / (strength * truths.shape[1] * len(rows))  # The loss is a mean over the labels too.
-    fitted = fit_logistic(standardized, [one["label"] for one in sample], _STRENGTHS, seed)
+    fitted = fit_logistic(standardized, [one["label"] for one in sample], _STRENGTHS, groups, seed)
     weight, bias, strength = fitted.coef_, fitted.intercept_, fitted.C
     if len(fitted.classes_) == 2:
         # One logit becomes two opposite halves, whose squared norm is half as large.

@@ -1,5 +1,6 @@
 """The folder that a command writes to: the only code that knows about locking, resuming and replacing."""
 
+import errno
 import json
 import logging
 import os
@@ -21,6 +22,10 @@ from .processes import writing
 
 logger = logging.getLogger(__name__)
 
+# What `flock` answers on Lustre, on NFS without its lock daemon, and on some FUSE mounts.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)
+_KEEPS_COPIES = "keeps copies together"
+
 
 class Layout(NamedTuple):
     results: tuple[str, ...]  # Not replaced without `overwrite`. The first shows that the others are whole.
@@ -29,6 +34,7 @@ class Layout(NamedTuple):
     progress: str  # A pattern for the work there that is worth resuming.
     others: tuple[str, ...] = ()  # Patterns for what else may be replaced.
     stale: tuple[str, ...] = ()  # What old results may have and new ones not.
+    carries_code: bool = False  # Whether the results are a model, which brings its code files.
 
 
 MODEL_LAYOUT = Layout(
@@ -38,6 +44,7 @@ MODEL_LAYOUT = Layout(
     "*/checkpoint-*",
     MODEL_FILES,
     ("generation_config.json", TRAINING_LOG),
+    carries_code=True,
 )
 
 
@@ -45,6 +52,19 @@ def predates_fingerprints(path: str | os.PathLike[str], layout: Layout = MODEL_L
     """Whether the folder holds a run that the first release left unfinished."""
     record = Path(path).expanduser() / layout.record
     return record.is_file() and "fingerprints" not in json.loads(record.read_text())
+
+
+def divides_copies(path: str | os.PathLike[str], layout: Layout = MODEL_LAYOUT) -> bool:
+    """Whether the folder holds a run of a release whose splits did not keep the copies of a text together."""
+    record = Path(path).expanduser() / layout.record
+    return record.is_file() and _KEEPS_COPIES not in json.loads(record.read_text())
+
+
+def _carried_names() -> set[str]:
+    """Return the names of the code files that a checkpoint may carry."""
+    package = Path(__file__).parents[1]
+    files = [*package.glob("base/*.py"), *package.glob("layers/*.py"), *package.glob("models/*/*.py")]
+    return {file.name for file in files} - {"__init__.py"}
 
 
 class RunFolder:
@@ -97,7 +117,8 @@ class RunFolder:
         self._stack.__exit__(*error)
 
     def _lock(self, stack: ExitStack) -> None:
-        file, created = self.path / ".lock", [path for path in (self.path, *self.path.parents) if not path.exists()]
+        file = self.path / ".lock"
+        created = [path for path in (self.path, *self.path.parents) if not path.exists()]
 
         def tidy() -> None:
             with suppress(OSError):
@@ -109,6 +130,10 @@ class RunFolder:
             stack.enter_context(FileLock(file, timeout=0))
         except Timeout:
             raise InputError(f"Another run is writing to {self.path}. Wait for it, or choose another --out.") from None
+        except (NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise
+            logger.warning(f"The file system of {self.path} has no locks. Start no second run in that folder.")
         stack.callback(tidy)
 
     def _check(self) -> None:
@@ -125,13 +150,26 @@ class RunFolder:
             self.is_resuming = changed is None
             if changed and has_progress:
                 raise self._mismatch(f"{changed}={before.get(changed)!r}, not {self._options[changed]!r}")
-        if self.is_resuming or self._overwrite or (self._resume and self._log.exists()):
+        if self._may_replace():
+            self._warn_of_export()
             return
         if has_progress:
             raise InputError(f"{self.path} holds an unfinished run. Continue it with --resume, or pass --overwrite.")
-        if taken := next((name for name in self._layout.results if (self.path / name).exists()), None):
+        layout = self._layout
+        patterns = [*layout.results, *layout.others, *layout.stale, *(_carried_names() if layout.carries_code else ())]
+        self._refuse_to_replace(file for pattern in patterns for file in self.path.glob(pattern))
+
+    def _may_replace(self) -> bool:
+        return self.is_resuming or self._overwrite or (self._resume and self._log.exists())
+
+    def _refuse_to_replace(self, files: Iterable[Path]) -> None:
+        if taken := next((file.name for file in files if file.exists()), None):
             what = {"config.json": "a model", "results.json": "results"}.get(taken, taken)
             raise InputError(f"{self.path} already holds {what}. Choose another --out, or pass --overwrite.")
+
+    def _warn_of_export(self) -> None:
+        if self._layout.carries_code and (self.path / "predictor.json").exists():
+            logger.warning(f"{self.path} holds an ONNX export, which will not run once its tokenizer is replaced.")
 
     def _mismatch(self, what: str) -> InputError:
         return InputError(
@@ -196,7 +234,9 @@ class RunFolder:
                 # The working folder appears and goes in one move, so that it is never there without its record.
                 self._discard_work()
                 self._spare.mkdir()
-                (self._spare / self._record.name).write_text(json.dumps(self._options | self.identity()))
+                (self._spare / self._record.name).write_text(
+                    json.dumps(self._options | self.identity() | {_KEEPS_COPIES: True})
+                )
                 self._spare.rename(self.work)
             if writes:
                 (self.work / name).mkdir(exist_ok=True)
@@ -210,6 +250,8 @@ class RunFolder:
             if writes:
                 write(staged)
                 refuse_inputs((self.path / file.name for file in staged.iterdir()), self._inputs)
+                if not self._may_replace():
+                    self._refuse_to_replace(self.path / file.name for file in staged.iterdir())
                 with deferring_signals():
                     staged.rename(self._incoming)
                     self._move_in()

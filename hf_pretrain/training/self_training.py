@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from ..data.copies import text_key
 from ..data.examples import Example, texts_of
 from ..errors import InputError
 from ..tasks.base import Task, encoder_for
@@ -23,10 +24,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MOST_PER_LABELLED = 10  # More pseudo-labels would drown the real ones.
-
-
-def _key(example: Example) -> tuple[str, ...]:
-    return tuple(texts_of(example))
 
 
 def _surest(task: Task, trained: Trained, pool: list[Example], count: int, least: float) -> dict[int, Example]:
@@ -63,11 +60,11 @@ def self_train(stage: "FineTuning", run: Run, start: Start) -> Trained:
     is_old, share, most_rounds = request.has_first_presets, options.self_training_share, options.self_training_rounds
     share = 0.1 if is_old and "self_training_share" not in stage.settings.given else share
     most_rounds = None if is_old and "self_training_rounds" not in stage.settings.given else most_rounds
-    known = set(map(_key, gold if is_old else gold + held_out))
-    pool = [example for example in given if _key(example) not in known and "".join(_key(example)).strip()]
+    known = set(map(text_key, gold if is_old else gold + held_out))
+    pool = [example for example in given if text_key(example) not in known and "".join(texts_of(example)).strip()]
     if len(pool) < len(given):
         logger.info(f"{len(given) - len(pool):,} unlabelled text(s) are empty, labelled or held out, and are left out.")
-    if not pool and not {*map(_key, given)} & {*map(_key, held_out)}:
+    if not pool and not {*map(text_key, given)} & {*map(text_key, held_out)}:
         raise InputError("The unlabelled data has no new text to label. Give other text with --unlabeled.")
     if not pool:
         logger.warning("Every new unlabelled text is held out, so nothing is self-trained. Give other text too.")

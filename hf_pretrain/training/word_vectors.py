@@ -167,5 +167,4 @@ class VectorFineTuning(FineTuning):
 
         if not self.fits_word_pairs:
             return super().start_head(model, tokenizer, rows)
-        start = LinearStart(model, tokenizer, rows, reads_states=self.probes, word_pairs=True)
-        start.apply(start.task.cross_validated(self.request.seed))
+        LinearStart(model, tokenizer, rows, reads_states=self.probes, word_pairs=True).fit(self.request.seed)

@@ -13,6 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from .._arguments import checked
+from ..data.copies import shares_group
 from ..data.examples import Example, texts_of
 from ..data.fingerprints import RawText, fingerprint
 from ..data.records import ColumnNames, Columns
@@ -53,6 +54,10 @@ def distill(
     pair_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_rows: int = 0,
+    documents: bool = False,
     size: str = "small",
     seed: int = 0,
     minutes: float | None = None,
@@ -74,6 +79,10 @@ def distill(
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
         encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        sheet: The sheet to read in a workbook, by name or by number from 1. The default is the one with the columns.
+        separator: The character between a table's columns, or `tab`. By default it is detected.
+        skip_rows: The number of rows below a table's header that are not data.
+        documents: Read each file of a folder as one text, instead of each line.
         size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
         seed: The random seed for initial weights, sampling and batch order.
         minutes: The time for the whole run. The teacher labels for at most half of it.
@@ -89,14 +98,17 @@ def distill(
         ```
     """
     budget, start, (model, tokenizer) = Budget(minutes), find_start(student), load_model(teacher, device)
-    if not isinstance(task := require_task(teacher, model.config), Classification | Tagging):
+    task = require_task(teacher, model.config)
+    if not isinstance(task, Classification | Tagging) or not task.label_key:
         raise InputError(f"distill takes a classifier or a tagger, and {teacher} is for {task.name}.")
     named_task(task.name, start.method.tasks, start.name)
     if start.method.takes_encoder or not start.method.paper:
         raise InputError(f"The student must be one of this package's models, such as {QUICKEST}, and not {student}.")
     destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
     request = Request(start, overrides, size, seed, device, task=task)
-    columns = with_learnt_columns(Columns(text_column, None, pair_column, header, encoding), model.config)
+    columns = with_learnt_columns(
+        Columns(text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents), model.config
+    )
     given = (row for row in task.raw_inputs(unlabeled, columns) if "".join(texts_of(row)).strip())
     rows: dict[tuple[str, ...], Example] = {
         tuple(texts_of(row)): {name: row[name] for name in ("text", "text_pair", "tokens") if name in row}
@@ -134,7 +146,10 @@ def distill(
             run = Run(folder, budget)
             trained = run_plan(run, request, stages)
             trained.model.config.input_columns = getattr(model.config, "input_columns", None)
-            _score_agreement(run, trained, examples[:held])
+            is_copy = shares_group(examples[:held], examples[held:])
+            unseen = [example for example, copied in zip(examples, is_copy, strict=False) if not copied]
+            if unseen:
+                _score_agreement(run, trained, unseen)
             save(run, trained)
     destination.upload(folder.path)
     return folder.path

@@ -39,8 +39,13 @@ def embed(
     pair_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_rows: int = 0,
+    documents: bool = False,
     device: str | None = None,
     quantize: str | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write vectors for every input, in order. Returns `out`.
 
@@ -55,8 +60,13 @@ def embed(
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
         encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        sheet: The sheet to read in a workbook, by name or by number from 1. The default is the one with the columns.
+        separator: The character between a table's columns, or `tab`. By default it is detected.
+        skip_rows: The number of rows below a table's header that are not data.
+        documents: Read each file of a folder as one text, instead of each line.
         device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
         quantize: `int8` runs the large layers in int8, on the CPU.
+        overwrite: Replace `out` even if it is not an earlier result of this command.
 
     Examples:
         ```python
@@ -68,10 +78,14 @@ def embed(
     path, data = Path(out), data_or_texts(data, texts)
     if layers not in _LAYERS:
         raise InputError(f"layers is {layers!r}.{suggestion(layers, _LAYERS)}")
-    check_result_file(path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)], VECTOR_WRITERS)
+    check_result_file(
+        path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)], overwrite, "embed", VECTOR_WRITERS
+    )
     loaded, tokenizer = load_for_inference(model, device, quantize)
     by_word = path.suffix.lower() in WORD_VECTOR_FILES
-    columns = with_learnt_columns(Columns(text_column, None, pair_column, header, encoding), loaded.config)
+    columns = with_learnt_columns(
+        Columns(text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents), loaded.config
+    )
     examples = read_inputs(data, columns, prefer_tokens=by_word)
     write_vectors(stream_vectors(loaded, tokenizer, examples, layers, by_word), path)
     return path
@@ -84,7 +98,11 @@ def stream_vectors(
 
     def states(**batch: Tensor) -> Tensor:
         """(batch, layers, positions, size)."""
-        hidden = encoder(**batch, output_hidden_states=True).hidden_states[-1 if layers == "top" else 0 :]
+        hidden = encoder(**batch, output_hidden_states=True).hidden_states
+        if by_word and getattr(model.config, "mean_pooling_layer", False):
+            hidden = hidden[:-1]  # That layer gives every position the whole text's vector.
+        if layers == "top":
+            hidden = hidden[-1:]
         if len(sizes := {layer.shape[-1] for layer in hidden}) > 1:
             raise InputError(f"This model's layers have the widths {sorted(sizes)}, so use --layers top.")
         return torch.stack(hidden, 1)

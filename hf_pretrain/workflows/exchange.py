@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .._arguments import checked
 from .._files import refuse_inputs, replacing, write_whole
+from ..data.earlier_results import refuse_other_file
 from ..data.sources import Source, source_files
 from ..errors import InputError, suggestion
 from ..hub.cards import CardFacts
@@ -86,7 +87,7 @@ def export(
             beside them.
         out: A folder for `onnx`, and otherwise a file. Word vectors are gzipped if it ends in .gz.
         quantize: `int8` makes an ONNX model about a quarter of the size.
-        overwrite: Replace an earlier ONNX export. The other formats always replace their file.
+        overwrite: Replace what `out` already holds. Without it, only an earlier export to a file is replaced.
 
     Examples:
         ```python
@@ -104,9 +105,13 @@ def export(
     if quantize:
         raise InputError(f"--quantize is for --format onnx; {format} holds float32. Leave it out.")
     refuse_inputs([Path(out)], model_files(model, ALL_MODEL_FILES))
+    if not overwrite:
+        refuse_other_file(Path(out), "export")
     loaded, tokenizer = load_model(model)
     with replacing(Path(out)) as partial:
         companions = formats[format](loaded, tokenizer, partial) or {}
         for suffix, text in companions.items():
+            if not overwrite:
+                refuse_other_file(Path(out).with_suffix(suffix), "export's options")
             write_whole(Path(out).with_suffix(suffix), text)
     return Path(out)

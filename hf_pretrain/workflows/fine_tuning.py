@@ -9,25 +9,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from transformers import TrainerCallback
 
 from .._arguments import checked
+from ..data.copies import shares_group
 from ..data.examples import Example
 from ..data.fingerprints import RawText, fingerprint
 from ..data.labelled import Labelled, split_sample
 from ..data.records import ColumnNames, Columns
 from ..data.sources import NamedData, Source, describe, source_files
 from ..errors import InputError
+from ..evaluation.folds import hold_out
+from ..evaluation.near_copies import warn_of_near_copies
 from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import NOT_HELD_OUT
 from ..hub.loading import ModelName, model_files
 from ..models.registry import find_start
+from ..tasks.base import TASKS, Task
 from ..tasks.lookup import named_task, require_task
 from ..training.budget import Budget
 from ..training.fine_tuning import FEW_LABELS
 from ..training.request import Request, Trained
 from ..training.run import Run
-from ..training.run_folder import RunFolder, predates_fingerprints
+from ..training.run_folder import RunFolder, divides_copies, predates_fingerprints
 from ..training.settings import Overrides
 from .inputs import as_released, is_also_unlabeled, learn_columns, raw_examples
 from .planning import check_plan, model_contents, print_plan, recorded_settings, run_plan, save
@@ -53,7 +58,13 @@ def train(
     pair_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
-    label_column: str | int | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_rows: int = 0,
+    documents: bool = False,
+    unlabeled_value: str | int | None = None,
+    group_column: str | int | None = None,
+    label_column: ColumnNames | None = None,
     labels: int | None = None,
     encoder: ModelName | None = None,
     size: str = "small",
@@ -85,7 +96,13 @@ def train(
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
         encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
-        label_column: The column of labels or tags, by name or by number from 1.
+        sheet: The sheet to read in a workbook, by name or by number from 1. The default is the one with the columns.
+        separator: The character between a table's columns, or `tab`. By default it is detected.
+        skip_rows: The number of rows below a table's header that are not data.
+        documents: Read each file of a folder as one text, instead of each line.
+        unlabeled_value: A label that counts as blank, such as `-1` or `[]`.
+        group_column: Rows with one value in this column, such as a ticket's number, stay on one side of every split.
+        label_column: The column of labels or tags, by name or by number from 1. The columns of a list are joined.
         labels: Train on a seeded, stratified sample of this many examples.
         encoder: For `auto`: a sentence encoder, or `none` to download nothing. The default suits the text's language.
         size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
@@ -114,9 +131,22 @@ def train(
     )
     if encoder is not None and not start.method.takes_encoder:
         raise InputError("--encoder is for `train auto`. To fine-tune an encoder, give it in place of the METHOD.")
-    columns = Columns(text_column, label_column, pair_column, header, encoding)
+    columns = Columns(
+        text_column,
+        label_column,
+        pair_column,
+        header,
+        encoding,
+        sheet,
+        separator,
+        skip_rows,
+        documents,
+        unlabeled_value,
+        group_column,
+    )
     kind = named_task(task, start.method.tasks, start.name)
     destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
+    overrides = _without_other_problem_type(kind, overrides)
     if self_train and (unlabeled is None or not kind.label_key):
         raise InputError("--self-train needs --unlabeled text, and the task classification, multi-label or tagging.")
     request = Request(
@@ -136,9 +166,13 @@ def train(
         unlabeled = NamedData([], f"the unlabelled rows of {request.source}")
     overlap = Overlap()
     raw = None if unlabeled is None else RawText(unlabeled, overlap.watching(read_raw))
-    given = [] if validation is None or isinstance(validation, float) else kind.load(validation, columns, "validation")
+    given = [] if validation is None or isinstance(validation, float) else _validation_rows(kind, validation, columns)
     take_first = overrides.main.get("take_first", False)
-    pool, examples, held_out = choose_examples(everything, given, share, labels, seed, take_first)
+    pool, examples, held_out = choose_examples(
+        everything, given, share, labels, seed, take_first, resume and divides_copies(out)
+    )
+    if finds_raw_text or (held_out and not given):
+        warn_of_near_copies(everything)
     if (self_train or finds_raw_text) and validation is None and len(pool) - len(examples) < 2 * _MOST_SCORED:
         held_out = held_out[: (len(pool) - len(examples)) // 2]  # The others may get pseudo-labels.
     request = replace(
@@ -161,7 +195,7 @@ def train(
 
     options: dict[str, Any] = {"model": model, "train": request.source, "unlabeled": raw and raw.name}
     options |= {"vectors": vectors, "task": task, "self_train": self_train, "validation share": share, "labels": labels}
-    options |= {"text_column": as_released(text_column), "label_column": label_column}
+    options |= {"text_column": as_released(text_column), "label_column": as_released(label_column)}
     options |= {"size": size, "seed": seed, "minutes": minutes, "set": recorded_settings(set, out)}
     options |= {"encoder": encoder} if encoder else {}
     inputs = [
@@ -188,13 +222,28 @@ def train(
     return folder.path
 
 
+def _without_other_problem_type(task: Task, overrides: Overrides) -> Overrides:
+    """Return the settings without a `problem_type` that the task contradicts, with a warning."""
+    given = overrides.main.get("problem_type")
+    if given is None or given in task.problem_types:
+        return overrides
+    wanted = next((name for name, kind in TASKS.items() if kind.problem_types == (given,)), None)
+    logger.warning(f"The setting problem_type={given} has no effect on {task.name}. For that, pass --task {wanted}.")
+    return overrides._replace(main={name: value for name, value in overrides.main.items() if name != "problem_type"})
+
+
+def _validation_rows(task: Task, source: Source, columns: Columns) -> list[Example]:
+    """Return the labelled examples of `source`, with their groups if it has that column too."""
+    return task.load(source, replace(columns, needs_group=False), "validation")
+
+
 def _score(run: Run, request: Request, trained: Trained, overlap: Overlap, validation: str | None) -> None:
     if run.facts.scores and not request.held_out:
         return  # The stage has a better estimate than its training examples would give.
     examples = request.held_out or split_sample(request.examples, _MOST_SCORED, request.seed)[0]
     where = validation or f"{len(examples):,} held-out examples of {request.source}"
     where += overlap.remark(run.facts, validation or request.source)
-    where += also_trained_on(examples, request.examples) if validation else ""
+    where += also_trained_on(examples, request.examples) if request.held_out else ""
     where = where if request.held_out else f"its own training examples {NOT_HELD_OUT}"
     scores = run.facts.scores[where] = require_task(where, trained.model.config).evaluate(*trained, examples)
     logger.info(f"On {where}: {', '.join(f'{name} {scores[name]:.4f}' for name in scores if name != 'examples')}")
@@ -229,21 +278,24 @@ def choose_examples(
     labels: int | None,
     seed: int,
     take_first: bool,
+    divides_copies: bool = False,
 ) -> tuple[list[Example], list[Example], list[Example]]:
-    """The examples whose texts may be read, those to train on, and those to score on. Each task has its own share."""
+    """The examples whose texts may be read, those to train on, and those to score on. Each task has its own share.
+
+    `divides_copies` repeats the split of an earlier release, whose run is being resumed.
+    """
     by_task = defaultdict(list)
     for example in everything:
         by_task[example.get("task")].append(example)
-    readable, chosen, spare = [], [], []
+    readable, chosen, split_off, spare = [], [], [], []
     for pool in by_task.values():
         if share is not None:
             if not 0 < round(share * len(pool)) < len(pool):
                 raise InputError(
                     f"A validation fraction of {share} leaves no training or no validation examples. Try 0.1."
                 )
-            # The same split for every seed, so that runs can be compared.
-            pool, held = split_sample(pool, len(pool) - round(share * len(pool)), 0)
-            held_out = held_out + held
+            pool, held = hold_out(pool, round(share * len(pool)), np.arange(len(pool)) if divides_copies else None)
+            split_off += held
         if labels is not None and not 1 <= labels <= len(pool):
             raise InputError(
                 f"--labels is {labels}, but the training data has {len(pool):,} examples. "
@@ -253,5 +305,18 @@ def choose_examples(
         examples, unused = (pool[:count], pool[count:]) if take_first or not labels else split_sample(pool, count, seed)
         readable += pool
         chosen += examples
+        if not divides_copies:
+            unused = _apart_from(unused, examples)
         spare += unused[-_MOST_SCORED:] if take_first else unused[:_MOST_SCORED]
-    return readable, chosen, held_out or spare
+    if len(by_task) > 1 and not divides_copies:
+        # Tasks that are read from one file share their texts, and each has made its own split.
+        readable = _apart_from(readable, split_off)
+        chosen = _apart_from(chosen, split_off)
+    return readable, chosen, held_out + split_off or spare
+
+
+def _apart_from(examples: list[Example], others: list[Example]) -> list[Example]:
+    """Return the examples that share no text and no group with `others`."""
+    if not examples or not others:
+        return examples
+    return [example for example, shares in zip(examples, shares_group(examples, others), strict=True) if not shares]

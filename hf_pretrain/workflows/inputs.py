@@ -66,7 +66,8 @@ def learn_columns(columns: Columns, config: PreTrainedConfig) -> None:
     # A number would mean another column in another file.
     if any(name.isdecimal() for name in (*learnt["text"], *learnt["pair"])):
         learnt |= {"text": [], "pair": []}
-    learnt["label"] = [name for name in learnt["label"] if not name.isdecimal() and name != "label"]
+    if learnt["label"] == ["label"] or any(name.isdecimal() for name in learnt["label"]):
+        learnt["label"] = []
     if learnt["text"] not in ([], ["text"]) or learnt["pair"] or learnt["label"]:
         config.input_columns = learnt
     elif getattr(config, "input_columns", None):
@@ -88,6 +89,6 @@ def raw_examples(
         yield from () if rest and is_also_unlabeled(train, source) else task.raw_inputs(source, columns)
 
 
-def as_released(text_column: object) -> object:
+def as_released(names: object) -> object:
     """One column is recorded by its name alone, as it is by the runs that are resumed."""
-    return text_column[0] if isinstance(text_column, list | tuple) and len(text_column) == 1 else text_column
+    return names[0] if isinstance(names, list | tuple) and len(names) == 1 else names

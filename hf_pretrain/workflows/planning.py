@@ -1,6 +1,5 @@
 """What `pretrain` and `train` share: checking a plan of stages, showing it, running it and saving the result."""
 
-import json
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +11,9 @@ from .._progress import is_first_process, progress
 from .._text import table, visible
 from ..data.examples import Example, texts_of
 from ..data.fingerprints import fingerprint, fingerprint_file
+from ..data.writing import json_document
 from ..hub.cards import TRAINING_LOG
-from ..hub.loading import ModelName, load_config, model_files
+from ..hub.loading import ModelName, load_config, model_files, save_tokenizer
 from ..models.registry import method_of
 from ..training.processes import writing
 from ..training.request import Request, Trained
@@ -110,12 +110,12 @@ def run_plan(run: Run, request: Request, stages: Sequence[Stage]) -> Trained:
 
 def save(run: Run, trained: Trained) -> Path:
     def write(folder: Path) -> None:
-        for part in trained:
-            part.save_pretrained(folder)
+        trained.model.save_pretrained(folder)
+        save_tokenizer(trained.tokenizer, folder)
         card = method_of(trained.model.config).render_card(trained.model, run.folder.path, run.facts)
         (folder / "README.md").write_text(card, "utf-8")
         if run.folder.contents:
             log = run.log() | {"card": asdict(run.facts)} | run.folder.identity()
-            (folder / TRAINING_LOG).write_text(json.dumps(log, indent=1, default=str))
+            (folder / TRAINING_LOG).write_text(json_document(log))
 
     return run.folder.publish(write)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from transformers.utils import cached_file
 
 from .._arguments import checked
 from .._files import replacing
@@ -20,7 +19,7 @@ from ..data.writing import check_result_file
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import TRAINING_LOG
-from ..hub.loading import ALL_MODEL_FILES, ModelName, load_config, model_files
+from ..hub.loading import ALL_MODEL_FILES, ModelName, load_config, model_file, model_files
 from .queries import as_words
 
 if TYPE_CHECKING:
@@ -30,7 +29,12 @@ if TYPE_CHECKING:
 
 @checked
 def plot(
-    model: ModelName, out: str | os.PathLike[str], *, words: str | Iterable[str] | None = None, count: int = 6
+    model: ModelName,
+    out: str | os.PathLike[str],
+    *,
+    words: str | Iterable[str] | None = None,
+    count: int = 6,
+    overwrite: bool = False,
 ) -> Path:
     """Draw each training stage's losses and learning rate; or, given `words`, a map of them. Returns `out`.
 
@@ -39,6 +43,7 @@ def plot(
         out: A .png, .pdf or .svg file.
         words: Each is drawn with its nearest neighbours, laid out by t-SNE.
         count: The neighbours of each word.
+        overwrite: Replace `out` even if it is not an earlier result of this command.
 
     Examples:
         ```python
@@ -48,7 +53,9 @@ def plot(
     import matplotlib
     from matplotlib.figure import Figure
 
-    check_result_file(path := Path(out), model_files(model, ALL_MODEL_FILES), (".png", ".pdf", ".svg"))
+    check_result_file(
+        path := Path(out), model_files(model, ALL_MODEL_FILES), overwrite, "plot", (".png", ".pdf", ".svg")
+    )
     # In SVG, text stays text, so the viewer's own fonts draw it. A word with $ is not mathematics.
     with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # `_fonts_for` has checked all but SVG.
@@ -64,9 +71,10 @@ def plot(
 
 def _draw_curves(figure: "Figure", model: ModelName) -> None:
     load_config(model)  # For its errors.
+    path = model_file(model, TRAINING_LOG)
     try:
-        log = json.loads(Path(cached_file(model, TRAINING_LOG)).read_text("utf-8"))
-    except (OSError, ValueError):
+        log = {} if path is None else json.loads(path.read_text("utf-8"))
+    except ValueError:
         log = {}
     stages = {name: rows for name, rows in log.items() if isinstance(rows, list) and any("loss" in row for row in rows)}
     if not stages:

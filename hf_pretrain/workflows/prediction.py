@@ -4,9 +4,9 @@ import heapq
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass, replace
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,15 +14,18 @@ import torch
 from transformers import PreTrainedModel, TokenizersBackend
 
 from .._arguments import checked
+from .._progress import quietly
 from ..data.conll import fill_conllu
-from ..data.examples import Example, texts_of
-from ..data.records import USUAL_NAMES, ColumnNames, Columns, column_key
+from ..data.examples import Example, parsed_list, texts_of
+from ..data.labelled import class_label, is_unlabeled_value
+from ..data.records import USUAL_NAMES, ColumnNames, Columns, Fields, Record, column_key
+from ..data.result_tables import EXCEL_ROWS, check_workbook_size
 from ..data.sources import Source, source_files
 from ..data.writing import check_result_file, write_results
 from ..errors import InputError
 from ..evaluation.explanation import word_weights
 from ..hub.loading import ALL_MODEL_FILES, ModelName, model_files
-from ..tasks.base import Result, encoder_for
+from ..tasks.base import Result, Task, encoder_for
 from ..tasks.classification import TextLabels
 from ..tasks.lookup import require_task
 from ..tasks.multi_label import MultiLabel
@@ -30,6 +33,8 @@ from .bulk_prediction import predict_in_bulk, suits_bulk
 from .inputs import data_or_texts, load_for_inference, with_columns, with_learnt_columns
 
 logger = logging.getLogger(__name__)
+
+_MOST_RESULT_FIELDS = 8
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class View:
     least_sure: int | None = None
     explain: bool = False
     as_conllu: bool = False
+    as_workbook: bool = False
 
     def __post_init__(self) -> None:
         if any(count is not None and count < 1 for count in (self.top_k, self.least_sure)):
@@ -80,6 +86,8 @@ def stream_predictions(
         *USUAL_NAMES["spans"],
         *(columns.learnt or {}).get("label", ()),
     }
+    if view.as_workbook and not view.least_sure:
+        data = _fitting_a_workbook(task, data, columns)
     label_columns |= set(map(column_key, task.labels)) if isinstance(task, MultiLabel) else set()
 
     def rows(examples: Iterable[Example]) -> Iterator[_Row]:
@@ -93,7 +101,13 @@ def stream_predictions(
             if not is_known:
                 result["no_known_words"], unknown = True, unknown + 1
             certainty = task.certainty(result, output) if view.least_sure and is_known else 0.0
-            yield _Row(bool(view.least_sure) and _has_label(example, label_columns), certainty, number, example, result)
+            yield _Row(
+                bool(view.least_sure) and _has_label(example, label_columns, columns),
+                certainty,
+                number,
+                example,
+                result,
+            )
 
     def finished(row: _Row) -> Result:
         result: Result = row.result | ({"row": row.number} if view.least_sure else {})
@@ -110,7 +124,7 @@ def stream_predictions(
 
     def parts() -> Iterator[Iterable[Result]]:
         nonlocal unknown
-        if view == View() and suits_bulk(loaded, encoder, task):
+        if replace(view, as_workbook=False) == View() and suits_bulk(loaded, encoder, task):
             rest, unknown = yield from predict_in_bulk(loaded, encoder, task, data, columns)
         else:
             rest = task.inputs(data, columns, keeps_columns=True)
@@ -123,9 +137,28 @@ def stream_predictions(
     return chain.from_iterable(parts())
 
 
-def _has_label(example: Example, names: set[str]) -> bool:
-    values = (value for name, value in example["columns"].items() if column_key(name) in names)
-    return any(str(value).strip() not in ("", "None", "nan", "[]") for value in values)
+def _fitting_a_workbook(task: Task, data: Source, columns: Columns) -> Source:
+    """Return `data`, unless it has more rows or columns than Excel takes. That is found before any is labelled."""
+    counted = data
+    if isinstance(data, Iterator):
+        counted, data = tee(data)
+    with quietly():
+        examples = task.inputs(counted, replace(columns, notes={}, doubts={}, said=set()), keeps_columns=True)
+        widths = [len(example["columns"]) for example in islice(examples, EXCEL_ROWS + 1)]
+    check_workbook_size(len(widths), max(widths, default=0) + _MOST_RESULT_FIELDS)
+    return data
+
+
+def _has_label(example: Example, names: set[str], columns: Columns) -> bool:
+    """Whether training would find a label in the row. A class may be called `None`."""
+    record = Record("", Fields())
+    for name, cell in example["columns"].items():
+        if column_key(name) not in names or is_unlabeled_value(cell, record, columns):
+            continue
+        items = parsed_list(cell) if isinstance(cell, str) else cell
+        if len(items) if isinstance(items, Sized) else class_label(cell, record):
+            return True
+    return False
 
 
 def _least_sure(rows: Iterable[_Row], count: int) -> list[_Row]:
@@ -153,12 +186,18 @@ def predict(
     pair_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_rows: int = 0,
+    documents: bool = False,
+    unlabeled_value: str | int | None = None,
     top_k: int | None = None,
     threshold: float | None = None,
     least_sure: int | None = None,
     explain: bool = False,
     device: str | None = None,
     quantize: str | None = None,
+    overwrite: bool = False,
 ) -> list[dict[str, Any]] | Path:
     """Label every input, in order. Returns the results, or `out` if that is given.
 
@@ -173,22 +212,34 @@ def predict(
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
         encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        sheet: The sheet to read in a workbook, by name or by number from 1. The default is the one with the columns.
+        separator: The character between a table's columns, or `tab`. By default it is detected.
+        skip_rows: The number of rows below a table's header that are not data.
+        documents: Read each file of a folder as one text, instead of each line.
+        unlabeled_value: A label that counts as blank, such as `-1` or `[]`.
         top_k: Add `top`, this many likeliest labels with their scores.
         threshold: A label that is less likely than this becomes None, or is left out of `labels`.
         least_sure: Return only this many rows, the ones to label next, each with its `row` number.
         explain: Add `words`, with how far each word raised the log-odds of the label.
         device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
         quantize: `int8` runs the large layers in int8, on the CPU.
+        overwrite: Replace `out` even if it is not an earlier result of this command.
 
     Examples:
         ```python
         print(hf_pretrain.predict("classifier", texts=["A lovely film."], top_k=2))
         ```
     """
-    source, columns = data_or_texts(data, texts), Columns(text_column, None, pair_column, header, encoding)
+    source, columns = (
+        data_or_texts(data, texts),
+        Columns(
+            text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents, unlabeled_value
+        ),
+    )
     view = View(top_k, threshold, least_sure, explain, out is not None and Path(out).suffix.lower() == ".conllu")
     if out is None:
         return list(stream_predictions(model, source, columns, view, device, quantize))
-    check_result_file(Path(out), [*source_files(source), *model_files(model, ALL_MODEL_FILES)])
+    check_result_file(Path(out), [*source_files(source), *model_files(model, ALL_MODEL_FILES)], overwrite, "predict")
+    view = replace(view, as_workbook=Path(out).suffix.lower() == ".xlsx")
     write_results(stream_predictions(model, source, columns, view, device, quantize), Path(out))
     return Path(out)

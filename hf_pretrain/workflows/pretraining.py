@@ -42,6 +42,10 @@ def pretrain(
     pair_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_rows: int = 0,
+    documents: bool = False,
     size: str = "small",
     seed: int = 0,
     vectors: ModelName | None = None,
@@ -65,6 +69,10 @@ def pretrain(
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
         encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
+        sheet: The sheet to read in a workbook, by name or by number from 1. The default is the one with the columns.
+        separator: The character between a table's columns, or `tab`. By default it is detected.
+        skip_rows: The number of rows below a table's header that are not data.
+        documents: Read each file of a folder as one text, instead of each line.
         size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
         seed: The random seed for initial weights, sampling and batch order.
         vectors: A model whose embedding matrix initialises this model's.
@@ -83,7 +91,7 @@ def pretrain(
         ```
     """
     budget, start = Budget(minutes), find_start(model)
-    columns = Columns(text_column, None, pair_column, header, encoding)
+    columns = Columns(text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents)
     destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
     if overrides.pretraining:
         raise InputError("The prefix `pretrain.` is for `train`, which has other stages too. Leave it out here.")

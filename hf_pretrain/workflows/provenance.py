@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import chardet
-from transformers.utils import cached_file
 
 from ..base.configuration_base import EncoderConfig
+from ..data.copies import shares_group, text_key
 from ..data.examples import Example, texts_of
 from ..data.sources import Source
 from ..hub.cards import NOT_HELD_OUT, TRAINING_LOG, CardFacts, recorded_facts
+from ..hub.loading import model_file
 from ..training.request import Start
 
 logger = logging.getLogger(__name__)
@@ -33,24 +34,24 @@ def inherit(facts: CardFacts, start: Start) -> None:
     facts.hub_model = None if is_local else start.name
     if not start.is_new and (is_local or isinstance(start.config, EncoderConfig)):
         # A model that no command saved has no log.
-        with suppress(OSError, KeyError, TypeError, json.JSONDecodeError):
-            earlier = recorded_facts(Path(cached_file(start.name, TRAINING_LOG)).parent)
+        if (log := model_file(start.name, TRAINING_LOG)) is None:
+            return
+        with suppress(KeyError, TypeError, json.JSONDecodeError):
+            earlier = recorded_facts(log.parent)
             facts.earlier_data, facts.language = [*earlier.earlier_data, *earlier.data], earlier.language
             facts.hub_model = facts.hub_model or earlier.hub_model
 
 
-def _key(example: Example) -> str:
-    return "".join("".join(texts_of(example)).lower().split())
-
-
 def also_trained_on(scored: list[Example], trained: list[Example]) -> str:
     """To follow the name of the `scored` examples."""
-    known = set(map(_key, trained))
-    count = sum(_key(example) in known for example in scored)
+    count = sum(shares_group(scored, trained))
+    has_groups = any("group" in example for example in scored)
     if count > len(scored) / 2:
-        logger.warning(f"{count:,} of the {len(scored):,} validation examples are also training examples.")
+        what = "share a text or a group with the" if has_groups else "are also"
+        logger.warning(f"{count:,} of the {len(scored):,} validation examples {what} training examples.")
         return f" {NOT_HELD_OUT}"
-    return f" ({count:,} of them also among the training examples)" if count else ""
+    where = "in a group of" if has_groups else "among"
+    return f" ({count:,} of them also {where} the training examples)" if count else ""
 
 
 @dataclass
@@ -61,13 +62,13 @@ class Overlap:
     _unseen: set[str] = field(default_factory=set)
 
     def look_for(self, examples: list[Example]) -> None:
-        self._scored = list(map(_key, examples))
+        self._scored = list(map(text_key, examples))
         self._unseen = set(self._scored)
 
     def note(self, examples: Iterable[Example]) -> Iterator[Example]:
         for example in examples:
             if self._unseen:
-                self._unseen.discard(_key(example))
+                self._unseen.discard(text_key(example))
             yield example
 
     def watching(self, read: Callable[[Source], Iterable[Example]]) -> Callable[[Source], Iterable[Example]]:

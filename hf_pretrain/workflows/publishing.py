@@ -14,6 +14,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineMod
 from huggingface_hub.utils import validate_repo_id
 
 from .._arguments import checked
+from .._hub import outage, time_limit
 from .._progress import is_first_process
 from ..base.configuration_base import EncoderConfig
 from ..errors import InputError, cause_of
@@ -33,13 +34,17 @@ _REPLACED = (
     "adapter_model.*",
     "training_args.bin",
 )
+_COMMIT_SECONDS = 90  # The Hub itself gives up on a commit after a minute.
 _FIXES = {401: " Log in with `hf auth login`.", 403: " Check the owner's name, and that the token may write."}
 
 
 @contextmanager
 def _talking_to_hub(repo_id: str) -> Iterator[None]:
     try:
-        yield
+        with time_limit(_COMMIT_SECONDS):
+            yield
+    except InputError:
+        raise
     except HFValidationError:
         raise InputError(f"{repo_id!r} is not a repository id. Write it as owner/name.") from None
     except HfHubHTTPError as error:
@@ -47,10 +52,19 @@ def _talking_to_hub(repo_id: str) -> Iterator[None]:
         raise InputError(f"Could not push to {repo_id}: {cause_of(error)}.{fix}") from error
     except OfflineModeIsEnabled as error:
         raise InputError(f"Could not push to {repo_id}: HF_HUB_OFFLINE is set. Unset it, and run `push`.") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"Could not push to {repo_id}: the Hub's answer was not JSON. Run `push` later.") from error
+    except ValueError as error:  # This is how the client reports the Hub's verdict on a card.
+        answer = " ".join(str(error).split())
+        raise InputError(
+            f"Could not push to {repo_id}: {answer} Fix the card's YAML header, and run `push`."
+        ) from error
     except Exception as error:
         if not type(error).__module__.startswith("httpx"):
             raise
-        raise InputError(f"Could not reach the Hub ({error}). Check the connection, then run `push` again.") from error
+        raise InputError(
+            f"Could not push to {repo_id}: {outage(error)}. Check the connection, and run `push`."
+        ) from error
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -66,7 +67,9 @@ def check_step(step: Options, earlier: Mapping[str, Start | None], names: list[s
 
 
 def _check_sources(step: Options) -> None:
-    columns = Columns(header=False, encoding=step.get("encoding"))
+    columns = Columns(
+        header=False, encoding=step.get("encoding"), sheet=step.get("sheet"), separator=step.get("separator")
+    )
     for key in (key for key in DATA_KEYS if isinstance(step.get(key), list)):
         # In a list, a single word would be taken for a text.
         names = [name for name in step[key] if not isinstance(name, str) or name.split() == [name]]
@@ -94,4 +97,4 @@ def _check_labels(step: Options, task: Task) -> None:
     choose_examples(task.load(step["train"], columns, "train"), [], share, step.get("labels"), 0, False)
     for key in ("validation", "test") if len(task.single_tasks()) == 1 else ():
         if isinstance(step.get(key), list):
-            task.load(step[key], columns, key)
+            task.load(step[key], replace(columns, group=None), key)

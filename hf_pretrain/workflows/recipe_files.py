@@ -20,7 +20,8 @@ from .pretraining import pretrain
 Options = dict[str, Any]
 COMMANDS: dict[str, Callable[..., Path]] = {"pretrain": pretrain, "train": train, "convert": convert}
 DATA_KEYS = ("text", "train", "validation", "unlabeled", "test")
-COLUMN_KEYS = ("text_column", "label_column", "pair_column", "header", "encoding")
+COLUMN_KEYS: tuple[str, ...] = ("text_column", "label_column", "pair_column", "header", "encoding")
+COLUMN_KEYS += ("sheet", "separator", "skip_rows", "documents", "unlabeled_value", "group_column")
 _NOT_IN_RECIPES = ("out", "resume", "overwrite", "push_to_hub", "callbacks", "dry_run")
 
 
@@ -31,10 +32,16 @@ class _Strict(BaseModel):
 class _Data(_Strict):
     source: str
     text_column: ColumnNames | None = None
-    label_column: str | int | None = None
+    label_column: ColumnNames | None = None
     pair_column: str | int | None = None
     header: bool | None = None
     encoding: str | None = None
+    sheet: str | int | None = None
+    separator: str | None = None
+    skip_rows: int = 0
+    documents: bool = False
+    unlabeled_value: str | int | None = None
+    group_column: str | int | None = None
 
 
 class _Recipe(_Strict):

@@ -14,6 +14,7 @@ from .._arguments import checked
 from .._files import write_whole
 from .._progress import is_first_process
 from ..data.sources import source_files
+from ..data.writing import json_document
 from ..training.request import Start
 from ..training.run_folder import Layout, RunFolder
 from .planning import model_fingerprint
@@ -84,7 +85,7 @@ def run(
             results[name] |= {"seeds": runs} if len(runs) > 1 else {}
             if is_first_process():
                 current = {key: value for key, value in (before | results).items() if key in steps}
-                write_whole(record, json.dumps(current, indent=1))
+                write_whole(record, json_document(current))
     return results
 
 
@@ -96,6 +97,6 @@ def _run_step(options: Options, out: Path, earlier: Mapping[str, float]) -> dict
     options["overwrite"] |= options["resume"] and "resume" not in accepted
     command(out=out, **{name: value for name, value in options.items() if name in accepted})
     minutes = round((time.monotonic() - started) / 60, 2)
-    shared = {key: options[key] for key in (*COLUMN_KEYS, "device") if key in options}
+    shared = {key: options[key] for key in (*COLUMN_KEYS, "device") if key in options and key != "group_column"}
     scores = evaluate(out, options["test"], **shared) if options.get("test") else {}
     return scores | {"minutes": earlier.get("minutes", minutes) if model_fingerprint(out) == old else minutes}

@@ -21,7 +21,12 @@ def evaluate(
     pair_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
-    label_column: str | int | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_rows: int = 0,
+    documents: bool = False,
+    unlabeled_value: str | int | None = None,
+    label_column: ColumnNames | None = None,
     report: bool = False,
     device: str | None = None,
     quantize: str | None = None,
@@ -37,7 +42,12 @@ def evaluate(
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
         encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
-        label_column: The column of labels or tags, by name or by number from 1.
+        sheet: The sheet to read in a workbook, by name or by number from 1. The default is the one with the columns.
+        separator: The character between a table's columns, or `tab`. By default it is detected.
+        skip_rows: The number of rows below a table's header that are not data.
+        documents: Read each file of a folder as one text, instead of each line.
+        unlabeled_value: A label that counts as blank, such as `-1` or `[]`.
+        label_column: The column of labels or tags, by name or by number from 1. The columns of a list are joined.
         report: Add each class's scores as `per_class`, and the confusion matrix as `confusion`.
         device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
         quantize: `int8` runs the large layers in int8, on the CPU.
@@ -48,7 +58,21 @@ def evaluate(
         ```
     """
     loaded, tokenizer = load_for_inference(model, device, quantize)
-    columns = with_learnt_columns(Columns(text_column, label_column, pair_column, header, encoding), loaded.config)
+    columns = with_learnt_columns(
+        Columns(
+            text_column,
+            label_column,
+            pair_column,
+            header,
+            encoding,
+            sheet,
+            separator,
+            skip_rows,
+            documents,
+            unlabeled_value,
+        ),
+        loaded.config,
+    )
     if task := trained_task(loaded.config):
         return task.evaluate(loaded, tokenizer, task.load(data, columns, "test"), report)
     if report:

@@ -40,7 +40,12 @@ def make_trainer(
     pair_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
-    label_column: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_rows: int = 0,
+    documents: bool = False,
+    unlabeled_value: str | int | None = None,
+    label_column: ColumnNames | None = None,
     size: str = "small",
     seed: int = 0,
     set: Mapping[str, Any] | None = None,
@@ -62,7 +67,12 @@ def make_trainer(
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
         encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
-        label_column: The column of labels or tags, by name or by number from 1.
+        sheet: The sheet to read in a workbook, by name or by number from 1. The default is the one with the columns.
+        separator: The character between a table's columns, or `tab`. By default it is detected.
+        skip_rows: The number of rows below a table's header that are not data.
+        documents: Read each file of a folder as one text, instead of each line.
+        unlabeled_value: A label that counts as blank, such as `-1` or `[]`.
+        label_column: The column of labels or tags, by name or by number from 1. The columns of a list are joined.
         size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
         seed: The random seed for initial weights, sampling and batch order.
         set: Hyperparameters by name: any field of `TrainingArguments`, or a key in docs/commands.md.
@@ -74,7 +84,21 @@ def make_trainer(
         hf_pretrain.make_trainer(model, tokenizer, "labelled.csv").train()
         ```
     """
-    config, columns = model.config, Columns(text_column, label_column, pair_column, header, encoding)
+    config, columns = (
+        model.config,
+        Columns(
+            text_column,
+            label_column,
+            pair_column,
+            header,
+            encoding,
+            sheet,
+            separator,
+            skip_rows,
+            documents,
+            unlabeled_value,
+        ),
+    )
     classes = type(getattr(model, "get_base_model", lambda: model)()).__mro__  # Inside any peft wrapper.
     config.architectures = [cls.__name__ for cls in classes if "For" in cls.__name__][:1]
     if (task := trained_task(config)) is None:

@@ -7,33 +7,32 @@ import random
 
 import numpy as np
 
+from ...data.copies import group_numbers, text_key
 from ...data.examples import Example, texts_of
-from ...data.summary import listed
-from ...evaluation import bootstrap
-from ...evaluation.baselines import tfidf_held_out
+from ...evaluation.folds import make_folds, strata_of
 from ...tasks.base import encoder_for
 from ...tasks.multi_label import MultiLabel
-from ...training.calibration import Calibration
+from ...training.calibration import Calibration, is_regression
 from ...training.fine_tuning import FineTuning
-from ...training.linear_heads import stratified_folds
 from ...training.linear_start import LinearStart
 from ...training.request import Request, Start, Trained
 from ...training.run import Run
 from .encoder_auto import EncoderRoute, note_self_training, open_encoder
-from .estimates_auto import Candidate, counts_of, text_numbers
+from .estimates_auto import Candidate
+from .report_auto import report, tfidf_estimate
 
 logger = logging.getLogger(__name__)
 
 _RAW_PER_MINUTE, _MOST_RAW = 2000, 10_000
 _TOKENS_FOR_VECTORS = 20_000  # Word vectors from fewer are noise.
-_LABELS_FOR_ESTIMATE = 40
 
 
 def _raw_sample(request: Request, minutes: float) -> list[Example]:
     """In random order, without the texts that are labelled or held out."""
-    taken, rng = {tuple(texts_of(row)) for row in (*request.examples, *request.held_out)}, random.Random(request.seed)
+    taken = set(map(text_key, (*request.examples, *request.held_out)))
+    rng = random.Random(request.seed)
     rows = (row for source in (request.raw or (), request.pool) for row in source)
-    texts = (key for row in rows if (key := tuple(texts_of(row))) not in taken and "".join(key).strip())
+    texts = (tuple(texts_of(row)) for row in rows if text_key(row) not in taken and "".join(texts_of(row)).strip())
     chosen = heapq.nsmallest(min(max(int(_RAW_PER_MINUTE * minutes), 500), _MOST_RAW), texts, lambda _: rng.random())
     alike = [key for key in dict.fromkeys(chosen) if len(key) == len(texts_of(request.examples[0]))]
     if len(alike) < len(set(chosen)):
@@ -50,7 +49,9 @@ def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example], h
     inputs = [one.inputs for one in task.encode(encoder_for(model, tokenizer), raw)]
     has_vectors |= sum(len(row["input_ids"]) for row in rows + inputs) > _TOKENS_FOR_VECTORS
     linear = LinearStart(model, tokenizer, rows, inputs, reads_states=has_vectors, word_pairs=True)
-    folds = stratified_folds(linear.task.targets, 5, request.seed, text_numbers(request.examples))
+    targets = linear.task.targets
+    groups = group_numbers(request.examples)
+    folds = make_folds(strata_of(targets), groups, request.seed)
     scores = np.concatenate([linear.task.held_out_scores(fold) for fold in folds], 1)
 
     def finish(calibration: Calibration) -> Trained:
@@ -60,64 +61,31 @@ def _word_route(run: Run, stage: FineTuning, start: Start, raw: list[Example], h
         return trained
 
     name = "word vectors and n-grams" if has_vectors else "n-grams"
-    # The control is the head on n-grams before self-training.
-    control = [int(has_vectors)] if raw else list(range(len(scores)))
-    return Candidate(
-        name, np.concatenate(folds), scores, linear.task.targets, isinstance(task, MultiLabel), control, finish
-    )
-
-
-def _raw_text_verdict(estimate: dict[str, float]) -> str:
-    if (without := estimate.get("without_raw_text")) is None:
-        return "No raw text was used."
-    if (gain := estimate["estimate"] - without) >= 0:
-        return f"The raw text added {100 * gain:+.1f} points."
-    if without <= estimate["high"]:
-        return f"Without the raw text: {without:.1%}, which is inside the interval and may be chance."
-    return f"Without the raw text: {without:.1%}. Try training on the labelled texts alone."
-
-
-def _report(run: Run, request: Request, best: Candidate, scores: dict[str, float], tfidf: float) -> None:
-    metric, chosen = request.task.items(request.examples)[0], best.chosen()
-    estimate = best.estimate(chosen, text_numbers(request.examples)) | {"tfidf": tfidf}
-    run.reports["auto"] = {"route": best.name, "metric": metric, "estimate": estimate, "brier_scores": scores}
-    run.facts.settings["route"] = best.name
-    interval = f"95% interval {estimate['low']:.1%} to {estimate['high']:.1%}"
-    where = f"{estimate['judged']:,} labelled texts, by cross-validation ({interval})"
-    run.facts.scores[where] = {metric: estimate["estimate"]}
-    others = {"tfidf": "TF-IDF", "commonest_label": "the majority class", "without_raw_text": "without the raw text"}
-    run.facts.settings |= {
-        f"for comparison: {name}": f"{estimate[key]:.4f}" for key, name in others.items() if key in estimate
-    }
-    logger.info(
-        f"Chose {best.name}.\nEstimated {metric}: {estimate['estimate']:.1%} ({interval}), "
-        f"by cross-validation on {estimate['judged']:,} labels.\nTF-IDF: {tfidf:.1%}. "
-        f"Majority class: {estimate['commonest_label']:.1%}. {_raw_text_verdict(estimate)}"
-    )
-    if estimate["judged"] < _LABELS_FOR_ESTIMATE:
-        logger.warning(f"With under {_LABELS_FOR_ESTIMATE} different labelled texts, the estimate is unreliable.")
-    truths = best.all_targets[best.rows] > 0.5
-    if missed := [request.task.labels[index] for index in np.flatnonzero(truths.any(0) & ~(truths & chosen).any(0))]:
-        logger.warning(f"Cross-validation never correctly predicted {listed(missed)}. Label more texts of each.")
+    control = list(range(len(scores)))
+    if raw and is_regression(targets):
+        # The n-grams' heads, of which each penalty has one, after that of any word vectors.
+        control = control[1::2] if has_vectors else control
+    elif raw:
+        # The head on n-grams before self-training, which follows that of any word vectors.
+        control = [1] if has_vectors else [0]
+    is_multi_label = isinstance(task, MultiLabel)
+    return Candidate(name, np.concatenate(folds), scores, targets, groups, is_multi_label, control, finish)
 
 
 def choose(run: Run, words: FineTuning, start: Start, request: Request) -> Trained:
     """`words` builds the classifier on the word vectors of `start`. `request` has the settings for an encoder."""
     raw = _raw_sample(request, run.budget.minutes or math.inf)
     first = _word_route(run, words, start, raw, request.vectors is not None)
-    targets, texts = first.all_targets, [" ".join(texts_of(example)) for example in request.examples]
-    folds = stratified_folds(targets, 5, request.seed, text_numbers(request.examples))
-    tfidf = bootstrap.score(
-        counts_of(tfidf_held_out(texts, targets > 0.5, folds, first.is_multi_label)[1], targets[np.concatenate(folds)])
-    )
-
+    targets = first.all_targets
+    tfidf = tfidf_estimate(request, first)
+    pseudo_labelled = [] if is_regression(targets) else raw
     encoder = open_encoder(
-        run, request, [*request.examples, *raw], lambda name: EncoderRoute(run, request, name, targets, raw)
+        run, request, [*request.examples, *raw], lambda name: EncoderRoute(run, request, name, targets, pseudo_labelled)
     )
     candidates = [first, *([encoder.candidate()] if encoder else [])]
     # An encoder's folds are short of time for raw text, which its final model is not. So a tie goes to it.
     best = first if first.clearly_beats(candidates[-1], 1) else candidates[-1]
     scores = {one.name: float(one.errors(one.rows).mean()) for one in candidates}
     trained = best.finish(best.calibration)
-    _report(run, request, best, scores, tfidf)
+    report(run, request, best, scores, tfidf)
     return trained

@@ -15,22 +15,24 @@ import torch
 from transformers import PreTrainedModel
 
 from ..._progress import quietly
+from ...data.copies import group_numbers
 from ...data.examples import Example, texts_of
 from ...errors import InputError
+from ...evaluation.folds import FOLDS, Indices, make_folds, strata_of
 from ...hub.cards import CardFacts
 from ...hub.loading import load_config
 from ...tasks.base import encoder_for
 from ...tasks.multi_label import MultiLabel
 from ...training.budget import Budget
-from ...training.calibration import Calibration
-from ...training.linear_heads import Array, Indices, LinearTask, View, stratified_folds, stratified_order
+from ...training.calibration import Calibration, is_regression
+from ...training.linear_heads import Array, LinearTask, View, stratified_order
 from ...training.linear_start import set_linear, set_threshold
 from ...training.request import Request, Start, Trained
 from ...training.run import Run
 from ...training.settings import Overrides, Values
 from ..pretrained.pooling_pretrained import MODEL_TYPES, can_pool, head_features, head_layers, set_pooling
 from ..pretrained.training_pretrained import PRETRAINED, PretrainedFineTuning
-from .estimates_auto import Candidate, text_numbers
+from .estimates_auto import Candidate
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +57,8 @@ def default_encoder(examples: list[Example]) -> str:
 
 
 def has_fast_bf16(request: Request) -> bool:
+    if not hasattr(torch.cpu, "get_capabilities"):  # It came with torch 2.11.
+        return False
     capabilities = torch.cpu.get_capabilities()
     return request.uses_cpu and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
@@ -100,7 +104,7 @@ class EncoderRoute:
         }
         self._settings |= request.overrides.main | {"mean_pooling": True}
         self._request = replace(request, start=self._start, raw=None, vectors=None, held_out=[])
-        self._texts = text_numbers(request.examples)
+        self._groups = group_numbers(request.examples)
         self._is_multi_label = isinstance(request.task, MultiLabel)
         with quietly():
             self._frozen = self._stage(0).build(run, self._start, request.examples)
@@ -124,6 +128,9 @@ class EncoderRoute:
         labelled = self._features(trained.model, self._labelled) if labelled is None else labelled
         features = np.concatenate([labelled, self._features(trained.model, self._inputs(trained, self._raw[:raw]))])
         return LinearTask([View(features, _PENALTY)], self._targets[self._rows], self._is_multi_label)
+
+    def _folds(self, count: int) -> list[Indices]:
+        return make_folds(strata_of(self._targets[self._rows]), self._groups[self._rows], self._request.seed, count)
 
     def _raw_for(self, seconds: float) -> int:
         return min(max(int(seconds / self._pace), _LEAST_RAW), _MOST_RAW)
@@ -152,7 +159,7 @@ class EncoderRoute:
                 "The encoder stays frozen: there is no time to cross-validate its fine-tuning. Give more --minutes."
             )
         task = self._task(self._frozen, 0 if plan else self._raw_for(0.7 * self._seconds_left()), features)
-        folds = stratified_folds(task.targets, 5, self._request.seed, self._texts[self._rows])
+        folds = self._folds(FOLDS)
         scores = [task.held_out_scores(fold) for fold in folds]
         frozen = self._candidate(
             "frozen", folds, scores, lambda calibration: self._finished(self._frozen, task, calibration)
@@ -164,7 +171,7 @@ class EncoderRoute:
         wanted, step = max(math.ceil(3 * len(self._targets) / _BATCH), _USUAL_STEPS), _STEP_COST * _BATCH * self._pace
         fixed = 3 + self._pace * (2 * len(self._rows) + 128)
         for count, least in _FOLDS:
-            folds = stratified_folds(self._targets[self._rows], count, self._request.seed, self._texts[self._rows])
+            folds = self._folds(count)
             steps = int(((0.75 if self._raw else 1) * self._seconds_left() / (len(folds) + 1) - fixed) / step)
             if steps >= min(wanted, least):
                 return folds, min(steps, wanted), fixed + min(steps, wanted) * step
@@ -173,7 +180,9 @@ class EncoderRoute:
     def _train(self, run: Run, steps: int, name: str, held_out: Indices) -> Trained:
         # What an interrupted run left may be of other folds.
         shutil.rmtree(run.folder.stage(name), ignore_errors=True)
-        examples = [self._request.examples[row] for row in np.flatnonzero(~np.isin(self._texts, self._texts[held_out]))]
+        examples = [
+            self._request.examples[row] for row in np.flatnonzero(~np.isin(self._groups, self._groups[held_out]))
+        ]
         stage = self._stage(steps, is_final=not len(held_out))
         return stage.train(replace(run, budget=Budget(None)), self._start, examples, name, 1.0)
 
@@ -205,9 +214,9 @@ class EncoderRoute:
         self, kind: str, folds: list[Indices], scores: list[Array], finish: Callable[[Calibration], Trained]
     ) -> Candidate:
         rows, joined = self._rows[np.concatenate(folds)], np.concatenate(scores, 1)
-        return Candidate(
-            f"{self._start.public_name}, {kind}", rows, joined, self._targets, self._is_multi_label, [0], finish
-        )
+        control = list(range(len(joined))) if is_regression(self._targets) else [0]
+        name = f"{self._start.public_name}, {kind}"
+        return Candidate(name, rows, joined, self._targets, self._groups, self._is_multi_label, control, finish)
 
     def _finished(self, trained: Trained, task: LinearTask, calibration: Calibration) -> Trained:
         set_linear(head_layers(trained.model)[1], task.final_heads(calibration)[0])
@@ -218,7 +227,7 @@ class EncoderRoute:
 
 
 def note_self_training(run: Run, task: LinearTask) -> None:
-    if raw := task.views[0].features.shape[0] - len(task.targets):
+    if raw := task.self_trained_rows:
         run.facts.data.append(
             ("self-training", "the raw text", f"{raw:,} texts, of which the most confident were model-labelled")
         )

@@ -1,6 +1,6 @@
-"""What cross-validation says of a way to classify."""
+"""What cross-validation says of a way to classify texts, or to score them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,18 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binomtest
 
-from ...data.examples import Example, texts_of
+from ...data.copies import Groups
 from ...evaluation import bootstrap
-from ...training.calibration import Calibration, calibrate, decisions
-from ...training.linear_heads import Array, Indices
+from ...evaluation.folds import Indices, cross_fitting_parts, other_rows, strata_of
+from ...training.calibration import Calibration, calibrate, decisions, is_regression
+from ...training.linear_heads import Array
 from ...training.request import Trained
-
-
-def text_numbers(examples: list[Example]) -> Indices:
-    """Copies of a text, whatever their case and spacing, get the same."""
-    numbers: dict[str, int] = {}
-    keys = ("".join("\0".join(texts_of(example)).casefold().split()) for example in examples)
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 def counts_of(chosen: NDArray[np.bool_], targets: Array) -> list[list[int]]:
@@ -33,6 +27,7 @@ class Candidate:
     Attributes:
         rows: The labelled texts that it was judged on.
         scores: (heads, rows, labels), each from a fold that had not seen that text's label.
+        all_groups: The group of every labelled text.
         control: The heads that had no raw text.
         finish: Trains it on all the labels.
     """
@@ -41,6 +36,7 @@ class Candidate:
     rows: Indices
     scores: Array
     all_targets: Array
+    all_groups: Groups
     is_multi_label: bool
     control: list[int]
     finish: Callable[[Calibration], Trained]
@@ -51,7 +47,8 @@ class Candidate:
 
     def errors(self, rows: Indices) -> Array:
         """Each text's squared error in probability, which few labels measure better than they do accuracy."""
-        errors = np.square(self.calibration.probabilities(self.scores) - self.all_targets[self.rows]).sum(1)
+        predict = self.calibration.logits if is_regression(self.all_targets) else self.calibration.probabilities
+        errors = np.square(predict(self.scores).astype(np.float64) - self.all_targets[self.rows]).sum(1)
         return errors[np.intersect1d(self.rows, rows, return_indices=True)[1]]
 
     def clearly_beats(self, other: "Candidate", standard_errors: float) -> bool:
@@ -59,21 +56,34 @@ class Candidate:
         leads = other.errors(self.rows) - self.errors(other.rows)
         return bool(leads.mean() > standard_errors * leads.std() / len(leads) ** 0.5)
 
+    def _cross_fitted(self, heads: list[int] | None) -> Iterator[tuple[Indices, Calibration, Array]]:
+        """Yield parts of the rows with their scores, each with a calibration in which its labels had no say."""
+        scores = self.scores if heads is None else self.scores[heads]
+        targets = self.all_targets[self.rows]
+        for part in cross_fitting_parts(strata_of(targets), self.all_groups[self.rows]):
+            others = other_rows(part, len(targets)) if len(part) < len(targets) else part
+            yield part, calibrate(scores[:, others], targets[others], self.is_multi_label), scores[:, part]
+
     def chosen(self, heads: list[int] | None = None) -> NDArray[np.bool_]:
-        """(rows, labels). No text's label has a say in the calibration that judges it."""
-        scores, targets = self.scores if heads is None else self.scores[heads], self.all_targets[self.rows]
-        # Each part has the classes in proportion, or the others would misjudge how common its own are.
-        parts = np.argsort(np.argsort(targets.argmax(1), kind="stable")) % 5
+        """Return the labels that cross-validation gives: (rows, labels)."""
+        targets = self.all_targets[self.rows]
         chosen = np.zeros(targets.shape, bool)
-        for part in np.unique(parts):
-            others = calibrate(scores[:, parts != part], targets[parts != part], self.is_multi_label)
-            probabilities = others.probabilities(scores[:, parts == part])
-            chosen[parts == part] = decisions(probabilities, others.threshold, bool(targets.any(1).all()))
+        for part, calibration, scores in self._cross_fitted(heads):
+            probabilities = calibration.probabilities(scores)
+            chosen[part] = decisions(probabilities, calibration.threshold, bool(targets.any(1).all()))
         return chosen
 
-    def estimate(self, chosen: NDArray[np.bool_], texts: Indices) -> dict[str, float]:
-        """Accuracy or micro F1, with its 95% interval. Copies of a text make that no narrower."""
-        targets, firsts = self.all_targets[self.rows], np.unique(texts[self.rows], return_index=True)[1]
+    def predicted(self, heads: list[int] | None = None) -> Array:
+        """Return the numbers that cross-validation gives in regression: (rows,)."""
+        predicted = np.zeros(len(self.rows), np.float32)
+        for part, calibration, scores in self._cross_fitted(heads):
+            predicted[part] = calibration.logits(scores)[:, 0]
+        return predicted
+
+    def estimate(self, chosen: NDArray[np.bool_]) -> dict[str, float]:
+        """Return accuracy or micro F1, with its 95% interval. More rows of one group make that no narrower."""
+        targets = self.all_targets[self.rows]
+        firsts = np.unique(self.all_groups[self.rows], return_index=True)[1]
         score = bootstrap.score(counts_of(chosen, targets))
         if self.is_multi_label:
             low, high = bootstrap.interval(counts_of(chosen[firsts], targets[firsts]))

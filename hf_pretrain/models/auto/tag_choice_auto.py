@@ -3,7 +3,6 @@
 import logging
 from typing import cast
 
-from ...errors import InputError
 from ...evaluation import bootstrap
 from ...evaluation.crfsuite import fit_crfsuite
 from ...evaluation.word_vectors import WordVectors
@@ -30,7 +29,7 @@ def _crfsuite_counts(folds: Folds, count: int) -> Counts:
 
 def _report(run: Run, best: TagCandidate, candidates: list[TagCandidate], crfsuite: Counts) -> None:
     rows, metric = sorted(best.counts), best.folds.metric
-    low, high = bootstrap.interval([best.counts[row] for row in rows])
+    low, high = bootstrap.interval(best.folds.by_group(best.counts))
     estimate = {"estimate": score(best.counts, rows), "low": low, "high": high, "judged": len(rows)}
     estimate["crfsuite"] = score(crfsuite, [row for row in rows if row in crfsuite])
     routes = {one.name: score(one.counts, [row for row in rows if row in one.counts]) for one in candidates}
@@ -57,10 +56,6 @@ def _report(run: Run, best: TagCandidate, candidates: list[TagCandidate], crfsui
 def choose_tagger(run: Run, words: FineTuning, start: Start, request: Request) -> Trained:
     """`words` builds the tagger on the word vectors of `start`. `request` has the settings for an encoder."""
     folds = Folds(cast(Tagging, request.task), request.examples, request.seed)
-    if len(folds.held_out) == 1 and not folds.others(folds.held_out[0]):
-        raise InputError(
-            "auto needs cross-validation, but all the labelled texts are the same. Label some different texts."
-        )
     on_vectors = words.build(run, start, request.examples)
     routes = word_routes(run, on_vectors, folds)
     candidates, crfsuite = [route.candidate for route in routes], _crfsuite_counts(folds, len(routes[0].fits))

@@ -11,14 +11,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...data.examples import Example, batched
 from ...evaluation import bootstrap
+from ...evaluation.folds import Indices, cross_fitting_parts, make_folds, other_rows
 from ...layers.crf import Crf
 from ...tasks.tagging import Tagging
-from ...training.linear_heads import Indices, stratified_folds
 from ...training.request import Trained
-from .estimates_auto import text_numbers
 
 _OFFSETS = (0.0, -1.0, -2.0, -3.0, 1.0)  # To the score of `O`. They trade precision for recall.
-_ITEMS_TO_JUDGE, _LEAST_DOCUMENTS = 800, 10
+_ITEMS_TO_JUDGE = 800
 Counts = dict[int, list[int]]  # By passage: its correct, predicted and expected spans.
 
 
@@ -26,19 +25,23 @@ class Folds:
     """The labelled passages. Those of one document, and copies of a text, share a fold."""
 
     def __init__(self, task: Tagging, examples: list[Example], seed: int) -> None:
-        parts = [task.passages([example]) for example in examples]
-        self.passages, self.names = [one for part in parts for one in part], task.completed().labels
+        self.passages, self.groups = task.grouped_passages(examples)
+        self.names = task.completed().labels
         self.metric, self.items = task.items(examples)
-        self.groups = np.repeat(text_numbers(examples), list(map(len, parts)))
-        if len(set(self.groups)) < _LEAST_DOCUMENTS:
-            self.groups = text_numbers(self.passages)
         sizes = np.array([len(self.items(one["tags"])) for one in self.passages])
-        folds = stratified_folds(np.eye(2, dtype=np.float32)[sizes.clip(max=1)], 5, seed, self.groups)
+        self.strata = sizes.clip(max=1)
+        folds = make_folds(self.strata, self.groups, seed)
         judged = np.cumsum([0, *(sizes[fold].sum() for fold in folds)])
         self.held_out = [fold for fold, before in zip(folds, judged, strict=False) if before < _ITEMS_TO_JUDGE]
 
     def others(self, fold: Indices) -> list[int]:
-        return np.setdiff1d(np.arange(len(self.passages)), fold).tolist()
+        return other_rows(fold, len(self.passages)).tolist()
+
+    def by_group(self, counts: Counts) -> list[list[int]]:
+        """Return the sums of each group's counts. An interval that resampled single passages would be too narrow."""
+        totals = np.zeros((self.groups.max() + 1, 3), np.int64)
+        np.add.at(totals, self.groups[list(counts)], list(counts.values()))
+        return totals[np.unique(self.groups[list(counts)])].tolist()
 
     def counts(self, rows: Sequence[int], tags: Sequence[list[str]]) -> Counts:
         counts = bootstrap.item_counts(tags, (self.passages[row]["tags"] for row in rows), self.items)
@@ -74,10 +77,11 @@ class TagCandidate:
     @cached_property
     def counts(self) -> Counts:
         """No passage's tags have a say in the offset that judges it."""
-        rows, counts = sorted(self._counts[0.0]), Counts()
-        for part in range(5):
-            chosen = self._counts[self._best_offset(sorted({*rows} - {*rows[part::5]}))]
-            counts |= {row: chosen[row] for row in rows[part::5]}
+        rows = np.array(sorted(self._counts[0.0]))
+        counts = Counts()
+        for part in cross_fitting_parts(self.folds.strata[rows], self.folds.groups[rows]):
+            chosen = self._counts[self._best_offset(rows[other_rows(part, len(rows))].tolist())]
+            counts |= {row: chosen[row] for row in rows[part].tolist()}
         return counts
 
     def clearly_beats(self, other: "TagCandidate", standard_errors: float) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...data.examples import texts_of
+from ...data.copies import group_numbers
 from ...errors import InputError
 from ...tasks.classification import Classification
 from ...tasks.tagging import Tagging
@@ -61,11 +61,14 @@ class AutoMethod(Method):
         if request.self_train:
             raise InputError("auto already self-trains wherever that helps. Leave out --self-train.")
         task = request.task
-        examples = task.passages(request.examples) if isinstance(task, Tagging) else request.examples
-        if (count := len({tuple(texts_of(example)) for example in examples})) < _LEAST_TEXTS:
+        groups = (
+            task.grouped_passages(request.examples)[1] if isinstance(task, Tagging) else group_numbers(request.examples)
+        )
+        if (count := len(set(groups))) < _LEAST_TEXTS:
+            has_groups = any("group" in example for example in request.examples)
+            what = "groups of labelled texts" if has_groups else "different labelled texts"
             raise InputError(
-                f"auto needs cross-validation, but there are only {count} different labelled texts. "
-                f"Label at least {_LEAST_TEXTS}."
+                f"auto needs cross-validation, but there are only {count} {what}. Label at least {_LEAST_TEXTS}."
             )
         if processes().num_processes > 1:
             raise InputError("auto runs in one process. Start it without torchrun or accelerate launch.")

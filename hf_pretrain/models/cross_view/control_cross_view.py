@@ -12,7 +12,7 @@ from ...training.run import Run
 logger = logging.getLogger(__name__)
 
 LEAST_HELD_OUT = 25
-_FULL_MARKS = {"accuracy": 1, "f1": 1, "las": 1, "bleu": 100}
+_FULL_MARKS = {"accuracy": 1, "f1": 1, "las": 1, "pearson": 1, "bleu": 100}
 
 
 def _overall(scores: Mapping[str, float]) -> float:

@@ -12,9 +12,9 @@ from tempfile import TemporaryFile, gettempdir
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from ..._files import writing_to
 from ..._progress import progress
 from ...data.examples import batched
@@ -55,7 +55,7 @@ class _CellFile:
     __del__ = close
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _occurrences(ids: Integers, size: int) -> tuple[Integers, Integers]:
     """The positions sorted by their word, and where each word's start."""
     starts = np.zeros(size + 2, np.int64)
@@ -71,7 +71,7 @@ def _occurrences(ids: Integers, size: int) -> tuple[Integers, Integers]:
     return positions, starts[:-1]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _count_band(
     ids: Integers, first: int, positions: Integers, starts: Integers, low: int, window: int, totals: NDArray[np.float64]
 ) -> Cells:
@@ -101,7 +101,7 @@ def _count_band(
     return cells[:count]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _merged_tiles(cells: Cells, low: int, seed: int) -> Cells:
     """Adds up the pieces' cells of one band, and lays them out tile after tile."""
     starts = np.zeros(low // TILE + 3, np.int64)

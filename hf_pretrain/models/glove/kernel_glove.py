@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from .counting_glove import Cells
 
 Floats = NDArray[np.float32]
@@ -80,7 +81,7 @@ def _adagrad(typing: Any, first: Any, second: Any, to_sums: Any, slope: Any, sca
 
 @cache
 def build_kernel(width: int) -> Callable[..., tuple[float, int]]:
-    @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+    @compiled(nogil=True, fastmath=True, error_model="numpy")
     def train(cells: Cells, rows: Floats, sums: Floats, x_max: float, alpha: float, scale: float) -> tuple[float, int]:
         """`rows` and `sums` are (words, 2, width). Returns the summed loss and the number of updates."""
         loss, updates, log_max = 0.0, 0, np.float32(np.log(x_max))

@@ -22,6 +22,7 @@ from ...evaluation.inference import features_of
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet", "distilbert")
 _GAIN = 256.0  # Drowns the residual connection.
 _SHRINK = 0.25  # Keeps tanh nearly linear.
+_RIDGE_PENALTY = 3.0  # Relative to the features' mean squared length.
 
 
 def can_pool(config: PreTrainedConfig) -> bool:
@@ -107,3 +108,14 @@ def start_at_class_means(model: PreTrainedModel, features: Tensor, targets: Tens
     weight = scale * F.normalize(targets.T @ (features - centre), dim=1) / (_SHRINK * len(centre) ** 0.5)
     is_multi_label = model.config.problem_type == "multi_label_classification"
     output.load_state_dict({"weight": weight, "bias": prior.logit() * is_multi_label - weight @ centre})
+
+
+@torch.no_grad()
+def start_at_ridge_fit(model: PreTrainedModel, features: Tensor, scores: Tensor) -> None:
+    """Set the output layer to a ridge regression of `scores` (texts, 1), which leaves enough error to tune on."""
+    centre = features.mean(0)
+    centred = (features - centre).double()
+    penalty = _RIDGE_PENALTY * centred.square().sum(1).mean().clamp(min=1e-6)
+    covariance = centred.T @ centred + penalty * torch.eye(len(centre))
+    weight = torch.linalg.solve(covariance, centred.T @ (scores - scores.mean()).double()).T.float()
+    head_layers(model)[1].load_state_dict({"weight": weight, "bias": scores.mean() - weight @ centre})

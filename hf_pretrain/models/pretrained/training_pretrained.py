@@ -8,8 +8,10 @@ from pydantic import NonNegativeFloat
 from transformers import BertConfig, PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
 from ...data.examples import Example, texts_of
+from ...hub.loading import opening
 from ...tasks.classification import Classification
 from ...tasks.multiple_choice import MultipleChoice
+from ...tasks.regression import Regression
 from ...tasks.similarity import Similarity
 from ...tasks.tagging import Tagging
 from ...training.fine_tuning import FineTuning, FineTuningOptions
@@ -26,6 +28,7 @@ from .pooling_pretrained import (
     head_features,
     set_pooling,
     start_at_class_means,
+    start_at_ridge_fit,
 )
 from .pretraining_pretrained import HubPretraining, new_bert
 from .tagger_pretrained import with_crf_head
@@ -148,7 +151,10 @@ class PretrainedFineTuning(FineTuning):
             with torch.autocast(model.device.type, torch.bfloat16, enabled=self.settings.arguments.get("bf16", False)):
                 set_pooling(model, rows[:_MOST_FOR_CENTRE])
                 features = head_features(model, rows)
-            start_at_class_means(model, features, torch.from_numpy(targets))
+            if isinstance(self.request.task, Regression):
+                start_at_ridge_fit(model, features, torch.from_numpy(targets))
+            else:
+                start_at_class_means(model, features, torch.from_numpy(targets))
         if has_pooling_layer(model.config) and isinstance(self.request.task, Classification) and self.builds_model:
             freeze_pooling(model)
 
@@ -160,7 +166,10 @@ class PretrainedFineTuning(FineTuning):
         is_unspaced = getattr(tokenizer.backend_tokenizer.pre_tokenizer, "add_prefix_space", None) is False
         if self.request.task.by_word and is_unspaced:
             # Byte-level vocabularies spell a word with the space before it.
-            return type(tokenizer).from_pretrained(start.name, add_prefix_space=True, pad_token=tokenizer.pad_token)
+            with opening(start.name) as options:
+                return type(tokenizer).from_pretrained(
+                    start.name, add_prefix_space=True, pad_token=tokenizer.pad_token, **options
+                )
         return tokenizer
 
     def task_tokenizer(self, tokenizer: TokenizersBackend) -> TokenizersBackend:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..._compiling import compiled
 from .simd_word2vec import add_vector, prefetch_vector, score_rows, update_rows
 
 NEGATIVE_SAMPLING, HIERARCHICAL_SOFTMAX, SOFTMAX = range(3)
@@ -21,12 +21,7 @@ _LOGISTIC = np.stack([1 / (1 + np.exp(_MARGINS)), np.logaddexp(0, -_MARGINS)], 1
 _MAX_GROUP = 6
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    options = {"nogil": True, "fastmath": True, "error_model": "numpy"}
-    try:
-        return njit(cache=True, **options)(function)
-    except RuntimeError:  # Nowhere to write the cache, as in a read-only container.
-        return njit(**options)(function)
+_compiled = compiled(nogil=True, fastmath=True, error_model="numpy")
 
 
 @njit(inline="always")

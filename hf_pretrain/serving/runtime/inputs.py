@@ -56,7 +56,9 @@ class Inputs:
         self.settings = settings
         # A tagger reads a long text in windows.
         max_length = None if settings["task"] == "tagging" else settings["max_length"]
-        self._tokenizer = Backend(tokenizer, settings["special_tokens_as_text"], max_length, settings["truncation_side"])
+        self._tokenizer = Backend(
+            tokenizer, settings["special_tokens_as_text"], max_length, settings["truncation_side"]
+        )
         self.chunks = _ChunkIds(self._tokenizer, settings) if settings["splits_at_spaces"] else None
 
     def __call__(self, example: dict[str, Any]) -> Tokenized:

@@ -10,6 +10,7 @@ from typing import Any
 from ..._arguments import checked
 from ...data.records import ColumnNames, Columns
 from ...data.sources import Source, describe, source_files
+from ...data.writing import json_document
 from ...errors import InputError
 from ...hub.cards import CardFacts, recorded_facts
 from ...hub.loading import load_model, model_files
@@ -19,7 +20,7 @@ from ...tasks.lookup import named_task
 from ...training.budget import Budget
 from ...training.processes import processes
 from ...training.request import Request
-from ...training.run_folder import Layout, RunFolder, predates_fingerprints
+from ...training.run_folder import Layout, RunFolder, divides_copies, predates_fingerprints
 from ..inputs import as_released, learn_columns
 from ..planning import model_contents
 from ..provenance import text_was_seen
@@ -51,7 +52,13 @@ def compare(
     pair_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
-    label_column: str | int | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_rows: int = 0,
+    documents: bool = False,
+    unlabeled_value: str | int | None = None,
+    group_column: str | int | None = None,
+    label_column: ColumnNames | None = None,
     size: str = "small",
     seed: int = 0,
     device: str | None = None,
@@ -79,7 +86,13 @@ def compare(
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
         encoding: The encoding of the text files, such as `cp1252`. By default it is detected.
-        label_column: The column of labels or tags, by name or by number from 1.
+        sheet: The sheet to read in a workbook, by name or by number from 1. The default is the one with the columns.
+        separator: The character between a table's columns, or `tab`. By default it is detected.
+        skip_rows: The number of rows below a table's header that are not data.
+        documents: Read each file of a folder as one text, instead of each line.
+        unlabeled_value: A label that counts as blank, such as `-1` or `[]`.
+        group_column: Rows with one value in this column, such as a ticket's number, stay on one side of every split.
+        label_column: The column of labels or tags, by name or by number from 1. The columns of a list are joined.
         size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
         seed: The random seed for initial weights, sampling and batch order.
         device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
@@ -105,9 +118,27 @@ def compare(
         raise InputError("compare runs in one process. Start it without torchrun or accelerate launch.")
     for name in names:
         Request(find_start(name if name != SELF_TRAINING else known[0]), size=size, seed=seed, device=device)
+    columns = Columns(
+        text_column,
+        label_column,
+        pair_column,
+        header,
+        encoding,
+        sheet,
+        separator,
+        skip_rows,
+        documents,
+        unlabeled_value,
+        group_column,
+    )
     sources = {"train": train, "test": test, "validation": validation, "unlabeled": unlabeled}
     options: dict[str, Any] = {name: None if source is None else describe(source) for name, source in sources.items()}
-    options |= {"task": task, "text_column": as_released(text_column), "label_column": label_column, "methods": names}
+    options |= {
+        "task": task,
+        "text_column": as_released(text_column),
+        "label_column": as_released(label_column),
+        "methods": names,
+    }
     options |= {"labels": counts, "minutes": minutes, "size": size, "seed": seed} | (
         {"encoder": encoder} if encoder else {}
     )
@@ -115,9 +146,7 @@ def compare(
     inputs = [*source_files(*sources.values()), *(file for name in models.values() for file in model_files(name))]
 
     with RunFolder(out, options, inputs, resume, overwrite, _LAYOUT) as folder:
-        splits = Splits.read(
-            kind, sources, Columns(text_column, label_column, pair_column, header, encoding), list(map(int, counts))
-        )
+        splits = Splits.read(kind, sources, columns, list(map(int, counts)), resume and divides_copies(out, _LAYOUT))
         folder.contents = splits.contents() | model_contents(models)
         if not folder.is_finished():
             kind.fitted(splits.pool, {})  # Refuses data with one label.
@@ -180,4 +209,4 @@ def _write(runner: Runner, results: dict[str, Any], folder: Path) -> None:
     card = method_of(model.config).render_card(model, results["best"], _card_facts(runner, job, results))
     (best / "README.md").write_text(card, "utf-8")
     write_report(results, folder)
-    (folder / "results.json").write_text(json.dumps(results, indent=1))
+    (folder / "results.json").write_text(json_document(results))

@@ -7,13 +7,18 @@ from functools import cached_property, partial
 from itertools import accumulate, chain, islice
 from typing import Any
 
+import numpy as np
+
 from ..._progress import progress
+from ...data.copies import text_key
 from ...data.examples import Example, texts_of
 from ...data.fingerprints import RawText, fingerprint
 from ...data.labelled import split_sample
 from ...data.records import Columns
 from ...data.sources import NamedData, describe
 from ...errors import InputError
+from ...evaluation.folds import hold_out
+from ...evaluation.near_copies import warn_of_near_copies
 from ...tasks.base import Task
 from ..inputs import is_also_unlabeled, raw_examples
 
@@ -21,7 +26,7 @@ _MOST_HELD_OUT, _FEWEST_SCORED = 1000, 200
 
 
 def _key(example: Example) -> int:
-    return hash("".join("".join(texts_of(example)).casefold().split()))
+    return hash(text_key(example))  # Far smaller than the raw text.
 
 
 def count_characters(examples: Iterable[Example]) -> int:
@@ -70,19 +75,24 @@ class Splits:
     columns: Columns
 
     @classmethod
-    def read(cls, task: Task, sources: dict[str, Any], columns: Columns, labels: list[int]) -> "Splits":
+    def read(
+        cls, task: Task, sources: dict[str, Any], columns: Columns, labels: list[int], divides_copies: bool = False
+    ) -> "Splits":
+        """`divides_copies` repeats the split of an earlier release, whose run is being resumed."""
         train, name = sources["train"], describe(sources["train"])
         pool = sheet = task.load(
             train, replace(columns, keeps_unlabelled=is_also_unlabeled(train, sources["unlabeled"])), "train"
         )
+        ungrouped = replace(columns, group=None)
         if sources["validation"] is None:
             unused = len(pool) - max(labels, default=len(pool))
             count = min(unused if unused >= len(pool) // 10 else len(pool) * 15 // 100, _MOST_HELD_OUT)
-            pool, held_out = split_sample(pool, len(pool) - count, 0)
+            warn_of_near_copies(pool)
+            pool, held_out = hold_out(pool, count, np.arange(len(pool)) if divides_copies else None)
             validation = NamedData(held_out, f"held-out examples of {name}")
         else:
             validation = NamedData(
-                task.load(sources["validation"], columns, "validation"), describe(sources["validation"])
+                task.load(sources["validation"], ungrouped, "validation"), describe(sources["validation"])
             )
         if not validation or not all(1 <= count <= len(pool) for count in labels):
             raise InputError(
@@ -93,7 +103,7 @@ class Splits:
         raw_name = ("" if unlabeled is None else f"{describe(unlabeled)}, and ") + f"the texts of {name}"
         read = partial(raw_examples, task, replace(columns, label=None, pair=None), train, sheet)
         raw = TextPool(lambda: () if unlabeled is None else read(unlabeled), pool, raw_name)
-        test = task.load(sources["test"], columns, "test")
+        test = task.load(sources["test"], ungrouped, "test")
         return cls(NamedData(pool, name), validation, test, raw, sorted(set(labels)) or [len(pool)], columns)
 
     def contents(self) -> dict[str, Callable[[], str]]:

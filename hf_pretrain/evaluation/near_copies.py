@@ -1,0 +1,61 @@
+"""Rows that nearly repeat others, as the replies to one ticket do. Across a split, they flatter its estimate."""
+
+import logging
+
+import numpy as np
+import regex
+
+from ..data.copies import group_numbers
+from ..data.examples import Example, texts_of
+
+logger = logging.getLogger(__name__)
+
+# A character of a script without spaces counts as a word.
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]|\w+")
+_MOST_COMPARED, _MOST_TESTED, _MOST_CHARACTERS = 20_000, 500, 3000
+_PHRASE_WORDS = 3
+_LEAST_SHARED_PHRASES = 4  # So six words in a row. Short queries often have fewer in common.
+_CONTAINED = 0.8  # Of the shorter text's weight, where a phrase weighs more the rarer it is.
+_MANY = 0.2
+
+
+def _phrases(example: Example) -> list[tuple[str, ...]]:
+    words = _WORD.findall(" ".join(texts_of(example))[:_MOST_CHARACTERS].casefold())
+    return [tuple(words[start : start + _PHRASE_WORDS]) for start in range(len(words) - _PHRASE_WORDS + 1)]
+
+
+def near_copy_share(examples: list[Example]) -> float:
+    """Return the share of the examples that nearly contain, or lie inside, one of another group."""
+    from sklearn.feature_extraction.text import CountVectorizer  # scikit-learn is slow to import.
+
+    examples = examples[:_MOST_COMPARED]
+    phrases = list(map(_phrases, examples))
+    if not any(phrases):
+        return 0.0
+    present = CountVectorizer(analyzer=list, binary=True, dtype=np.float32).fit_transform(phrases)  # (rows, phrases)
+    # A signature that most rows have then weighs almost nothing.
+    weights = np.log((1 + len(examples)) / np.asarray(present.sum(0)).ravel()) ** 2
+    totals = present @ weights
+    by_phrase = present.T.tocsr()
+    groups = group_numbers(examples)
+    tested = np.random.default_rng(0).permutation(len(examples))[:_MOST_TESTED]
+    count = 0
+    for row in tested:
+        own = present[row].indices
+        holders = by_phrase[own].T  # (rows, this row's phrases)
+        is_contained = holders @ weights[own] >= _CONTAINED * np.minimum(totals, totals[row])
+        shares_enough = holders @ np.ones(len(own)) >= _LEAST_SHARED_PHRASES
+        if (is_contained & shares_enough & (groups != groups[row])).any():
+            count += 1
+    return count / len(tested)
+
+
+def warn_of_near_copies(examples: list[Example]) -> None:
+    """For a run that will split `examples` to estimate its score."""
+    if any("group" in example for example in examples):
+        return
+    if (share := near_copy_share(examples)) >= _MANY:
+        logger.warning(
+            f"About {share:.0%} of the labelled rows nearly repeat others, so a held-out score may be too high. "
+            "If a column says which rows belong together, such as a ticket's number, name it with --group-column."
+        )

@@ -1,0 +1,111 @@
+"""Regression: a number for each text."""
+
+import re
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, Self
+
+from torch import Tensor
+from transformers import PreTrainedConfig, TokenizersBackend
+
+from ..base.configuration_base import EncoderConfig
+from ..data.encoding import Encoded, Encoder
+from ..data.examples import Example
+from ..data.labelled import Reader, as_number
+from ..data.records import Columns, Record
+from ..errors import InputError
+from ..hub.cards import CardKind
+from .base import Result, Task, metric
+from .classification import Classification
+
+SCORE = "score"  # The name of a regressor's one label.
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_LARGEST = 1e18  # The square of a larger score is past float32.
+
+
+def is_regressor(config: PreTrainedConfig) -> bool:
+    """Whether a model scores single texts or ordered pairs. Most regressors on the Hub are of similarity instead."""
+    if config.problem_type != "regression" or getattr(config, "symmetric", False):
+        return False
+    return isinstance(config, EncoderConfig) or list(config.id2label.values()) == [SCORE]
+
+
+class Regression(Classification):
+    """It has a classifier's head, with one output, and so every method has it."""
+
+    name = "regression"
+    label_key = ""
+    label_role = "score"
+    card = CardKind("text-classification", "A regressor. Its score is the predicted number.", has_labels=False)
+    sample_line = '{"text": "Late, but well packed.", "score": 3.5}'
+    problem_types = ("regression",)
+    joins_label_columns = False
+
+    @property
+    def has_class_logits(self) -> bool:
+        return False
+
+    @property
+    def ranks_labels(self) -> bool:
+        return False
+
+    @classmethod
+    def claims(cls, config: PreTrainedConfig) -> bool | None:
+        return is_regressor(config)
+
+    def reader(self, records: list[Record], columns: Columns) -> Reader:
+        cells = (record.fields.get(columns.find(self.label_role, record.fields) or "") for record in records)
+        with_comma = [cell.strip() for cell in cells if isinstance(cell, str) and "," in cell]
+        has_decimal_commas = not all(map(_THOUSANDS.fullmatch, with_comma))
+
+        def read(record: Record, columns: Columns) -> Example | None:
+            if (example := self.read(record, columns)) is None:
+                return None
+            written = example["label"]
+            if _THOUSANDS.fullmatch(written) and not has_decimal_commas:
+                raise InputError(
+                    f"{record.where}: the comma in {written} could mark decimals or thousands. "
+                    "Write the scores with a decimal point, and with no separator for thousands."
+                )
+            score = as_number(written)
+            if score is None or abs(score) > _LARGEST:
+                raise InputError(
+                    f"{record.where}: the score {written!r:.60} is not a plain number of at most {_LARGEST:g}. "
+                    "Fix it, check --label-column, or pass it as --unlabeled-value if it stands for no score."
+                )
+            return example | {"label": score}
+
+        return read
+
+    def warn_of_odd_labels(self, examples: list[Example], is_table: bool, columns: Columns) -> None:
+        """Any number is a valid score."""
+
+    def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
+        if len({example["label"] for example in examples}) < 2:
+            raise InputError(f"Every score is {examples[0]['label']:g}. Training needs two; check --label-column.")
+        return type(self)([SCORE])
+
+    def config_fields(self) -> dict[str, Any]:
+        return super().config_fields() | {"problem_type": "regression"}
+
+    def fits_head_of(self, other: Task) -> bool:
+        return isinstance(other, Regression) and len(other.labels) == 1
+
+    def encode(self, encoder: Encoder, examples: list[Example]) -> list[Encoded]:
+        if len(self.labels) > 1:
+            raise InputError(
+                "This model has several regression targets, which the commands cannot report. Call it directly."
+            )
+        return super().encode(encoder, examples)
+
+    def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
+        return {"labels": example["label"]}
+
+    def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
+        return {"score": round(float(output), 6)}
+
+    def score(self, results: list[Result], examples: list[Example]) -> dict[str, float]:
+        predicted = [result["score"] for result in results]
+        expected = [example["label"] for example in examples]
+        errors = [abs(guess - truth) for guess, truth in zip(predicted, expected, strict=True)]
+        return metric("SimilarityMetric", predicted, expected) | {"mae": fmean(errors)}
