@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 
-from ..layers.ngrams import NgramScores, ngram_keys
+from ..layers.ngrams import PAIR_SHIFT, NgramScores, ngram_keys
 from ..layers.normalization import Standardize
 from ..layers.recurrent import Recomputed
 from ..layers.softmax import inclusion_probabilities, zipf_shares
@@ -18,6 +18,7 @@ from .modeling_base import EncoderPreTrainedModel
 
 # A new head's features have this standard deviation, so that Trainer's default learning rate moves it in a few epochs.
 _FEATURE_SCALE, _TYPICAL_WORDS = 30.0, 60
+_WORDS_AT_ONCE = 100_000
 
 
 class VectorPreTrainedModel(EncoderPreTrainedModel):
@@ -104,6 +105,29 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
     def build_task_layers(self) -> None:
         if self.config.ngram_count:
             self.ngrams = NgramScores(self.config.ngram_count, self.config.num_labels)
+
+    @property
+    def reads_distinct_words(self) -> bool:
+        """Whether the pooled vector depends only on which words a text has."""
+        return (
+            self.config.classifier_pooling == "mean" and self.config.distinct_words and not self.config.pool_embeddings
+        )
+
+    def classify_long(self, input_ids: Tensor) -> Tensor:
+        """Return the logits (1, labels) of one long text (1, words), without a vector for each of its words' occurrences."""
+        words = input_ids.unique()[None]
+        is_word = torch.ones_like(words, dtype=torch.bool)
+        logits = super().classify(self.read(words, is_word), words, is_word)
+        if not self.config.ngram_count:
+            return logits
+        found = []
+        for start in range(0, input_ids.shape[1], _WORDS_AT_ONCE):
+            part = input_ids[:, start : start + _WORDS_AT_ONCE + 1]  # The last word also begins the next part.
+            keys = ngram_keys(part, torch.ones_like(part, dtype=torch.bool), self.config.unk_token_id)
+            if start > 0:
+                keys = keys[keys >> PAIR_SHIFT != 1]  # Only the first part has the text's start.
+            found.append(keys[torch.isin(keys, self.ngrams.keys)])
+        return logits + self.ngrams(torch.cat(found).unique()[None])
 
     def classify(self, encoded: EncoderOutput, tokens: Tensor, mask: Tensor) -> Tensor:
         logits = super().classify(encoded, tokens, mask)

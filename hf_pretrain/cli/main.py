@@ -1,6 +1,7 @@
 """The `hf-pretrain` command. Each subcommand calls the function of the same name, and nothing heavy loads before."""
 
 import ctypes
+import gc
 import io
 import logging
 import os
@@ -50,6 +51,7 @@ def _call(name: str, options: dict[str, Any], **changes: Any) -> Any:
         arguments["set"] = o.pairs("--set", arguments["set"])
     function = getattr(hf_pretrain, name)
     _quieten_transformers()
+    gc.freeze()  # Or every full collection would walk through all that torch and transformers have defined.
     result = function(**arguments)
     if isinstance(result, Path) and is_first_process() and not arguments.get("dry_run"):
         print(f"Saved {visible(str(result))}", file=sys.stderr)

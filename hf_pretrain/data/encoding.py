@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -20,6 +20,28 @@ from .examples import Example, texts_of
 from .padding import width_of
 
 UNKNOWN_IN_TRAINING, _UNKNOWN_IN_USE = 0.2, 0.5  # Shares of the tokens past which a warning is due.
+_LONG_TEXT = 100_000  # Characters.
+_SPARE_TOKENS = 100
+_PIECE = 1 << 20
+_MOST_CHARACTERS = 5_000_000
+
+
+def pieces(text: str) -> Iterator[str]:
+    """Yield a huge text in parts, cut at spaces, so that its words are never all in memory as strings."""
+    start = 0
+    while (end := text.find(" ", start + _PIECE)) >= 0:
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+def check_length(text: str) -> None:
+    """Refuse a text for a model that keeps states for all its tokens, if those would take gigabytes."""
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(
+            f"The text that starts {text[:40]!r} has {len(text):,} characters, and this model reads at most "
+            f"{_MOST_CHARACTERS:,} at once. Break it into lines."
+        )
 
 
 @dataclass
@@ -61,9 +83,16 @@ class Encoded:
 
 
 class Encoder:
-    """Tokenizes examples, and counts what had to be cut to `max_length` and what was unknown."""
+    """Tokenizes examples, and counts what had to be cut to `max_length` and what was unknown.
 
-    def __init__(self, tokenizer: TokenizersBackend, max_length: int | None = None) -> None:
+    Attributes:
+        takes_any_length: Whether the model only looks words up, so that a huge text takes it little memory.
+    """
+
+    def __init__(
+        self, tokenizer: TokenizersBackend, max_length: int | None = None, takes_any_length: bool = False
+    ) -> None:
+        self.takes_any_length = takes_any_length
         self.tokenizer, self.max_length = tokenizer, max_length
         # A special token's name in a user's text is text.
         self._call = (
@@ -86,7 +115,8 @@ class Encoder:
         has_pairs = any("text_pair" in example for example in examples)
         if self.chunks is not None and not has_pairs and self.max_length is None:
             opening = self.tokenizer("")["input_ids"]
-            rows = (opening + array("i", self.chunks.encode(text)).tolist() for text in texts)
+            encoded = (b"".join(map(self.chunks.encode, pieces(text))) for text in texts)
+            rows = (opening + array("i", ids).tolist() for ids in encoded)
             return self._counted([Encoded({"input_ids": ids}) for ids in rows])
         batch = self._tokenize(texts, [example.get("text_pair", "") for example in examples] if has_pairs else None)
         return self._counted([Encoded(self._row(batch, index)) for index in range(len(texts))])
@@ -114,10 +144,24 @@ class Encoder:
         return WordSplitter(self.tokenizer, isinstance(self.tokenizer, WordTokenizer))
 
     def _tokenize(self, texts: list[Any], pairs: list[str] | None, **options: Any) -> Any:
+        if self.max_length and not options.get("is_split_into_words"):
+            texts = list(map(self._needed_part, texts))
+            pairs = pairs and list(map(self._needed_part, pairs))
         batch = self._call(texts, pairs, verbose=False, **options)
         too_long = sum(len(ids) > self.max_length for ids in batch["input_ids"]) if self.max_length else 0
         self.cut += too_long
         return self._call(texts, pairs, truncation=True, max_length=self.max_length, **options) if too_long else batch
+
+    def _needed_part(self, text: str) -> str:
+        """Return enough of a huge text to fill the model. Tokenizing takes some 200 bytes for each character."""
+        size = _LONG_TEXT
+        while size < len(text):
+            part = text[-size:] if self.tokenizer.truncation_side == "left" else text[:size]
+            # With tokens to spare, the word that was cut in two is not among those that are kept.
+            if len(self._call(part, verbose=False)["input_ids"]) > 2 * (self.max_length or 0) + _SPARE_TOKENS:
+                return part
+            size *= 2
+        return text
 
     @staticmethod
     def _row(batch: Any, index: int) -> dict[str, list[int]]:

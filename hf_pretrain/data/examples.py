@@ -140,11 +140,32 @@ def _examples(
     keeps_columns: bool,
     summary: Summary,
 ) -> Iterator[Example]:
+    headers = None  # Of a table whose rows need no look for their columns.
+    text_column = ""
+    other_columns: list[tuple[str, str]] = []
     for record in with_all_columns(records):
+        if record.headers is headers and type(text := record.fields.get(text_column)) is str:
+            summary.rows += 1
+            others = {name: record.fields.get(key) for key, name in other_columns}
+            yield {"text": text if text.isascii() else encodable(text), "columns": others}
+            continue
         example = read(record, columns)
         summary.add(record)
+        if keeps_columns and read is text_input and (only := _only_text_column(record, columns)):
+            headers = record.headers
+            text_column = only
+            other_columns = [(key, name) for key, name in headers.items() if key != only]
         yield example | {"columns": record.other_columns()} if keeps_columns else example
     summary.say()
+
+
+def _only_text_column(record: Record, columns: Columns) -> str | None:
+    """Return the column from which a row's text was just read, if its table has no other that could serve."""
+    taken = list(record.fields.taken)
+    if len(taken) != 1 or not isinstance(record.fields.get(taken[0]), str) or taken[0] in USUAL_NAMES["tokens"]:
+        return None
+    is_settled = taken == ["text"] or columns.named["text"] or (record.fields.keys() & _TEXT_NAMES) <= {*taken}
+    return taken[0] if is_settled else None
 
 
 def input_batches(source: Source, columns: Columns, size: int) -> Iterator[list[Any]]:
@@ -152,7 +173,7 @@ def input_batches(source: Source, columns: Columns, size: int) -> Iterator[list[
     summary, items = Summary(source, columns), plain_lines(source, columns)
     is_list = isinstance(source, list | tuple) and split_sources(source)[0] is source
     if items is None and not (is_list or isinstance(source, Iterator)):
-        yield from batched(read_inputs(source, columns, keeps_columns=True), size)
+        yield from batched(read_inputs(source, columns, read=text_input, keeps_columns=True), size)
         return
     rows = iter(items or source)  # type: ignore[arg-type]
     for batch in batched(rows, size):

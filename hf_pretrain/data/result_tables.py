@@ -6,10 +6,11 @@ import json
 import logging
 import math
 import re
+import shutil
 from collections.abc import Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from typing import Any
 from .._files import MAX_LINE_LENGTH
 from ..base.tokenization_base import encodable
 from ..errors import InputError
+from .examples import batched
 from .workbooks import escaped
 
 logger = logging.getLogger(__name__)
@@ -26,12 +28,17 @@ EXCEL_ROWS = (1 << 20) - 1  # Below the header.
 EXCEL_COLUMNS = 1 << 14
 _EXCEL_CHARACTERS = 32_767
 _EXCEL_DIGITS = 15
+_ROWS_AT_ONCE = 1024
+_PLAIN_TYPES = {str, int, float, bool, type(None)}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_SOME_FORMULA = re.compile(f"\0(?:{_FORMULA.pattern})")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
 def _cell(value: Any) -> Any:
     """Lists as text. An item with several fields, such as an entity, is their values in order."""
+    if isinstance(value, str):
+        return str(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -44,9 +51,7 @@ def _flat(result: dict[str, Any]) -> dict[str, Any]:
     """Several tasks' results as columns named `task/key`, and several labels as `a;b`, which reads back."""
     row: dict[str, Any] = {}
     for name, value in result.items():
-        if type(value) is str or type(value) is float:
-            row[name] = value
-        elif isinstance(value, dict):
+        if isinstance(value, dict):
             row |= {f"{name}/{key}": _cell(inner) for key, inner in value.items()}
         elif name == "labels" and isinstance(value, list) and "tokens" not in result:
             row[name] = ";".join(map(str, value))
@@ -64,25 +69,47 @@ def _not_a_formula(cell: Any) -> Any:
     return cell if cell.isascii() else encodable(cell)
 
 
+def _safe_column(cells: list[Any]) -> list[Any]:
+    """Return a column's cells with none that would run. One search of all of them is faster than one of each."""
+    try:
+        joined = "\0" + "\0".join(cells)
+    except TypeError:
+        return list(map(_not_a_formula, cells)) if str in set(map(type, cells)) else cells
+    is_safe = _SOME_FORMULA.search(joined) is None and (joined.isascii() or encodable(joined) == joined)
+    return cells if is_safe else list(map(_not_a_formula, cells))
+
+
+def _lines(rows: Iterable[Iterable[Any]], delimiter: str) -> str:
+    """Return rows as CSV with LF line ends. Told to end lines so, `csv` would leave a CR inside a text unquoted."""
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter).writerows(rows)
+    return "".join([line[:-2] + "\n" for line in lines])
+
+
 def write_table(results: Iterable[dict[str, Any]], path: Path, delimiter: str) -> None:
     csv.field_size_limit(MAX_LINE_LENGTH)
     # The header needs every row's fields, so the rows wait on disk.
     with TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as waiting:
         names: dict[str, None] = {}
-        spool = csv.writer(waiting)
-        for row in map(_flat, results):
-            if not row.keys() <= names.keys():
-                names |= dict.fromkeys(row)
-            spool.writerow(map(_not_a_formula, map(row.get, names)))
+        written = 0
+        narrow = 0  # The rows that were written before the last new field appeared.
+        for rows in batched(results, _ROWS_AT_ONCE):
+            if not set(map(type, chain.from_iterable(map(dict.values, rows)))) <= _PLAIN_TYPES:
+                rows = list(map(_flat, rows))
+            if not (found := dict.fromkeys(chain.from_iterable(rows))).keys() <= names.keys():
+                names |= found
+                narrow = written
+            columns = [_safe_column([row.get(name) for row in rows]) for name in names]
+            waiting.write(_lines(zip(*columns, strict=True), delimiter))
+            written += len(rows)
         waiting.seek(0)
-        # The byte-order mark is what tells Excel that the file is UTF-8.
         with path.open("w", encoding="utf-8", newline="") as file:
-            # Told to end lines with LF, `csv` would leave a CR inside a text unquoted.
-            writer = csv.writer(SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")), delimiter=delimiter)
             if names:
-                file.write("\ufeff")
-                writer.writerow(map(_not_a_formula, names))
-            writer.writerows(cells + [""] * (len(names) - len(cells)) for cells in csv.reader(waiting))
+                # The byte-order mark is what tells Excel that the file is UTF-8.
+                file.write("\ufeff" + _lines([map(_not_a_formula, names)], delimiter))
+            for earlier in batched(islice(csv.reader(waiting, delimiter=delimiter), narrow), _ROWS_AT_ONCE):
+                file.write(_lines((cells + [""] * (len(names) - len(cells)) for cells in earlier), delimiter))
+            shutil.copyfileobj(waiting, file)
 
 
 def check_workbook_size(rows: int, columns: int) -> None:

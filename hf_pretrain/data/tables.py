@@ -55,7 +55,8 @@ class _Layout:
 
     def record(self, where: str, cells: Row) -> Record:
         headers = self.headers
-        fields = Fields(zip(headers, chain(cells, repeat(None)), strict=False))
+        padded = cells if len(cells) >= self.width else chain(cells, repeat(None))
+        fields = Fields(zip(headers, padded, strict=False))
         # Columns past the last name count only in the rows that use them.
         if len(cells) > self.width:
             beyond = enumerate(cells[self.width :], self.width + 1)
@@ -107,12 +108,13 @@ def table_records(rows: Rows, path: Path, columns: Columns, expect: Expect, is_s
                 f"{where}: {len(cells)} fields under a header of {widest}. "
                 "Put double quotes around any text that contains the separator."
             )
-        is_empty_text = cells == [""] and width == 1 and not is_sheet
-        if is_empty_text or not is_blank_row(cells):
+        # A quoted empty text is a row, also at the end.
+        if (cells and not is_blank(cells[0])) or not is_blank_row(cells) or (cells == [""] and width == 1):
             if not layout.repeats_header(cells):
-                yield from blanks
+                if blanks:
+                    yield from blanks
+                    blanks.clear()
                 yield layout.record(where, cells)
-                blanks.clear()
         elif len(cells) > 1 or width == 1 or is_sheet:
             blanks.append(layout.record(where, cells))  # Those at the end are not rows.
         else:

@@ -18,6 +18,7 @@ from .examples import batched
 from .result_tables import write_table, write_workbook
 
 Results = Iterable[dict[str, Any]]
+_SMALL_SCORE = 0.01
 
 
 def _plain(value: Any) -> Any:
@@ -62,6 +63,11 @@ def json_lines(results: Results) -> Iterator[str]:
         # This stands between any two results. If it stands nowhere else, it shows where the lines end.
         parts = _encoded(batch)[1:-1].split("}, {")
         yield "}\n{".join(map(_escaped, parts)) + "\n" if len(parts) == len(batch) else "".join(map(json_line, batch))
+
+
+def rounded_score(score: float) -> float:
+    """Return a regressor's score to six decimals, or to six digits if it is so small that those would lose it."""
+    return round(score, 6) if abs(score) >= _SMALL_SCORE else float(f"{score:.6g}")
 
 
 def _write_json(results: Results, path: Path) -> None:

@@ -5,31 +5,45 @@ import logging
 import numpy as np
 import regex
 
+from ..base.scripts import is_unspaced
 from ..data.copies import group_numbers
 from ..data.examples import Example, texts_of
 
 logger = logging.getLogger(__name__)
 
-# A character of a script without spaces counts as a word.
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]|\w+")
-_MOST_COMPARED, _MOST_TESTED, _MOST_CHARACTERS = 20_000, 500, 3000
+_WORD = regex.compile(r"\w+")
+_MOST_PHRASES = 400_000  # Of all the rows together. The rows after these are not compared.
+_MOST_TESTED = 500
+_MOST_CHARACTERS = 3000
 _PHRASE_WORDS = 3
+_PHRASE_CHARACTERS = 12  # In a script without spaces.
 _LEAST_SHARED_PHRASES = 4  # So six words in a row. Short queries often have fewer in common.
 _CONTAINED = 0.8  # Of the shorter text's weight, where a phrase weighs more the rarer it is.
 _MANY = 0.2
 
 
-def _phrases(example: Example) -> list[tuple[str, ...]]:
-    words = _WORD.findall(" ".join(texts_of(example))[:_MOST_CHARACTERS].casefold())
-    return [tuple(words[start : start + _PHRASE_WORDS]) for start in range(len(words) - _PHRASE_WORDS + 1)]
+def _phrases(example: Example) -> list[str]:
+    text = " ".join(texts_of(example))[:_MOST_CHARACTERS].casefold()
+    units = _WORD.findall(text)
+    size = _PHRASE_WORDS
+    if is_unspaced([text]):
+        units = list("".join(units))
+        size = _PHRASE_CHARACTERS
+    return [" ".join(units[start : start + size]) for start in range(len(units) - size + 1)]
 
 
 def near_copy_share(examples: list[Example]) -> float:
     """Return the share of the examples that nearly contain, or lie inside, one of another group."""
     from sklearn.feature_extraction.text import CountVectorizer  # scikit-learn is slow to import.
 
-    examples = examples[:_MOST_COMPARED]
-    phrases = list(map(_phrases, examples))
+    phrases = []
+    total = 0
+    for example in examples:
+        phrases.append(_phrases(example))
+        total += len(phrases[-1])
+        if total > _MOST_PHRASES:
+            break
+    examples = examples[: len(phrases)]
     if not any(phrases):
         return 0.0
     present = CountVectorizer(analyzer=list, binary=True, dtype=np.float32).fit_transform(phrases)  # (rows, phrases)

@@ -11,9 +11,10 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from .._progress import progress
+from ..base.configuration_base import VectorConfig
 from ..data.copies import GroupedRows, group_numbers
-from ..data.encoding import Encoded, Encoder
-from ..data.examples import Example, batched, read_inputs, text_input, with_all_columns
+from ..data.encoding import Encoded, Encoder, check_length
+from ..data.examples import Example, batched, read_inputs, text_input, texts_of, with_all_columns
 from ..data.labelled import Labelled, Reader, blank_unlabeled, load_labelled
 from ..data.records import Columns, Expect, Record
 from ..data.sources import Source, describe, read_records
@@ -32,7 +33,8 @@ _EXAMPLES_AT_ONCE = 1024
 
 def encoder_for(model: PreTrainedModel, tokenizer: TokenizersBackend) -> Encoder:
     limits = [tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", None)]
-    return Encoder(tokenizer, min((limit for limit in limits if limit and limit < LARGE_INTEGER), default=None))
+    max_length = min((limit for limit in limits if limit and limit < LARGE_INTEGER), default=None)
+    return Encoder(tokenizer, max_length, takes_any_length=isinstance(model.config, VectorConfig))
 
 
 @dataclass
@@ -215,6 +217,9 @@ class Task:
     ) -> Iterator[tuple[list[Example], list[Encoded]]]:
         """A bounded number of examples at a time, with a progress bar, and the encoder's notices at the end."""
         for batch in batched(progress(examples, description, "texts"), _EXAMPLES_AT_ONCE):
+            if self.by_word or not (encoder.max_length or encoder.takes_any_length):
+                for example in batch:
+                    check_length(max(texts_of(example), key=len))
             yield batch, self.encode(encoder, batch)
         for notice in encoder.notices(is_training):
             logger.warning(notice)

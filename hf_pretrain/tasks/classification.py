@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 from torch import Tensor
-from transformers import TokenizersBackend
+from transformers import PreTrainedModel, TokenizersBackend
 
 from ..data.annotations import label_yes_or_no
 from ..data.copies import group_numbers
@@ -17,6 +17,7 @@ from ..data.labelled import Reader, class_names, one_spelling, single_label
 from ..data.records import LEVEL_SEPARATOR, Columns, Record
 from ..data.sources import NamedData, Source, is_table
 from ..errors import InputError
+from ..evaluation.inference import TOKEN_BUDGET, run_model
 from ..hub.cards import CardKind
 from .base import Labeller, Result, Task, metric, require_two
 
@@ -79,6 +80,15 @@ class TextLabels(Task):
         if "probabilities" in example:  # A teacher's.
             return {"labels": tuple(example["probabilities"][label] for label in self.labels)}
         return {"labels": self.ids[example["label"]]} if example["label"] in self.ids else None
+
+    def outputs(self, model: PreTrainedModel, encoded: list[Encoded]) -> list[Any]:
+        def logits(**batch: Tensor) -> Tensor:
+            is_long = len(batch["input_ids"]) == 1 and batch["input_ids"].shape[1] > TOKEN_BUDGET
+            if is_long and getattr(model, "reads_distinct_words", False):
+                return model.classify_long(batch["input_ids"])
+            return model(**batch).logits
+
+        return run_model(model, encoded, logits)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)

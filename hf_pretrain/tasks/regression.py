@@ -13,6 +13,7 @@ from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example
 from ..data.labelled import Reader, as_number
 from ..data.records import Columns, Record
+from ..data.writing import rounded_score
 from ..errors import InputError
 from ..hub.cards import CardKind
 from .base import Result, Task, metric
@@ -102,7 +103,7 @@ class Regression(Classification):
         return {"labels": example["label"]}
 
     def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
-        return {"score": round(float(output), 6)}
+        return {"score": rounded_score(float(output))}
 
     def score(self, results: list[Result], examples: list[Example]) -> dict[str, float]:
         predicted = [result["score"] for result in results]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from .._files import writing_to
 from ..base.tokenization_base import ChunkEncoder, TextTokenizer
+from ..data.encoding import pieces
 from ..errors import InputError
 
 LINE_END = -1
@@ -85,7 +86,7 @@ class Corpus:
                 if isinstance(text, list):
                     pending += array("i", map(ids.__getitem__, text)).tobytes()
                 elif not text.isspace():
-                    for piece in _pieces(text):
+                    for piece in pieces(text):
                         pending += encoder.encode(piece)
                 if len(pending) > before:
                     pending += line_end
@@ -163,15 +164,6 @@ class Corpus:
         corpus = type(self)(map(convert, self.spans()), tokenizer.words)
         corpus.spelt = self if "char_ids" in tokenizer.model_input_names else None
         return corpus
-
-
-def _pieces(text: str) -> Iterator[str]:
-    """A huge line, cut at spaces so that its words are never all in memory as strings."""
-    start = 0
-    while (end := text.find(" ", start + _SPAN)) >= 0:
-        yield text[start:end]
-        start = end
-    yield text[start:]
 
 
 def _remove(path: Path, owner: int) -> None:

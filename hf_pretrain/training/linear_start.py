@@ -14,6 +14,8 @@ from .calibration import Calibration
 from .linear_heads import Array, Head, LinearTask, View, stratified_order
 from .ngram_table import ngram_view
 
+_LEAST_SPREAD = 0.02  # Of the features, relative to their mean.
+
 
 def targets_of(rows: Sequence[Example], labels: int) -> Array:
     """(rows, labels), from each row's class, set of labels, probabilities or score."""
@@ -36,6 +38,14 @@ def set_linear(layer: torch.nn.Linear, head: Head) -> None:
 def set_threshold(model: PreTrainedModel, calibration: Calibration) -> None:
     if calibration.threshold not in (None, 0.5):
         model.config.classifier_threshold = calibration.threshold
+
+
+def _are_alike(features: torch.Tensor) -> bool:
+    """Whether an encoder gives every text nearly one vector, as a Transformer does after a few steps of pre-training.
+
+    A head would have to magnify the differences so much that dropout, or one step of tuning, would swamp them.
+    """
+    return bool(features.std(0, correction=0).norm() < _LEAST_SPREAD * features.mean(0).norm())
 
 
 class LinearStart:
@@ -64,7 +74,10 @@ class LinearStart:
             parts.append((model.classifier.norm, model.classifier.output, model.features))
         for norm, layer, compute in parts:
             features = features_of(model, texts, compute).to(model.device)
-            getattr(norm, "fit", len)(features)
+            if views and _are_alike(features):
+                continue
+            if hasattr(norm, "fit"):
+                norm.fit(features)
             views.append(View(norm(features).cpu().numpy()))
             self._layers.append(layer)
         if word_pairs:

@@ -1,5 +1,6 @@
 """A regressor learns standardised scores, so that one learning rate suits any unit. It is saved in the user's."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
@@ -10,7 +11,10 @@ from transformers import PreTrainedModel
 
 from ..data.examples import Example
 from ..errors import InputError
+from ..evaluation.inference import features_of
 from ..layers.ngrams import NgramScores
+
+_MOST_MEASURED = 2000
 
 
 def _score_layers(model: PreTrainedModel) -> list[nn.Linear | NgramScores]:
@@ -66,4 +70,11 @@ def in_standard_units(
     if keeps_head:
         _rescale(model, 1 / spread, -mean / spread)
     yield
-    _rescale(model, spread, mean)
+    _rescale(model, spread, mean - spread * _mean_error(model, rows))
+
+
+def _mean_error(model: PreTrainedModel, rows: list[Example]) -> float:
+    """Return how far the scores are too high on average. A head that was trained with dropout is off without it."""
+    sample = rows[:: math.ceil(len(rows) / _MOST_MEASURED)]
+    scores = features_of(model, sample, lambda **batch: model(**batch).logits)
+    return float(scores.mean()) - fmean(row["labels"] for row in sample)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
@@ -16,6 +17,8 @@ from ..serving import int8
 from ..tasks.base import Result, Task
 
 logger = logging.getLogger(__name__)
+
+_key_of = lru_cache(maxsize=1 << 16)(column_key)  # Every row has the same names.
 
 
 def data_or_texts(data: Source | None, texts: Iterable[str] | None) -> Source:
@@ -50,7 +53,7 @@ def with_columns(result: Result, columns: Mapping[str, object]) -> Result:
     """Adds the input's other columns."""
     for name, value in columns.items():
         # A spreadsheet would not tell `Label` from `label`.
-        while name in result or (column_key(name) in result and column_key(name) not in columns):
+        while name in result or (_key_of(name) in result and _key_of(name) not in columns):
             name = f"input_{name}"
         result[name] = value
     return result

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from ...data.vocabulary import vocabulary_settings
 from ...errors import InputError
+from ...hub.loading import opening
 from .configuration_gpt1 import Gpt1Config
 from .modeling_gpt1 import Gpt1ForCausalLM
 from .tokenization_gpt1 import Gpt1Tokenizer
@@ -41,23 +42,27 @@ def recognizes(paths: Sequence[Path]) -> bool:
 
 def _load(name: str) -> tuple[transformers.PreTrainedModel, transformers.TokenizersBackend]:
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        with opening(name) as options:
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **options)
         if config.model_type not in ("openai-gpt", "gpt2"):
             raise ValueError(f"it is a {config.model_type} model, which `train` can take as it is")
         if odd := [key for key, value in _REQUIRED.items() if getattr(config, key, value) != value]:
             raise ValueError(f"{odd[0]}={getattr(config, odd[0])} is not supported")
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True
-        )
+        with opening(name) as options:
+            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+                name, dtype=torch.float32, output_loading_info=True, **options
+            )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
         if report["missing_keys"]:
             raise ValueError(f"it lacks the tensor {min(report['missing_keys'])}")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_tokens):
             raise ValueError("it has no tokenizer; save one there with tokenizer.save_pretrained(...)")
         if len(tokenizer) > config.vocab_size:
             raise ValueError(
                 f"its tokenizer has {len(tokenizer):,} tokens and its embedding matrix {config.vocab_size:,} rows"
             )
+    except InputError:
+        raise
     except (OSError, ValueError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
         cause = str(error).strip().splitlines()[0].rstrip(".")
         raise InputError(f"{name} cannot be read as an openai-gpt or gpt2 checkpoint: {cause}.") from None

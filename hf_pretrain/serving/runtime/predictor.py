@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...base.tagging_tokenizer import encodable
-from ...data.writing import json_line
+from ...data.writing import json_line, rounded_score
 from .graph import Graph
 from .inputs import Inputs, Tokenized, read_tokenizer
 from .word_bag import WordBag
@@ -88,7 +88,7 @@ class TextPredictor:
                 "scores": [round(scores[at], 6) for at in kept],
             }
         elif self.task == "regression":
-            result = example | {"score": round(float(output[0]), 6)}
+            result = example | {"score": rounded_score(float(output[0]))}
         else:
             best, score = _likeliest(output)
             result = {**example, "label": self.labels[best], "score": score}
