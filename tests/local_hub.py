@@ -43,7 +43,20 @@ class _Handler(BaseHTTPRequestHandler):
             for name, content in self.server.repos[repo].items()
         ]
 
+    def fails(self):
+        """Acts out the server's `fault`: a status, `gated`, or `stall`, which answers only when the server stops."""
+        fault = self.server.fault
+        if fault == "stall":
+            self.server.stopped.wait()
+        elif fault == "gated":
+            self.reply({}, 403, X_Error_Code="GatedRepo")
+        elif fault:
+            self.reply(b"<html>", fault)
+        return fault
+
     def do_POST(self):
+        if self.fails():
+            return None
         body, path = self.rfile.read(int(self.headers["Content-Length"])), urlsplit(self.path).path
         self.server.tokens.add(token := self.headers.get("Authorization", "").removeprefix("Bearer "))
         if token == "hf_read_only":
@@ -57,6 +70,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.repos.setdefault(repo, {})
             return self.reply({"url": f"{self.server.url}/{repo}"})
         if path == "/api/validate-yaml":
+            if b"license: mine" in body:
+                return self.reply({"errors": [{"message": '"license" must be one of the known ones'}]}, 400)
             return self.reply({})
         repo, action, branch = re.match(r"/api/\w+/([^/]+/[^/]+)/([\w-]+)/([^/]+)", path).groups()
         if action == "branch":
@@ -80,6 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
         return self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{revision}", "commitOid": revision})
 
     def do_GET(self):
+        if self.fails():
+            return None
         path = urlsplit(self.path).path
         match = re.match(r"(/api)?(?:/models|/datasets)?/([^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", path)
         if not match or match[2] not in self.server.repos:
@@ -117,9 +134,11 @@ def local_hub():
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     server.url, server.repos, server.commits = f"http://127.0.0.1:{server.server_port}", {}, []
     server.private, server.tokens = set(), set()
+    server.fault, server.stopped = None, threading.Event()
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
         yield server
     finally:
+        server.stopped.set()
         server.shutdown()
         server.server_close()

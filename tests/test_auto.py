@@ -11,7 +11,7 @@ from toy import json_lines, python, reviews, synonyms, topics
 
 import hf_pretrain
 from hf_pretrain import InputError, evaluate, predict, train
-from hf_pretrain.models.auto import choice_auto, encoder_auto
+from hf_pretrain.models.auto import choice_auto, encoder_auto, report_auto
 from hf_pretrain.training.linear_heads import LinearTask
 
 QUICK = {"encoder": "none", "size": "tiny", "set": {"threads": 1}}
@@ -38,7 +38,7 @@ def test_one_partly_labelled_sheet_gives_a_model_and_an_estimate(file, tmp_path,
 
 @pytest.mark.parametrize(("without", "verdict"), [(0.7, "added +8.0"), (0.82, "may be chance"), (0.9, "texts alone")])
 def test_a_loss_from_raw_text_is_explained(without, verdict):
-    assert verdict in choice_auto._raw_text_verdict({"estimate": 0.78, "high": 0.85, "without_raw_text": without})
+    assert verdict in report_auto._raw_text_verdict({"estimate": 0.78, "high": 0.85, "without_raw_text": without})
 
 
 def test_random_labels_get_an_estimate_at_chance_and_unsure_probabilities(tmp_path):

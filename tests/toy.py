@@ -58,6 +58,16 @@ def topics(count, seed=0):
     ]
 
 
+def ratings(count, seed=0):
+    """Scores far from 0, and far apart: 2100, and 50 up or down for each adjective."""
+    rows = reviews(count, seed)
+    signs = ({"pos": 1, "neg": -1}[row["label"]] for row in rows)
+    return [
+        {"text": row["text"], "score": 2100 + 50 * sign * (1 + row["text"].count(" and "))}
+        for row, sign in zip(rows, signs, strict=True)
+    ]
+
+
 def _tagged(words):
     tags = {"The": "B-THING"} | dict.fromkeys(THINGS, "I-THING")
     return {"tokens": words, "tags": [tags.get(word, "O") for word in words]}
@@ -111,6 +121,7 @@ def translations(count, seed=0):
 TOY_TASKS = {
     "classification": ("classification", reviews, "f1"),
     "multi-label": ("multi-label", topics, "f1"),
+    "regression": ("regression", ratings, "pearson"),
     "similarity": ("similarity", pairs, "pearson"),
     "multiple-choice": ("multiple-choice", questions, "accuracy"),
     "tagging": ("tagging", tagged_sentences, "f1"),

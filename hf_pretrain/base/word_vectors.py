@@ -114,7 +114,7 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
         )
 
     def classify_long(self, input_ids: Tensor) -> Tensor:
-        """Return the logits (1, labels) of one long text (1, words), without a vector for each of its words' occurrences."""
+        """Return the logits (1, labels) of one long text (1, words), with one vector for each distinct word."""
         words = input_ids.unique()[None]
         is_word = torch.ones_like(words, dtype=torch.bool)
         logits = super().classify(self.read(words, is_word), words, is_word)

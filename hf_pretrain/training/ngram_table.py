@@ -1,5 +1,6 @@
 """Chooses the words and word pairs that a classifier keeps a weight for."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
@@ -16,7 +17,10 @@ from ..layers.ngrams import PAIR_SHIFT, NgramScores, ngram_keys
 from .linear_heads import View
 from .word_discovery import units_of
 
-_MOST_WEIGHTS, _MOST_NGRAMS = 8_000_000, 500_000
+logger = logging.getLogger(__name__)
+
+_MOST_WEIGHTS = 100_000_000  # Each n-gram has one for every label. These take 400 MB.
+_MOST_NGRAMS = 500_000
 _PENALTY = 0.4
 _PIECES_GAIN = 1.4
 
@@ -61,7 +65,13 @@ def ngram_view(
     # A pair that one raw text has could learn only from that text's own pseudo-label.
     merits, is_word = counts + np.isin(np.arange(len(keys)), columns[: starts[labelled]]), keys >> PAIR_SHIFT == 0
     ranked = np.argsort(-(merits + is_word), kind="stable")[: max(((merits > 1) | is_word).sum(), 1)]
-    kept = np.sort(ranked[: min(_MOST_NGRAMS, _MOST_WEIGHTS // labels)])
+    room = _MOST_WEIGHTS // labels
+    if room < min(len(ranked), _MOST_NGRAMS):
+        logger.warning(
+            f"With {labels:,} labels, the classifier has room for the {room:,} commonest of {len(ranked):,} words and "
+            "word pairs. That may cost some accuracy."
+        )
+    kept = np.sort(ranked[: min(room, _MOST_NGRAMS)])
     idf = (np.log((1 + len(rows)) / (1 + counts[kept])) + 1).astype(np.float32)
     present = csr_matrix((np.ones(starts[-1], np.float32), columns[:-1], starts), (len(rows), len(keys)))
 

@@ -1,9 +1,10 @@
 """A regressor learns standardised scores, so that one learning rate suits any unit. It is saved in the user's."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from statistics import fmean
+from statistics import fmean, pstdev
 
 import torch
 from torch import nn
@@ -14,7 +15,10 @@ from ..errors import InputError
 from ..evaluation.inference import features_of
 from ..layers.ngrams import NgramScores
 
+logger = logging.getLogger(__name__)
+
 _MOST_MEASURED = 2000
+_FAR = 3  # Standard deviations.
 
 
 def _score_layers(model: PreTrainedModel) -> list[nn.Linear | NgramScores]:
@@ -29,26 +33,32 @@ def _score_layers(model: PreTrainedModel) -> list[nn.Linear | NgramScores]:
     return layers
 
 
-def _shifted_layers(model: PreTrainedModel) -> list[nn.Linear]:
-    """Return those layers whose bias moves a score by as much. The others' outputs are added to theirs."""
-    bag = (
-        getattr(getattr(model, "bag", None), "output", None)
-        if getattr(model.config, "pool_embeddings", False)
-        else None
-    )
-    return [
-        one for one in _score_layers(model) if isinstance(one, nn.Linear) and one.bias is not None and one is not bag
-    ]
+def _biases(model: PreTrainedModel) -> list[nn.Parameter]:
+    """Return the biases that each move a score by as much. A bag of vectors only adds to another layer's output."""
+    bag = model.bag.output if getattr(model.config, "pool_embeddings", False) else None
+    layers = [layer for layer in _score_layers(model) if isinstance(layer, nn.Linear) and layer is not bag]
+    return [layer.bias for layer in layers if layer.bias is not None]
+
+
+def _final_norm_bias(model: PreTrainedModel) -> nn.Parameter | None:
+    """Return the bias of the norm below a decoder's head. GPT-2's head has none of its own."""
+    norms = (getattr(model.base_model, name, None) for name in ("ln_f", "final_layer_norm"))
+    return next((norm.bias for norm in norms if isinstance(norm, nn.LayerNorm)), None)
 
 
 @torch.no_grad()
 def _rescale(model: PreTrainedModel, factor: float, shift: float) -> None:
-    """Make the model give `factor` times its score, plus `shift`."""
-    for layer in _score_layers(model):
+    """Make the model give `factor` times its score, plus `shift` if it has a bias for that."""
+    layers = _score_layers(model)
+    for layer in layers:
         for parameter in layer.parameters():
             parameter.mul_(factor)
-    for layer in _shifted_layers(model):
-        layer.bias.add_(shift)
+    biases = _biases(model)
+    for bias in biases:
+        bias.add_(shift)
+    if not biases and (below := _final_norm_bias(model)) is not None:
+        weight = layers[-1].weight[0].double()
+        below.add_((shift * weight / weight.square().sum()).to(below))
 
 
 @contextmanager
@@ -62,8 +72,11 @@ def in_standard_units(
             _rescale(model, config.score_scale, config.score_mean)
         config.update({"score_mean": 0.0, "score_scale": 1.0})
     scores = [row["labels"] for row in rows]
-    # A head with no bias, such as GPT-2's, has to learn the mean itself.
-    mean = fmean(scores) if _shifted_layers(model) else 0.0
+    mean = fmean(scores)
+    if not _biases(model) and _final_norm_bias(model) is None:
+        if abs(mean) > _FAR * pstdev(scores):
+            logger.warning("This model's head has no bias, so it learns scores far from 0 badly. Subtract their mean.")
+        mean = 0.0
     spread = fmean((score - mean) ** 2 for score in scores) ** 0.5 or 1.0
     for row in (*rows, *(evaluation_rows or ())):
         row["labels"] = (row["labels"] - mean) / spread

@@ -1,0 +1,69 @@
+"""No command writes over a file that it did not make, unless it is told to."""
+
+import openpyxl
+import pytest
+from toy import reviews
+
+import hf_pretrain
+from hf_pretrain import InputError
+
+TEXTS = ["The film was great", "dull"]
+
+
+@pytest.fixture
+def write(saved):
+    def run(command, out, **options):
+        if command == "export":
+            name, kind = ("elmo", "elmo-hdf5") if out.suffix == ".hdf5" else ("word2vec", "word2vec-binary")
+            return hf_pretrain.export(saved(name), kind, out, **options)
+        if command == "plot":
+            return hf_pretrain.plot(saved("word2vec"), out, **options)
+        model = saved("word2vec", "tagging" if "conll" in out.suffix else "classification")
+        return getattr(hf_pretrain, command)(model, texts=TEXTS, out=out, **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *(("predict", f"a.{ending}") for ending in ("jsonl", "csv", "tsv", "xlsx", "conll", "conllu")),
+        *(("embed", f"a.{ending}") for ending in ("jsonl", "npy", "hdf5")),
+        *(("plot", f"a.{ending}") for ending in ("png", "pdf", "svg")),
+        *(("export", name) for name in ("a.bin", "a.bin.gz", "a.hdf5")),
+    ],
+)
+def test_only_an_earlier_result_is_replaced_unasked(command, name, write, tmp_path):
+    (out := tmp_path / name).write_text("text,label\nmy own notes,x\n")
+    with pytest.raises(InputError, match="not an earlier result.*--overwrite"):
+        write(command, out)
+    assert "my own notes" in out.read_text()
+    write(command, out, overwrite=True)
+    assert b"my own notes" not in out.read_bytes()
+    assert write(command, out) == out
+
+
+def test_results_that_a_spreadsheet_has_saved_again_are_kept(write, tmp_path):
+    table, book = write("predict", tmp_path / "a.csv"), write("predict", tmp_path / "a.xlsx")
+    table.write_bytes(table.read_bytes().replace(b"\n", b"\r\n"))
+    (edited := openpyxl.load_workbook(book)).properties.lastModifiedBy = "someone"
+    edited.save(book)
+    for path in (table, book):
+        with pytest.raises(InputError, match="--overwrite"):
+            write("predict", path)
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "model.safetensors", "training_log.json", "heads.py", "words.py"])
+def test_training_replaces_no_file_in_its_folder_unasked(name, tmp_path, monkeypatch):
+    (tmp_path / name).write_text("mine")
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=f"already holds {name}.*--overwrite"):
+        patch.setattr("hf_pretrain.workflows.fine_tuning.run_plan", None)  # It is refused before any work.
+        hf_pretrain.train("word2vec", reviews(9), tmp_path, size="tiny")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
+    hf_pretrain.train("word2vec", reviews(9), tmp_path, size="tiny", overwrite=True)
+
+
+def test_an_export_replaces_no_requirements_unasked(saved, tmp_path):
+    (tmp_path / "requirements.txt").write_text("flask")
+    with pytest.raises(InputError, match="already holds requirements.txt"):
+        hf_pretrain.export(saved("word2vec", "classification"), "onnx", tmp_path)
