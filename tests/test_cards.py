@@ -1,9 +1,12 @@
+import json
 import re
+import shutil
 import tomllib
 
 import pytest
+import transformers
 from huggingface_hub import ModelCard
-from toy import ROOT, reviews
+from toy import ROOT, reviews, tagged_sentences
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
 
 import hf_pretrain
@@ -99,3 +102,25 @@ def test_word2vec_learns_with_trainers_default_arguments(saved, tmp_path):
     three = [row | {"label": str(index % 3)} for index, row in enumerate(reviews(30))]
     other = hf_pretrain.train(saved("word2vec"), three, tmp_path / "other", **QUICK)
     assert textbook_accuracy(other, reviews(200), reviews(200, 1), tmp_path) > 0.95
+
+
+@pytest.mark.parametrize(("task", "rows"), [("classification", reviews(9)), ("tagging", tagged_sentences(9))])
+def test_the_cards_example_takes_a_text_past_the_models_limit(task, rows, tiny_bert, tmp_path, capsys):
+    out = hf_pretrain.train(tiny_bert, rows, tmp_path / "m", task=task, set={"max_steps": 1})
+    usage = re.search(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)[1]
+    text = "we adored it , " * 20 + "The film"
+    exec(usage.replace('"m"', repr(str(out))).replace("Your text goes here.", text), {})
+    assert ("'label': " if task == "classification" else f"'end': {len(text)}") in capsys.readouterr().out
+
+
+def test_a_stock_tokenizer_is_saved_under_the_name_that_transformers_4_knows(tiny_bert, tmp_path):
+    start = shutil.copytree(tiny_bert, tmp_path / "start")
+    backend = transformers.AutoTokenizer.from_pretrained(start).backend_tokenizer
+    special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "extra_special_tokens": ["[MASK]"]}
+    transformers.TokenizersBackend(tokenizer_object=backend, **special).save_pretrained(start)
+    out = hf_pretrain.train(start, reviews(9), tmp_path / "m", set={"max_steps": 1})
+    settings = json.loads((out / "tokenizer_config.json").read_text())
+    assert settings["tokenizer_class"] == "PreTrainedTokenizerFast" and "extra_special_tokens" not in settings
+    loaded = transformers.AutoTokenizer.from_pretrained(out)
+    assert loaded("a great film")["input_ids"] == backend.encode("a great film").ids
+    assert "[MASK]" in loaded.all_special_tokens

@@ -106,7 +106,7 @@ def test_columns_of_one_name_matter_only_if_they_are_read(file):
     path = file("a.csv", "Summary,Team,Labels,Labels,Comment,Comment\nlate,a,x,y,seen,\nlost,b,,z,,\n")
     assert labels_of(path, text="Summary", label="Team") == ["a", "b"]
     assert labels_of(path, "multi-label", text="Summary", label="Labels") == [["x", "y"], ["z"]]
-    with pytest.raises(InputError, match="two columns are called 'labels'.*3 or 4"):
+    with pytest.raises(InputError, match=r"two columns are called 'labels'.*3 or 4"):
         load(path, text="Summary")
 
 

@@ -35,7 +35,7 @@ def write(saved):
 )
 def test_only_an_earlier_result_is_replaced_unasked(command, name, write, tmp_path):
     (out := tmp_path / name).write_text("text,label\nmy own notes,x\n")
-    with pytest.raises(InputError, match="not an earlier result.*--overwrite"):
+    with pytest.raises(InputError, match=r"not an earlier result.*--overwrite"):
         write(command, out)
     assert "my own notes" in out.read_text()
     write(command, out, overwrite=True)
@@ -65,5 +65,5 @@ def test_training_replaces_no_file_in_its_folder_unasked(name, tmp_path, monkeyp
 
 def test_an_export_replaces_no_requirements_unasked(saved, tmp_path):
     (tmp_path / "requirements.txt").write_text("flask")
-    with pytest.raises(InputError, match="already holds requirements.txt"):
+    with pytest.raises(InputError, match=r"already holds requirements.txt"):
         hf_pretrain.export(saved("word2vec", "classification"), "onnx", tmp_path)

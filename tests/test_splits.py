@@ -135,7 +135,7 @@ def test_a_shared_signature_is_no_near_copy():
 
 
 def test_a_missing_group_column_and_a_single_group_are_refused(tmp_path):
-    with pytest.raises(InputError, match="no 'case' column.*--group-column"):
+    with pytest.raises(InputError, match=r"no 'case' column.*--group-column"):
         hf_pretrain.train("word2vec", REPLIES, tmp_path, group_column="case")
     with pytest.raises(InputError, match="No example can be held out"):
         hf_pretrain.train(

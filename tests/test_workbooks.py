@@ -63,7 +63,7 @@ def test_among_equal_sheets_the_user_chooses(workbook):
     with pytest.raises(InputError, match=r"'Some', 'All'.*--sheet"):
         load(path)
     assert load(path, sheet="all") == load(path, sheet=2) == ROWS
-    with pytest.raises(InputError, match="no sheet 'Al'. Did you mean 'All'"):
+    with pytest.raises(InputError, match=r"no sheet 'Al'. Did you mean 'All'"):
         load(path, sheet="Al")
 
 
@@ -90,7 +90,7 @@ def test_strict_open_xml(workbook):
 
 
 def test_a_damaged_sheet_is_refused_by_name(workbook):
-    with pytest.raises(InputError, match="not a valid .xlsx workbook"):
+    with pytest.raises(InputError, match=r"not a valid .xlsx workbook"):
         load(rewritten(workbook({"A": TABLE}), (b"</sheetData>", b"")))
 
 

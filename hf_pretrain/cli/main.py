@@ -498,5 +498,8 @@ def main() -> None:
     except OSError as error:
         if error.errno is None:
             raise
-        print(f"Error: {visible(str(error))}. Check the path, its permissions and the free space.", file=sys.stderr)
+        fix = "Check the path, its permissions and the free space."
+        if "hf-pretrain-" in str(error.filename) or "temporary directory" in str(error):
+            fix = "Make room in the temporary folder, or set TMPDIR to another."
+        print(f"Error: {visible(str(error))}. {fix}", file=sys.stderr)
         sys.exit(2)

@@ -14,13 +14,17 @@ from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from .._files import MAX_LINE_LENGTH
 from ..base.tokenization_base import encodable
 from ..errors import InputError
 from .examples import batched
 from .workbooks import escaped
+
+if TYPE_CHECKING:
+    from openpyxl import Workbook
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +140,27 @@ def _fitted(text: str) -> str:
     return text
 
 
+def _saved(book: "Workbook") -> bytes:
+    """Return a workbook's file. `book.save` would write each sheet to the temporary folder, which is often small."""
+    from openpyxl.drawing.spreadsheet_drawing import SpreadsheetDrawing
+    from openpyxl.worksheet._writer import WorksheetWriter
+    from openpyxl.writer.excel import ExcelWriter
+
+    content = io.BytesIO()
+    archive = ZipFile(content, "w", ZIP_DEFLATED)
+
+    class InMemory(ExcelWriter):
+        def write_worksheet(self, sheet: Any) -> None:
+            sheet._drawing = SpreadsheetDrawing()
+            writer = WorksheetWriter(sheet, io.BytesIO())
+            writer.write()
+            archive.writestr(sheet.path.removeprefix("/"), writer.read())
+            self.manifest.append(sheet)
+
+    InMemory(book, archive).save()
+    return content.getvalue()
+
+
 def write_workbook(results: Iterable[dict[str, Any]], path: Path) -> None:
     from openpyxl import Workbook
 
@@ -153,8 +178,7 @@ def write_workbook(results: Iterable[dict[str, Any]], path: Path) -> None:
             if len(kept := _fitted(text)) < len(text):
                 cut_rows.append(number)
             book.active.cell(number, column, escaped(kept)).data_type = "s"  # Never a formula.
-    book.save(content := io.BytesIO())
-    path.write_bytes(content.getvalue())
+    path.write_bytes(_saved(book))
     if cut_rows:
         logger.warning(
             f"{len(cut_rows):,} cell(s) of the workbook were cut to Excel's {_EXCEL_CHARACTERS:,} characters "

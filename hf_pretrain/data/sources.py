@@ -13,7 +13,7 @@ from itertools import islice, repeat
 from pathlib import Path
 from typing import IO, Any
 
-from .._files import extension, open_bytes, read_lines
+from .._files import extension, open_bytes, read_lines, writing_to
 from .._hub import outage, time_limit
 from ..errors import InputError, cause_of
 from .brat import read_brat
@@ -261,7 +261,7 @@ def _saved_stdin(stream: IO[str]) -> Path:
     """The readers need several passes."""
     path = Path(tempfile.mkdtemp(prefix="hf-pretrain-"), "standard input")
     atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
-    with path.open("wb") as file:
+    with writing_to(path), path.open("wb") as file:
         shutil.copyfileobj(stream.buffer, file)  # type: ignore[attr-defined]
     return path
 

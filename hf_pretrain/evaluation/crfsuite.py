@@ -1,5 +1,6 @@
 """The tagging baseline: CRFsuite on words, affixes and shapes in a window of two."""
 
+import errno
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -43,8 +44,12 @@ def fit_crfsuite(examples: Sequence[Example], penalties: tuple[float, float] = P
     trainer, tagger = pycrfsuite.Trainer(params=options, verbose=False), pycrfsuite.Tagger()
     for example in examples:
         trainer.append(_features(example["tokens"]), example["tags"])
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory(prefix="hf-pretrain-") as folder:
         trainer.train(str(path := Path(folder, "model")))
+        # CRFsuite ignores a failed write, and would crash on reading that file. Its header states its size.
+        content = path.read_bytes() if path.exists() else b""
+        if not content or int.from_bytes(content[4:8], "little") != len(content):
+            raise OSError(errno.ENOSPC, "No space left to write", str(path))
         tagger.open(str(path))  # Reads all of it.
         return lambda rows: [tagger.tag(_features(row["tokens"])) for row in rows], path.stat().st_size
 

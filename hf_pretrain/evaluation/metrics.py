@@ -20,6 +20,10 @@ class _OfflineMetric(evaluate.Metric):
         # On disk, two runs at once would wait for the same lock.
         super().__init__(**{"keep_in_memory": True} | kwargs)
 
+    def _build_data_dir(self) -> str:
+        """Nothing is written there, so it is not made, and the home folder may be read-only."""
+        return self._data_dir_root
+
     def _info(self) -> evaluate.MetricInfo:
         features = [datasets.Features(predictions=kind, references=kind) for kind in self.value_types]
         return evaluate.MetricInfo(description=self.__doc__, citation="", features=features)

@@ -13,6 +13,7 @@ Array = NDArray[np.float32]
 # The most accurate rule would hardly ever choose a rare class. This much of the log of its prior is given back.
 _RARE_CLASS_BOOST = 0.15
 _EVEN_MIX_LABELS = 4  # The prior on a mix of regressions weighs as much as this many labels.
+_LEAST_SHARE = 0.05  # Even where cross-validation finds no signal, the texts keep their order.
 _THRESHOLDS = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2)
 
 
@@ -50,7 +51,7 @@ def _mix_regressions(predictions: Array, targets: Array) -> Calibration:
     prior = _EVEN_MIX_LABELS**0.5 * np.eye(heads)
     inputs = np.vstack([(predictions.T - mean) / spread, prior])
     outputs = np.concatenate([(targets - mean) / spread, prior.sum(1) / heads])
-    shares = nnls(inputs, outputs)[0]
+    shares = np.maximum(nnls(inputs, outputs)[0], _LEAST_SHARE / heads)
     return Calibration(shares.astype(np.float32), np.array([mean * (1 - shares.sum())], np.float32), None)
 
 
