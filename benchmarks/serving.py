@@ -7,12 +7,14 @@
     python benchmarks/serving.py perplexity --model GPT --text wikitext2/test.txt.gz
     python benchmarks/serving.py vectors
     python benchmarks/serving.py long --train TRAIN
+    python benchmarks/serving.py tables --model CLASSIFIER --texts TEXTS
 
 benchmarks/elmo.py and benchmarks/gpt.py time int8 beside their own peers.
 """
 
 import argparse
 import copy
+import csv
 import json
 import math
 import re
@@ -34,6 +36,8 @@ from hf_pretrain.data.examples import read_texts
 from hf_pretrain.data.records import Columns
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.tasks.classification import Classification
+
+LONG_LINE = 20_000_000
 
 
 def timed(function, *arguments, **options):
@@ -201,6 +205,26 @@ def long_texts(args, folder):
         print(f"{method}: {peaks[0]:.0f} MB, and {peaks[1]:.0f} MB with a text of 20,000 words", flush=True)
 
 
+def large_files(args, folder):
+    """Whole commands, with the import of torch. A text file to JSON Lines is the least work that `predict` can do."""
+    texts = list(islice(cycle(" ".join(text.split()) for text in read_texts(args.texts, Columns())), args.count))
+    (folder / "in.txt").write_text("\n".join(texts), "utf-8")
+    with (folder / "in.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("id", "text"), *enumerate(texts)])
+    (folder / "line.txt").write_text(" ".join(texts)[:LONG_LINE], "utf-8")
+    (folder / "word.txt").write_text("word", "utf-8")
+
+    def predict(source, out):
+        files = ["--data", str(folder / source), "--out", str(folder / out)]
+        return measure(["-m", "hf_pretrain", "predict", args.model, *files])
+
+    rounds = [(predict("in.csv", "out.csv")[0], predict("in.txt", "out.jsonl")[0]) for _ in range(3)]
+    table, lines = np.min(rounds, 0)
+    print(f"{len(texts):,} rows: CSV to CSV {table:.1f} s, text to JSON Lines {lines:.1f} s: {table / lines:.1f}x")
+    long, short = (predict(source, "out.jsonl")[1] for source in ("line.txt", "word.txt"))
+    print(f"One line of {LONG_LINE:,} characters: {long:.0f} MB, and one word {short:.0f} MB: {long / short:.1f}x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
@@ -210,6 +234,7 @@ def main() -> None:
         ("perplexity", perplexity_in_int8, ["model", "text"], {"count": 8192}),
         ("vectors", many_vectors, [], {"count": 2_000_000, "size": 10}),
         ("long", long_texts, ["train"], {}),
+        ("tables", large_files, ["model", "texts"], {"count": 1_000_000}),
     ]:
         command = commands.add_parser(name)
         command.set_defaults(function=function)

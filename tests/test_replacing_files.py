@@ -43,6 +43,19 @@ def test_only_an_earlier_result_is_replaced_unasked(command, name, write, tmp_pa
     assert write(command, out) == out
 
 
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("predict", "a.conll"), ("predict", "a.conllu"), ("embed", "a.npy"), ("plot", "a.svg"), ("export", "a.bin")],
+)
+def test_a_file_that_only_looks_like_a_result_is_kept(command, name, write, tmp_path):
+    own = write(command, tmp_path / name)
+    (other := tmp_path / f"gold-{name}").write_bytes(own.read_bytes())
+    own.write_bytes(own.read_bytes() + b"\n")  # As a correction by hand would.
+    for path in (other, own):
+        with pytest.raises(InputError, match="--overwrite"):
+            write(command, path)
+
+
 def test_results_that_a_spreadsheet_has_saved_again_are_kept(write, tmp_path):
     table, book = write("predict", tmp_path / "a.csv"), write("predict", tmp_path / "a.xlsx")
     table.write_bytes(table.read_bytes().replace(b"\n", b"\r\n"))

@@ -1,23 +1,21 @@
-"""A command may replace its own earlier result, and no other file. It knows one by the form in which it writes."""
+"""A command may replace its own earlier result, and no other file.
+
+Most results are known by their fields. Where other tools write the same form, as with CoNLL or `.npy`, a hidden receipt
+beside the file holds its checksum.
+"""
 
 import csv
+import hashlib
 import json
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from zipfile import BadZipFile
 
-from .._files import MAX_LINE_LENGTH, open_bytes
+from .._files import MAX_LINE_LENGTH, write_whole
 from ..errors import InputError
 
-_START = 1 << 16
 _INPUT_FIELDS = ("text", "tokens")
 _RESULT_FIELDS = {"score", "scores", "heads", "translation"}
-
-
-def _start(path: Path) -> bytes:
-    with open_bytes(path) as file:
-        return file.read(_START)
 
 
 def _first_line(path: Path) -> str:
@@ -60,46 +58,43 @@ def _is_word_vectors(path: Path) -> bool:
         return not len(store) or "words" in store["0"].attrs
 
 
-def _is_elmo_weights(path: Path) -> bool:
-    import h5py
-
-    with h5py.File(path) as store:
-        return "char_embed" in store
+def _is_text_vectors(path: Path) -> bool:
+    return list(json.loads(_first_line(path))) == ["embedding"]
 
 
-def _starts_with(pattern: bytes) -> Callable[[Path], bool]:
-    return lambda path: re.match(pattern, _start(path), re.DOTALL) is not None
-
-
-def _is_drawing(path: Path) -> bool:
-    return b"Matplotlib" in path.read_bytes()
-
-
-# By command, and then by file extension, where `*` is any.
-_FORMS: dict[str, dict[str, Callable[[Path], bool]]] = {
-    "predict": {
-        ".jsonl": _is_result_lines,
-        ".csv": _is_result_table,
-        ".tsv": _is_result_table,
-        ".xlsx": _is_result_workbook,
-        ".conll": _starts_with(rb"\n*([^\t\r\n]*\t[^\t\r\n]+\n|\n+\Z)"),
-        ".conllu": _starts_with(rb"(#[^\n]*\n)*[\d.-]+(\t[^\t\r\n]*){9}"),
-    },
-    "embed": {
-        ".jsonl": _starts_with(rb'\{"embedding": \['),
-        ".npy": _starts_with(rb"\x93NUMPY\x01\x00..\{'descr': '<f4', 'fortran_order': False, 'shape': \((0,|\d+, \d)"),
-        "*": _is_word_vectors,
-    },
-    "plot": {"*": _is_drawing},
-    "export": {"*": lambda path: _starts_with(rb"\d+ \d+\n")(path) or _is_elmo_weights(path)},
-    "export's options": {"*": lambda path: "char_cnn" in json.loads(path.read_bytes())},
+# By command and file extension. Any other result gets a receipt.
+_FORMS: dict[tuple[str, str], Callable[[Path], bool]] = {
+    ("predict", ".jsonl"): _is_result_lines,
+    ("predict", ".csv"): _is_result_table,
+    ("predict", ".tsv"): _is_result_table,
+    ("predict", ".xlsx"): _is_result_workbook,
+    ("embed", ".jsonl"): _is_text_vectors,
+    ("embed", ".hdf5"): _is_word_vectors,
+    ("embed", ".h5"): _is_word_vectors,
 }
 
 
+def _receipt_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.made")
+
+
+def _receipt(path: Path, command: str) -> str:
+    with path.open("rb") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    return f"Made by hf-pretrain {command}, which may replace it while its SHA-256 is {checksum}.\n"
+
+
+def remember_result(path: Path, command: str) -> None:
+    """Leave a receipt for the file that `command` has just written, if its form does not show who wrote it."""
+    if (command, path.suffix.lower()) not in _FORMS:
+        write_whole(_receipt_path(path), _receipt(path, command))
+
+
 def _is_earlier_result(path: Path, command: str) -> bool:
-    forms = _FORMS[command]
     try:
-        return (forms.get(path.suffix.lower()) or forms["*"])(path)
+        if has_form := _FORMS.get((command, path.suffix.lower())):
+            return has_form(path)
+        return _receipt_path(path).read_text("utf-8") == _receipt(path, command)
     except (ValueError, LookupError, AttributeError, TypeError, OSError, SyntaxError, BadZipFile, csv.Error):
         return False  # What cannot be read as a result is not one.
 
@@ -108,5 +103,6 @@ def refuse_other_file(path: Path, command: str) -> None:
     """Raise if `path` has content that is not an earlier result of `command`."""
     if path.is_file() and path.stat().st_size and not _is_earlier_result(path, command):
         raise InputError(
-            f"{path} exists, and is not an earlier result of this command. Choose another --out, or pass --overwrite."
+            f"{path} exists, and is not an earlier result of this command, or was changed since. "
+            "Choose another --out, or pass --overwrite."
         )

@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, TokenizersBackend
 
 from .._arguments import checked
+from ..data.earlier_results import remember_result
 from ..data.encoding import Encoded
 from ..data.examples import Example, read_inputs
 from ..data.records import ColumnNames, Columns
@@ -88,6 +89,7 @@ def embed(
     )
     examples = read_inputs(data, columns, prefer_tokens=by_word)
     write_vectors(stream_vectors(loaded, tokenizer, examples, layers, by_word), path)
+    remember_result(path, "embed")
     return path
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._arguments import checked
 from .._files import refuse_inputs, replacing, write_whole
-from ..data.earlier_results import refuse_other_file
+from ..data.earlier_results import refuse_other_file, remember_result
 from ..data.sources import Source, source_files
 from ..errors import InputError, suggestion
 from ..hub.cards import CardFacts
@@ -111,7 +111,10 @@ def export(
     with replacing(Path(out)) as partial:
         companions = formats[format](loaded, tokenizer, partial) or {}
         for suffix, text in companions.items():
+            companion = Path(out).with_suffix(suffix)
             if not overwrite:
-                refuse_other_file(Path(out).with_suffix(suffix), "export's options")
-            write_whole(Path(out).with_suffix(suffix), text)
+                refuse_other_file(companion, "export")
+            write_whole(companion, text)
+            remember_result(companion, "export")
+    remember_result(Path(out), "export")
     return Path(out)

@@ -15,6 +15,7 @@ import torch
 from .._arguments import checked
 from .._files import replacing
 from .._text import visible
+from ..data.earlier_results import remember_result
 from ..data.writing import check_result_file
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
@@ -66,6 +67,7 @@ def plot(
             _draw_map(figure, WordVectors.from_pretrained(model), as_words(words), count, is_svg)
         with replacing(path) as partial:
             figure.savefig(partial, dpi=150)
+    remember_result(path, "plot")
     return path
 
 

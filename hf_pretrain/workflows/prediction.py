@@ -16,6 +16,7 @@ from transformers import PreTrainedModel, TokenizersBackend
 from .._arguments import checked
 from .._progress import quietly
 from ..data.conll import fill_conllu
+from ..data.earlier_results import remember_result
 from ..data.examples import Example, parsed_list, texts_of
 from ..data.labelled import class_label, is_unlabeled_value
 from ..data.records import USUAL_NAMES, ColumnNames, Columns, Fields, Record, column_key
@@ -242,4 +243,5 @@ def predict(
     check_result_file(Path(out), [*source_files(source), *model_files(model, ALL_MODEL_FILES)], overwrite, "predict")
     view = replace(view, as_workbook=Path(out).suffix.lower() == ".xlsx")
     write_results(stream_predictions(model, source, columns, view, device, quantize), Path(out))
+    remember_result(Path(out), "predict")
     return Path(out)
