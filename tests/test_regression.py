@@ -90,6 +90,29 @@ def test_scores_as_people_write_them():
             load([{"text": "a", "label": score}], "regression")
 
 
+@pytest.mark.parametrize(
+    ("scores", "warning"),
+    [
+        ([1, 5, 2.5, 4, 12.5], "sum of the others"),
+        ([1, 5, -999, 4, 2], "--unlabeled-value -999"),
+        ([1, 5, -1, 4, 2], "--unlabeled-value -1"),
+        ([1, 5, 99, 4, 2], "--unlabeled-value 99"),
+        ([0, 0.5, -1, 1, 0.25], None),
+        ([10, 55, 99, 80, 3], None),
+    ],
+)
+def test_a_total_and_a_placeholder_among_the_scores_get_a_warning(scores, warning, caplog):
+    load([{"text": f"text {number}", "score": score} for number, score in enumerate(scores)], "regression")
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert [warning in message for message in warnings] == ([True] if warning else [])
+
+
+def test_a_typeset_minus_is_read_and_a_lone_column_is_refused(file):
+    assert load([{"text": "cold", "score": "\N{MINUS SIGN}2.5"}], "regression")[0]["label"] == -2.5
+    with pytest.raises(InputError, match="only one column"):
+        load(file("a.csv", "score\n1.5\n2\n"), "regression")
+
+
 def test_scores_read_as_classes_get_a_warning_and_a_true_card(tmp_path, caplog):
     rows = [{"text": row["text"], "label": row["score"] / 1000} for row in ratings(30)]
     model = train("word2vec", rows, tmp_path, size="tiny", set={"problem_type": "regression"})

@@ -1,6 +1,7 @@
 """Warnings about labels that are probably not what the user takes them for."""
 
 import logging
+import math
 import re
 import shlex
 from collections import Counter
@@ -19,6 +20,8 @@ _UNLIKELY = 1e-3
 _LEAST_EMPTY = 3
 _MOST_NUMBERED_CLASSES = 10  # More whole numbers than this, with gaps between them, are likely to be amounts.
 _LEAST_PER_CLASS = 3
+_PLACEHOLDER_SCORES = (-1, -99, -100, -999, -9999, 99, 999, 9999)
+_LEAST_SUMMED = 4  # Fewer scores often add up to the next one by chance.
 
 
 def doubt_empty_rows(rows: Sequence[Sized | None], what: str, columns: Columns) -> None:
@@ -90,3 +93,25 @@ def warn_of_odd_classes(labels: list[str], is_table: bool, columns: Columns) -> 
             f"Only the first row has the label {labels[0][:60]!r}. "
             f"If the first {headings} row(s) are more headings, pass --skip-rows {headings}."
         )
+
+
+def _is_placeholder_score(score: float, others: set[float]) -> bool:
+    if len(others) < 3:
+        return False
+    if score == -1:
+        return min(others) >= 0 and max(others) > 1
+    spread = max(others) - min(others)
+    return score < min(others) - spread or score > max(others) + spread
+
+
+def warn_of_odd_scores(scores: list[float]) -> None:
+    """`scores` are those of a source's rows, in order. One that is far from the rest would rule the squared error."""
+    counts = Counter(scores)
+    for score in _PLACEHOLDER_SCORES:
+        if score in counts and _is_placeholder_score(score, counts.keys() - {score}):
+            logger.warning(
+                f"{score} is read as a score, of {counts[score]:,} rows in {len(scores):,}. "
+                f"If it stands for no score, pass --unlabeled-value {score}."
+            )
+    if len(scores) > _LEAST_SUMMED and counts[scores[-1]] == 1 and math.isclose(scores[-1], math.fsum(scores[:-1])):
+        logger.warning(f"The last score, {scores[-1]:g}, is the sum of the others. If its row is a total, delete it.")

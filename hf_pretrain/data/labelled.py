@@ -150,7 +150,7 @@ def blank_unlabeled(records: list[Record], columns: Columns) -> None:
 
 def as_number(label: str) -> float | None:
     """With a decimal point or a decimal comma; None for anything else."""
-    label = unicodedata.normalize("NFKC", label)
+    label = unicodedata.normalize("NFKC", label).replace("\N{MINUS SIGN}", "-")
     is_number = re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", label)
     return number if is_number and math.isfinite(number := float(label.replace(",", "."))) else None
 

@@ -11,6 +11,7 @@ from transformers import PreTrainedConfig, TokenizersBackend
 from ..base.configuration_base import EncoderConfig
 from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example
+from ..data.label_checks import warn_of_odd_scores
 from ..data.labelled import Reader, as_number
 from ..data.records import Columns, Record
 from ..data.writing import rounded_score
@@ -62,6 +63,8 @@ class Regression(Classification):
         def read(record: Record, columns: Columns) -> Example | None:
             if (example := self.read(record, columns)) is None:
                 return None
+            if len(record.fields) == 1:
+                raise InputError(f"{record.where} has only one column. Regression needs a text and a score.")
             written = example["label"]
             if _THOUSANDS.fullmatch(written) and not has_decimal_commas:
                 raise InputError(
@@ -79,7 +82,7 @@ class Regression(Classification):
         return read
 
     def warn_of_odd_labels(self, examples: list[Example], is_table: bool, columns: Columns) -> None:
-        """Any number is a valid score."""
+        warn_of_odd_scores([example["label"] for example in examples])
 
     def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
         if len({example["label"] for example in examples}) < 2:
