@@ -113,7 +113,7 @@ def test_the_better_route_is_chosen(tiny_bert, tmp_path, monkeypatch):
 def test_a_lead_within_the_noise_is_not_clear():
     def candidate(strength, seed):
         scores = (strength * targets + np.random.default_rng(seed).normal(size=(1, 200, 2))).astype(np.float32)
-        return encoder_auto.Candidate("", np.arange(200), scores, targets, False, [0], None)
+        return encoder_auto.Candidate("", np.arange(200), scores, targets, np.arange(200), False, [0], None)
 
     targets = np.eye(2, dtype=np.float32)[np.arange(200) % 2]
     assert [candidate(strength, 0).clearly_beats(candidate(1, 1), 2) for strength in (0.5, 1.05, 3)] == [
@@ -126,7 +126,7 @@ def test_a_lead_within_the_noise_is_not_clear():
 def test_the_estimate_does_not_depend_on_rows_being_sorted_by_label():
     targets = np.eye(5, dtype=np.float32)[np.arange(200) // 40]
     scores = (targets + np.random.default_rng(0).normal(size=(1, 200, 5))).astype(np.float32)
-    chosen = encoder_auto.Candidate("", np.arange(200), scores, targets, False, [0], None).chosen()
+    chosen = encoder_auto.Candidate("", np.arange(200), scores, targets, np.arange(200), False, [0], None).chosen()
     assert targets[chosen].mean() == pytest.approx((scores[0].argmax(1) == targets.argmax(1)).mean(), abs=0.05)
 
 

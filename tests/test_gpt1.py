@@ -55,7 +55,7 @@ def test_what_cannot_be_converted_is_named(original, tiny_bert, tmp_path):
         hf_pretrain.convert(tiny_bert, tmp_path / "out")
     weights = original / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
-    with pytest.raises(InputError, match="original cannot be read"):
+    with pytest.raises(InputError, match="original: cannot load this model"):
         hf_pretrain.convert(original, tmp_path / "out")
 
 

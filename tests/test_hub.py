@@ -92,7 +92,9 @@ def pushed(saved, tmp_path_factory):
         for name in METHODS
         for task in (None, *METHODS[name].tasks)
         # The others' classes and cards are the same as those of a task or a method that is here.
-        if not task or name == "word2vec" or (task != "multi-label" and name not in ("sa-lstm", "glove"))
+        if not task
+        or name == "word2vec"
+        or (task not in ("multi-label", "regression") and name not in ("sa-lstm", "glove"))
     }
     folders["word2vec"] = shutil.copytree(folders["word2vec"], work / "with-private-files")
     for name in ("secrets.csv", "my_script.py", "gensim.model", "vocab.txt", "model_old.safetensors"):

@@ -87,7 +87,7 @@ def test_no_field_that_a_model_reads_is_declared_unread(name, task, saved, monke
     batch = {key: value[:, None] if task == "multiple-choice" else value for key, value in batch.items()}
     labels = torch.zeros_like(
         batch["input_ids"][:, 0].flatten()[:1]
-        if task in ("classification", "similarity", "multiple-choice")
+        if task in ("classification", "regression", "similarity", "multiple-choice")
         else batch["input_ids"]
     )
     labels = torch.zeros(1, model.config.num_labels) if task == "multi-label" else labels

@@ -66,7 +66,11 @@ class LinearStart:
         reads_states: bool = True,
         word_pairs: bool = False,
     ) -> None:
-        self._model, self._layers, views, texts, config = model, [], [], [*rows, *raw], model.config
+        self._model = model
+        self._layers: list[torch.nn.Linear] = []
+        views: list[View] = []
+        texts = [*rows, *raw]
+        config = model.config
         for parameter in model.output_layer.parameters():
             parameter.zero_()
         parts = [(model.bag.norm, model.bag.output, model.bag_features)] if config.pool_embeddings else []
