@@ -3,6 +3,8 @@
 import io
 from collections.abc import Sequence
 
+_SMALL = 1e-3  # Four decimals would show one digit of it, or none.
+
 
 def visible(text: str) -> str:
     """Control characters as escapes, so that a user's text cannot drive the terminal."""
@@ -10,7 +12,9 @@ def visible(text: str) -> str:
 
 
 def number(value: object) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.2e}" if 0 < abs(value) < _SMALL else f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:

@@ -186,3 +186,46 @@ def test_another_tools_format_gets_its_line_and_one_that_works(name, task, conte
     failed, working = str(error.value).split("A line that works")
     assert line in failed and "Give" not in failed and "--header" not in failed
     assert len(load(file("works.jsonl", working.splitlines()[1]), task)) == 1
+
+
+def test_a_models_guesses_are_not_taken_for_labels_without_a_word(saved, tmp_path, caplog):
+    out = hf_pretrain.predict(saved("word2vec", "classification"), ROWS, tmp_path / "routed.csv")
+    assert labels_of(out, label="input_label") == [row["label"] for row in ROWS]
+    assert "model's guess" not in caplog.text
+    load(out)
+    assert "--label-column input_label" in caplog.text
+
+
+def test_a_missing_one_of_the_remembered_columns_is_named(tmp_path, caplog):
+    rows = [{"subject": "Hello", "body": row["text"], "label": row["label"]} for row in ROWS]
+    model = hf_pretrain.train("word2vec", rows, tmp_path, text_column=["subject", "body"], size="tiny")
+    hf_pretrain.predict(model, rows)
+    hf_pretrain.predict(model, [{"text": "a lift"}])
+    assert "is missing" not in caplog.text
+    hf_pretrain.predict(model, [{"Subject line": "Hello", "body": "a lift"}])
+    assert "'subject' is missing" in caplog.text
+
+
+def test_a_repeated_text_column_is_not_read_as_tokens(file):
+    with pytest.raises(InputError, match="two columns are called 'comment'"):
+        load(file("a.csv", "Team,Comment,Comment\na,it broke,thanks\nb,it works,bye\n"), text="Comment", label="Team")
+
+
+def test_a_row_of_json_below_a_surveys_header_suggests_skipping(file):
+    ids = ",".join(['"{""ImportId"":""Q""}"'] * 3)
+    rows = "".join(f"R_x{n},the lift broke {n},{'ab'[n % 2]}\n" for n in range(12))
+    path = file("a.csv", f"Id,Q1,Q2\nResponse,What happened?,Which team?\n{ids}\n{rows}")
+    with pytest.raises(InputError, match="--skip-rows 2"):
+        load(path, text="Q1", label="Q2")
+
+
+def test_the_files_that_windows_hides_are_no_documents(tmp_path):
+    for name, content in {
+        "a/1.txt": b"one",
+        "b/2.txt": b"two",
+        "a/Thumbs.db": b"\xd0\xcf",
+        "b/desktop.ini": b"x",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    assert load(tmp_path) == [{"text": "one", "label": "a"}, {"text": "two", "label": "b"}]

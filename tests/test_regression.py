@@ -83,7 +83,7 @@ def test_autos_estimate_of_random_scores_is_near_zero(tmp_path):
 
 
 def test_scores_as_people_write_them():
-    rows = [{"text": "a", "label": score} for score in ("3,5", "1,250", "4", "1e2", "", "#N/A")]
+    rows = [{"text": "a", "label": score} for score in ("3,5", "1,250", "4", "1e2", "", "#N/A", "-")]
     assert [row["label"] for row in load(rows, "regression")] == [3.5, 1.25, 4, 100]
     for score, message in (("1,250", "decimals or thousands"), ("NA", "--unlabeled-value"), ("$3", "not a plain")):
         with pytest.raises(InputError, match=f"item 1: .*{message}"):
@@ -97,6 +97,9 @@ def test_scores_as_people_write_them():
         ([1, 5, -999, 4, 2], "--unlabeled-value -999"),
         ([1, 5, -1, 4, 2], "--unlabeled-value -1"),
         ([1, 5, 99, 4, 2], "--unlabeled-value 99"),
+        (["990.000", "375", "1.115"], "marks thousands"),
+        (["990.000", "0.375", "1.115"], None),
+        ([1.7e9, 1.7e9 + 50, 1.7e9 + 900], "Subtract a constant"),
         ([0, 0.5, -1, 1, 0.25], None),
         ([10, 55, 99, 80, 3], None),
     ],

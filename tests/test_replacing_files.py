@@ -1,6 +1,7 @@
 """No command writes over a file that it did not make, unless it is told to."""
 
 import openpyxl
+import pandas as pd
 import pytest
 from toy import reviews
 
@@ -54,6 +55,20 @@ def test_a_file_that_only_looks_like_a_result_is_kept(command, name, write, tmp_
     for path in (other, own):
         with pytest.raises(InputError, match="--overwrite"):
             write(command, path)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.xlsx"])
+def test_rated_texts_are_no_result_and_a_regressors_scores_are(name, write, saved, tmp_path):
+    frame = pd.DataFrame({"text": TEXTS, "label": ["pos", "neg"], "score": [4.5, 1]})
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_csv(tmp_path / "a.csv", index=False, encoding="utf-8-sig", lineterminator="\n")
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(InputError, match="--overwrite"):
+        write("predict", tmp_path / name)
+    for overwrite in (True, False):
+        hf_pretrain.predict(saved("word2vec", "regression"), texts=TEXTS, out=tmp_path / name, overwrite=overwrite)
+    write("predict", tmp_path / "labels" / name)
+    assert [path.name for path in (tmp_path / "labels").iterdir()] == [name]
 
 
 def test_results_that_a_spreadsheet_has_saved_again_are_kept(write, tmp_path):

@@ -102,6 +102,7 @@ def test_auto_estimates_by_groups_and_otherwise_suggests_them(tmp_path, caplog):
     assert "--group-column" not in caplog.text
     assert log(hf_pretrain.train("auto", REPLIES, tmp_path / "b", **AUTO))["auto"]["estimate"]["estimate"] > 0.8
     assert "nearly repeat others" in caplog.text and "--group-column" in caplog.text
+    assert ["may be too high" in (tmp_path / name / "README.md").read_text("utf-8") for name in "ab"] == [False, True]
 
 
 def test_a_taggers_passages_keep_their_documents_group():

@@ -34,6 +34,7 @@ from .printing import (
 
 _TASKS = [name.replace("_", "-") for name in TASK_MODULES if name != "multi_task"]
 # Under a launcher every process runs these, and only the main one the others.
+_OBJECTS_IN_A_BATCH = 50_000  # A collection within a batch of rows would walk through them, and free nothing.
 _SHARED_COMMANDS = ("pretrain", "train", "run")
 
 app = Typer(
@@ -52,6 +53,8 @@ def _call(name: str, options: dict[str, Any], **changes: Any) -> Any:
     function = getattr(hf_pretrain, name)
     _quieten_transformers()
     gc.freeze()  # Or every full collection would walk through all that torch and transformers have defined.
+    if name == "predict":
+        gc.set_threshold(_OBJECTS_IN_A_BATCH)
     result = function(**arguments)
     if isinstance(result, Path) and is_first_process() and not arguments.get("dry_run"):
         print(f"Saved {visible(str(result))}", file=sys.stderr)

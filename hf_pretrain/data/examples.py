@@ -79,6 +79,8 @@ def as_items(value: Any) -> list[Any]:
 def tokens_column(record: Record, columns: Columns) -> str | None:
     """Not a column of the same name that holds a count, a questionnaire's name, or an annotation tool's own tokens."""
     value = record.fields.get(name := columns.find("tokens", record.fields) or "")
+    if isinstance(value, Repeated):
+        return None
     if isinstance(value, str):
         return name if columns.chosen("tokens") or (name in ("tokens", "words") and not value.isdecimal()) else None
     return (

@@ -56,10 +56,15 @@ def header_rank(row: Row, columns: Columns, expect: Expect) -> HeaderRank:
     return HeaderRank.TEXT_AND_LABEL if has_label and expect in ("labels", "tags") else HeaderRank.TEXT
 
 
+def _holds_objects(row: Row) -> bool:
+    return len(row) > 1 and all(str(cell).startswith('{"') for cell in row)
+
+
 def count_extra_header_rows(rows: list[Row]) -> int:
     """Return how many of the rows below a header look like more of it, as in the exports of surveys.
 
     Where all the other rows have a number or a date, such a row has words, or it is blank in two such columns.
+    The last of them may instead have JSON in every cell.
     """
 
     def is_numeric(row: Row, column: int) -> bool:
@@ -68,6 +73,9 @@ def count_extra_header_rows(rows: list[Row]) -> int:
     body = [row for row in rows[MOST_EXTRA_HEADERS:HEADER_WITHIN] if not all(map(is_blank, row))]
     if len(body) < _LEAST_ROWS_FOR_TYPES:
         return 0
+    for number, row in enumerate(rows[:MOST_EXTRA_HEADERS], 1):
+        if _holds_objects(row) and not any(map(_holds_objects, body)):
+            return number
     numeric = [column for column in range(len(body[0])) if all(is_numeric(row, column) for row in body)]
     count = 0
     for row in rows[:MOST_EXTRA_HEADERS]:

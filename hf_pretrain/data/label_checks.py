@@ -10,17 +10,18 @@ from collections.abc import Sequence, Sized
 from .headers import MOST_EXTRA_HEADERS
 from .label_sets import SEPARATORS
 from .labelled import as_number
-from .records import Columns
+from .records import Columns, Record
 
 logger = logging.getLogger(__name__)
 
-_PLACEHOLDERS = ("?", "nan", "tbd", "todo", "unlabeled", "unlabelled", "unsup", "-99", "-100", "-999")
+_PLACEHOLDER = re.compile(r"\?+|n/a|nan|tbd|todo|unlabell?ed|unsup|-99|-100|-999", re.IGNORECASE)
 _USUAL_EMPTY_SHARE = 0.25  # With more rows than this empty, a warning is due.
 _UNLIKELY = 1e-3
 _LEAST_EMPTY = 3
 _MOST_NUMBERED_CLASSES = 10  # More whole numbers than this, with gaps between them, are likely to be amounts.
 _LEAST_PER_CLASS = 3
 _PLACEHOLDER_SCORES = (-1, -99, -100, -999, -9999, 99, 999, 9999)
+_MOST_SPREADS = 1e5  # From zero. Farther out, float32 has about a hundred steps for all the scores.
 _LEAST_SUMMED = 4  # Fewer scores often add up to the next one by chance.
 
 
@@ -37,6 +38,15 @@ def doubt_empty_rows(rows: Sequence[Sized | None], what: str, columns: Columns) 
         columns.doubts[f"{doubt} If they are only not yet annotated, pass --unlabeled-value '[]'."] = None
 
 
+def doubt_predictions(record: Record, columns: Columns) -> None:
+    """Warn if the labels are taken from a file of `predict`, which moves the input's own to `input_label`."""
+    for answer, confidence in (("label", "score"), ("labels", "scores"), ("tags", "scores")):
+        own = f"input_{answer}"
+        if {answer, confidence, own} <= record.fields.keys() and not columns.named["label"]:
+            doubt = f"This looks like a file that predict wrote, whose {answer!r} is a model's guess."
+            columns.doubts[f"{doubt} To use your own labels, pass --label-column {own}."] = None
+
+
 def combined_labels(cells: set[str]) -> set[str]:
     """Return the labels that look like lists of other labels, with a warning."""
     parts = {cell: {part.strip() for part in re.split(f"[{SEPARATORS}]", cell)} for cell in cells}
@@ -51,7 +61,7 @@ def combined_labels(cells: set[str]) -> set[str]:
 
 def _is_placeholder(label: str, counts: Counter[str]) -> bool:
     if label != "-1":
-        return label.casefold() in _PLACEHOLDERS
+        return _PLACEHOLDER.fullmatch(label) is not None
     # It is a real class on a scale from -1 to 1, or from -2 to 2.
     is_on_a_scale = "-2" in counts or counts.keys() <= {"-1", "0", "1"}
     return not is_on_a_scale or (len(counts) > 2 and counts[label] > counts.total() / 2)
@@ -113,5 +123,7 @@ def warn_of_odd_scores(scores: list[float]) -> None:
                 f"{score} is read as a score, of {counts[score]:,} rows in {len(scores):,}. "
                 f"If it stands for no score, pass --unlabeled-value {score}."
             )
+    if len(counts) > 1 and max(map(abs, scores)) > _MOST_SPREADS * (max(scores) - min(scores)):
+        logger.warning("The scores differ only in their last digits, and a model keeps seven. Subtract a constant.")
     if len(scores) > _LEAST_SUMMED and counts[scores[-1]] == 1 and math.isclose(scores[-1], math.fsum(scores[:-1])):
         logger.warning(f"The last score, {scores[-1]:g}, is the sum of the others. If its row is a total, delete it.")

@@ -51,8 +51,10 @@ LEVEL_SEPARATOR = " / "  # Between the parts of a label that comes from several 
 class Fields(dict[str, Any]):
     """A row that notes which of its fields are taken with `[]`, so that the others can be reported or kept."""
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    __slots__ = ("taken",)  # A large table makes millions of these.
+
+    def __init__(self, cells: Any = ()) -> None:
+        dict.__init__(self, cells)
         self.taken: dict[str, None] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -259,12 +261,15 @@ class Columns:
         fields, named = record.fields, self.named
         if len(fields) == 1 and "text" in fields:
             return ["text"], None
-        if (
-            self.learnt
-            and not (named["text"] or named["pair"])
-            and {*self.learnt["text"], *self.learnt["pair"]} <= {*fields}
-        ):
-            named = dict(self.learnt)
+        if self.learnt and not (named["text"] or named["pair"]):
+            learnt = [*self.learnt["text"], *self.learnt["pair"]]
+            missing = [name for name in learnt if name not in fields]
+            if not missing:
+                named = dict(self.learnt)
+            elif len(missing) < len(learnt):
+                doubt = f"The model was trained on the columns {' and '.join(map(repr, learnt))}"
+                fix = "Name each with --text-column or --pair-column."
+                self.doubts[f"{doubt}, and {missing[0]!r} is missing. {fix}"] = None
         pair = self.require("text_pair", record, named["pair"][0]) if named["pair"] else self.find("text_pair", fields)
         if named["text"]:
             texts = [self.require("text", record, name) for name in named["text"]]

@@ -36,7 +36,7 @@ _ROWS_AT_ONCE = 1024
 _PLAIN_TYPES = {str, int, float, bool, type(None)}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SOME_FORMULA = re.compile(f"\0(?:{_FORMULA.pattern})")
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 def _cell(value: Any) -> Any:

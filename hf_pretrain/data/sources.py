@@ -37,6 +37,7 @@ _READERS = {
     ".parquet": read_parquet,
 }
 _CONLL_ENDINGS = (".conll", ".conllu", ".iob", ".iob2", ".bio")
+_WINDOWS_FILES = ("desktop.ini", "thumbs.db")  # Explorer hides these.
 _DATA_ENDINGS = (*_READERS, *_CONLL_ENDINGS, ".ann")  # Such a file is never itself one text.
 _KNOWN_ENDINGS = (*_DATA_ENDINGS, ".txt")
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: , |\s*)")
@@ -284,7 +285,7 @@ def _read_stdin(columns: Columns, expect: Expect) -> Iterator[Record]:
 
 
 def _visible_files(folder: Path) -> list[Path]:
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name.lower() not in _WINDOWS_FILES)
     return [path for path in files if not any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)]
 
 
@@ -307,6 +308,8 @@ def _read_folder(folder: Path, columns: Columns, expect: Expect, split: str) -> 
     if expect == "labels" and documents:
         yield from _read_class_folders(folder, files, documents, columns)
         return
+    if len(documents) > 1 and expect != "tags" and not columns.documents:
+        columns.notes["a text on each line, where --documents would read one in each file"] = None
     for file in files:
         if not columns.documents or expect in ("labels", "tags"):
             yield from _read_file(file, columns, expect)

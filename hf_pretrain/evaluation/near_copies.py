@@ -11,7 +11,7 @@ from ..data.examples import Example, texts_of
 
 logger = logging.getLogger(__name__)
 
-_WORD = regex.compile(r"\w+")
+_WORD = regex.compile(r"[\p{L}\p{M}]+")  # Without numbers, in which the copies of a form letter differ.
 _MOST_PHRASES = 400_000  # Of all the rows together. The rows after these are not compared.
 _MOST_TESTED = 500
 _MOST_CHARACTERS = 3000
@@ -64,12 +64,15 @@ def near_copy_share(examples: list[Example]) -> float:
     return count / len(tested)
 
 
-def warn_of_near_copies(examples: list[Example]) -> None:
-    """For a run that will split `examples` to estimate its score."""
+def warn_of_near_copies(examples: list[Example]) -> str:
+    """Warn a run that will split `examples` to estimate its score. Return the remark for that score, if any."""
     if any("group" in example for example in examples):
-        return
-    if (share := near_copy_share(examples)) >= _MANY:
-        logger.warning(
-            f"About {share:.0%} of the labelled rows nearly repeat others, so a held-out score may be too high. "
-            "If a column says which rows belong together, such as a ticket's number, name it with --group-column."
-        )
+        return ""
+    share = near_copy_share(examples)
+    if share < _MANY:
+        return ""
+    logger.warning(
+        f"About {share:.0%} of the labelled rows nearly repeat others, so a held-out score may be too high. "
+        "If a column says which rows belong together, such as a ticket's number, name it with --group-column."
+    )
+    return f"; about {share:.0%} of the labelled rows nearly repeat others, so this may be too high"

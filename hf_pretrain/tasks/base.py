@@ -15,6 +15,7 @@ from ..base.configuration_base import VectorConfig
 from ..data.copies import GroupedRows, group_numbers
 from ..data.encoding import Encoded, Encoder, check_length
 from ..data.examples import Example, batched, read_inputs, text_input, texts_of, with_all_columns
+from ..data.label_checks import doubt_predictions
 from ..data.labelled import Labelled, Reader, blank_unlabeled, load_labelled
 from ..data.records import Columns, Expect, Record
 from ..data.sources import Source, describe, read_records
@@ -143,6 +144,8 @@ class Task:
     def _read_labelled(self, source: Source, columns: Columns, split: str, summary: Summary) -> Labelled:
         records = list(with_all_columns(read_records(source, columns, "tags" if self.by_word else "labels", split)))
         blank_unlabeled(records, columns)
+        if records:
+            doubt_predictions(records[0], columns)
         read = self.reader(records, columns) if records else self.read
         examples = load_labelled(records, read, self.read_input, columns, summary)
         if not examples:

@@ -57,8 +57,12 @@ class Regression(Classification):
 
     def reader(self, records: list[Record], columns: Columns) -> Reader:
         cells = (record.fields.get(columns.find(self.label_role, record.fields) or "") for record in records)
-        with_comma = [cell.strip() for cell in cells if isinstance(cell, str) and "," in cell]
-        has_decimal_commas = not all(map(_THOUSANDS.fullmatch, with_comma))
+        texts = [cell.strip() for cell in cells if isinstance(cell, str)]
+        has_decimal_commas = not all(_THOUSANDS.fullmatch(text) for text in texts if "," in text)
+        with_point = [text for text in texts if "." in text]
+        if with_point and all(_THOUSANDS.fullmatch(text.replace(".", ",")) for text in with_point):
+            doubt = f"The point in scores such as {with_point[0]} is read as a decimal point."
+            columns.doubts[f"{doubt} If it marks thousands, write the scores without it."] = None
 
         def read(record: Record, columns: Columns) -> Example | None:
             if (example := self.read(record, columns)) is None:
@@ -66,6 +70,8 @@ class Regression(Classification):
             if len(record.fields) == 1:
                 raise InputError(f"{record.where} has only one column. Regression needs a text and a score.")
             written = example["label"]
+            if written == "-":
+                return None
             if _THOUSANDS.fullmatch(written) and not has_decimal_commas:
                 raise InputError(
                     f"{record.where}: the comma in {written} could mark decimals or thousands. "

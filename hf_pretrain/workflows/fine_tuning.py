@@ -13,6 +13,7 @@ import numpy as np
 from transformers import TrainerCallback
 
 from .._arguments import checked
+from .._text import number
 from ..data.copies import shares_group
 from ..data.examples import Example
 from ..data.fingerprints import RawText, fingerprint
@@ -171,8 +172,8 @@ def train(
     pool, examples, held_out = choose_examples(
         everything, given, share, labels, seed, take_first, resume and divides_copies(out)
     )
-    if finds_raw_text or (held_out and not given):
-        warn_of_near_copies(everything)
+    is_split = finds_raw_text or (held_out and not given)
+    near_copies = warn_of_near_copies(everything) if is_split else ""
     if (self_train or finds_raw_text) and validation is None and len(pool) - len(examples) < 2 * _MOST_SCORED:
         held_out = held_out[: (len(pool) - len(examples)) // 2]  # The others may get pseudo-labels.
     request = replace(
@@ -214,8 +215,10 @@ def train(
             run = Run(folder, budget)
             trained = run_plan(run, request, stages)
             learn_columns(columns, trained.model.config)
+            run.facts.scores = {where + near_copies: scores for where, scores in run.facts.scores.items()}
             try:
-                _score(run, request, trained, overlap, describe(validation) if given else None)  # type: ignore[arg-type]
+                name = describe(validation) if given else None  # type: ignore[arg-type]
+                _score(run, request, trained, overlap, name, near_copies)
             finally:
                 save(run, trained)
     destination.upload(folder.path)
@@ -237,16 +240,19 @@ def _validation_rows(task: Task, source: Source, columns: Columns) -> list[Examp
     return task.load(source, replace(columns, needs_group=False), "validation")
 
 
-def _score(run: Run, request: Request, trained: Trained, overlap: Overlap, validation: str | None) -> None:
+def _score(
+    run: Run, request: Request, trained: Trained, overlap: Overlap, validation: str | None, near_copies: str
+) -> None:
+    """`near_copies` is a remark for a score on rows that were split off."""
     if run.facts.scores and not request.held_out:
         return  # The stage has a better estimate than its training examples would give.
     examples = request.held_out or split_sample(request.examples, _MOST_SCORED, request.seed)[0]
-    where = validation or f"{len(examples):,} held-out examples of {request.source}"
+    where = validation or f"{len(examples):,} held-out examples of {request.source}{near_copies}"
     where += overlap.remark(run.facts, validation or request.source)
     where += also_trained_on(examples, request.examples) if request.held_out else ""
     where = where if request.held_out else f"its own training examples {NOT_HELD_OUT}"
     scores = run.facts.scores[where] = require_task(where, trained.model.config).evaluate(*trained, examples)
-    logger.info(f"On {where}: {', '.join(f'{name} {scores[name]:.4f}' for name in scores if name != 'examples')}")
+    logger.info(f"On {where}: {', '.join(f'{name} {number(scores[name])}' for name in scores if name != 'examples')}")
 
 
 def self_train(

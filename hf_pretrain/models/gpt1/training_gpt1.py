@@ -12,6 +12,7 @@ from ...evaluation.perplexity import stream_perplexity
 from ...evaluation.word_vectors import WordVectors
 from ...tasks.classification import Classification, TextLabels
 from ...tasks.multiple_choice import MultipleChoice
+from ...tasks.regression import Regression
 from ...tasks.similarity import Similarity
 from ...tasks.tagging import Tagging
 from ...training.corpus import Corpus
@@ -119,6 +120,7 @@ GPT = Method(
         Pretraining: ("softmax_samples", "unigram_start"),
         TextLabels: ("softmax_samples", "lm_loss_weight", "symmetric"),
         Similarity: ("score_*",),
+        Regression: ("score_*",),
         MultipleChoice: ("softmax_samples", "lm_loss_weight", "classifier_dropout"),
     },
     vector_method=WORD2VEC,
