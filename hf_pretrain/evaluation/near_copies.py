@@ -11,7 +11,7 @@ from ..data.examples import Example, texts_of
 
 logger = logging.getLogger(__name__)
 
-_WORD = regex.compile(r"[\p{L}\p{M}]+")  # Without numbers, in which the copies of a form letter differ.
+_WORD = regex.compile(r"\w+")
 _MOST_PHRASES = 400_000  # Of all the rows together. The rows after these are not compared.
 _MOST_TESTED = 500
 _MOST_CHARACTERS = 3000
