@@ -18,6 +18,7 @@ from hf_pretrain.base import word_vectors
 from hf_pretrain.data import encoding, result_tables
 from hf_pretrain.data.writing import write_results
 from hf_pretrain.tasks import classification
+from hf_pretrain.workflows import embedding
 
 
 @pytest.fixture
@@ -85,6 +86,21 @@ def test_a_long_text_gets_the_same_answer_without_a_vector_for_every_token(model
     monkeypatch.setattr(word_vectors.VectorClassification, "forward", None)
     monkeypatch.setattr(encoding, "_PIECE", 10)
     assert [nearly(predict(folder, texts=[text], top_k=2), 0) for text in texts] == nearly(expected)
+
+
+def test_a_long_text_is_embedded_in_parts(model, tmp_path, monkeypatch):
+    texts = ["dull", " ".join(row["text"] for row in reviews(30)), "great"]
+    whole = np.load(hf_pretrain.embed(model, texts=texts, out=tmp_path / "a.npy"))
+    lengths = []
+
+    def run_model(model, encoded, compute, original=embedding.run_model):
+        lengths.extend(map(len, encoded))
+        return original(model, encoded, compute)
+
+    monkeypatch.setattr(embedding, "run_model", run_model)
+    monkeypatch.setattr(embedding, "_TOKENS_AHEAD", 16)
+    np.testing.assert_allclose(np.load(hf_pretrain.embed(model, texts=texts, out=tmp_path / "b.npy")), whole, atol=1e-5)
+    assert max(lengths) == 16
 
 
 @pytest.mark.parametrize("side", ["right", "left"])

@@ -109,12 +109,27 @@ def stream_vectors(
             raise InputError(f"This model's layers have the widths {sorted(sizes)}, so use --layers top.")
         return torch.stack(hidden, 1)
 
-    for _, encoded in (Tagging() if by_word else Task()).encoded_batches(
-        encoder_for(model, tokenizer), examples, "Embedding"
-    ):
+    def mean_in_parts(text: Encoded) -> Tensor:
+        """Return (layers, size) for a model that only looks words up, without a vector for every token at once."""
+        total = torch.zeros(())
+        for start in range(0, len(text), _TOKENS_AHEAD):
+            part = Encoded({name: row[start : start + _TOKENS_AHEAD] for name, row in text.inputs.items()})
+            total = total + run_model(model, [part], states)[0][:, : len(part)].sum(1)
+        return total / len(text)
+
+    def results(texts: list[Encoded]) -> Iterator[Tensor]:
+        if len(texts[-1]) > _TOKENS_AHEAD and text_encoder.takes_any_length and not by_word:
+            if len(texts) > 1:  # A long text ends its part, so the others are short.
+                yield from results(texts[:-1])
+            yield mean_in_parts(texts[-1])
+            return
+        for one, row in zip(texts, run_model(model, texts, states), strict=True):
+            yield _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)
+
+    text_encoder = encoder_for(model, tokenizer)
+    for _, encoded in (Tagging() if by_word else Task()).encoded_batches(text_encoder, examples, "Embedding"):
         for part in _limited(encoded):
-            for one, row in zip(part, run_model(model, part, states), strict=True):
-                result = _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)
+            for one, result in zip(part, results(part), strict=True):
                 vectors = (result if layers == "all" else result.mean(0)).numpy()
                 yield VectorsOfWords(vectors, one.words) if by_word else vectors
 
