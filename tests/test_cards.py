@@ -50,7 +50,8 @@ def test_held_out_text_that_was_pre_trained_on_is_said_to_be(sheet, tmp_path):
         )
 
     other = [{"text": f"new text {number}", "label": "pos"} for number in range(5)]
-    assert scored_on("plain", labels=40) == "20 held-out examples of sheet.jsonl"
+    near_copies = r"; about \d+% of the labelled rows nearly repeat others, so this may be too high"  # One template.
+    assert re.fullmatch(rf"20 held-out examples of sheet\.jsonl{near_copies}", scored_on("plain", labels=40))
     assert "the text of 20 was in pre-training" in scored_on("pool", labels=40, unlabeled=["a film"])
     assert "the text of 2 was in pre-training" in scored_on("raw", validation=other, unlabeled=other[:2])
     assert scored_on("apart", validation=other, unlabeled=["a film"]) == "data passed in Python"

@@ -53,7 +53,7 @@ def test_the_main_job(cli, tmp_path):
     cli("train vectors --task classification --train train.jsonl --validation 0.2 --labels 30 --size tiny --out model")
     card = ModelCard.load(tmp_path / "model" / "README.md")
     assert "30 labelled examples" in card.text
-    assert card.data.eval_results[0].dataset_name == "20 held-out examples of train.jsonl"
+    assert card.data.eval_results[0].dataset_name.partition(";")[0] == "20 held-out examples of train.jsonl"
     assert json.loads(cli("evaluate model --data train.jsonl --json").out) == {"accuracy": 1, "f1": 1, "examples": 100}
     results = [json.loads(line) for line in cli("predict model --data train.jsonl").out.splitlines()]
     assert [{"text": row["text"], "label": row["label"]} for row in results] == reviews(100)
