@@ -26,10 +26,11 @@ from torch.utils.data import DataLoader
 from transformers import AutoTokenizer, Trainer, TrainingArguments, default_data_collator
 
 import hf_pretrain
+from hf_pretrain.callbacks.carried_state import CarryStateCallback
 from hf_pretrain.data.examples import read_texts
 from hf_pretrain.data.records import Columns
+from hf_pretrain.data.streams import TextStream
 from hf_pretrain.models.ulmfit.training_ulmfit import ULMFIT
-from hf_pretrain.training.streams import CarryStateCallback, TextStream
 
 MODEL, PRETRAIN = ULMFIT.presets["small"].model, ULMFIT.presets["small"].pretraining
 ROWS, LENGTH = PRETRAIN["per_device_train_batch_size"], PRETRAIN["sequence_length"]

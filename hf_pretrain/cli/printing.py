@@ -61,7 +61,7 @@ def recipe_text(results: dict[str, dict[str, Any]]) -> str:
 
 
 def comparison_text(results: dict[str, Any]) -> str:
-    from ..workflows.comparison.table import notes, table_rows
+    from ..compare.table import notes, table_rows
 
     ending = f"The best model is in {results['best']}, beside report.html."
     return table(table_rows(results)) + visible("\n".join(["\n", *notes(results), ending]))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from ..auto.planning import AUTO
 from ..base.modeling_base import EncoderPreTrainedModel
 from ..errors import InputError
 from ..hub.cards import CardFacts, is_default_card
@@ -20,7 +21,6 @@ from ..training.method import Method
 from ..training.request import Start
 from ..training.settings import SIZES
 from . import BUILT_IN
-from .auto.training_auto import AUTO
 from .pretrained.tagger_pretrained import TAGGER_CLASSES
 from .pretrained.training_pretrained import BERT, PRETRAINED
 

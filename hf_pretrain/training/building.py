@@ -12,7 +12,7 @@ from ..base.tokenization_base import TextTokenizer, WordTokenizer
 from ..data.vocabulary import start_from_vectors, vocabulary_settings, word_embeddings
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
-from .run import Run
+from ..runs.run import Run
 from .stage import Stage
 
 logger = logging.getLogger(__name__)

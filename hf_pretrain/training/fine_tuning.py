@@ -13,26 +13,27 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, T
 from ..base.configuration_base import EncoderConfig
 from ..base.heads import TokenClassification
 from ..base.tokenization_base import TextTokenizer
+from ..callbacks.loss_terms import LossTermsCallback
+from ..data.corpus import Corpus
 from ..data.encoding import Encoder
 from ..data.examples import Example, texts_of
 from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import load_config, load_tokenizer, load_weights
+from ..linear.crf_settings import CrfSettings
+from ..runs.run import Run
 from ..tasks.base import Task
 from ..tasks.classification import Classification, TextLabels
 from ..tasks.lookup import trained_task
 from ..tasks.regression import Regression
 from ..tasks.tagging import Tagging
 from .building import empty_tokenizer, new_config, use_vectors, with_padding
-from .corpus import Corpus
-from .loss_terms import LossTermsCallback
 from .probe import can_probe, fit_linear_head
 from .request import Request, Start, Trained
-from .run import Run
 from .score_units import in_standard_units
 from .self_training import self_train
-from .settings import TAGGER, CrfSettings, Options, Values
+from .settings import TAGGER, Options, Values
 from .stage import VOCABULARY_OPTIONS, Stage, checking_settings, new_trainer
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import Dataset
 from transformers import PreTrainedModel, TrainingArguments
 
-from .batching import BatchingTrainer
+from .trainers import BatchingTrainer
 
 
 def _as_batch(blocks: list[Any]) -> dict[str, Any]:

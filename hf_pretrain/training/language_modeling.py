@@ -10,14 +10,15 @@ from transformers import PreTrainedModel, TrainingArguments
 
 from .._progress import progress
 from ..base.tokenization_base import TextTokenizer
+from ..callbacks.carried_state import CarryStateCallback
+from ..data.corpus import Corpus
 from ..data.padding import PaddingCollator
+from ..data.streams import SpeltSegments, TextSegments, TextStream
 from ..errors import InputError
 from ..evaluation.perplexity import sentence_perplexity, stream_perplexity
-from .corpus import Corpus
 from .pretraining import Pretraining, VectorOptions, plan_vector_stage, unread_vector_options
 from .request import Request
 from .stage import new_trainer
-from .streams import CarryStateCallback, SpeltSegments, TextSegments, TextStream
 
 if TYPE_CHECKING:
     from transformers import Trainer

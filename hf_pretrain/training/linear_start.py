@@ -10,9 +10,9 @@ from ..base.heads import SequenceClassification
 from ..data.copies import groups_of_rows
 from ..data.examples import Example
 from ..evaluation.inference import features_of
-from .calibration import Calibration
-from .linear_heads import Array, Head, LinearTask, View, stratified_order
-from .ngram_table import ngram_view
+from ..linear.calibration import Calibration
+from ..linear.ngrams import ngram_view
+from ..linear.ridge import Array, Head, LinearTask, View, stratified_order
 
 _LEAST_SPREAD = 0.02  # Of the features, relative to their mean.
 

@@ -12,6 +12,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments, s
 
 from .._progress import progress
 from ..base.tokenization_base import TextTokenizer
+from ..data.corpus import Corpus
 from ..data.encoding import UNKNOWN_IN_TRAINING
 from ..data.examples import read_texts, texts_of
 from ..data.records import Columns
@@ -20,13 +21,12 @@ from ..data.vocabulary import transfer_vocabulary, vocabulary_settings
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.loading import head_of, load_config, load_tokenizer, load_weights
+from ..runs.guards import last_whole_checkpoint
+from ..runs.run import Run
 from ..tasks.base import Task
 from ..tasks.classification import Classification
 from .building import empty_tokenizer, new_config, use_vectors
-from .corpus import Corpus
-from .guards import last_whole_checkpoint
 from .request import Request, Start, Trained
-from .run import Run
 from .settings import Options, Overrides
 from .stage import Stage, checking_settings
 

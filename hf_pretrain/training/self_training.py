@@ -11,12 +11,12 @@ import torch
 from ..data.copies import text_key
 from ..data.examples import Example, texts_of
 from ..errors import InputError
+from ..runs.run import Run
 from ..tasks.base import Task, encoder_for
 from ..tasks.classification import Classification
 from ..tasks.lookup import require_task
 from ..tasks.multi_label import MultiLabel
 from .request import Start, Trained
-from .run import Run
 
 if TYPE_CHECKING:
     from .fine_tuning import FineTuning
@@ -36,7 +36,7 @@ def _balanced(
     task: Classification, trained: Trained, gold: list[Example], pool: list[Example], share: float, least: float
 ) -> list[Example]:
     """The surest of each class, in the proportions of the labelled data."""
-    from .pseudo_labels import surest_label_sets, surest_of_each_class  # SciPy is slow to import.
+    from ..linear.pseudo_labels import surest_label_sets, surest_of_each_class  # SciPy is slow to import.
 
     logits = torch.stack([output for *_, output, _ in task.run(trained.model, encoder_for(*trained), pool)])
     counts, is_multi_label = task.count_labels(gold), isinstance(task, MultiLabel)

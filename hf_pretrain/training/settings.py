@@ -50,23 +50,6 @@ TAGGER: Values = {"tagger_crf": True, "tag_constraints": True, "tagger_spelling_
 TAGGER |= {"linear_crf_share": 0.5}
 
 
-class CrfSettings(NamedTuple):
-    """For a linear CRF.
-
-    Attributes:
-        l2: The summed loss gains half this times the squared norm of the weights.
-        margin, miss_cost: The cost of a wrong tag, and the further cost of a wrong `O`. Without the second, a tagger
-            that has seen few entities finds too few.
-        vector_norm: The length of a word's centred vector, beside sparse features of 1 each.
-    """
-
-    l2: float = 0.6
-    margin: float = 1.0
-    miss_cost: float = 3.0
-    vector_norm: float = 3.0
-    iterations: int = 60
-
-
 class TaskPreset(NamedTuple):
     """Each layer after `base` applies only in its case, in this order."""
 

@@ -13,16 +13,16 @@ import torch
 from transformers import AutoTokenizer, PrinterCallback, TrainerCallback, TrainerState, TrainingArguments, set_seed
 
 from .._signals import deferring_signals
+from ..callbacks.averaging import WeightAveragingCallback
+from ..callbacks.layer_groups import layer_groups
+from ..callbacks.plan import fine_tuning_plan
+from ..callbacks.ulmfit import DiscriminativeLRCallback, GradualUnfreezingCallback, SlantedTriangularLRCallback
 from ..data.vocabulary import word_embeddings
 from ..errors import InputError
-from .averaging import WeightAveragingCallback
-from .budget import ENDLESS
-from .callbacks import DiscriminativeLRCallback, GradualUnfreezingCallback, SlantedTriangularLRCallback
-from .guards import CheckpointMark, ProgressBar, Safeguards, SharedStatistics, last_whole_checkpoint, step_of
-from .layer_groups import layer_groups
-from .plan import fine_tuning_plan
+from ..runs.budget import ENDLESS
+from ..runs.guards import CheckpointMark, ProgressBar, Safeguards, SharedStatistics, last_whole_checkpoint, step_of
+from ..runs.run import Run, StageResult
 from .request import Request, Start, Trained
-from .run import Run, StageResult
 from .settings import Options, Settings, Values
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ _CALLBACK_OPTIONS = {
 
 
 def new_trainer(*args: Any, **kwargs: Any) -> "Trainer":
-    from .batching import BatchingTrainer  # `Trainer` takes seconds to import, which `predict` should not.
+    from .trainers import BatchingTrainer  # `Trainer` takes seconds to import, which `predict` should not.
 
     return BatchingTrainer(*args, **kwargs)
 

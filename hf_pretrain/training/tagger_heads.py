@@ -12,8 +12,8 @@ from ..data.examples import Example
 from ..evaluation.inference import outputs_of
 from ..layers.feature_table import FeatureTable, feature_keys
 from ..layers.tag_output import Words
-from .linear_crf import LinearCrf, Sentence, fit_crf
-from .settings import CrfSettings
+from ..linear.crf import LinearCrf, Sentence, fit_crf
+from ..linear.crf_settings import CrfSettings
 
 logger = logging.getLogger(__name__)
 

@@ -12,21 +12,21 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, T
 
 from ..base.scripts import is_unspaced
 from ..base.tokenization_base import TextTokenizer
+from ..data.corpus import Corpus
 from ..data.examples import Example
 from ..data.records import Columns
 from ..data.sources import Source, split_sources
+from ..data.word_discovery import SAMPLE_CHARACTERS, discover_words, some_in_units
 from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
+from ..runs.run import Run
 from ..tasks.base import Task
 from ..tasks.classification import Classification
 from ..tasks.tagging import Tagging
-from .corpus import Corpus
 from .fine_tuning import FineTuning, FineTuningOptions
 from .pretraining import Pretraining
 from .request import Request, Start, Trained
-from .run import Run
 from .settings import Options, TaskPreset
-from .word_discovery import SAMPLE_CHARACTERS, discover_words, some_in_units
 
 logger = logging.getLogger(__name__)
 

@@ -19,10 +19,10 @@ from ..evaluation.baselines import tfidf_classifier
 from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import TRAINING_LOG, CardFacts, recorded_facts
 from ..hub.loading import load_model
-from ..training.budget import Budget
+from ..runs.budget import Budget
+from ..runs.folder import RunFolder
+from ..runs.run import Run
 from ..training.request import Trained
-from ..training.run import Run
-from ..training.run_folder import RunFolder
 from .fine_tuning import train
 from .planning import save
 from .scoring import evaluate

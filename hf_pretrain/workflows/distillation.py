@@ -23,15 +23,15 @@ from ..evaluation import bootstrap
 from ..hub.loading import ModelName, load_model, model_files
 from ..models import QUICKEST
 from ..models.registry import find_start
+from ..runs.budget import Budget
+from ..runs.folder import RunFolder
+from ..runs.run import Run
 from ..tasks.base import encoder_for
 from ..tasks.classification import Classification
 from ..tasks.lookup import named_task, require_task
 from ..tasks.tagging import Tagging
-from ..training.budget import Budget
 from ..training.fine_tuning import FEW_LABELS
 from ..training.request import Request, Start, Trained
-from ..training.run import Run
-from ..training.run_folder import RunFolder
 from ..training.settings import Overrides
 from .inputs import with_learnt_columns
 from .planning import check_plan, model_contents, recorded_settings, run_plan, save

@@ -13,11 +13,11 @@ from ..errors import InputError, suggestion
 from ..hub.cards import CardFacts
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
 from ..models.registry import METHODS, method_of
+from ..runs.budget import Budget
+from ..runs.folder import RunFolder
+from ..runs.run import Run
 from ..serving.int8 import check_quantize
-from ..training.budget import Budget
 from ..training.request import Trained
-from ..training.run import Run
-from ..training.run_folder import RunFolder
 from .onnx_export import export_onnx
 from .planning import save
 

@@ -27,13 +27,13 @@ from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import NOT_HELD_OUT
 from ..hub.loading import ModelName, model_files
 from ..models.registry import find_start
+from ..runs.budget import Budget
+from ..runs.folder import RunFolder, divides_copies, predates_fingerprints
+from ..runs.run import Run
 from ..tasks.base import TASKS, Task
 from ..tasks.lookup import named_task, require_task
-from ..training.budget import Budget
 from ..training.fine_tuning import FEW_LABELS
 from ..training.request import Request, Trained
-from ..training.run import Run
-from ..training.run_folder import RunFolder, divides_copies, predates_fingerprints
 from ..training.settings import Overrides
 from .inputs import as_released, is_also_unlabeled, learn_columns, raw_examples
 from .planning import check_plan, model_contents, print_plan, recorded_settings, run_plan, save

@@ -9,13 +9,13 @@ import torch
 
 from ..errors import InputError
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_config, load_model, model_files
+from ..runs.folder import Layout, RunFolder
 from ..serving.int8 import quantize_for_export
 from ..serving.onnx_check import Reference
 from ..serving.onnx_folder import FILES, OPTIONAL_FILES, exported_task, settings_of, write_folder, write_word_bag
 from ..serving.runtime.graph import import_onnxruntime
 from ..tasks.base import encoder_for
 from ..tasks.lookup import trained_task
-from ..training.run_folder import Layout, RunFolder
 
 logger = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from ..data.writing import json_document
 from ..hub.cards import TRAINING_LOG
 from ..hub.loading import ModelName, load_config, model_files, save_tokenizer
 from ..models.registry import method_of
-from ..training.processes import writing
+from ..runs.folder import predates_fingerprints
+from ..runs.processes import writing
+from ..runs.run import Run
 from ..training.request import Request, Trained
-from ..training.run import Run
-from ..training.run_folder import predates_fingerprints
 from ..training.settings import PRETRAINING_PREFIX
 from ..training.stage import Stage
 from .provenance import inherit, language_of

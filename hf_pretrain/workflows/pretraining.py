@@ -18,10 +18,10 @@ from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import NOT_HELD_OUT
 from ..hub.loading import ModelName, model_files
 from ..models.registry import find_start
-from ..training.budget import Budget
+from ..runs.budget import Budget
+from ..runs.folder import RunFolder
+from ..runs.run import Run
 from ..training.request import Request
-from ..training.run import Run
-from ..training.run_folder import RunFolder
 from ..training.settings import Overrides
 from .inputs import as_released
 from .planning import check_plan, model_contents, print_plan, recorded_settings, run_plan, save

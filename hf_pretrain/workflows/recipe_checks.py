@@ -15,9 +15,9 @@ from ..data.sources import read_records
 from ..errors import InputError, suggestion
 from ..hub.loading import load_config, model_files
 from ..models.registry import LATER_NAMES, METHODS, find_start
+from ..runs.budget import Budget
 from ..tasks.base import Task
 from ..tasks.lookup import named_task
-from ..training.budget import Budget
 from ..training.request import Request, Start
 from ..training.settings import Overrides
 from ..training.stage import checking_settings

@@ -15,8 +15,8 @@ from .._files import write_whole
 from .._progress import is_first_process
 from ..data.sources import source_files
 from ..data.writing import json_document
+from ..runs.folder import Layout, RunFolder
 from ..training.request import Start
-from ..training.run_folder import Layout, RunFolder
 from .planning import model_fingerprint
 from .recipe_checks import check_step, naming_step
 from .recipe_files import COLUMN_KEYS, COMMANDS, DATA_KEYS, Options, check_names, read_recipe, with_sources

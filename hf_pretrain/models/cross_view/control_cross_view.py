@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from ...data.examples import Example
+from ...runs.run import Run
 from ...tasks.lookup import require_task
 from ...training.request import Trained
-from ...training.run import Run
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,14 @@ from transformers import PreTrainedModel, TokenizersBackend, TrainerCallback, Tr
 
 from ..._progress import progress
 from ...base.tokenization_base import TextTokenizer
+from ...callbacks.cross_view import CrossViewCallback
+from ...callbacks.loss_terms import LossTermsCallback
+from ...data.corpus import Corpus
 from ...data.encoding import Encoder
 from ...data.examples import Example, texts_of
+from ...data.streams import SpeltSegments
 from ...errors import InputError
+from ...runs.run import Run
 from ...tasks.base import Task
 from ...tasks.classification import Classification
 from ...tasks.multi_task import MultiTask
@@ -22,17 +27,12 @@ from ...tasks.parsing import Parsing
 from ...tasks.tagging import Tagging
 from ...tasks.translation import Translation
 from ...training.building import use_vectors
-from ...training.corpus import Corpus
 from ...training.fine_tuning import CharacterFineTuning, FineTuningOptions
-from ...training.loss_terms import LossTermsCallback
 from ...training.method import Method
 from ...training.pretraining import VectorOptions, initial_vectors, plan_vector_stage, unread_vector_options
 from ...training.request import Request, Start, Trained
-from ...training.run import Run
 from ...training.settings import Preset, TaskPreset
-from ...training.streams import SpeltSegments
 from ..word2vec.training_word2vec import WORD2VEC
-from .callback_cross_view import CrossViewCallback
 from .configuration_cross_view import CrossViewConfig
 from .control_cross_view import LEAST_HELD_OUT, better_of
 from .tokenization_cross_view import CrossViewTokenizer

@@ -11,26 +11,27 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, T
 
 from ..._progress import progress
 from ...base.tokenization_base import TextTokenizer
+from ...callbacks.carried_state import CarryStateCallback
+from ...data.corpus import Corpus
 from ...data.encoding import Encoded
 from ...data.examples import Example, batched, read_texts
 from ...data.padding import PaddingCollator
 from ...data.records import Columns
 from ...data.sources import Source, describe
+from ...data.streams import SpeltSegments
 from ...errors import InputError
 from ...evaluation.inference import run_model
+from ...runs.run import Run, StageResult
 from ...tasks.base import Task
 from ...tasks.classification import Classification
 from ...tasks.lookup import trained_task
 from ...tasks.tagging import Tagging
-from ...training.corpus import Corpus
 from ...training.fine_tuning import CharacterFineTuning, FineTuningOptions
 from ...training.language_modeling import SegmentPretraining
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining, VectorOptions, plan_vectors, unread_vector_options
 from ...training.request import Request, Start
-from ...training.run import Run, StageResult
 from ...training.settings import POOLED_LINEAR_START, Preset, TaskPreset
-from ...training.streams import CarryStateCallback, SpeltSegments
 from ..word2vec.training_word2vec import WORD2VEC
 from .configuration_elmo import ElmoConfig
 from .convert_elmo import EXPORTS, convert, recognizes

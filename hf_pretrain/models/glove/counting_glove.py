@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from ..._compiling import compiled
 from ..._files import writing_to
 from ..._progress import progress
+from ...data.corpus import LINE_END, Corpus
 from ...data.examples import batched
-from ...training.corpus import LINE_END, Corpus
 
 CELL = np.dtype([("word", np.int32), ("context", np.int32), ("count", np.float32)])
 Cells = NDArray[Any]

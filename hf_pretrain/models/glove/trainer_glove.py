@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from transformers import TrainingArguments
 
+from ...data.corpus import Corpus
 from ...data.examples import batched
 from ...errors import InputError
-from ...training.corpus import Corpus
 from ...training.kernel_trainer import KernelTrainer, merge_changes
 from .counting_glove import Cooccurrences
 from .kernel_glove import CONTEXT, FIXED, WORD, build_kernel, row_width

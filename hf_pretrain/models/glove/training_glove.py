@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from transformers import PreTrainedModel, TrainingArguments
 
 from ...base.tokenization_base import TextTokenizer
+from ...data.corpus import Corpus
 from ...tasks.classification import Classification
 from ...tasks.tagging import Tagging
-from ...training.corpus import Corpus
 from ...training.method import Method
 from ...training.pretraining import Pretraining
 from ...training.settings import Preset, Size, Values

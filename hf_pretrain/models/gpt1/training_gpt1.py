@@ -7,6 +7,7 @@ from transformers import PreTrainedModel, TrainingArguments
 
 from ..._progress import progress
 from ...base.tokenization_base import TextTokenizer
+from ...data.corpus import Corpus
 from ...data.vocabulary import start_from_vectors
 from ...evaluation.perplexity import stream_perplexity
 from ...evaluation.word_vectors import WordVectors
@@ -15,7 +16,6 @@ from ...tasks.multiple_choice import MultipleChoice
 from ...tasks.regression import Regression
 from ...tasks.similarity import Similarity
 from ...tasks.tagging import Tagging
-from ...training.corpus import Corpus
 from ...training.language_modeling import LanguageModeling, WithoutLogits, text_stream
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining

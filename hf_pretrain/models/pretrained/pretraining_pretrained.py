@@ -19,19 +19,19 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, T
 from ..._progress import progress
 from ...base.losses import IGNORED
 from ...base.tokenization_base import encodable
+from ...data.corpus import LINE_END, Corpus
 from ...data.examples import Example, batched
 from ...data.padding import PaddingCollator
+from ...data.streams import TextSegments
 from ...errors import InputError
 from ...hub.loading import head_of, load_config, load_tokenizer, load_weights
 from ...hub.registration import model_classes
+from ...runs.run import Run
 from ...training.building import with_padding
-from ...training.corpus import LINE_END, Corpus
 from ...training.pretraining import Pretraining
 from ...training.request import Request, Start, Trained
-from ...training.run import Run
 from ...training.settings import Options
 from ...training.stage import VOCABULARY_OPTIONS, Stage, new_trainer
-from ...training.streams import TextSegments
 from .pooling_pretrained import has_pooling_layer
 
 if TYPE_CHECKING:

@@ -9,6 +9,8 @@ from transformers import BertConfig, PreTrainedConfig, PreTrainedModel, Tokenize
 
 from ...data.examples import Example, texts_of
 from ...hub.loading import opening
+from ...linear.crf_settings import CrfSettings
+from ...runs.run import Run
 from ...tasks.classification import Classification
 from ...tasks.multiple_choice import MultipleChoice
 from ...tasks.regression import Regression
@@ -17,8 +19,7 @@ from ...tasks.tagging import Tagging
 from ...training.fine_tuning import FineTuning, FineTuningOptions
 from ...training.method import Method
 from ...training.request import Start, Trained
-from ...training.run import Run
-from ...training.settings import SIZES, CrfSettings, Preset, TaskPreset, Values
+from ...training.settings import SIZES, Preset, TaskPreset, Values
 from .configuration_pretrained import PretrainedTaggerConfig
 from .pooling_pretrained import (
     add_pooling_layer,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...base.scripts import UNSPACED
-from ...training.corpus import Corpus
+from ...data.corpus import Corpus
 
 
 def learn_phrases(

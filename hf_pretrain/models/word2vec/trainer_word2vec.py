@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 from transformers import TrainingArguments
 
+from ...data.corpus import Corpus
 from ...errors import InputError
-from ...training.corpus import Corpus
 from ...training.kernel_trainer import KernelTrainer, merge_changes
 from .engines_word2vec import KernelEngine, TorchEngine
 from .modeling_word2vec import Word2VecForPreTraining

@@ -1,0 +1,1 @@
+"""The public additions to any `Trainer`. They know no stage and no method."""

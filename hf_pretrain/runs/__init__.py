@@ -1,0 +1,1 @@
+"""What keeps a long run safe: its folder, its time budget, its guards and its processes."""

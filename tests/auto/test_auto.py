@@ -1,0 +1,202 @@
+"""`train auto` and `distill`."""
+
+import json
+import logging
+import random
+import re
+
+import numpy as np
+import pytest
+from toy import json_lines, python, reviews, synonyms, topics
+
+import hf_pretrain
+from hf_pretrain import InputError, evaluate, predict, train
+from hf_pretrain.auto import choice as choice_auto
+from hf_pretrain.auto import encoder as encoder_auto
+from hf_pretrain.auto import report as report_auto
+from hf_pretrain.linear.ridge import LinearTask
+
+QUICK = {"encoder": "none", "size": "tiny", "set": {"threads": 1}}
+
+
+def report(folder):
+    return json.loads((folder / "training_log.json").read_text())["auto"]
+
+
+def test_one_partly_labelled_sheet_gives_a_model_and_an_estimate(file, tmp_path, caplog, monkeypatch):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(choice_auto, "_TOKENS_FOR_VECTORS", 1000)
+    rows, raw, test = synonyms()
+    out = train(
+        "auto", file("a.jsonl", json_lines([*rows, *({"text": text} for text in raw)])), tmp_path / "m", **QUICK
+    )
+    estimate = report(out)["estimate"]
+    assert evaluate(out, test)["accuracy"] > 0.95  # Only the raw text has these words.
+    assert estimate["low"] < 0.95 < estimate["estimate"] <= estimate["high"]
+    assert all(part in caplog.text for part in ("Estimated accuracy", "TF-IDF: ", "The raw text added"))
+    assert "left out" not in caplog.text
+    assert "by cross-validation" in (out / "README.md").read_text()
+
+
+@pytest.mark.parametrize(("without", "verdict"), [(0.7, "added +8.0"), (0.82, "may be chance"), (0.9, "texts alone")])
+def test_a_loss_from_raw_text_is_explained(without, verdict):
+    assert verdict in report_auto._raw_text_verdict({"estimate": 0.78, "high": 0.85, "without_raw_text": without})
+
+
+def test_random_labels_get_an_estimate_at_chance_and_unsure_probabilities(tmp_path):
+    rng = random.Random(0)
+    rows = [{"text": f"{row['text']} own{n}", "label": rng.choice("ab")} for n, row in enumerate(reviews(200))]
+    out = train("auto", rows, tmp_path, unlabeled=(f"{row['text']} again" for row in rows), **QUICK)
+    assert report(out)["estimate"]["low"] < 0.5 < report(out)["estimate"]["high"]
+    assert max(row["score"] for row in predict(out, reviews(50, 9))) < 0.7
+
+
+def test_copies_of_a_text_do_not_inflate_the_estimate_and_a_lost_label_is_named(tmp_path, caplog):
+    labels = random.Random(0).sample("ab" * 25, 50)
+    rows = [{"text": f"own{n} word", "label": label} for n, label in enumerate(labels)] + [
+        {"text": "word", "label": "c"}
+    ]
+    estimate = report(train("auto", rows * 4, tmp_path, **QUICK))["estimate"]
+    assert (estimate["low"] < 0.5, estimate["judged"], estimate["tfidf"] < 0.7) == (True, 51, True)
+    assert re.search("never correctly predicted .*'c'", caplog.text)
+    assert "for comparison: TF-IDF" in (tmp_path / "README.md").read_text()
+
+
+def test_no_fold_learns_from_its_own_labels_even_through_pseudo_labels(tmp_path, monkeypatch):
+    def checked(self, held_out):
+        flipped = LinearTask(self.views, self.targets.copy(), False)
+        flipped.targets[held_out] = 1 - flipped.targets[held_out]
+        result = scores(self, held_out)
+        assert (scores(flipped, held_out) == result).all()
+        heads.append(len(result))
+        return result
+
+    heads, scores = [], LinearTask.held_out_scores
+    monkeypatch.setattr(LinearTask, "held_out_scores", checked)
+    train("auto", reviews(30), tmp_path, unlabeled=reviews(99, 1), **QUICK)
+    assert heads == [2] * 5
+
+
+def test_probabilities_are_calibrated_and_a_rare_class_is_found(tmp_path):
+    def noisy(count, seed):
+        rng, rows = random.Random(seed), reviews(count, seed)
+        rows = [row | {"label": rng.choice(["pos", "neg"])} if rng.random() < 0.4 else row for row in rows]
+        return rows + [{"text": f"refund the {row['text'].split()[1]}", "label": "rare"} for row in rows[: count // 80]]
+
+    out, test = train("auto", noisy(400, 0), tmp_path, **QUICK), noisy(800, 1)
+    scores, confidence = evaluate(out, test, report=True), sum(row["score"] for row in predict(out, test)) / len(test)
+    assert confidence == pytest.approx(scores["accuracy"], abs=0.1)
+    assert scores["per_class"]["rare"]["recall"] == 1
+
+
+@pytest.mark.parametrize(("task", "data"), [("classification", reviews), ("multi-label", topics)])
+def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder_auto.Candidate, "clearly_beats", lambda *args: False)
+    monkeypatch.setattr(encoder_auto, "_FOLDS", [(2, 0)])
+    settings = {"max_steps": 30, "learning_rate": 3e-3, "freeze_embeddings": False, "bf16": False}
+    options = {"encoder": tiny_bert, "unlabeled": reviews(60, 1), "size": "tiny", "minutes": 60, "set": settings}
+    out = train("auto", data(60), tmp_path, task=task, **options)
+    assert report(out)["route"] == f"{tiny_bert.name}, fine-tuned"
+    assert evaluate(out, data(40, 2))["f1"] > 0.8
+    assert not list(out.glob("*.py"))
+    if task == "classification":
+        code = "import sys; sys.modules['hf_pretrain'] = None; from transformers import pipeline; "
+        printed = python("-c", f"{code}print(pipeline('text-classification', {str(out)!r})('a dull film')[0]['score'])")
+        assert float(printed) == pytest.approx(predict(out, texts=["a dull film"])[0]["score"], abs=1e-4)
+
+
+def test_the_better_route_is_chosen(tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder_auto, "_FOLDS", [(2, 0)])
+    # This encoder knows none of these words.
+    out = train("auto", synonyms()[0], tmp_path, encoder=tiny_bert, size="tiny", minutes=60, set={"max_steps": 1})
+    assert (report(out)["route"], len(report(out)["brier_scores"])) == ("n-grams", 2)
+
+
+def test_a_lead_within_the_noise_is_not_clear():
+    def candidate(strength, seed):
+        scores = (strength * targets + np.random.default_rng(seed).normal(size=(1, 200, 2))).astype(np.float32)
+        return encoder_auto.Candidate("", np.arange(200), scores, targets, np.arange(200), False, [0], None)
+
+    targets = np.eye(2, dtype=np.float32)[np.arange(200) % 2]
+    assert [candidate(strength, 0).clearly_beats(candidate(1, 1), 2) for strength in (0.5, 1.05, 3)] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_the_estimate_does_not_depend_on_rows_being_sorted_by_label():
+    targets = np.eye(5, dtype=np.float32)[np.arange(200) // 40]
+    scores = (targets + np.random.default_rng(0).normal(size=(1, 200, 5))).astype(np.float32)
+    chosen = encoder_auto.Candidate("", np.arange(200), scores, targets, np.arange(200), False, [0], None).chosen()
+    assert targets[chosen].mean() == pytest.approx((scores[0].argmax(1) == targets.argmax(1)).mean(), abs=0.05)
+
+
+def test_it_goes_on_without_an_encoder_that_cannot_be_had(tmp_path, caplog):
+    out = train("auto", reviews(20), tmp_path / "m", encoder=tmp_path / "missing", size="tiny")
+    assert ("Continuing without an encoder" in caplog.text, report(out)["route"]) == (True, "n-grams")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_english"),
+    [
+        ("how do I reset my password", True),
+        ("wo ist mein Paket, es war gestern nicht da", False),
+        ("no me gusta a un precio de oro", False),
+        ("送得太慢了 the end", False),
+    ],
+)
+def test_the_encoder_follows_the_language(text, is_english):
+    assert (encoder_auto.default_encoder([{"text": text}]) == encoder_auto.ENGLISH) == is_english
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [("word2vec", {"encoder": "none"}, "is for `train auto`"), ("auto", {"task": "parsing"}, "auto has no task")],
+)
+def test_mistakes(model, options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        train(model, reviews(20), tmp_path, **options)
+
+
+@pytest.mark.parametrize("name", ["auto", "bert"])
+def test_a_folder_with_a_later_methods_name_still_wins(name, saved, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).symlink_to(saved("ulmfit"))
+    out = train(name, reviews(9), "out", size="tiny", set={"max_steps": 1})
+    assert json.loads((out / "config.json").read_text())["model_type"] == "ulmfit"
+    assert f"Starting from the folder {name}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("student", "task"),
+    [
+        ("word2vec", "classification"),
+        ("word2vec", "multi-label"),
+        ("lm-lstm", "classification"),
+        ("cvt", "classification"),
+    ],
+)
+def test_a_student_learns_the_teachers_probabilities(student, task, tmp_path):
+    def noisy(rows):
+        rng, key = random.Random(0), "labels" if task == "multi-label" else "label"
+        return [row | {key: rng.choice(rows)[key]} if rng.random() < 0.4 else row for row in rows]
+
+    teacher = train(
+        "auto", noisy((topics if task == "multi-label" else reviews)(400)), tmp_path / "t", task=task, **QUICK
+    )
+    settings = {} if student == "word2vec" else {"max_steps": 80, "learning_rate": 1e-2}
+    out = hf_pretrain.distill(teacher, reviews(600, 1), tmp_path / "s", student=student, size="tiny", set=settings)
+    taught, learnt = ([row["top"] for row in predict(one, reviews(40, 2), top_k=3)] for one in (teacher, out))
+    gaps = [
+        abs(one["score"] - next(other["score"] for other in theirs if other["label"] == one["label"]))
+        for own, theirs in zip(learnt, taught, strict=True)
+        for one in own
+    ]
+    assert sum(gaps) / len(gaps) < 0.07 < 1 - sum(row[0]["score"] for row in taught) / len(taught)
+    assert "model-labelled by t" in (out / "README.md").read_text()
+
+
+def test_a_parser_cannot_teach(saved, tmp_path):
+    with pytest.raises(InputError, match="distill takes a classifier"):
+        hf_pretrain.distill(saved("cvt", "parsing"), reviews(20), tmp_path)

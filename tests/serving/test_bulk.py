@@ -1,0 +1,103 @@
+"""Many texts take another path through `predict`, and long ones other batches in training."""
+
+import json
+import logging
+from itertools import chain, pairwise
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from toy import AWKWARD_TEXTS as TEXTS
+from toy import nearly, reviews, shaken
+
+import hf_pretrain
+from hf_pretrain import UlmfitTokenizer, Word2VecTokenizer
+from hf_pretrain.data.encoding import Encoder
+from hf_pretrain.data.writing import json_line, json_lines
+from hf_pretrain.serving import bulk_tokens
+from hf_pretrain.training.trainers import Batches
+from hf_pretrain.workflows import bulk_prediction
+
+PIECES = [*" \n\x1c\u3000'’_<>=.,-\u0338\u0301İ好\0", "so", "So", "n't", "<unk>", "<UNK>", "a.b", "new york", "ดีมาก"]
+WORDS = ["so", "So", "i", "≠", ".", "=", "so's", "so_so", "好", "n't", "a.b", "new", "york", "new_york", "<", "มา"]
+TOKENIZERS = [
+    Word2VecTokenizer.from_words(WORDS),
+    Word2VecTokenizer.from_words(WORDS, lowercase=False, split_chinese=False),
+    Word2VecTokenizer.from_words(WORDS).with_phrases([[("new", "york")]]),
+    Word2VecTokenizer.from_keys(WORDS),
+]
+
+
+@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+@given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=9).map("".join), min_size=1))
+@example(["=\u0338 so's so_so <unk> So."])
+def test_bulk_ids_are_the_tokenizers(tokenizer, texts):
+    encode, expected = (
+        bulk_tokens.BulkEncoder(tokenizer, Encoder(tokenizer).chunks),
+        tokenizer(texts, split_special_tokens=True)["input_ids"],
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bulk_tokens, "_MOST_CHUNKS", 8)
+        for order in (1, -1):
+            ids, ends = encode(texts[::order])
+            assert [ids[start:end].tolist() for start, end in pairwise([0, *ends])] == expected[::order]
+
+
+@pytest.mark.parametrize("task", ["classification", "multi-label"])
+@pytest.mark.parametrize("form", ["texts", "lines", "table", "mixed"])
+def test_bulk_results_and_notices_are_the_usual_ones(task, form, saved, file, tmp_path, monkeypatch, caplog):
+    model, texts = shaken(saved("word2vec", task), tmp_path / "model"), [text for text in TEXTS if "\ud800" not in text]
+    data = {
+        "texts": TEXTS,
+        "lines": file("texts.txt", "\n".join(texts)),
+        "table": file("texts.csv", "text,Label\n" + "\n".join(f'"{text}",{n}' for n, text in enumerate(texts))),
+        "mixed": [*texts[:7], None, ["a", "dull", "film"], *texts],
+    }[form]
+    caplog.set_level(logging.INFO)
+    expected, notices = hf_pretrain.predict(model, data), sorted(caplog.messages)
+    caplog.clear()
+    monkeypatch.setattr(bulk_prediction, "BATCH_SIZE", 3)
+    sizes, call = [], bulk_prediction.BulkClassifier.__call__
+    monkeypatch.setattr(
+        bulk_prediction.BulkClassifier, "__call__", lambda self, texts: sizes.append(len(texts)) or call(self, texts)
+    )
+    assert nearly(hf_pretrain.predict(model, data), 0) == nearly(expected, 2e-6)
+    assert sorted(caplog.messages) == notices and sum(sizes) == (6 if form == "mixed" else len(expected))
+
+
+VALUES = st.sampled_from(["}, {", '"}, {"', "\x7f\u2028é", [{}, {}], {"a": {}}, 0.5, None])
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["a", "}, {"]), VALUES), max_size=4))
+def test_many_json_lines_at_once(results):
+    assert "".join(json_lines(results)) == "".join(map(json_line, results))
+    assert list(map(json.loads, "".join(json_lines(results)).splitlines())) == results
+
+
+def test_one_repeated_word_does_not_make_a_long_line_one_chunk():
+    chunks = UlmfitTokenizer.from_words().split_chunks("Oh no no  no no nod is so so good")
+    assert chunks == ["Oh", "no no  no no", "nod", "is", "so", "so", "good"]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("sorts", [False, True])
+def test_overlong_texts_are_batched_by_tokens(ranks, sorts):
+    lengths = np.array([20] * 200 + [20_000, 9000, 600, 700])
+
+    def batches(rank):
+        arguments = SimpleNamespace(seed=0, train_batch_size=16, process_index=rank, world_size=ranks)
+        return Batches(len(lengths), arguments, lengths, sorts=sorts)
+
+    each = [list(batches(rank)) for rank in range(ranks)]
+    assert {len(one) for one in each} == {len(batches(0))}
+    assert sorted(chain(*chain(*each))) == list(range(len(lengths)))
+    assert all(len(batch) == 1 or 0 < len(batch) * lengths[batch].max() <= 16 * 512 for batch in chain(*each))
+
+
+def test_training_says_that_it_sets_a_long_text_apart(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    rows = [*reviews(60), {"text": "dull " * 600, "label": "neg"}]
+    hf_pretrain.train("lm-lstm", rows, tmp_path, size="tiny", set={"max_steps": 1})
+    assert caplog.text.count("in 1 smaller batch(es) of their own") == 1
