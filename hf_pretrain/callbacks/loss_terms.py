@@ -9,7 +9,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from transformers.trainer_utils import has_length
 
 from ..base.modeling_base import EncoderPreTrainedModel
-from .ulmfit import add_to_log
+from .logs import add_to_log
 
 
 class LossTermsCallback(TrainerCallback):

@@ -1,13 +1,17 @@
 """What the fine-tuning callbacks will do to a model, as a table."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from torch import nn
 from transformers import TrainerCallback
 
 from .._text import table
-from .layer_groups import layer_groups
-from .ulmfit import DiscriminativeLRCallback, GradualUnfreezingCallback
+from .layer_groups import LayerGroup, layer_groups
+from .learning_rates import DiscriminativeLRCallback
+from .unfreezing import GradualUnfreezingCallback
+
+_Callback = TypeVar("_Callback")
 
 
 def fine_tuning_plan(model: nn.Module, callbacks: Iterable[TrainerCallback], learning_rate: float) -> str:
@@ -24,31 +28,54 @@ def fine_tuning_plan(model: nn.Module, callbacks: Iterable[TrainerCallback], lea
         ```
     """
     callbacks = list(callbacks)
-    discriminative = next((callback for callback in callbacks if isinstance(callback, DiscriminativeLRCallback)), None)
-    unfreezing = next((callback for callback in callbacks if isinstance(callback, GradualUnfreezingCallback)), None)
-    scales, stages = (
-        discriminative.scales(model) if discriminative else {},
-        unfreezing.first_stages(model) if unfreezing else {},
-    )
-    learning_rates = {
-        name: learning_rate * scales.get(group.name, 1)
-        for group in layer_groups(model, discriminative.groups if discriminative else None)
-        for name in group.parameters
-    }
+    discriminative = _first_of_type(DiscriminativeLRCallback, callbacks)
+    unfreezing = _first_of_type(GradualUnfreezingCallback, callbacks)
+    scales = _scales_by_parameter(model, discriminative)
+    unfreezing_times = _unfreezing_times(model, unfreezing)
+
+    # The two callbacks may group the layers differently. The rows are then the groups that unfreeze together.
+    grouping = unfreezing or discriminative
+    patterns = grouping.groups if grouping else None
     rows = [("group", "parameters", "peak learning rate", "trains from")]
-    for group in reversed(
-        layer_groups(model, unfreezing.groups if unfreezing else discriminative.groups if discriminative else None)
-    ):
-        if unfreezing and group.name in stages:
-            unit, length = (
-                ("step", unfreezing.steps_per_stage)
-                if unfreezing.steps_per_stage
-                else ("epoch", unfreezing.epochs_per_stage)
-            )
-            start = f"{unit} {round(stages[group.name] * length, 2):g}"
-        else:
-            start = "epoch 0" if any(value.requires_grad for value in group.parameters.values()) else "never"
-        rows.append(
-            (group.name, f"{group.size:,}", f"{max(map(learning_rates.__getitem__, group.parameters)):.2e}", start)
-        )
+    for group in reversed(layer_groups(model, patterns)):
+        peak = max(learning_rate * scales.get(name, 1) for name in group.parameters)
+        rows.append((group.name, f"{group.size:,}", f"{peak:.2e}", _trains_from(group, unfreezing_times)))
     return table(rows)
+
+
+def _first_of_type(callback_class: type[_Callback], callbacks: list[TrainerCallback]) -> _Callback | None:
+    for callback in callbacks:
+        if isinstance(callback, callback_class):
+            return callback
+    return None
+
+
+def _scales_by_parameter(model: nn.Module, discriminative: DiscriminativeLRCallback | None) -> dict[str, float]:
+    """Return the share of the top learning rate that the callback gives each parameter."""
+    if discriminative is None:
+        return {}
+    scales = discriminative.scales(model)
+    groups = layer_groups(model, discriminative.groups)
+    return {name: scales[group.name] for group in groups for name in group.parameters}
+
+
+def _unfreezing_times(model: nn.Module, unfreezing: GradualUnfreezingCallback | None) -> dict[str, str]:
+    """Return when the callback unfreezes each group, such as `epoch 2` or `step 300`."""
+    if unfreezing is None:
+        return {}
+    unit = "step" if unfreezing.steps_per_stage else "epoch"
+    stage_length = unfreezing.steps_per_stage or unfreezing.epochs_per_stage
+    times = {}
+    for name, stage in unfreezing.first_stages(model).items():
+        start = round(stage * stage_length, ndigits=2)
+        times[name] = f"{unit} {start:g}"
+    return times
+
+
+def _trains_from(group: LayerGroup, unfreezing_times: dict[str, str]) -> str:
+    """Return a group's entry in the column `trains from`."""
+    if group.name in unfreezing_times:
+        return unfreezing_times[group.name]
+    if any(parameter.requires_grad for parameter in group.parameters.values()):
+        return "epoch 0"
+    return "never"
