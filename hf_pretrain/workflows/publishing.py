@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -35,11 +36,17 @@ _REPLACED = (
     "training_args.bin",
 )
 _COMMIT_SECONDS = 90  # The Hub itself gives up on a commit after a minute.
-_FIXES = {401: " Log in with `hf auth login`.", 403: " Check the owner's name, and that the token may write."}
+_FIXES_BY_STATUS = {
+    HTTPStatus.UNAUTHORIZED.value: " Log in with `hf auth login`.",
+    HTTPStatus.FORBIDDEN.value: " Check the owner's name, and that the token may write.",
+}
+_PUSH_SETTINGS = ("hub_private_repo", "hub_token", "hub_revision")
+_ENTRY_PREFIXES = ("modeling_", "tokenization_", "pipelines_")  # Of the code files that transformers imports itself.
 
 
 @contextmanager
 def _talking_to_hub(repo_id: str) -> Iterator[None]:
+    """Limit the time of calls to the Hub, and turn their errors into messages that name a fix."""
     try:
         with time_limit(_COMMIT_SECONDS):
             yield
@@ -48,7 +55,7 @@ def _talking_to_hub(repo_id: str) -> Iterator[None]:
     except HFValidationError:
         raise InputError(f"{repo_id!r} is not a repository id. Write it as owner/name.") from None
     except HfHubHTTPError as error:
-        fix = _FIXES.get(error.response.status_code, "")
+        fix = _FIXES_BY_STATUS.get(error.response.status_code, "")
         raise InputError(f"Could not push to {repo_id}: {cause_of(error)}.{fix}") from error
     except OfflineModeIsEnabled as error:
         raise InputError(f"Could not push to {repo_id}: HF_HUB_OFFLINE is set. Unset it, and run `push`.") from error
@@ -69,7 +76,10 @@ def _talking_to_hub(repo_id: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a finished model goes; nowhere without a `repo_id`. Making one checks what it can before a long run."""
+    """A destination is the repository that a finished model goes to, or nowhere if it has no `repo_id`.
+
+    Making one checks what can be checked before a long run.
+    """
 
     repo_id: str | None
     private: bool | None = None
@@ -94,38 +104,48 @@ class Destination:
             )
 
     def upload(self, folder: Path) -> str | None:
-        """Returns the repository's address."""
+        """Upload the model in `folder`, and return the repository's address."""
         if self.repo_id is None or not is_first_process():
             return self.repo_id
-        files, api = _files_to_upload(folder), HfApi(token=self.token)
-        if (readme := folder / "README.md").exists():
-            card = readme.read_text("utf-8")
-        else:
-            loaded = load_model(folder, "cpu")[0]
-            card = method_of(loaded.config).render_card(loaded, self.repo_id, CardFacts())
+        files = _files_to_upload(folder)
+        api = HfApi(token=self.token)
+        card = _card_text(folder, self.repo_id)
         with _talking_to_hub(self.repo_id):
             repository = api.create_repo(self.repo_id, private=self.private or None, exist_ok=True)
-            self._check_privacy(repo_id := repository.repo_id)
+            repo_id = repository.repo_id
+            self._check_privacy(repo_id)
             if self.revision is not None and not self.revision.startswith("refs/"):
                 api.create_branch(repo_id, branch=self.revision, exist_ok=True)
             stale = _previous_files(api, repo_id, self.revision) - {file.name for file in files}
-            changes: list[CommitOperationAdd | CommitOperationDelete] = [
-                *(CommitOperationAdd(file.name, file) for file in files),
-                CommitOperationAdd("README.md", with_model_id(card, repo_id, self.revision).encode()),
-                *map(CommitOperationDelete, sorted(stale)),
-            ]
+            changes: list[CommitOperationAdd | CommitOperationDelete] = []
+            changes.extend(CommitOperationAdd(file.name, file) for file in files)
+            changes.append(CommitOperationAdd("README.md", with_model_id(card, repo_id, self.revision).encode()))
+            changes.extend(CommitOperationDelete(name) for name in sorted(stale))
             api.create_commit(repo_id, changes, commit_message="Upload model", revision=self.revision)
         return str(repository)
 
 
 def take_destination(repo_id: str | None, overrides: Overrides) -> tuple[Destination, Overrides]:
-    """Also the settings without those for the Hub, which no stage is to see or record."""
-    given = {name: value for part in overrides for name, value in part.items() if name.startswith("hub_")}
-    read = ("hub_private_repo", "hub_token", "hub_revision") if repo_id else ()
-    for name in sorted(given.keys() - read):
-        logger.warning(f"The setting {name} has no effect {'on' if repo_id else 'without'} --push-to-hub.")
-    rest = ({name: value for name, value in part.items() if name not in given} for part in overrides)
-    return Destination(repo_id or None, *map(given.get, read)), Overrides(*rest)
+    """Return the destination, and the settings without those for the Hub, which no stage is to see or record."""
+    hub_settings = {name: value for part in overrides for name, value in part.items() if name.startswith("hub_")}
+    for name in sorted(hub_settings):
+        if not repo_id:
+            logger.warning(f"The setting {name} has no effect without --push-to-hub.")
+        elif name not in _PUSH_SETTINGS:
+            logger.warning(f"The setting {name} has no effect on --push-to-hub.")
+    remaining = Overrides(
+        main={name: value for name, value in overrides.main.items() if name not in hub_settings},
+        pretraining={name: value for name, value in overrides.pretraining.items() if name not in hub_settings},
+    )
+    if not repo_id:
+        return Destination(None), remaining
+    destination = Destination(
+        repo_id,
+        private=hub_settings.get("hub_private_repo"),
+        token=hub_settings.get("hub_token"),
+        revision=hub_settings.get("hub_revision"),
+    )
+    return destination, remaining
 
 
 @checked
@@ -154,34 +174,51 @@ def push(
     return str(Destination(repo_id, private, token, revision).upload(Path(model)))
 
 
+def _card_text(folder: Path, repo_id: str) -> str:
+    """Return the folder's model card, or a new one if it has none."""
+    readme = folder / "README.md"
+    if readme.exists():
+        return readme.read_text("utf-8")
+    model, _ = load_model(folder, "cpu")
+    return method_of(model.config).render_card(model, repo_id, CardFacts())
+
+
 def _files_to_upload(folder: Path) -> list[Path]:
-    """Only the model goes up: never data, checkpoints or pickles that lie in the same folder."""
-    unused = VOCABULARY_FILES if isinstance(load_config(folder), EncoderConfig) else ()
-    files = model_files(folder, [name for name in (*MODEL_FILES, TRAINING_LOG) if name not in unused])
+    """Return the model's files: never data, checkpoints or pickles that lie in the same folder."""
+    patterns = [*MODEL_FILES, TRAINING_LOG]
+    if isinstance(load_config(folder), EncoderConfig):
+        patterns = [pattern for pattern in patterns if pattern not in VOCABULARY_FILES]
+    files = model_files(folder, patterns)
     if not any(file.suffix == ".safetensors" for file in files):
         raise InputError(f"{folder} has no model.safetensors. Load the model, and save it again with save_pretrained.")
     return [*files, *_code_files(folder)]
 
 
 def _previous_files(api: HfApi, repo_id: str, revision: str | None) -> set[str]:
-    """Those of the model that the repository holds. Its owner's other files and scripts are not among them."""
+    """Return the names of the files of the model that the repository holds, without its owner's other files."""
     names = [name for name in api.list_repo_files(repo_id, revision=revision) if "/" not in name]
     found = {name for name in names if any(fnmatchcase(name, pattern) for pattern in _REPLACED)}
-    if "config.json" in names and (scripts := [name for name in names if name.endswith(".py")]):
+    scripts = [name for name in names if name.endswith(".py")]
+    if "config.json" in names and scripts:
         with TemporaryDirectory() as folder, suppress(json.JSONDecodeError, FileNotFoundError):
             for name in ("config.json", *scripts):
                 api.hf_hub_download(repo_id, name, revision=revision, local_dir=folder)
-            found |= {file.name for file in _code_files(Path(folder))}
+            found.update(file.name for file in _code_files(Path(folder)))
     return found
 
 
 def _code_files(folder: Path) -> list[Path]:
-    """The bundled modules and those that they import, without any other script in the folder. None is run."""
+    """Return the bundled modules and those that they import, without any other script in the folder. None is run."""
     from transformers.dynamic_module_utils import get_relative_import_files
 
-    auto_map = json.loads((folder / "config.json").read_text("utf-8")).get("auto_map") or {}
+    config = json.loads((folder / "config.json").read_text("utf-8"))
+    auto_map = config.get("auto_map") or {}
     modules = {name.partition(".")[0] for name in map(str, auto_map.values()) if name.startswith("modeling_")}
-    kinds = ("modeling_", "tokenization_", "pipelines_")
-    entries = [folder / f"{module.replace('modeling_', kind)}.py" for module in modules for kind in kinds]
-    entries = [file for file in entries if file.exists()]
-    return sorted({*entries, *(Path(name) for file in entries for name in get_relative_import_files(file))})
+    files = set()
+    for module in modules:
+        for prefix in _ENTRY_PREFIXES:
+            entry = folder / f"{module.replace('modeling_', prefix)}.py"
+            if entry.exists():
+                files.add(entry)
+                files.update(Path(name) for name in get_relative_import_files(entry))
+    return sorted(files)

@@ -1,6 +1,6 @@
-"""Whatever can be known of a recipe's step before anything trains."""
+"""Checks whatever can be known of a recipe's step before anything trains."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
@@ -23,11 +23,15 @@ from ..training.settings import Overrides
 from ..training.stage import checking_settings
 from .exchange import check_paths
 from .fine_tuning import choose_examples
-from .recipe_files import COLUMN_KEYS, DATA_KEYS, Options
+from .recipe_files import COLUMN_KEYS, DATA_KEYS, Options, seeds_of
+
+# Settings that take one of a few names. Tried one at a time, the others might be refused for lack of a companion.
+_CHOICE_SETTINGS = ("lr_scheduler_type", "optim", "save_strategy", "logging_strategy")
 
 
 @contextmanager
 def naming_step(recipe: Path, name: str) -> Iterator[None]:
+    """Put the names of the recipe and the step before the message of any input error."""
     try:
         yield
     except InputError as error:
@@ -35,66 +39,108 @@ def naming_step(recipe: Path, name: str) -> Iterator[None]:
 
 
 def check_step(step: Options, earlier: Mapping[str, Start | None], names: list[str], out: Path) -> Start | None:
-    """Returns the step's first ancestor, unless that is converted. `names` are those of all the steps."""
+    """Check a step, and return its first ancestor, unless that is converted. `names` are those of all the steps."""
 
-    def is_given(name: object) -> bool:
+    def is_external(name: object) -> bool:
+        """Return whether a model or file comes from outside the recipe, and so must exist already."""
         return name not in earlier and not Path(str(name)).resolve().is_relative_to(out.resolve())
 
     with quietly():
         _check_sources(step)
-    paths = step.get("paths", [step.get("model"), step.get("vectors")])
-    paths = [
-        path
-        for path in (paths if isinstance(paths, list) else [paths])
-        if path and path not in (*earlier, *METHODS, *LATER_NAMES)
-    ]
-    files = [file for path in paths for file in ([Path(path)] if Path(path).is_file() else model_files(path))]
-    refuse_inputs((out / name for name in names[len(earlier) :]), files)
+    paths = _model_paths(step, earlier)
+    unwritten_folders = [out / name for name in names[len(earlier) :]]
+    refuse_inputs(unwritten_folders, _files_at(paths))
+    external_paths = [path for path in paths if is_external(path)]
     if step["command"] == "convert":
-        check_paths(list(filter(is_given, paths)))
+        check_paths(external_paths)
         return None
-    for name in filter(is_given, paths):
-        if "/" not in name and not Path(name).exists() and (name in names or get_close_matches(name, earlier)):
-            raise InputError(f"{name!r} is not an earlier step.{suggestion(name, earlier)}")
-    if step.get("vectors") and is_given(step["vectors"]):
+
+    for path in external_paths:
+        _refuse_misnamed_step(path, earlier, names)
+    if step.get("vectors") and is_external(step["vectors"]):
         load_config(step["vectors"])
-    if start := find_start(step["model"]) if is_given(step["model"]) else earlier.get(step["model"]):
-        _check_settings(step, start)
-        if step["command"] == "train":
-            with quietly():
-                _check_labels(step, named_task(step.get("task", "classification"), start.method.tasks, start.name))
+    start = earlier.get(step["model"])
+    if is_external(step["model"]):
+        start = find_start(step["model"])
+    if start is None:
+        return None
+    _check_settings(step, start)
+    if step["command"] == "train":
+        with quietly():
+            task = named_task(step.get("task", "classification"), start.method.tasks, start.name)
+            _check_labels(step, task)
     return start
 
 
+def _model_paths(step: Options, earlier: Collection[str]) -> list[str]:
+    """Return the models and the files to convert that a step names, without methods and earlier steps."""
+    paths = step.get("paths", [step.get("model"), step.get("vectors")])
+    if not isinstance(paths, list):
+        paths = [paths]
+    not_paths = (*earlier, *METHODS, *LATER_NAMES)
+    return [path for path in paths if path and path not in not_paths]
+
+
+def _files_at(paths: list[str]) -> list[Path]:
+    """Return the paths that are files, and the model files in those that are folders."""
+    files = []
+    for path in paths:
+        if Path(path).is_file():
+            files.append(Path(path))
+        else:
+            files.extend(model_files(path))
+    return files
+
+
+def _refuse_misnamed_step(name: str, earlier: Collection[str], names: list[str]) -> None:
+    """Refuse a model's name that is a later step's, or a misspelling of an earlier step's."""
+    if "/" in name or Path(name).exists():
+        return
+    if name in names or get_close_matches(name, earlier):
+        raise InputError(f"{name!r} is not an earlier step.{suggestion(name, earlier)}")
+
+
 def _check_sources(step: Options) -> None:
+    """Read the first record of each of the step's data sources."""
     columns = Columns(
         header=False, encoding=step.get("encoding"), sheet=step.get("sheet"), separator=step.get("separator")
     )
-    for key in (key for key in DATA_KEYS if isinstance(step.get(key), list)):
-        # In a list, a single word would be taken for a text.
-        names = [name for name in step[key] if not isinstance(name, str) or name.split() == [name]]
-        for source in names if len(names) == len(step[key]) else [step[key]]:
-            next(read_records(source, columns, "text", key if key in ("validation", "test") else "train"), None)
+    for key in DATA_KEYS:
+        sources = step.get(key)
+        if not isinstance(sources, list):
+            continue
+        # In a list, a single word would be taken for a text, so names without spaces are read one at a time.
+        if any(isinstance(name, str) and name.split() != [name] for name in sources):
+            sources = [sources]
+        split = key if key in ("validation", "test") else "train"
+        for source in sources:
+            next(read_records(source, columns, "text", split), None)
 
 
 def _check_settings(step: Options, start: Start) -> None:
-    overrides, seeds = Overrides.parse(step["set"], start.config_class), step.get("seeds") or [step.get("seed", 0)]
+    """Build what the step's command would build from its settings, each of which refuses bad values."""
+    overrides = Overrides.parse(step["set"], start.config_class)
+    seeds = seeds_of(step)
     if len(set(seeds)) < len(seeds):
         raise InputError(f"seeds contains a duplicate: {seeds}. List each seed once.")
     for seed in seeds:
         Request(start, overrides, step.get("size", "small"), seed, step.get("device"))
     Budget(step.get("minutes"))
-    # One at a time would refuse those that need another, so only the names of choices are tried here.
     for name, value in (*overrides.main.items(), *overrides.pretraining.items()):
-        if name in ("lr_scheduler_type", "optim", "save_strategy", "logging_strategy"):
+        if name in _CHOICE_SETTINGS:
             with checking_settings():
                 TrainingArguments(use_cpu=True, report_to="none", **{name: value})
 
 
 def _check_labels(step: Options, task: Task) -> None:
+    """Load the step's labelled data, and divide it as `train` would."""
     columns = Columns(**{key.removesuffix("_column"): step[key] for key in COLUMN_KEYS if key in step})
-    share = step.get("validation") if isinstance(step.get("validation"), float) else None
-    choose_examples(task.load(step["train"], columns, "train"), [], share, step.get("labels"), 0, False)
-    for key in ("validation", "test") if len(task.single_tasks()) == 1 else ():
-        if isinstance(step.get(key), list):
-            task.load(step[key], replace(columns, group=None), key)
+    validation = step.get("validation")
+    share = validation if isinstance(validation, float) else None
+    examples = task.load(step["train"], columns, "train")
+    choose_examples(examples, [], share, step.get("labels"), seed=0, take_first=False)
+    if len(task.single_tasks()) != 1:
+        return
+    for split in ("validation", "test"):
+        if isinstance(step.get(split), list):
+            task.load(step[split], replace(columns, group=None), split)

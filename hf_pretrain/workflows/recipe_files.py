@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,8 +20,10 @@ from .pretraining import pretrain
 Options = dict[str, Any]
 COMMANDS: dict[str, Callable[..., Path]] = {"pretrain": pretrain, "train": train, "convert": convert}
 DATA_KEYS = ("text", "train", "validation", "unlabeled", "test")
-COLUMN_KEYS: tuple[str, ...] = ("text_column", "label_column", "pair_column", "header", "encoding")
-COLUMN_KEYS += ("sheet", "separator", "skip_rows", "documents", "unlabeled_value", "group_column")
+COLUMN_KEYS = (
+    "text_column", "label_column", "pair_column", "header", "encoding", "sheet", "separator", "skip_rows", "documents",
+    "unlabeled_value", "group_column",
+)  # fmt: skip
 _NOT_IN_RECIPES = ("out", "resume", "overwrite", "push_to_hub", "callbacks", "dry_run")
 
 
@@ -57,13 +59,17 @@ class _Step(_Strict):
 
 
 def _step_schema(command: str) -> type[_Step]:
-    """A step's other keys are its command's arguments."""
-    parameters = inspect.signature(COMMANDS[command]).parameters if command in COMMANDS else {}
-    fields: dict[str, Any] = {
-        name: (one.annotation, ... if one.default is one.empty else None)
-        for name, one in parameters.items()
-        if name not in _NOT_IN_RECIPES
-    }
+    """Return the schema of a step, whose other keys are its command's arguments."""
+    if command not in COMMANDS:
+        return create_model("Step", __base__=_Step)
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(COMMANDS[command]).parameters.items():
+        if name in _NOT_IN_RECIPES:
+            continue
+        if parameter.default is parameter.empty:
+            fields[name] = (parameter.annotation, ...)  # This is how pydantic marks a field as required.
+        else:
+            fields[name] = (parameter.annotation, None)
     return create_model("Step", __base__=_Step, **fields)
 
 
@@ -71,46 +77,62 @@ def _validate(schema: type[BaseModel], value: object, where: str) -> None:
     try:
         schema.model_validate(value)
     except ValidationError as error:
-        first = min(error.errors(), key=lambda one: one["loc"][:1] != ("command",))
-        key = str(first["loc"][0]) if first["loc"] else ""
-        causes = {
-            "missing": f"the key {key!r} is missing.",
-            "extra_forbidden": f"there is no key {key!r}.{suggestion(key, schema.model_fields)}",
-            "model_type": "expected `key: value` lines. See docs/recipes.md.",
-        }
-        cause = causes.get(first["type"], f"{key} has the value {first['input']!r}. {first['msg']}.")
-        raise InputError(f"{where}: {cause}") from None
+        raise InputError(f"{where}: {_describe_first_fault(error, schema)}") from None
 
 
-def check_names(given: Iterable[str], known: Iterable[str], option: str) -> None:
-    for name in {*given} - {*known}:
-        raise InputError(f"{option}: the recipe has no {name!r}.{suggestion(name, known)}")
+def _describe_first_fault(error: ValidationError, schema: type[BaseModel]) -> str:
+    """Return a sentence on the first fault. One in `command` comes first, since the other keys depend on it."""
+    faults = error.errors()
+    in_command = [fault for fault in faults if fault["loc"][:1] == ("command",)]
+    fault = (in_command or faults)[0]
+    key = str(fault["loc"][0]) if fault["loc"] else ""
+    if fault["type"] == "missing":
+        return f"the key {key!r} is missing."
+    if fault["type"] == "extra_forbidden":
+        return f"there is no key {key!r}.{suggestion(key, schema.model_fields)}"
+    if fault["type"] == "model_type":
+        return "expected `key: value` lines. See docs/recipes.md."
+    return f"{key} has the value {fault['input']!r}. {fault['msg']}."
+
+
+def check_names(given: Iterable[str], known: Collection[str], option: str) -> None:
+    """Refuse a name that was given to `option` and that the recipe does not have."""
+    for name in given:
+        if name not in known:
+            raise InputError(f"{option}: the recipe has no {name!r}.{suggestion(name, known)}")
 
 
 def _refuse_repeated_keys(node: yaml.Node | None, path: Path, seen: set[int]) -> None:
-    """YAML would keep the last, and silently lose a step."""
-    if isinstance(node, yaml.MappingNode) and id(node) not in seen:
-        seen.add(id(node))
-        names = [key.value for key, _ in node.value]
-        for index, (key, value) in enumerate(node.value):
-            if key.value in names[:index] and key.value != "<<":
-                raise InputError(
-                    f"{path}, line {key.start_mark.line + 1}: {key.value!r} occurs twice. Rename or remove one."
-                )
-            _refuse_repeated_keys(value, path, seen)
+    """Refuse a key that occurs twice in a mapping. YAML would keep the last, and silently lose a step."""
+    if not isinstance(node, yaml.MappingNode) or id(node) in seen:
+        return
+    seen.add(id(node))
+    earlier_keys = []
+    for key, value in node.value:
+        if key.value in earlier_keys and key.value != "<<":
+            line = key.start_mark.line + 1
+            raise InputError(f"{path}, line {line}: {key.value!r} occurs twice. Rename or remove one.")
+        earlier_keys.append(key.value)
+        _refuse_repeated_keys(value, path, seen)
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
+    """Return the recipe in a YAML file, after checking its keys and their types."""
+    text = "".join(read_lines(path))
     try:
-        recipe = yaml.safe_load(text := "".join(read_lines(path)))
+        recipe = yaml.safe_load(text)
         _refuse_repeated_keys(yaml.compose(text, yaml.SafeLoader), path, set())
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: not valid YAML. {' '.join(str(error).split())}") from None
     _validate(_Recipe, recipe, str(path))
-    for name, entry in recipe.setdefault("data", {}).items():
-        _validate(_Data, entry if isinstance(entry, dict) else {"source": entry or ""}, f"{path}, data {name}")
+    recipe.setdefault("data", {})
+    for name, entry in recipe["data"].items():
+        if not isinstance(entry, dict):
+            entry = {"source": entry or ""}
+        _validate(_Data, entry, f"{path}, data {name}")
     for name, step in recipe["steps"].items():
-        if (name in METHODS and not is_later_name(name)) or not re.fullmatch(r"[\w-]+", name):
+        names_a_method = name in METHODS and not is_later_name(name)
+        if names_a_method or not re.fullmatch(r"[\w-]+", name):
             raise InputError(
                 f"{path}, step {name}: a step's name must be a plain folder name, and not the name of a method. "
                 "Rename the step."
@@ -119,12 +141,26 @@ def read_recipe(path: Path) -> dict[str, Any]:
     return recipe
 
 
+def seeds_of(step: Options) -> list[int]:
+    """Return the seeds that a step is run with."""
+    return step.get("seeds") or [step.get("seed", 0)]
+
+
 def with_sources(step: Options, sources: Mapping[str, Any]) -> Options:
+    """Return the step with each name of data replaced by its source, and with the training data's column options."""
     options = dict(step)
     for key in DATA_KEYS:
-        if isinstance(names := options.get(key), str | list):
-            entries = [sources.get(str(name), name) for name in (names if isinstance(names, list) else [names])]
-            options[key] = [entry["source"] if isinstance(entry, dict) else entry for entry in entries]
-            for entry in entries if key == "train" else ():
-                options |= {name: entry[name] for name in COLUMN_KEYS if isinstance(entry, dict) and name in entry}
+        names = step.get(key)
+        if isinstance(names, str):
+            names = [names]
+        if not isinstance(names, list):
+            continue
+        options[key] = []
+        for name in names:
+            entry = sources.get(str(name), name)
+            if not isinstance(entry, dict):
+                entry = {"source": entry}
+            options[key].append(entry["source"])
+            if key == "train":
+                options.update({option: entry[option] for option in COLUMN_KEYS if option in entry})
     return options

@@ -19,12 +19,13 @@ from ..runs.folder import Layout, RunFolder
 from ..training.request import Start
 from .planning import model_fingerprint
 from .recipe_checks import check_step, naming_step
-from .recipe_files import COLUMN_KEYS, COMMANDS, DATA_KEYS, Options, check_names, read_recipe, with_sources
+from .recipe_files import COLUMN_KEYS, COMMANDS, DATA_KEYS, Options, check_names, read_recipe, seeds_of, with_sources
 from .scoring import evaluate
 
 logger = logging.getLogger(__name__)
 
-_LAYOUT = Layout(("results.json",), "results.json", ".work/run.json", "*")
+_RESULTS = "results.json"
+_LAYOUT = Layout(results=(_RESULTS,), log=_RESULTS, record=".work/run.json", progress="*")
 
 
 @checked
@@ -54,49 +55,113 @@ def run(
         hf_pretrain.run("recipes/word2vec-imdb-100.yaml")
         ```
     """
-    path, set = Path(recipe), set or {}
-    plan, out = read_recipe(path), Path(out) if out else Path("runs", path.stem)
-    check_names(data or {}, plan["data"], "--data")
-    check_names((key.partition("/")[0] for key in set if "/" in key), plan["steps"], "--set")
-    steps, starts = dict[str, Options](), dict[str, Start | None]()
-    for name, step in plan["steps"].items():
-        own = {key.rpartition("/")[2]: value for key, value in set.items() if key.rpartition("/")[0] in ("", name)}
-        steps[name] = with_sources(step, plan["data"] | dict(data or {})) | {"set": (step.get("set") or {}) | own}
-        steps[name] |= {"device": device} if device else {}
+    path = Path(recipe)
+    contents = read_recipe(path)
+    out = Path(out or Path("runs", path.stem))
+    steps = _resolve_steps(contents, data or {}, set or {}, device)
+    starts: dict[str, Start | None] = {}
+    for name, step in steps.items():
         with naming_step(path, name):
-            starts[name] = check_step(steps[name], starts, list(plan["steps"]), out)
+            starts[name] = check_step(step, starts, list(steps), out)
 
-    inputs = [path, *source_files(*(step.get(key) for step in steps.values() for key in DATA_KEYS))]
+    sources = [step.get(key) for step in steps.values() for key in DATA_KEYS]
+    inputs = [path, *source_files(*sources)]
     with RunFolder(out, {}, inputs, resume, overwrite, _LAYOUT) as folder:
-        record, results, folders = folder.path / "results.json", dict[str, Options](), dict[str, Path]()
-        before = json.loads(record.read_text()) if resume and record.exists() else {}
-        for name, step in steps.items():
-            logger.info(f"Step {name}")
-            step |= {key: folders[step[key]] for key in ("model", "vectors") if step.get(key) in folders}
-            seeds, runs = step.pop("seeds", None) or [step.get("seed", 0)], {}
-            for seed in seeds:
-                target = folder.path / name / (f"seed-{seed}" if len(seeds) > 1 else "")
-                folders.setdefault(name, target)
-                earlier = before.get(name, {}).get("seeds", {}).get(str(seed), before.get(name, {}))
-                with naming_step(path, name):
-                    options = step | {"seed": seed, "resume": resume, "overwrite": overwrite}
-                    runs[str(seed)] = _run_step(options, target, earlier)
-            results[name] = {key: mean(one[key] for one in runs.values()) for key in runs[str(seeds[0])]}
-            results[name] |= {"seeds": runs} if len(runs) > 1 else {}
-            if is_first_process():
-                current = {key: value for key, value in (before | results).items() if key in steps}
-                write_whole(record, json_document(current))
+        return _run_steps(path, steps, folder.path, resume, overwrite)
+
+
+def _resolve_steps(
+    recipe: Options, data: Mapping[str, str | os.PathLike[str]], settings: Mapping[str, Any], device: str | None
+) -> dict[str, Options]:
+    """Return each step's options, with the caller's data, settings and device in place of the recipe's."""
+    check_names(data, recipe["data"], "--data")
+    named_steps = [key.partition("/")[0] for key in settings if "/" in key]
+    check_names(named_steps, recipe["steps"], "--set")
+    sources = {**recipe["data"], **data}
+    steps = {}
+    for name, step in recipe["steps"].items():
+        options = with_sources(step, sources)
+        options["set"] = (step.get("set") or {}) | _settings_for_step(name, settings)
+        if device:
+            options["device"] = device
+        steps[name] = options
+    return steps
+
+
+def _settings_for_step(name: str, settings: Mapping[str, Any]) -> Options:
+    """Return the settings that are for every step or for this one, without the step's name in their keys."""
+    chosen = {}
+    for key, value in settings.items():
+        step_name, _, setting = key.rpartition("/")
+        if step_name in ("", name):
+            chosen[setting] = value
+    return chosen
+
+
+def _run_steps(recipe: Path, steps: dict[str, Options], out: Path, resume: bool, overwrite: bool) -> dict[str, Options]:
+    """Run the steps in order, save the results after each, and return them."""
+    results_file = out / _RESULTS
+    earlier_results = {}
+    if resume and results_file.exists():
+        earlier_results = json.loads(results_file.read_text())
+    results: dict[str, Options] = {}
+    model_folders: dict[str, Path] = {}
+    for name, step in steps.items():
+        logger.info(f"Step {name}")
+        options = step | {"resume": resume, "overwrite": overwrite}
+        for key in ("model", "vectors"):
+            if step.get(key) in model_folders:
+                options[key] = model_folders[step[key]]
+        seed_folders = _seed_folders(step, out / name)
+        model_folders[name] = next(iter(seed_folders.values()))  # Later steps start from the first seed's model.
+        with naming_step(recipe, name):
+            results[name] = _run_seeds(options, seed_folders, earlier_results.get(name, {}))
+        if is_first_process():
+            current = {key: value for key, value in (earlier_results | results).items() if key in steps}
+            write_whole(results_file, json_document(current))
     return results
 
 
+def _seed_folders(step: Options, step_folder: Path) -> dict[int, Path]:
+    """Return the folder for the model of each of the step's seeds."""
+    seeds = seeds_of(step)
+    if len(seeds) == 1:
+        return {seeds[0]: step_folder}
+    return {seed: step_folder / f"seed-{seed}" for seed in seeds}
+
+
+def _run_seeds(options: Options, seed_folders: Mapping[int, Path], earlier: Options) -> Options:
+    """Run a step once per seed. Return the mean scores and, if there are several seeds, the scores of each."""
+    scores_by_seed = {}
+    for seed, folder in seed_folders.items():
+        earlier_scores = earlier.get("seeds", {}).get(str(seed), earlier)
+        scores_by_seed[str(seed)] = _run_step(options | {"seed": seed}, folder, earlier_scores)
+    all_scores = list(scores_by_seed.values())
+    result: Options = {metric: mean(scores[metric] for scores in all_scores) for metric in all_scores[0]}
+    if len(scores_by_seed) > 1:
+        result["seeds"] = scores_by_seed
+    return result
+
+
 def _run_step(options: Options, out: Path, earlier: Mapping[str, float]) -> dict[str, float]:
-    """A finished step goes through its command again, which only checks that it would read the same."""
-    command, started, old = COMMANDS[options["command"]], time.monotonic(), model_fingerprint(out)
+    """Run a step's command with one seed, and return its test scores and minutes.
+
+    A finished step goes through its command again, which only checks that it would read the same.
+    """
+    command = COMMANDS[options["command"]]
+    started = time.monotonic()
+    fingerprint_before = model_fingerprint(out)
     accepted = inspect.signature(command).parameters
     # `convert` has no seed, settings or checkpoints.
-    options["overwrite"] |= options["resume"] and "resume" not in accepted
+    if options["resume"] and "resume" not in accepted:
+        options = options | {"overwrite": True}
     command(out=out, **{name: value for name, value in options.items() if name in accepted})
     minutes = round((time.monotonic() - started) / 60, 2)
-    shared = {key: options[key] for key in (*COLUMN_KEYS, "device") if key in options and key != "group_column"}
-    scores = evaluate(out, options["test"], **shared) if options.get("test") else {}
-    return scores | {"minutes": earlier.get("minutes", minutes) if model_fingerprint(out) == old else minutes}
+
+    scores = {}
+    if options.get("test"):
+        shared = {key: options[key] for key in (*COLUMN_KEYS, "device") if key in options and key != "group_column"}
+        scores = evaluate(out, options["test"], **shared)
+    if model_fingerprint(out) == fingerprint_before:
+        minutes = earlier.get("minutes", minutes)
+    return scores | {"minutes": minutes}
