@@ -12,13 +12,10 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers import initialization as init
 
-from ..layers.crf import Crf
-from ..layers.feature_table import FeatureTable
 from ..layers.normalization import Standardize
-from ..layers.softmax import WordSoftmax
 from .adapters import train_heads
 from .arguments import as_arguments
-from .bundling import AUTO_CLASSES, base_name, bundle
+from .carried_code import AUTO_CLASSES, CodeSaver, base_name, sibling
 from .configuration_base import EncoderConfig
 
 
@@ -27,6 +24,19 @@ def real_tokens(tokens: Tensor, attention_mask: Tensor | None) -> Tensor:
     if attention_mask is None:
         return tokens.new_ones(tokens.shape[:2], dtype=torch.bool)
     return attention_mask.narrow(1, attention_mask.shape[1] - tokens.shape[1], tokens.shape[1]).bool()
+
+
+def _auto_map(config_class: type, module: str) -> dict[str, str]:
+    """Return the class that each Auto class is to load, for the method with this config and modeling module."""
+    auto_map = {"AutoConfig": f"{base_name(config_class.__module__)}.{config_class.__name__}"}
+    prefix = config_class.__name__.removesuffix("Config")
+    namespace = vars(sys.modules[module])
+    # In a checkpoint's own code, the tagger is not imported until it is asked for.
+    names = {*namespace, *namespace.get("LAZY_CLASSES", ())}
+    for suffix, auto_class in AUTO_CLASSES.items():
+        if prefix + suffix in names:
+            auto_map[auto_class] = f"{base_name(module)}.{prefix}{suffix}"
+    return auto_map
 
 
 class _CarryLoss(torch.autograd.Function):
@@ -118,18 +128,16 @@ class EncoderPreTrainedModel(PreTrainedModel):
             init.uniform_(module.weight, -(module.in_features**-0.5), module.in_features**-0.5)
             if module.bias is not None:
                 init.zeros_(module.bias)
-            if isinstance(module, WordSoftmax):
-                init.zeros_(module.counts)
         elif isinstance(module, nn.Embedding):
             init.uniform_(module.weight, -0.1, 0.1)
-        elif isinstance(module, Crf | FeatureTable):
-            for tensor in (*module.parameters(), *module.buffers()):
-                init.zeros_(tensor)
         elif isinstance(module, Standardize):
             init.zeros_(module.mean)
             init.ones_(module.scale)
         else:
             super()._init_weights(module)
+        # Layers list these themselves. Naming their classes here would put a CRF into every model's code.
+        for tensor in getattr(module, "tensors_starting_at_zero", ()):
+            init.zeros_(tensor)
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str = "AutoModel") -> None:
@@ -140,35 +148,34 @@ class EncoderPreTrainedModel(PreTrainedModel):
     ) -> None:
         self.config.architectures = [type(self).__name__]  # The card needs it before transformers would set it.
         if self.head_labels is not None:
-            self.config.head_labels = None if self.head_labels == self.config.label_names else self.head_labels
+            is_renamed = self.head_labels != self.config.label_names
+            self.config.head_labels = self.head_labels if is_renamed else None
         # A user's subclass is saved with the code of the method that it derives from.
         config_class = next(cls for cls in type(self.config).__mro__ if ".configuration_" in cls.__module__)
         # As remote code, the config and the model may have been imported into different packages.
-        name = base_name(config_class.__module__).replace("configuration_", "modeling_")
+        name = sibling(base_name(config_class.__module__), "modeling")
         module = next(cls.__module__ for cls in type(self).__mro__ if base_name(cls.__module__) == name)
-        prefix = config_class.__name__.removesuffix("Config")
-        self.config.auto_map = {"AutoConfig": f"{base_name(config_class.__module__)}.{config_class.__name__}"} | {
-            auto_class: f"{base_name(module)}.{prefix}{suffix}"
-            for suffix, auto_class in AUTO_CLASSES.items()
-            if hasattr(sys.modules[module], prefix + suffix)
-        }
+        self.config.auto_map = _auto_map(config_class, module)
         if is_main_process:
-            Path(save_directory).mkdir(parents=True, exist_ok=True)
-            bundle(module, save_directory)
-            self._save_pipeline(module, Path(save_directory))
-            self._write_card(Path(save_directory), kwargs.get("repo_id"))
+            folder = Path(save_directory)
+            folder.mkdir(parents=True, exist_ok=True)
+            CodeSaver.save(module, folder)
+            self._save_pipeline(module, folder)
+            self._write_card(folder, kwargs.get("repo_id"))
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
 
     def _save_pipeline(self, module: str, folder: Path) -> None:
+        """Save the code of the head's own pipeline, if it has one, and name it in the config."""
         if hasattr(self.config, "custom_pipelines"):
             del self.config.custom_pipelines
         if self.pipeline_class is None:
             return
         # transformers has no Auto class for a parser or for several tasks, so remote code borrows this one.
-        name = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == module)
+        head_modules = (module, sibling(module, "tagging"))
+        name = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ in head_modules)
         self.config.auto_map["AutoModelForPreTraining"] = f"{base_name(module)}.{name}"
-        pipelines = module.replace(".modeling_", ".pipelines_")
-        bundle(pipelines, folder)
+        pipelines = sibling(module, "pipelines")
+        CodeSaver.save(pipelines, folder)
         if (folder / f"{base_name(pipelines)}.py").exists():
             # Under a task's registered name, this entry would demand `trust_remote_code` even with the package.
             entry = {"impl": f"{base_name(pipelines)}.{self.pipeline_class}", "pt": ["AutoModelForPreTraining"]}

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedConfig
 
-from .bundling import base_name, bundle
+from .carried_code import CodeSaver, base_name, sibling
 from .lexicon import lexicon_pattern
 from .scripts import LETTER, UNIT_BOUNDARY, VISIBLE, WORD
 from .tagging_tokenizer import TaggingTokenizer, encodable
@@ -90,9 +90,9 @@ class TextTokenizer(TaggingTokenizer):
         own = next(cls for cls in type(self).__mro__ if ".tokenization_" in cls.__module__)
         self._auto_map = {"AutoTokenizer": [f"{base_name(own.__module__)}.{own.__name__}", None]}
         Path(save_directory).mkdir(parents=True, exist_ok=True)
-        bundle(own.__module__, save_directory)
+        CodeSaver.save(own.__module__, save_directory)
         # Trainer's pushes in mid-run copy the weights but save only the tokenizer, so it brings the model's code too.
-        bundle(own.__module__.replace(".tokenization_", ".modeling_"), save_directory)
+        CodeSaver.save(sibling(own.__module__, "modeling"), save_directory)
         return super().save_pretrained(save_directory, *args, **kwargs)
 
 

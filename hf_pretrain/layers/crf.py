@@ -103,6 +103,10 @@ class Crf(nn.Module):
         self.size = len(self.states.labels)
         self.transitions = nn.Parameter(torch.zeros(self.size + 1, self.size + 1)) if learns else None
 
+    @property
+    def tensors_starting_at_zero(self) -> list[Tensor]:
+        return [*self.parameters(), *self.buffers()]
+
     def _chain(self, emissions: Tensor) -> tuple[Tensor, Tensor]:
         allowed = torch.tensor(self.states.allowed, device=emissions.device)
         learnt = 0.0 if self.transitions is None else self.transitions.float()

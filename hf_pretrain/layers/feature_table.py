@@ -47,6 +47,10 @@ class FeatureTable(nn.Module):
         self.register_buffer("keys", torch.zeros(count, dtype=torch.long))
         self.weight = nn.Parameter(torch.zeros(count, states))
 
+    @property
+    def tensors_starting_at_zero(self) -> list[Tensor]:
+        return [*self.parameters(), *self.buffers()]
+
     def forward(self, features: Tensor) -> Tensor:
         """(batch, words, columns) -> (batch, words, states)."""
         keys = feature_keys(features).flatten(0, 1)

@@ -53,6 +53,10 @@ class WordSoftmax(Linear):
         self.register_buffer("counts", torch.zeros(vocab_size, dtype=torch.long))
 
     @property
+    def tensors_starting_at_zero(self) -> list[Tensor]:
+        return [self.counts]
+
+    @property
     def is_sampling(self) -> bool:
         return self.training and 0 < self.samples < len(self.weight)
 

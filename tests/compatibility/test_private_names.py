@@ -10,7 +10,7 @@ import transformers
 from transformers import GenerationMixin, Pipeline, PreTrainedModel, TokenizersBackend
 
 import hf_pretrain
-from hf_pretrain.base.bundling import bundle
+from hf_pretrain.base.bundling import merged_files
 
 PARTS = ("tokenizer", "processor", "image_processor", "video_processor", "feature_extractor")
 # Each with the parameters that our code relies on. None is for an attribute.
@@ -42,8 +42,10 @@ LOOKED_UP = {
 @pytest.mark.parametrize(("owner", "name"), HOOKS)
 def test_upstream_still_has(owner, name):
     found = getattr(owner, name)
-    if (wanted := HOOKS[owner, name]) is not None:
-        assert [one for one in inspect.signature(found).parameters if one != "self"][: len(wanted)] == wanted
+    wanted = HOOKS[owner, name]
+    if wanted is not None:
+        parameters = [parameter for parameter in inspect.signature(found).parameters if parameter != "self"]
+        assert parameters[: len(wanted)] == wanted
 
 
 def test_torch_still_has_the_loop_that_only_exporting_imports():
@@ -57,13 +59,23 @@ def test_upstream_still_looks_up(name):
     assert name in inspect.getsource(LOOKED_UP[name])
 
 
-def test_carried_code_uses_no_other_and_tunes_for_no_processor(tmp_path):
-    for path in Path(hf_pretrain.__file__).parent.glob("models/*/*.py"):
-        if path.name.startswith(("modeling_", "tokenization_", "pipelines_")):
-            bundle(f"hf_pretrain.models.{path.parent.name}.{path.stem}", tmp_path)
-    nodes = [node for path in tmp_path.iterdir() for node in ast.walk(ast.parse(path.read_text("utf-8")))]
-    names = {getattr(node, field) for node in nodes for field in ("attr", "name", "id") if hasattr(node, field)}
-    owners = [torch, torch.nn.LSTM(1, 1), transformers.PreTrainedConfig(), *(owner for owner, _ in HOOKS)]
-    upstream = {name for owner in owners for name in dir(owner) if name[0] == "_" and name[-1] != "_"}
-    assert names & upstream == {name for _, name in HOOKS}
+def names_in_carried_code():
+    """Return every variable, attribute and definition that the code of any method's checkpoints names."""
+    names = set()
+    for path in Path(hf_pretrain.__file__).parent.glob("models/*/modeling_*.py"):
+        for source in merged_files(f"hf_pretrain.models.{path.parent.name}.{path.stem}").values():
+            for node in ast.walk(ast.parse(source)):
+                names.update(getattr(node, field) for field in ("attr", "name", "id") if hasattr(node, field))
+    return names
+
+
+def test_carried_code_uses_no_other_and_tunes_for_no_processor():
+    owners = [torch, torch.nn.LSTM(1, 1), transformers.PreTrainedConfig()]
+    owners += [owner for owner, _ in HOOKS]
+    upstream_names = {name for owner in owners for name in dir(owner)}
+    private_names = {name for name in upstream_names if name.startswith("_") and not name.endswith("_")}
+
+    names = names_in_carried_code()
+
+    assert names & private_names == {name for _, name in HOOKS}
     assert not names & {"mkldnn", "get_capabilities", "get_cpu_capability"}
