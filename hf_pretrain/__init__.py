@@ -1,8 +1,7 @@
 """The methods that invented NLP pre-training, for transformers. Importing this registers them with the Auto classes."""
 
-import sys
+import os
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from .errors import InputError
@@ -54,26 +53,26 @@ __all__ = ["InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        import_module(".models.registry", __name__)
-        return getattr(import_module(_HOMES[name], __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    """Import a public name when it is first used, so that the package itself loads nothing that only training needs."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module(".models.registry", __name__)
+    return getattr(import_module(_HOMES[name], __name__), name)
 
 
 def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-def _is_command_line() -> bool:
-    program = sys.argv[0] if sys.argv else ""
-    is_installed_command = Path(program).name in ("hf-pretrain", "hf-pretrain.exe")
-    return is_installed_command or (program == "-m" and __name__ in sys.orig_argv)
+def _register() -> None:
+    """Make the models known to the Auto classes, the pipelines and peft, and offer their classes by name."""
+    registry = import_module(".models.registry", __name__)
+    registry.register_pipelines()
+    registry.register_lora_targets()
+    globals().update(registry.CLASSES)
+    globals()["__all__"] += registry.CLASSES  # So written, the documentation builder passes over it.
 
 
-# Registering imports torch, which takes seconds that `--help` should not. The commands register when they are called.
-if not _is_command_line():
-    _registry = import_module(".models.registry", __name__)
-    _registry.register_pipelines()
-    _registry.register_lora_targets()
-    globals().update(_registry.CLASSES)
-    globals()["__all__"] += _registry.CLASSES  # So written, the documentation builder passes over it.
+# Registering imports torch. Only the command's launcher, `hf_pretrain_cli`, sets this variable, and says why.
+if "HF_PRETRAIN_DEFER_REGISTRATION" not in os.environ:
+    _register()
