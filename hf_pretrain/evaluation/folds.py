@@ -11,17 +11,20 @@ from ..data.labelled import split_sample
 from ..errors import InputError
 
 Indices = NDArray[np.int64]
+
 FOLDS = 5
 _MOST_HELD_OUT = 2000  # More held-out groups would cost time, and make no estimate much surer.
+_ROWS_FOR_ONE_FOLD = 2000  # With this many, a search for a setting scores one fold.
 _SCORE_STRATA = 5
 
 
-def strata_of(targets: NDArray[np.float32] | NDArray[np.bool_]) -> Indices:
+def strata_of(targets: NDArray[np.floating] | NDArray[np.bool_]) -> Indices:
     """Return what folds should balance: for (rows, labels) each row's rarest label, and for (rows, 1) a quintile."""
     if targets.shape[1] == 1:
         ranks = np.argsort(np.argsort(targets[:, 0], kind="stable"))
         return ranks * _SCORE_STRATA // len(targets)
-    return (targets / (targets.sum(0) + 1)).argmax(1)
+    label_counts = targets.sum(0)
+    return (targets / (label_counts + 1)).argmax(1)
 
 
 def make_folds(strata: Indices, groups: Groups, seed: int, count: int = FOLDS) -> list[Indices]:
@@ -29,12 +32,27 @@ def make_folds(strata: Indices, groups: Groups, seed: int, count: int = FOLDS) -
 
     There are fewer than `count` folds if there are fewer groups, or if the first folds already hold out enough.
     """
-    firsts = np.sort(np.unique(groups, return_index=True)[1])
-    order = firsts[np.random.default_rng(seed).permutation(len(firsts))]
-    order = order[np.argsort(strata[order], kind="stable")]
-    count = min(count, len(order))
-    needed = [fold for fold in range(count) if fold * len(order) / count < _MOST_HELD_OUT]
-    return [np.flatnonzero(np.isin(groups, groups[order[fold::count]])) for fold in needed]
+    # Each group is dealt to a fold by its first row.
+    _, first_rows = np.unique(groups, return_index=True)
+    shuffled = np.sort(first_rows)[np.random.default_rng(seed).permutation(len(first_rows))]
+    groups_by_stratum = groups[shuffled[np.argsort(strata[shuffled], kind="stable")]]
+    n_groups = len(groups_by_stratum)
+    n_folds = min(count, n_groups)
+    folds = []
+    for fold in range(n_folds):
+        n_held_out_so_far = fold * n_groups / n_folds
+        if n_held_out_so_far >= _MOST_HELD_OUT:
+            break
+        folds.append(np.flatnonzero(np.isin(groups, groups_by_stratum[fold::n_folds])))
+    return folds
+
+
+def folds_for_search(strata: Indices, groups: Groups, seed: int) -> list[Indices]:
+    """Return the folds on which to choose a setting: all of them, or just the first if the rows are many."""
+    folds = make_folds(strata, groups, seed)
+    if len(groups) >= _ROWS_FOR_ONE_FOLD:
+        return folds[:1]
+    return folds
 
 
 def other_rows(fold: Indices, count: int) -> Indices:
@@ -44,9 +62,11 @@ def other_rows(fold: Indices, count: int) -> Indices:
 
 def cross_fitting_parts(strata: Indices, groups: Groups) -> list[Indices]:
     """Return folds that cover every row, for settings that are themselves chosen on held-out scores."""
-    folds = make_folds(strata, groups, 0)
-    rest = other_rows(np.concatenate(folds), len(groups))
-    return [*folds, rest] if len(rest) else folds
+    parts = make_folds(strata, groups, seed=0)
+    rest = other_rows(np.concatenate(parts), len(groups))
+    if len(rest):
+        parts.append(rest)
+    return parts
 
 
 def hold_out(examples: list[Example], count: int, groups: Groups | None = None) -> tuple[list[Example], list[Example]]:
@@ -54,23 +74,44 @@ def hold_out(examples: list[Example], count: int, groups: Groups | None = None) 
 
     The split has no seed, so that runs can be compared. `groups` are by default those of `group_numbers`.
     """
+    if groups is None:
+        groups = group_numbers(examples)
     members: dict[int, list[Example]] = defaultdict(list)
-    for example, group in zip(examples, (group_numbers(examples) if groups is None else groups).tolist(), strict=True):
+    for example, group in zip(examples, groups.tolist(), strict=True):
         members[group].append(example)
     if count and len(members) < 2:
         raise InputError(
             "No example can be held out: all of them are copies of one text, or in one group of --group-column. "
             "Label some other texts, or give --validation a file."
         )
-    leaders = [{"label": rows[0].get("label"), "group": group} for group, rows in members.items()]
-    order = [leader["group"] for leader in split_sample(leaders, len(leaders), 0)[0]]
-    held: set[int] = set()
+
+    order = _stratified_groups(members)
+    held_out_groups = _groups_that_fit({group: len(members[group]) for group in reversed(order)}, count)
+    training = []
+    held_out = []
+    for group in order:
+        if group in held_out_groups:
+            held_out += members[group]
+        else:
+            training += members[group]
+    return training, held_out
+
+
+def _stratified_groups(members: dict[int, list[Example]]) -> list[int]:
+    """Return an order of the groups in which every prefix is stratified, by the label of each group's first example."""
+    leaders = [{"label": examples[0].get("label"), "group": group} for group, examples in members.items()]
+    ordered, _ = split_sample(leaders, len(leaders), 0)
+    return [leader["group"] for leader in ordered]
+
+
+def _groups_that_fit(sizes: dict[int, int], count: int) -> set[int]:
+    """Return the groups that fit in `count` rows when taken in order, or the smallest group if none does."""
+    chosen = set()
     room = count
-    for group in reversed(order):
-        if len(members[group]) <= room:
-            held.add(group)
-            room -= len(members[group])
-    if count and not held:
-        held.add(min(reversed(order), key=lambda group: len(members[group])))
-    training = [example for group in order if group not in held for example in members[group]]
-    return training, [example for group in order if group in held for example in members[group]]
+    for group, size in sizes.items():
+        if size <= room:
+            chosen.add(group)
+            room -= size
+    if count and not chosen:
+        chosen.add(min(sizes, key=lambda group: sizes[group]))
+    return chosen
