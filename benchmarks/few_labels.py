@@ -24,8 +24,8 @@ from hf_pretrain.data.copies import group_numbers
 from hf_pretrain.data.examples import Example
 from hf_pretrain.data.labelled import split_sample
 from hf_pretrain.data.records import Columns
-from hf_pretrain.evaluation.baselines import fit_each_label, fit_logistic
 from hf_pretrain.hub.loading import load_model
+from hf_pretrain.linear.logistic import fit_each_label, fit_logistic, search_strength
 from hf_pretrain.tasks.lookup import TASKS, Task
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
@@ -108,7 +108,8 @@ def frozen(trial: Trial) -> dict[str, float]:
     train, test = (encoder.encode(texts(rows), normalize_embeddings=True) for rows in (trial.labelled, trial.test))
     groups = group_numbers(trial.labelled)
     if trial.dataset.task == "classification":
-        fitted = fit_logistic(train, [row["label"] for row in trial.labelled], strengths, groups, 0)
+        labels = [row["label"] for row in trial.labelled]
+        fitted = fit_logistic(train, labels, search_strength(train, labels, strengths, groups, 0))
         return {"score": trial.score(list(fitted.predict(test)))}
     names = np.array(trial.task.labels)
     weights, biases, _ = fit_each_label(
