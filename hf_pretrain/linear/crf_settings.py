@@ -1,16 +1,17 @@
-"""The settings of a linear CRF, apart from its fit, whose compiler is slow to import."""
+"""The settings of a linear CRF. They are kept out of `crf.py`, whose compiler is slow to import."""
 
 from typing import NamedTuple
 
 
 class CrfSettings(NamedTuple):
-    """For a linear CRF.
+    """The penalty, the costs and the length of a linear CRF's fit.
 
     Attributes:
         l2: The summed loss gains half this times the squared norm of the weights.
-        margin, miss_cost: The cost of a wrong tag, and the further cost of a wrong `O`. Without the second, a tagger
-            that has seen few entities finds too few.
+        margin: The cost of a wrong tag.
+        miss_cost: The further cost of a wrong `O`. Without it, a tagger that has seen few entities finds too few.
         vector_norm: The length of a word's centred vector, beside sparse features of 1 each.
+        iterations: The most iterations of L-BFGS.
     """
 
     l2: float = 0.6

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, diags, vstack
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
@@ -19,25 +20,18 @@ from .ridge import View
 
 logger = logging.getLogger(__name__)
 
+Keys = NDArray[np.int64]
+
 _MOST_WEIGHTS = 100_000_000  # Each n-gram has one for every label. These take 400 MB.
 _MOST_NGRAMS = 500_000
 _PENALTY = 0.4
-_PIECES_GAIN = 1.4
+_SUBWORD_GAIN = 1.4  # The length of a word's subword features, beside a length of 1 for its own feature.
+_TEXTS_AT_ONCE = 64
 
-
-def _unit_pieces(keys: np.ndarray, words: Sequence[str]) -> csr_matrix:
-    """What a classifier on small units would see of each n-gram: a word's units and their pairs, or a pair's seam."""
-    units = cache(lambda index: units_of(words[index]))
-
-    def pieces_of(key: int) -> list[tuple[str, ...]]:
-        first, own = (key >> PAIR_SHIFT) - 2, units(key % 2**PAIR_SHIFT)
-        if first >= 0:
-            return [(units(first)[-1], own[0])]
-        return [*zip(own), *pairwise(own)] if first == -2 else []
-
-    found = list(map(pieces_of, keys.tolist()))
-    pieces = TfidfVectorizer(analyzer=list, dtype=np.float32).fit_transform([*found, [("a",)]])[:-1]
-    return (diags(np.sqrt(list(map(len, found)), dtype=np.float32)) @ pieces).tocsr()
+# A key's high bits are 0 for a single word, 1 for a word at the text's start, and else the previous word's id plus 2.
+_SINGLE_WORD = 0
+_TEXT_START = 1
+_FIRST_WORD_OFFSET = 2
 
 
 def ngram_view(
@@ -48,43 +42,116 @@ def ngram_view(
     labels: int,
     by_unit: bool = False,
 ) -> tuple[NgramScores, View]:
-    """A table with no weights yet, and the texts' features in it. The first `labelled` texts have labels.
+    """Return a table of n-grams with no weights yet, and the texts' TF-IDF features in it.
 
-    Words that are spelt alike share weight, through their character n-grams. That is folded into each word's own
-    weight, so the saved model reads no characters. With `by_unit`, those of a script without spaces are its small
-    units and their pairs.
+    Words that are spelt alike share weight, through their subwords. That is folded into each word's own weight, so the
+    saved model reads no characters.
+
+    Args:
+        texts: The ids of each text's words.
+        labelled: The number of texts, from the first, that have labels.
+        words: The word of each id.
+        unknown: The id of unknown words, which get no weight.
+        labels: The number of labels.
+        by_unit: Whether subwords are the small units of a script without spaces and their pairs, and not character
+            n-grams.
     """
-    rows, collate = list[np.ndarray](), PaddingCollator(0)
-    for part in batched(texts, 64):
-        batch = collate([{"input_ids": ids} for ids in part])
-        rows += [
-            row[row >= 0] for row in ngram_keys(batch["input_ids"], batch["attention_mask"].bool(), unknown).numpy()
-        ]
-    keys, columns, counts = np.unique(np.concatenate([*rows, [0]]), return_inverse=True, return_counts=True)
-    starts = np.cumsum([0, *map(len, rows)])
-    # A pair that one raw text has could learn only from that text's own pseudo-label.
-    merits, is_word = counts + np.isin(np.arange(len(keys)), columns[: starts[labelled]]), keys >> PAIR_SHIFT == 0
-    ranked = np.argsort(-(merits + is_word), kind="stable")[: max(((merits > 1) | is_word).sum(), 1)]
-    room = _MOST_WEIGHTS // labels
-    if room < min(len(ranked), _MOST_NGRAMS):
-        logger.warning(
-            f"With {labels:,} labels, the classifier has room for the {room:,} commonest of {len(ranked):,} words and "
-            "word pairs. That may cost some accuracy."
-        )
-    kept = np.sort(ranked[: min(room, _MOST_NGRAMS)])
-    idf = (np.log((1 + len(rows)) / (1 + counts[kept])) + 1).astype(np.float32)
-    present = csr_matrix((np.ones(starts[-1], np.float32), columns[:-1], starts), (len(rows), len(keys)))
+    text_keys = _keys_of_each(texts, unknown)
+    # The key 0 is added so that the table is never empty.
+    keys, columns, counts = np.unique(np.concatenate([*text_keys, [0]]), return_inverse=True, return_counts=True)
+    row_starts = np.cumsum([0, *map(len, text_keys)])
+    presence = csr_matrix((np.ones(row_starts[-1], np.float32), columns[:-1], row_starts), (len(texts), len(keys)))
+
+    labelled_columns = columns[: row_starts[labelled]]
+    ranked = _ranked_columns(keys, counts, labelled_columns)
+    kept = np.sort(_those_with_room(ranked, labels))
+    kept_keys = keys[kept]
+    idf = (np.log((1 + len(texts)) / (1 + counts[kept])) + 1).astype(np.float32)
 
     table = NgramScores(len(kept), labels)
-    table.keys, table.idf = torch.from_numpy(keys[kept]), torch.from_numpy(idf)
-    spelt = [words[index] for index in keys[kept][is_word[kept]]]
+    table.keys = torch.from_numpy(kept_keys)
+    table.idf = torch.from_numpy(idf)
+
+    features = normalize(presence[:, kept] @ diags(idf)).tocsr()
     if by_unit:
-        pieces = _PIECES_GAIN * _unit_pieces(keys[kept], words)
+        subwords = _unit_subwords(kept_keys, words)
     else:
-        pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), dtype=np.float32).fit_transform([*spelt, "a"])[
-            :-1
-        ]
-        pieces = vstack(
-            [_PIECES_GAIN * pieces, csr_matrix((len(kept) - len(spelt), pieces.shape[1]), dtype=np.float32)]
-        ).tocsr()
-    return table, View(normalize(present[:, kept] @ diags(idf)).tocsr(), _PENALTY, pieces)
+        subwords = _character_subwords(kept_keys, words)
+    return table, View(features, _PENALTY, _SUBWORD_GAIN * subwords)
+
+
+def _keys_of_each(texts: Sequence[list[int]], unknown: int | None) -> list[Keys]:
+    """Return the distinct keys of each text's words and word pairs."""
+    collate = PaddingCollator(0)
+    text_keys = []
+    for some_texts in batched(texts, _TEXTS_AT_ONCE):
+        batch = collate([{"input_ids": ids} for ids in some_texts])
+        padded_keys = ngram_keys(batch["input_ids"], batch["attention_mask"].bool(), unknown).numpy()
+        text_keys += [keys[keys >= 0] for keys in padded_keys]
+    return text_keys
+
+
+def _is_single_word(keys: Keys) -> NDArray[np.bool_]:
+    return keys >> PAIR_SHIFT == _SINGLE_WORD
+
+
+def _ranked_columns(keys: Keys, counts: NDArray[np.int64], labelled_columns: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the indices of the keys that are worth a weight, the commonest first.
+
+    A key counts once more if a labelled text has it, and once more if it is a single word. So only a pair that one
+    raw text has stays at 1. It is left out, since it could learn only from that text's own pseudo-label.
+    """
+    priorities = counts.copy()
+    priorities[np.unique(labelled_columns)] += 1
+    priorities[_is_single_word(keys)] += 1
+    n_useful = max(np.count_nonzero(priorities > 1), 1)
+    return np.argsort(-priorities, kind="stable")[:n_useful]
+
+
+def _those_with_room(ranked: NDArray[np.int64], n_labels: int) -> NDArray[np.int64]:
+    """Return as many of the `ranked` n-grams as a table can hold, with a warning if the labels crowd some out."""
+    room = _MOST_WEIGHTS // n_labels
+    if room < min(len(ranked), _MOST_NGRAMS):
+        logger.warning(
+            f"With {n_labels:,} labels, the classifier has room for the {room:,} commonest of {len(ranked):,} words "
+            "and word pairs. That may cost some accuracy."
+        )
+    return ranked[: min(room, _MOST_NGRAMS)]
+
+
+def _character_subwords(keys: Keys, words: Sequence[str]) -> csr_matrix:
+    """Return the TF-IDF (keys, subwords) of each word's character n-grams. The pairs come last, and have none."""
+    spellings = [words[key] for key in keys[_is_single_word(keys)]]
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), dtype=np.float32)
+    # scikit-learn refuses an empty vocabulary, so one word is added and its row dropped.
+    word_rows = vectorizer.fit_transform([*spellings, "a"])[:-1]
+    pair_rows = csr_matrix((len(keys) - len(spellings), word_rows.shape[1]), dtype=np.float32)
+    return vstack([word_rows, pair_rows]).tocsr()
+
+
+def _unit_subwords(keys: Keys, words: Sequence[str]) -> csr_matrix:
+    """Return what a classifier on small units would see of each n-gram, as (keys, subwords).
+
+    That is a word's units and their pairs, or the two units at a pair's seam.
+    """
+
+    @cache
+    def units_of_word(word_id: int) -> Sequence[str]:
+        return units_of(words[word_id])
+
+    def subwords_of(key: int) -> list[tuple[str, ...]]:
+        high_bits = key >> PAIR_SHIFT
+        units = units_of_word(key % 2**PAIR_SHIFT)
+        if high_bits == _SINGLE_WORD:
+            return [*zip(units), *pairwise(units)]
+        if high_bits == _TEXT_START:
+            return []
+        previous_units = units_of_word(high_bits - _FIRST_WORD_OFFSET)
+        return [(previous_units[-1], units[0])]
+
+    subwords = [subwords_of(key) for key in keys.tolist()]
+    vectorizer = TfidfVectorizer(analyzer=list, dtype=np.float32)
+    # scikit-learn refuses an empty vocabulary, so one subword is added and its row dropped.
+    unit_length_rows = vectorizer.fit_transform([*subwords, [("a",)]])[:-1]
+    lengths = np.sqrt(list(map(len, subwords)), dtype=np.float32)
+    return (diags(lengths) @ unit_length_rows).tocsr()

@@ -17,12 +17,15 @@ from ..data.copies import Groups
 from ..data.labelled import split_sample
 from ..evaluation.folds import Indices, make_folds, other_rows, strata_of
 from .calibration import Calibration, calibrate, is_regression
-from .pseudo_labels import surest_label_sets, surest_of_each_class
+from .priors import label_prior
+from .pseudo_labels import most_confident_label_sets, most_confident_of_each_class
 
 Array = NDArray[np.float32]
-_SHARES = (0.3, 0.6, 0.8)  # Of the raw texts, that get pseudo-labels in each round.
+
+_PSEUDO_LABELLED_SHARES = (0.3, 0.6, 0.8)  # The share of the raw texts that gets pseudo-labels in each round.
 _PSEUDO_WEIGHT = 10  # All the pseudo-labels weigh at most this many times the real ones.
 _PENALTY_FACTORS = (1 / 16, 1 / 2, 4)  # Scores differ far more than classes do in how noisy they are.
+_LEAST_VARIANCE = 1e-6  # Features that never vary still get a penalty.
 
 
 class View(NamedTuple):
@@ -30,66 +33,88 @@ class View(NamedTuple):
 
     Attributes:
         features: (texts, size), dense or sparse.
-        penalty: Relative to their mean squared length.
-        pieces: For sparse ones, (size, pieces): features that have pieces in common share some of their weight.
+        penalty: The L2 penalty, relative to the features' mean squared length.
+        subwords: For sparse features, (size, subwords). Features with subwords in common share some of their weight.
     """
 
     features: Any
     penalty: float = 2.0
-    pieces: csr_matrix | None = None
+    subwords: csr_matrix | None = None
 
 
 class Head(NamedTuple):
+    """A linear layer on one view."""
+
     weight: Array  # (size, labels)
-    bias: Array
+    bias: Array  # (labels,)
 
 
-def _sparse_ridge(view: View, rows: Indices, targets: Array, weights: Array) -> Head:
-    """By conjugate gradients on the dual, so that the pieces are never expanded into features."""
-    whole, roots = view.features[rows], np.sqrt(weights)[:, None]
-    features = whole[:, used := np.unique(whole.indices)]
-    pieces = csr_matrix((len(used), 1), dtype=np.float32) if view.pieces is None else view.pieces[used]
-    pieces, shares = pieces[:, np.unique(pieces.indices)], weights / weights.sum()
+def _ridge(view: View, rows: Indices, targets: Array, sample_weights: Array) -> Head:
+    """Return the ridge regression of `targets` (rows, labels) on those `rows` of the view."""
+    if issparse(view.features):
+        return _sparse_ridge(view, rows, targets, sample_weights)
+    features = view.features[rows]
+    variance = max(float(features.var(0).sum()), _LEAST_VARIANCE)
+    regression = Ridge(view.penalty * variance, solver="cholesky")
+    regression.fit(features.astype(np.float64), targets, sample_weights)
+    weight = regression.coef_.reshape(targets.shape[1], -1).T  # For one target, scikit-learn leaves out an axis.
+    return Head(weight.astype(np.float32), regression.intercept_.astype(np.float32))
 
-    def centred(values: Array) -> Array:
-        return values - shares @ values
 
-    def to_weights(dual: Array) -> Array:
-        scaled = roots * dual.reshape(targets.shape)
+def _sparse_ridge(view: View, rows: Indices, targets: Array, sample_weights: Array) -> Head:
+    """Solve the dual problem by conjugate gradients, so that the subwords are never expanded into features."""
+    all_features = view.features[rows]
+    used = np.unique(all_features.indices)
+    features = all_features[:, used]  # (rows, used)
+    if view.subwords is None:
+        subwords = csr_matrix((len(used), 1), dtype=np.float32)
+    else:
+        subwords = view.subwords[used]
+    subwords = subwords[:, np.unique(subwords.indices)]  # (used, their subwords)
+    root_weights = np.sqrt(sample_weights)[:, None]
+    shares = sample_weights / sample_weights.sum()
+
+    def centred_and_weighted(values: Array) -> Array:
+        """Return `values` (rows, labels) as the dual system sees them, in one flat vector."""
+        return (root_weights * (values - shares @ values)).ravel()
+
+    def own_weight_of(dual: Array) -> Array:
+        """Return the features' weights (used, labels), without what they share through subwords."""
+        scaled = root_weights * dual.reshape(targets.shape)
         return features.T @ (scaled - shares[:, None] * scaled.sum(0))
 
-    def product(dual: Array) -> Array:
-        plain = to_weights(dual)
-        return (roots * centred(features @ (plain + pieces @ (pieces.T @ plain)))).ravel() + view.penalty * dual
+    def times_system(dual: Array) -> Array:
+        own_weight = own_weight_of(dual)
+        shared_weight = subwords @ (subwords.T @ own_weight)
+        return centred_and_weighted(features @ (own_weight + shared_weight)) + view.penalty * dual
 
-    system = LinearOperator((targets.size,) * 2, product, dtype=np.float32)
-    plain = to_weights(cg(system, (roots * centred(targets)).ravel(), rtol=0.02, maxiter=30)[0])
-    weight = np.zeros((whole.shape[1], targets.shape[1]), np.float32)
-    weight[used] = plain
-    weight += 0 if view.pieces is None else view.pieces @ (view.pieces[used].T @ plain)
-    return Head(weight, shares @ (targets - whole @ weight))
+    system = LinearOperator((targets.size, targets.size), times_system, dtype=np.float32)
+    dual, _ = cg(system, centred_and_weighted(targets), rtol=0.02, maxiter=30)
 
-
-def _ridge(view: View, rows: Indices, targets: Array, weights: Array) -> Head:
-    if issparse(view.features):
-        return _sparse_ridge(view, rows, targets, weights)
-    features = view.features[rows]
-    penalty = view.penalty * max(float(features.var(0).sum()), 1e-6)
-    fitted = Ridge(penalty, solver="cholesky").fit(features.astype(np.float64), targets, weights)
-    weight = fitted.coef_.reshape(targets.shape[1], -1).T  # For one target, scikit-learn leaves out an axis.
-    return Head(weight.astype(np.float32), fitted.intercept_.astype(np.float32))
+    own_weight = own_weight_of(dual)
+    weight = np.zeros((all_features.shape[1], targets.shape[1]), np.float32)
+    weight[used] = own_weight
+    if view.subwords is not None:
+        # This also reaches the features that no row has.
+        weight += view.subwords @ (view.subwords[used].T @ own_weight)
+    bias = shares @ (targets - all_features @ weight)
+    return Head(weight, bias)
 
 
 def stratified_order(targets: Array, seed: int) -> Indices:
     """Return an order of the rows in which every prefix is stratified."""
-    strata = strata_of(targets) if is_regression(targets) else targets.argmax(1)
-    rows = [{"label": label, "row": row} for row, label in enumerate(strata.tolist())]
-    return np.array([one["row"] for one in split_sample(rows, len(rows), seed)[0]])
+    if is_regression(targets):
+        strata = strata_of(targets)
+    else:
+        strata = targets.argmax(1)
+    examples = [{"label": stratum, "row": row} for row, stratum in enumerate(strata.tolist())]
+    ordered, _ = split_sample(examples, len(examples), seed)
+    return np.array([example["row"] for example in ordered])
 
 
 @dataclass
 class LinearTask:
-    """The views' first rows are the labelled texts, and any others are raw.
+    """The features and targets of a linear fit. The views' first rows are the labelled texts, and any others are raw.
 
     Attributes:
         targets: (labelled texts, labels), each from 0 to 1; or (labelled texts, 1), of scores.
@@ -99,50 +124,73 @@ class LinearTask:
     targets: Array
     is_multi_label: bool
 
-    def fit(self, rows: Indices) -> list[Head]:
-        """Return the heads that the labels of `rows` give: one for each view, in one or several rounds."""
-        return self._fit_scores(rows) if is_regression(self.targets) else self._fit_labels(rows)
-
     @property
     def self_trained_rows(self) -> int:
         """The number of raw texts from which `fit` takes pseudo-labels."""
-        return 0 if is_regression(self.targets) else self.views[0].features.shape[0] - len(self.targets)
+        if is_regression(self.targets):
+            return 0
+        return self.views[0].features.shape[0] - len(self.targets)
+
+    def fit(self, rows: Indices) -> list[Head]:
+        """Return the heads that the labels of `rows` give: one for each view, in one or several rounds."""
+        if is_regression(self.targets):
+            return self._fit_scores(rows)
+        return self._fit_labels(rows)
 
     def _fit_scores(self, rows: Indices) -> list[Head]:
         """Return a head for each penalty and view, among which cross-validation chooses."""
-        views = [view._replace(penalty=view.penalty * factor) for factor in _PENALTY_FACTORS for view in self.views]
-        return [_ridge(view, rows, self.targets[rows], np.ones(len(rows), np.float32)) for view in views]
+        sample_weights = np.ones(len(rows), np.float32)
+        heads = []
+        for factor in _PENALTY_FACTORS:
+            for view in self.views:
+                penalised = view._replace(penalty=view.penalty * factor)
+                heads.append(_ridge(penalised, rows, self.targets[rows], sample_weights))
+        return heads
 
     def _fit_labels(self, rows: Indices) -> list[Head]:
         """Return a head for each view, and with raw text a self-trained one for each too."""
-        targets, raw = self.targets[rows], np.arange(len(self.targets), self.views[0].features.shape[0])
-        prior = (targets.sum(0) + 0.5) / (len(rows) + 1)
+        targets = self.targets[rows]
+        prior = label_prior(targets)
+        supervised = self._fit_views(rows, targets, np.ones(len(rows), np.float32), prior)
+        if not self.self_trained_rows:
+            return supervised
+        return [*supervised, *self._self_train(supervised, rows, prior)]
 
-        def heads_for(rows: Indices, targets: Array, weights: Array) -> list[Head]:
-            # In these units a rare label's scores spread as far as a common one's.
-            scaled = (targets - prior) * np.sqrt(prior.mean() / prior)
-            return [_ridge(view, rows, scaled, weights) for view in self.views]
+    def _self_train(self, heads: list[Head], rows: Indices, prior: Array) -> list[Head]:
+        """Return the heads after several rounds, in each of which they are fitted to more of their own labels."""
+        targets = self.targets[rows]
+        raw_rows = np.arange(len(self.targets), self.views[0].features.shape[0])
+        most_confident = most_confident_label_sets if self.is_multi_label else most_confident_of_each_class
+        for share in _PSEUDO_LABELLED_SHARES:
+            raw_scores = self.scores(heads, raw_rows).sum(0)  # (raw texts, labels)
+            chosen, pseudo_labels = most_confident(raw_scores, targets.mean(0), share)
+            pseudo_weight = min(1, _PSEUDO_WEIGHT * len(rows) / max(len(chosen), 1))
+            sample_weights = np.repeat(np.array([1, pseudo_weight], np.float32), [len(rows), len(chosen)])
+            all_rows = np.concatenate([rows, raw_rows[chosen]])
+            all_targets = np.concatenate([targets, pseudo_labels])
+            heads = self._fit_views(all_rows, all_targets, sample_weights, prior)
+        return heads
 
-        heads = supervised = heads_for(rows, targets, np.ones(len(rows), np.float32))
-        for share in _SHARES if len(raw) else ():
-            choose = surest_label_sets if self.is_multi_label else surest_of_each_class
-            chosen, pseudo_labels = choose(self.scores(heads, raw).sum(0), targets.mean(0), share)
-            weight = min(1, _PSEUDO_WEIGHT * len(rows) / max(len(chosen), 1))
-            weights = np.repeat(np.array([1, weight], np.float32), [len(rows), len(chosen)])
-            heads = heads_for(np.concatenate([rows, raw[chosen]]), np.concatenate([targets, pseudo_labels]), weights)
-        return [*supervised, *heads] if len(raw) else supervised
+    def _fit_views(self, rows: Indices, targets: Array, sample_weights: Array, prior: Array) -> list[Head]:
+        """Return a classifier's head for each view."""
+        # In these units a rare label's scores spread as far as a common one's.
+        scaled_targets = (targets - prior) * np.sqrt(prior.mean() / prior)
+        return [_ridge(view, rows, scaled_targets, sample_weights) for view in self.views]
 
     def scores(self, heads: Sequence[Head], rows: Indices) -> Array:
-        """(heads, rows, labels)."""
-        views = [*self.views] * (len(heads) // len(self.views))
-        return np.stack(
-            [view.features[rows] @ weight + bias for view, (weight, bias) in zip(views, heads, strict=True)]
-        )
+        """Return the scores (heads, rows, labels) of heads that are in the order in which `fit` gives them."""
+        n_rounds = len(heads) // len(self.views)
+        views = list(self.views) * n_rounds
+        scores = [view.features[rows] @ head.weight + head.bias for view, head in zip(views, heads, strict=True)]
+        return np.stack(scores)
 
     def held_out_scores(self, held_out: Indices) -> Array:
-        return self.scores(self.fit(other_rows(held_out, len(self.targets))), held_out)
+        """Return the scores (heads, held_out, labels) of heads that are fitted to the other labels."""
+        heads = self.fit(other_rows(held_out, len(self.targets)))
+        return self.scores(heads, held_out)
 
     def cross_validated(self, groups: Groups, seed: int) -> Calibration:
+        """Return the mix of the heads that does best on held-out groups."""
         if len(set(groups)) < 2:
             groups = np.arange(len(groups))  # Such a fit is not scored, and some calibration is better than none.
         folds = make_folds(strata_of(self.targets), groups, seed)
@@ -150,10 +198,11 @@ class LinearTask:
         return calibrate(scores, self.targets[np.concatenate(folds)], self.is_multi_label)
 
     def final_heads(self, calibration: Calibration) -> list[Head]:
-        """One for each view, from all the labels. Their scores add up to the logits."""
-        heads, count = self.fit(np.arange(len(self.targets))), len(self.views)
-        scaled = [
-            Head(scale * head.weight, scale * head.bias) for scale, head in zip(calibration.scales, heads, strict=True)
-        ]
-        mixed = [Head(*(np.sum(parts, 0) for parts in zip(*scaled[view::count], strict=True))) for view in range(count)]
-        return [mixed[0]._replace(bias=mixed[0].bias + calibration.bias), *mixed[1:]]
+        """Return one head for each view, fitted to all the labels. Their scores add up to the logits."""
+        heads = self.fit(np.arange(len(self.targets)))
+        weights = [scale * head.weight for scale, head in zip(calibration.scales, heads, strict=True)]
+        biases = [scale * head.bias for scale, head in zip(calibration.scales, heads, strict=True)]
+        n_views = len(self.views)
+        mixed = [Head(np.sum(weights[view::n_views], 0), np.sum(biases[view::n_views], 0)) for view in range(n_views)]
+        mixed[0] = mixed[0]._replace(bias=mixed[0].bias + calibration.bias)
+        return mixed
