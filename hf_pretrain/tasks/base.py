@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -12,7 +12,7 @@ from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from .._progress import progress
 from ..base.configuration_base import VectorConfig
-from ..data.copies import GroupedRows, group_numbers
+from ..data.copies import GroupedRows, Groups, group_numbers
 from ..data.encoding import Encoded, Encoder, check_length
 from ..data.examples import Example, batched, read_inputs, text_input, texts_of, with_all_columns
 from ..data.label_checks import doubt_predictions
@@ -21,6 +21,7 @@ from ..data.records import Columns, Expect, Record
 from ..data.sources import Source, describe, read_records
 from ..data.summary import Summary, listed
 from ..errors import FormError, InputError
+from ..evaluation.folds import Indices
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
 
@@ -156,8 +157,15 @@ class Task:
         return f"A line that works, in a .jsonl file:\n  {self.sample_line}"
 
     def count_labels(self, examples: list[Example]) -> Counter[str]:
-        values = (example[self.label_key] for example in examples if self.label_key)
-        return Counter(label for value in values for label in (value if isinstance(value, list) else [value]))
+        """Return how often each label occurs. A task with no `label_key` has none."""
+        if not self.label_key:
+            return Counter()
+        return Counter(label for example in examples for label in self._labels_of(example))
+
+    def _labels_of(self, example: Example) -> list[str]:
+        """Return the example's labels or tags, or a list of its one label."""
+        value = example[self.label_key]
+        return value if isinstance(value, list) else [value]
 
     def raw_inputs(self, source: Source, columns: Columns) -> Iterator[Example]:
         """Unlabelled text to learn from."""
@@ -208,7 +216,14 @@ class Task:
         return {}
 
     def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
-        """A plain model fitted to `examples`, and its size in bytes."""
+        """Return a plain model that is fitted to `examples`, and its size in bytes."""
+        raise NotImplementedError
+
+    def baseline_held_out(self, examples: list[Example], groups: Groups, folds: Sequence[Indices]) -> list[Any]:
+        """Return the baseline's answer for each row of the joined `folds`, from a fit on the rows outside its fold.
+
+        An answer is a label, a list of labels, a number or a list of tags. For tagging, `examples` are passages.
+        """
         raise NotImplementedError
 
     def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:

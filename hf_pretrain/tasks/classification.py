@@ -2,14 +2,16 @@
 
 import logging
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel, TokenizersBackend
 
 from ..data.annotations import label_yes_or_no
-from ..data.copies import group_numbers
+from ..data.copies import Groups
 from ..data.encoding import Encoded
 from ..data.examples import Example, text_input, texts_of
 from ..data.label_checks import combined_labels, warn_of_odd_classes
@@ -17,11 +19,17 @@ from ..data.labelled import Reader, class_names, one_spelling, single_label
 from ..data.records import LEVEL_SEPARATOR, Columns, Record
 from ..data.sources import NamedData, Source, is_table
 from ..errors import InputError
+from ..evaluation.folds import Indices
 from ..evaluation.inference import TOKEN_BUDGET, run_model
 from ..hub.cards import CardKind
 from .base import Labeller, Result, Task, metric, require_two
 
 logger = logging.getLogger(__name__)
+
+
+def joined_texts(examples: list[Example]) -> list[str]:
+    """Return one text for each example, with a space between the two of a pair."""
+    return [" ".join(texts_of(example)) for example in examples]
 
 
 class TextLabels(Task):
@@ -143,6 +151,7 @@ class Classification(TextLabels):
     baseline_name = "TF-IDF"
     problem_types: ClassVar[tuple[str, ...]] = ("single_label_classification",)
     joins_label_columns = True
+    _is_multi_label: ClassVar[bool] = False
 
     def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
         examples = super().load(source, columns, split)
@@ -157,13 +166,35 @@ class Classification(TextLabels):
         return "accuracy", lambda label: {label}
 
     def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
-        from ..evaluation.baselines import tfidf_classifier  # scikit-learn is slow to import.
+        from ..evaluation.tfidf import TfidfClassifier  # scikit-learn is slow to import.
 
-        def texts(rows: list[Example]) -> list[str]:
-            return [" ".join(texts_of(row)) for row in rows]
+        names, truths = self._truths(examples)
+        classifier = TfidfClassifier(joined_texts(examples), truths, self._is_multi_label)
 
-        fitted = tfidf_classifier(texts(examples), [one["label"] for one in examples], groups=group_numbers(examples))
-        return lambda rows: list(fitted.predict(texts(rows))), len(pickle.dumps(fitted))
+        def label(rows: list[Example]) -> list[Any]:
+            return self._answers(names, classifier.predict(joined_texts(rows)))
+
+        return label, len(pickle.dumps(classifier))
+
+    def baseline_held_out(self, examples: list[Example], groups: Groups, folds: Sequence[Indices]) -> list[Any]:
+        from ..evaluation.tfidf import held_out_labels  # scikit-learn is slow to import.
+
+        names, truths = self._truths(examples)
+        return self._answers(names, held_out_labels(joined_texts(examples), truths, self._is_multi_label, folds))
+
+    def _truths(self, examples: list[Example]) -> tuple[list[str], NDArray[np.bool_]]:
+        """Return the labels that `examples` have, and which of them each example has, as (examples, labels)."""
+        names = sorted(self.count_labels(examples))
+        columns = {name: column for column, name in enumerate(names)}
+        truths = np.zeros((len(examples), len(names)), bool)
+        for row, example in enumerate(examples):
+            for name in self._labels_of(example):
+                truths[row, columns[name]] = True
+        return names, truths
+
+    def _answers(self, names: list[str], is_chosen: NDArray[np.bool_]) -> list[Any]:
+        """Return what each row of `is_chosen` (texts, labels) says, in the form in which an example holds it."""
+        return [names[column] for column in is_chosen.argmax(1)]
 
     def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:
         text = "\n".join(texts_of(example))

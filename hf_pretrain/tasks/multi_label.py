@@ -1,25 +1,24 @@
 """Multi-label classification: any number of labels for a text."""
 
-import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedConfig, TokenizersBackend
 
 from ..data.annotations import verdict_of
-from ..data.copies import group_numbers
 from ..data.encoding import Encoded
-from ..data.examples import Example, texts_of
+from ..data.examples import Example
 from ..data.label_checks import doubt_empty_rows, warn_of_odd_classes
 from ..data.label_sets import label_set_reader
 from ..data.labelled import Reader, class_names, one_spelling
 from ..data.records import Columns, Record
 from ..hub.cards import CardKind
-from .base import Labeller, Result, require_two
+from .base import Result, require_two
 from .classification import Classification
 
 PROBLEM_TYPE = "multi_label_classification"
@@ -39,6 +38,7 @@ class MultiLabel(Classification):
         '"Your text goes here.", top_k=None, truncation=True',
     )
     reset_fields = Classification.reset_fields | {"classifier_min_labels": 0, "classifier_threshold": 0.5}
+    _is_multi_label = True
     min_labels: int = 0
     threshold: float = 0.5
 
@@ -145,20 +145,8 @@ class MultiLabel(Classification):
     def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
         return "micro_f1", set
 
-    def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
-        from ..evaluation.baselines import TFIDF_STRENGTHS, fit_each_label, tfidf_vectorizer
-
-        task, texts = self.fitted(examples, {}), [" ".join(texts_of(example)) for example in examples]
-        truths = np.array([[one in row["labels"] for one in task.labels] for row in examples])
-        groups = group_numbers(examples)
-        vectorizer = tfidf_vectorizer(texts, truths, groups, True)
-        weights, biases, _ = fit_each_label(vectorizer.transform(texts), truths, TFIDF_STRENGTHS, groups, 0)
-
-        def label(rows: list[Example]) -> list[Any]:
-            logits = vectorizer.transform([" ".join(texts_of(row)) for row in rows]) @ weights.T + biases
-            return [task._chosen(row, 0.5, task.min_labels)["labels"] for row in torch.from_numpy(logits).sigmoid()]
-
-        return label, len(pickle.dumps((vectorizer, weights)))
+    def _answers(self, names: list[str], is_chosen: NDArray[np.bool_]) -> list[Any]:
+        return [[names[column] for column in np.flatnonzero(row)] for row in is_chosen]
 
     def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:
         expected, predicted = ("; ".join(sorted(row["labels"])) or "(none)" for row in (example, result))

@@ -1,14 +1,17 @@
 """Regression: a number for each text."""
 
+import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, Self
 
+import numpy as np
 from torch import Tensor
 from transformers import PreTrainedConfig, TokenizersBackend
 
 from ..base.configuration_base import EncoderConfig
+from ..data.copies import Groups, group_numbers
 from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example
 from ..data.label_checks import warn_of_odd_scores
@@ -16,9 +19,10 @@ from ..data.labelled import Reader, as_number
 from ..data.records import Columns, Record
 from ..data.writing import rounded_score
 from ..errors import InputError
+from ..evaluation.folds import Indices
 from ..hub.cards import CardKind
-from .base import Result, Task, metric
-from .classification import Classification
+from .base import Labeller, Result, Task, metric
+from .classification import Classification, joined_texts
 
 SCORE = "score"  # The name of a regressor's one label.
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -119,3 +123,20 @@ class Regression(Classification):
         expected = [example["label"] for example in examples]
         errors = [abs(guess - truth) for guess, truth in zip(predicted, expected, strict=True)]
         return metric("SimilarityMetric", predicted, expected) | {"mae": fmean(errors)}
+
+    def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
+        from ..evaluation.tfidf import TfidfRegressor  # scikit-learn is slow to import.
+
+        scores = np.array([example["label"] for example in examples], np.float64)
+        regressor = TfidfRegressor(joined_texts(examples), scores, group_numbers(examples))
+
+        def score(rows: list[Example]) -> list[float]:
+            return regressor.predict(joined_texts(rows)).tolist()
+
+        return score, len(pickle.dumps(regressor))
+
+    def baseline_held_out(self, examples: list[Example], groups: Groups, folds: Sequence[Indices]) -> list[Any]:
+        from ..evaluation.tfidf import held_out_scores  # scikit-learn is slow to import.
+
+        scores = np.array([example["label"] for example in examples], np.float64)
+        return held_out_scores(joined_texts(examples), scores, folds).tolist()

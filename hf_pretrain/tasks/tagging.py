@@ -26,6 +26,7 @@ from ..data.records import Columns, Record
 from ..data.sources import NamedData, Source, describe
 from ..data.span_rows import SpanRows
 from ..data.tag_schemes import Spans, detect_scheme, in_scheme, span_reader
+from ..evaluation.folds import Indices
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
 from ..layers.crf import Crf
@@ -255,6 +256,13 @@ class Tagging(Task):
         task = replace(self, tag_scheme=detect_scheme(example["tags"] for example in examples))
         tag, size = crfsuite_tagger(*task.grouped_passages(examples), self.items(examples)[1])
         return lambda rows: [in_scheme(tags, task.tag_scheme) for tags in tag(rows)], size
+
+    def baseline_held_out(self, examples: list[Example], groups: Groups, folds: Sequence[Indices]) -> list[Any]:
+        """Return CRFsuite's tags for held-out passages. Its penalties are chosen on these folds, which flatters it."""
+        from ..evaluation.crfsuite import held_out_tags
+
+        _, items = self.items(examples)
+        return held_out_tags(examples, groups, folds, items)
 
     def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:
         text = texts_of(example)[0]
