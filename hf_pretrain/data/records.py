@@ -3,9 +3,10 @@
 import codecs
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 from ..errors import FormError, InputError
@@ -14,11 +15,15 @@ from ..errors import FormError, InputError
 Expect = Literal["text", "words", "labels", "tags"]
 ColumnNames = str | int | Sequence[str | int]
 
+_TEXT_NAMES = ("text", "sentence", "sentence1", "premise", "review", "content", "document", "question", "tweet", "body",
+               "message", "comment", "text1", "question1", "sentence_a", "text_a", "feedback")  # fmt: skip
+TABLE_LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target", "intent", "gold_label")
+_CLASS_NAMES = (*TABLE_LABEL_NAMES, "accept", "cats")  # The last two are Prodigy's and spaCy's.
+# For each role that a column can play, the names by which it is found, in order of preference.
 USUAL_NAMES = {
-    "text": ("text", "sentence", "sentence1", "premise", "review", "content", "document", "question", "tweet",
-             "body", "message", "comment", "text1", "question1", "sentence_a", "text_a", "feedback"),
+    "text": _TEXT_NAMES,
     "text_pair": ("text_pair", "sentence2", "hypothesis", "text2", "question2", "sentence_b", "text_b"),
-    "label": ("label", "labels", "class", "category", "sentiment", "target", "intent", "gold_label", "accept", "cats"),
+    "label": _CLASS_NAMES,
     "tokens": ("tokens", "words", "token", "word", "form", "tokenized_text"),
     "tags": ("tags", "ner_tags", "labels", "label", "upos", "chunk_tags", "pos_tags", "tag", "ner_tag", "ner", "pos"),
     "spans": ("spans", "entities", "ents", "label", "labels", "ner"),
@@ -27,33 +32,33 @@ USUAL_NAMES = {
     "choices": ("choices", "options", "endings"),
     "source": ("source", "src"),
     "target": ("target", "tgt", "translation", "reference"),
-}  # fmt: skip
-USUAL_NAMES |= {
-    "score": ("score", "relatedness", "relatedness_score", "similarity", *USUAL_NAMES["label"]),
-    "answer": ("answer", "answerkey", *USUAL_NAMES["label"]),
-    "context": ("context", "article", "passage", "story", *USUAL_NAMES["text"]),
+    "score": ("score", "relatedness", "relatedness_score", "similarity", *_CLASS_NAMES),
+    "answer": ("answer", "answerkey", *_CLASS_NAMES),
+    "context": ("context", "article", "passage", "story", *_TEXT_NAMES),
 }
-_USUAL_PAIRS = [
-    (first, second)
-    for first in ("question", "query", "claim")
-    for second in ("sentence", "passage", "context", "evidence")
-]
+_USUAL_PAIRS = list(product(("question", "query", "claim"), ("sentence", "passage", "context", "evidence")))
+_ENTITY_NAMES = {"spans", "entities", "ents", "ner_tags"}
+# For each role, the option by which the user chooses its column: "text" stands for --text-column.
 _OPTIONS = {
     **dict.fromkeys(("text", "tokens", "source", "context"), "text"),
     **dict.fromkeys(("label", "tags", "spans", "score", "answer", "target"), "label"),
     "text_pair": "pair",
     "group": "group",
 }
-LABEL_NAMES = frozenset(name for role, option in _OPTIONS.items() if option == "label" for name in USUAL_NAMES[role])
+_NAMES_OF_ANY_LABEL = {name for role, option in _OPTIONS.items() if option == "label" for name in USUAL_NAMES[role]}
 LEVEL_SEPARATOR = " / "  # Between the parts of a label that comes from several columns, or from a taxonomy's path.
+# In the scripts from Thai to Chinese, which have no spaces, two characters count as a word.
+_WORD = re.compile("[\u0e00-\u9fff]{1,2}|[^\\s\u0e00-\u9fff]+")
+_MOST_COLUMNS_SHOWN = 12
+LONGEST_NAME_SHOWN = 40  # In characters.
 
 
 class Fields(dict[str, Any]):
-    """A row that notes which of its fields are taken with `[]`, so that the others can be reported or kept."""
+    """This row notes which of its fields are taken with `[]`, so that the others can be reported or kept."""
 
     __slots__ = ("taken",)  # A large table makes millions of these.
 
-    def __init__(self, cells: Any = ()) -> None:
+    def __init__(self, cells: Mapping[str, Any] | Iterable[tuple[str, Any]] = ()) -> None:
         dict.__init__(self, cells)
         self.taken: dict[str, None] = {}
 
@@ -63,7 +68,7 @@ class Fields(dict[str, Any]):
 
 
 class Repeated(list[Any]):
-    """The cells of several columns that have one name. Only a set of labels can be read from them."""
+    """This list holds the cells of several columns that have one name. Only a set of labels can be read from them."""
 
     def __init__(self, name: str, keys: list[str], cells: list[Any]) -> None:
         super().__init__(cells)
@@ -71,6 +76,7 @@ class Repeated(list[Any]):
         self.keys_of_columns = keys
 
     def refusal(self, where: str) -> InputError:
+        """Return the error for a reader that needs a single cell."""
         return InputError(
             f"{where}: two columns are called {self.name!r}. "
             f"Rename one, or choose it by its number: {' or '.join(self.keys_of_columns)}."
@@ -78,12 +84,15 @@ class Repeated(list[Any]):
 
 
 class Record(NamedTuple):
+    """A record is one row of a source, with where it came from."""
+
     where: str  # Its file and line, for messages.
     fields: Fields
     headers: Mapping[str, str] = {}  # The names of the user's own columns, as they were written.
     lines: tuple[str, ...] = ()  # A CoNLL-U sentence, as it was written.
 
     def other_columns(self) -> dict[str, Any]:
+        """Return the cells that no reader has taken, under the user's names for their columns."""
         return {name: self.fields.get(key) for key, name in self.headers.items() if key not in self.fields.taken}
 
     def form_error(self, problem: str) -> FormError:
@@ -93,14 +102,17 @@ class Record(NamedTuple):
 
     @property
     def is_nested(self) -> bool:
-        """Whether a field holds an object or a list of lists, as in many tools' own formats."""
-        lists = (value for value in self.fields.values() if isinstance(value, list))
-        has_inner_list = any(isinstance(item, list) for items in lists for item in items)
-        return has_inner_list or any(isinstance(value, dict) for value in self.fields.values())
+        """Return whether a field holds an object or a list of lists, as in many tools' own formats."""
+        for value in self.fields.values():
+            if isinstance(value, dict):
+                return True
+            if isinstance(value, list) and any(isinstance(item, list) for item in value):
+                return True
+        return False
 
 
 def column_key(name: object) -> str:
-    """Headers match whatever their case and surrounding spaces."""
+    """Return the key by which a header matches, whatever its case and surrounding spaces."""
     return " ".join(str(name).split()).casefold()
 
 
@@ -109,13 +121,24 @@ def is_blank(cell: object) -> bool:
 
 
 def word_count(cell: object) -> int:
-    """Roughly, in any script."""
-    return len(re.findall("[\u0e00-\u9fff]{1,2}|[^\\s\u0e00-\u9fff]+", cell)) if isinstance(cell, str) else 0
+    """Return roughly how many words a cell has, in any script."""
+    if not isinstance(cell, str):
+        return 0
+    return len(_WORD.findall(cell))
+
+
+def _column_keys(names: ColumnNames | None) -> list[str]:
+    """Return the keys of the columns that an option names, which may be none, one or several."""
+    if isinstance(names, str | int):
+        return [column_key(names)]
+    return [column_key(name) for name in names or ()]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """How the user wants a source read. Columns go by name or by number from 1; None means by the usual names.
+    """These options say how the user wants a source read, and collect what the readers have to say about it.
+
+    Columns go by name or by number from 1; None means by the usual names.
 
     Attributes:
         skip_rows: How many rows below a table's header are not data.
@@ -162,8 +185,16 @@ class Columns:
 
     @property
     def delimiter(self) -> str | None:
-        """The character that `separator` stands for. A tab is hard to type in a shell."""
+        """Return the character that `separator` stands for. A tab is hard to type in a shell."""
         return "\t" if self.separator in ("tab", "\\t") else self.separator
+
+    def note(self, choice: str) -> None:
+        """Add a reader's choice to the summary, once however often it is made."""
+        self.notes[choice] = None
+
+    def doubt(self, warning: str) -> None:
+        """Keep a warning until the source has been read, once however often it is due."""
+        self.doubts[warning] = None
 
     def unapplied(self) -> list[str]:
         """Return the reading options that were given, and that no source has yet had a use for."""
@@ -177,43 +208,67 @@ class Columns:
 
     @cached_property
     def named(self) -> dict[str, list[str]]:
-        """The columns given for each option."""
-        given = {"text": self.text, "label": self.label, "pair": self.pair}
-        return {
-            option: list(map(column_key, [names] if isinstance(names, str | int) else names or ()))
-            for option, names in given.items()
-        }
+        """Return the keys of the columns that the user gave for each option."""
+        return {"text": _column_keys(self.text), "label": _column_keys(self.label), "pair": _column_keys(self.pair)}
 
     def chosen(self, role: str) -> str | None:
-        return self._first_named.get(role)
+        """Return the first column that the user gave for a role, if any."""
+        return self._chosen_by_role.get(role)
 
     @cached_property
-    def _first_named(self) -> dict[str, str]:
-        """The first column that was given for each role."""
-        named = self.named | {"group": [] if self.group is None else [column_key(self.group)]}
-        return {role: named[option][0] for role, option in _OPTIONS.items() if named[option]}
+    def _chosen_by_role(self) -> dict[str, str]:
+        chosen = {role: self.named[option][0] for role, option in _OPTIONS.items() if self.named.get(option)}
+        if self.group is not None:
+            chosen["group"] = column_key(self.group)
+        return chosen
 
     def candidates(self, role: str) -> tuple[str, ...]:
-        return (name,) if (name := self.chosen(role)) else USUAL_NAMES[role]
+        """Return the names under which a role's column is looked for."""
+        chosen = self.chosen(role)
+        if chosen:
+            return (chosen,)
+        return USUAL_NAMES[role]
 
     def find(self, role: str, names: Collection[str], chosen: str | None = None) -> str | None:
+        """Return the one of `names` that plays `role`, or None. `chosen` replaces the user's first choice."""
         chosen = chosen or self.chosen(role)
-        if (
-            role == "text"
-            and len(names) == 1
-            and ("text" in names or not (chosen or {*names} & {*USUAL_NAMES["label"]}))
-        ):
-            return next(iter(names))  # Plain text and a lone column leave nothing to choose.
+        if role == "text" and len(names) == 1:
+            # Plain text and a lone column leave nothing to choose.
+            [only_name] = names
+            if only_name == "text" or not (chosen or only_name in USUAL_NAMES["label"]):
+                return only_name
         if not chosen and _OPTIONS.get(role) == "label":
             chosen = next(iter(self._learnt_labels(names)), None)
-        if chosen and chosen not in names and chosen.isdecimal() and 0 < int(chosen) <= len(names):
-            return list(names)[int(chosen) - 1]
-        return next((name for name in ([chosen] if chosen else USUAL_NAMES[role]) if name in names), None)
+        if chosen:
+            return _by_name_or_number(chosen, names)
+        for name in USUAL_NAMES[role]:
+            if name in names:
+                return name
+        return None
+
+    def require(self, role: str, record: Record, chosen: str | None = None) -> str:
+        """Return the column of `record` that plays `role`. Raise if it has none, or two that could be the label."""
+        chosen = chosen or self.chosen(role)
+        name = self.find(role, record.fields, chosen)
+        if name is None:
+            raise _missing_column_error(role, record, chosen)
+        is_guess = role == "label" and not chosen and name not in ("label", "labels")
+        if is_guess and name not in self.learnt_columns("label"):
+            _refuse_two(record, [usual for usual in TABLE_LABEL_NAMES if usual in record.fields], "label")
+        return name
+
+    def learnt_columns(self, option: str) -> list[str]:
+        """Return the columns that were given for an option when the model was trained."""
+        if not self.learnt:
+            return []
+        return self.learnt.get(option, [])
 
     def _learnt_labels(self, names: Collection[str]) -> list[str]:
         """Return the label columns that the model was trained on, if all of them are among `names`."""
-        learnt = (self.learnt or {}).get("label", [])
-        return learnt if all(name in names for name in learnt) else []
+        learnt = self.learnt_columns("label")
+        if learnt and all(name in names for name in learnt):
+            return learnt
+        return []
 
     def label_columns(self, role: str, record: Record) -> list[str]:
         """Return the column that holds a row's label, or the several that hold its parts."""
@@ -225,62 +280,96 @@ class Columns:
     def possible_label_columns(self, names: Collection[str]) -> list[str]:
         """Return those of `names` from which any task might read a label."""
         chosen = self.named["label"] or self._learnt_labels(names)
-        if chosen:
-            return list(filter(None, (self.find("label", names, name) for name in chosen)))
-        return [name for name in names if name in LABEL_NAMES]
-
-    def require(self, role: str, record: Record, chosen: str | None = None) -> str:
-        chosen, option = chosen or self.chosen(role), _OPTIONS.get(role)
-        if (name := self.find(role, record.fields, chosen)) is not None:
-            if (
-                role == "label"
-                and not chosen
-                and name not in ("label", "labels", *(self.learnt or {}).get("label", ()))
-            ):
-                self._refuse_two(record, [one for one in USUAL_NAMES[role][:-2] if one in record.fields], "label")
-            return name
-        present = ", ".join(repr(record.headers.get(name, name)[:40]) for name in list(record.fields)[:12])
-        problem = f"no {repr(chosen) if chosen else role} column among {present}"
-        fix = f"Name it with --{option}-column, or give its number if the file has no header."
-        fix = fix if option else f"Call it one of: {', '.join(USUAL_NAMES[role])}."
-        if role == "label" and not chosen and record.fields.keys() & {"spans", "entities", "ents", "ner_tags"}:
-            fix += " To find named entities, add --task tagging."
-        elif record.is_nested and not chosen:
-            raise record.form_error(problem)
-        raise InputError(f"{record.where}: {problem}. {fix}")
-
-    def _refuse_two(self, record: Record, names: list[str], option: str) -> None:
-        if len(names) > 1:
-            raise InputError(
-                f"{record.where}: either {names[0]!r} or {names[1]!r} could be the {option}. "
-                f"Choose with --{option}-column."
-            )
+        if not chosen:
+            return [name for name in names if name in _NAMES_OF_ANY_LABEL]
+        found = [self.find("label", names, name) for name in chosen]
+        return [name for name in found if name]
 
     def text_columns(self, record: Record) -> tuple[list[str], str | None]:
-        """The columns whose texts are joined, and the second text of a pair."""
-        fields, named = record.fields, self.named
-        if len(fields) == 1 and "text" in fields:
+        """Return the columns whose texts are joined, and the column of the second text of a pair, if any."""
+        if len(record.fields) == 1 and "text" in record.fields:
             return ["text"], None
-        if self.learnt and not (named["text"] or named["pair"]):
-            learnt = [*self.learnt["text"], *self.learnt["pair"]]
-            missing = [name for name in learnt if name not in fields]
-            if not missing:
-                named = dict(self.learnt)
-            elif len(missing) < len(learnt):
-                doubt = f"The model was trained on the columns {' and '.join(map(repr, learnt))}"
-                fix = "Name each with --text-column or --pair-column."
-                self.doubts[f"{doubt}, and {missing[0]!r} is missing. {fix}"] = None
-        pair = self.require("text_pair", record, named["pair"][0]) if named["pair"] else self.find("text_pair", fields)
+        named = self._named_or_learnt(record)
+        pair: str | None
+        if named["pair"]:
+            pair = self.require("text_pair", record, named["pair"][0])
+        else:
+            pair = self.find("text_pair", record.fields)
+
         if named["text"]:
             texts = [self.require("text", record, name) for name in named["text"]]
-            return texts, None if pair in texts else pair
-        if pair is None and "text" not in fields and (both := [two for two in _USUAL_PAIRS if {*two} <= {*fields}]):
-            return [both[0][0]], both[0][1]
-        usual = [name for name in USUAL_NAMES["text"] if name in fields and name != pair] or [
-            self.require("text", record)
-        ]
-        if usual[0] != "text" and len(usual) > 1 and pair is None:
-            self._refuse_two(
-                record, [usual[0], *(name for name in usual[1:] if word_count(fields.get(name)) > 1)], "text"
+        else:
+            text, pair = self._usual_text_columns(record, pair)
+            texts = [text]
+        if pair in texts:
+            return texts, None
+        return texts, pair
+
+    def _named_or_learnt(self, record: Record) -> Mapping[str, list[str]]:
+        """Return the text columns that the user named, or else those of the model's training if `record` has them."""
+        if not self.learnt or self.named["text"] or self.named["pair"]:
+            return self.named
+        learnt = [*self.learnt["text"], *self.learnt["pair"]]
+        missing = [name for name in learnt if name not in record.fields]
+        if not missing:
+            return self.learnt
+        if len(missing) < len(learnt):
+            self.doubt(
+                f"The model was trained on the columns {' and '.join(map(repr, learnt))}, "
+                f"and {missing[0]!r} is missing. Name each with --text-column or --pair-column."
             )
-        return usual[:1], None if pair == usual[0] else pair
+        return self.named
+
+    def _usual_text_columns(self, record: Record, pair: str | None) -> tuple[str, str | None]:
+        """Return the columns of the text and of the second text by their usual names. `pair` is the second so far."""
+        fields = record.fields
+        if "text" in fields and pair != "text":
+            return "text", pair
+        if pair is None:
+            for first, second in _USUAL_PAIRS:
+                if first in fields and second in fields:
+                    return first, second
+        usual = [name for name in USUAL_NAMES["text"] if name in fields and name != pair]
+        if not usual:
+            return self.require("text", record), pair
+        if pair is None:
+            rivals = [name for name in usual[1:] if word_count(fields.get(name)) > 1]
+            _refuse_two(record, [usual[0], *rivals], "text")
+        return usual[0], pair
+
+
+def _by_name_or_number(chosen: str, names: Collection[str]) -> str | None:
+    """Return the one of `names` that is called `chosen`, or else that has this number, counting from 1."""
+    if chosen in names:
+        return chosen
+    if chosen.isdecimal() and 0 < int(chosen) <= len(names):
+        return list(names)[int(chosen) - 1]
+    return None
+
+
+def _refuse_two(record: Record, names: list[str], option: str) -> None:
+    """Raise if several columns could be the one that `option` chooses."""
+    if len(names) > 1:
+        raise InputError(
+            f"{record.where}: either {names[0]!r} or {names[1]!r} could be the {option}. Choose with --{option}-column."
+        )
+
+
+def _missing_column_error(role: str, record: Record, chosen: str | None) -> InputError:
+    """Return the error that lists a row's columns, and says how to point out the one for `role`."""
+    headers = [record.headers.get(key, key) for key in list(record.fields)[:_MOST_COLUMNS_SHOWN]]
+    present = ", ".join(repr(header[:LONGEST_NAME_SHOWN]) for header in headers)
+    wanted = role
+    if chosen:
+        wanted = repr(chosen)
+    problem = f"no {wanted} column among {present}"
+
+    if role in _OPTIONS:
+        fix = f"Name it with --{_OPTIONS[role]}-column, or give its number if the file has no header."
+    else:
+        fix = f"Call it one of: {', '.join(USUAL_NAMES[role])}."
+    if role == "label" and not chosen and record.fields.keys() & _ENTITY_NAMES:
+        fix += " To find named entities, add --task tagging."
+    elif record.is_nested and not chosen:
+        return record.form_error(problem)
+    return InputError(f"{record.where}: {problem}. {fix}")
