@@ -17,7 +17,7 @@ def text_key(example: Example) -> str:
     return "".join(text.casefold().split())
 
 
-def numbered(keys: Iterable[Hashable]) -> Groups:
+def _numbered(keys: Iterable[Hashable]) -> Groups:
     """Return one number for each distinct key, counting from 0 in the order in which they first occur."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
@@ -25,20 +25,25 @@ def numbered(keys: Iterable[Hashable]) -> Groups:
 
 def group_numbers(examples: Sequence[Example]) -> Groups:
     """Return each example's group. Copies of a text share one, and so do rows with one value of `--group-column`."""
-    copies = numbered(map(text_key, examples))
+    text_numbers = _numbered(map(text_key, examples))
     if not any("group" in example for example in examples):
-        return copies
+        return text_numbers
     from scipy.sparse import coo_matrix  # SciPy is slow to import.
     from scipy.sparse.csgraph import connected_components
 
-    # A text that occurs in two groups joins them.
-    first_text: dict[str, int] = {}
-    linked = [
-        first_text.setdefault(example["group"], text) if "group" in example else text
-        for example, text in zip(examples, copies.tolist(), strict=True)
-    ]
-    links = coo_matrix((np.ones(len(copies)), (copies, linked)), (len(copies),) * 2)
-    return numbered(connected_components(links, directed=False)[1][copies].tolist())
+    # Each text is linked to the first text of its row's group, so a text that occurs in two groups joins them.
+    first_text_of_group: dict[str, int] = {}
+    linked_texts = []
+    for example, text_number in zip(examples, text_numbers.tolist(), strict=True):
+        if "group" in example:
+            first_text_of_group.setdefault(example["group"], text_number)
+            linked_texts.append(first_text_of_group[example["group"]])
+        else:
+            linked_texts.append(text_number)
+    n_rows = len(examples)
+    links = coo_matrix((np.ones(n_rows), (text_numbers, linked_texts)), shape=(n_rows, n_rows))
+    _, component_of_text = connected_components(links, directed=False)
+    return _numbered(component_of_text[text_numbers].tolist())
 
 
 def shares_group(examples: Sequence[Example], others: Sequence[Example]) -> list[bool]:
@@ -49,7 +54,7 @@ def shares_group(examples: Sequence[Example], others: Sequence[Example]) -> list
 
 
 class GroupedRows(list[Example]):
-    """Rows for `Trainer`, which have no text, with the `groups` of the examples that they were made of."""
+    """This list holds rows for `Trainer`, which have no text, with the `groups` of the examples they were made of."""
 
     def __init__(self, rows: Iterable[Example], groups: Groups) -> None:
         super().__init__(rows)
@@ -58,4 +63,6 @@ class GroupedRows(list[Example]):
 
 def groups_of_rows(rows: Sequence[Example]) -> Groups:
     """Return the groups of rows for `Trainer`. Of those that a user has tokenized, equal ones share a group."""
-    return rows.groups if isinstance(rows, GroupedRows) else numbered(tuple(row["input_ids"]) for row in rows)
+    if isinstance(rows, GroupedRows):
+        return rows.groups
+    return _numbered(tuple(row["input_ids"]) for row in rows)

@@ -1,7 +1,6 @@
 """Labels, and the labelled examples of a source."""
 
 import ast
-import calendar
 import json
 import logging
 import math
@@ -9,14 +8,14 @@ import random
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import date
 from typing import Any
 
 from ..errors import InputError
 from .annotations import choices_of, verdict_of
-from .examples import Example, as_items, as_text, parsed_list, texts_of, tokens_column
+from .date_labels import MIDNIGHT, date_spellings
+from .examples import LITERAL_ERRORS, Example, InputReader, as_items, as_text, parsed_list, texts_of, tokens_column
 from .records import Columns, Record, Repeated
 from .summary import Summary
 
@@ -24,47 +23,93 @@ logger = logging.getLogger(__name__)
 
 Reader = Callable[[Record, Columns], Example | None]
 _ERROR_CELL = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!)")
-_MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00$")  # A workbook gives every date a time.
-_MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE][-+]\d\d")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0{1,2})?")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_SORTABLE_INTEGER = re.compile(r"-?\d{1,18}")
+_WRITTEN_COLLECTION = re.compile(r"""(?s)[{(]['"].*[})]""")  # A dict, set or tuple of strings, as Python prints it.
+_LEAST_SCORE_OF_LABEL = 0.5  # In spaCy's `cats`.
+_MOST_LABELS_SHOWN = 20
+_MOST_STRATA = 100  # More distinct labels than this, and than the rows of the sample, are scores.
 
 
-def as_label(value: Any, record: Record) -> str:
-    """`1`, `1.0` and `"1"` are one label, as are `pos` and `pos `."""
-    label = _MIDNIGHT.sub("", as_text(value, record).strip())
+def as_label(value: object, record: Record) -> str:
+    """Return one spelling of a value, by which `1`, `1.0` and `"1"` are one label, as are `pos` and `pos `."""
+    label = MIDNIGHT.sub("", as_text(value, record).strip())
     if label in ("True", "TRUE", "False", "FALSE"):
         return label.lower()
-    if re.fullmatch(r"-?\d(\.\d+)?[eE][-+]\d\d", label) and float(label).is_integer():
+    if _SCIENTIFIC.fullmatch(label) and float(label).is_integer():
         return str(int(float(label)))
-    whole = re.fullmatch(r"(-?\d+)(?:[.,]0{1,2})?", label)
-    return unicodedata.normalize("NFKC", whole[1]) if whole else label
+    whole_number = _WHOLE_NUMBER.fullmatch(label)
+    if whole_number:
+        return unicodedata.normalize("NFKC", whole_number[1])
+    return label
 
 
-def class_label(value: Any, record: Record) -> str:
-    """Empty for no label, which is also what a spreadsheet's error cell stands for."""
-    return "" if _ERROR_CELL.fullmatch(label := as_label(value, record)) else label
+def class_label(value: object, record: Record) -> str:
+    """Return a value as a class. It is empty for no label, which is also what a spreadsheet's error cell stands for."""
+    label = as_label(value, record)
+    if _ERROR_CELL.fullmatch(label):
+        return ""
+    return label
 
 
-def label_list(value: Any, record: Record) -> list[str] | None:
-    """From a list, also one written into a cell, Label Studio's `choices` or spaCy's `cats`. Otherwise None."""
-    if isinstance(value, str) and re.fullmatch(r"""(?s)[{(]['"].*[})]""", value.strip()):
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-            value = sorted(parsed) if isinstance(parsed := ast.literal_eval(value.strip()), set) else parsed
+def as_number(label: str) -> float | None:
+    """Return the finite number that a label spells with a decimal point or a decimal comma, or else None."""
+    label = unicodedata.normalize("NFKC", label).replace("\N{MINUS SIGN}", "-")
+    if not _NUMBER.fullmatch(label):
+        return None
+    number = float(label.replace(",", "."))
+    return number if math.isfinite(number) else None
+
+
+def label_list(value: object, record: Record) -> list[str] | None:
+    """Return the distinct labels in a cell that holds several, or None if it holds a single value.
+
+    It may be a list, also one written into a cell, Label Studio's `choices` or spaCy's `cats`.
+    """
+    items = _label_items(value, record)
+    if items is None:
+        return None
+    if any(isinstance(item, list | dict) for item in items):
+        raise record.form_error("expected labels, not lists or objects such as the spans of --task tagging")
+    labels = [class_label(item, record) for item in items]
+    return [label for label in dict.fromkeys(labels) if label]
+
+
+def _label_items(value: Any, record: Record) -> list[Any] | None:
+    """Return the items of any collection that a cell holds, or None if it holds a single value."""
+    if isinstance(value, str) and _WRITTEN_COLLECTION.fullmatch(value.strip()):
+        value = _parsed_collection(value)
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and "taxonomy" in value[0]:
         value = value[0]
     if isinstance(value, dict):
         value = _labels_in_object(value, record)
-    items = parsed_list(value) if isinstance(value, str) else as_items(value) if hasattr(value, "__len__") else None
-    if any(isinstance(item, list | dict) for item in items or ()):
-        raise record.form_error("expected labels, not lists or objects such as the spans of --task tagging")
-    return None if items is None else list(dict.fromkeys(filter(None, (class_label(item, record) for item in items))))
+    if isinstance(value, str):
+        return parsed_list(value)
+    if hasattr(value, "__len__"):
+        return list(value)
+    return None
+
+
+def _parsed_collection(cell: str) -> object:
+    """Return the Python literal in a cell, with a set in order, or the cell itself if it does not parse."""
+    with suppress(*LITERAL_ERRORS):
+        parsed = ast.literal_eval(cell.strip())
+        if isinstance(parsed, set):
+            return sorted(parsed)
+        return parsed
+    return cell
 
 
 def _labels_in_object(value: dict[str, Any], record: Record) -> list[Any]:
-    if (choices := choices_of(value)) is not None:
+    """Return Label Studio's choices, or the names that have a high score."""
+    choices = choices_of(value)
+    if choices is not None:
         return choices
     if not all(isinstance(score, int | float) for score in value.values()):
         raise record.form_error(f"expected labels, not the object {value!r:.60}")
-    return [name for name, score in value.items() if score >= 0.5]
+    return [name for name, score in value.items() if score >= _LEAST_SCORE_OF_LABEL]
 
 
 def single_label(record: Record, name: str) -> str:
@@ -73,66 +118,56 @@ def single_label(record: Record, name: str) -> str:
     if isinstance(cell, Repeated):
         raise cell.refusal(record.where)
     labels = label_list(cell, record)
-    if labels and labels[1:]:
+    if labels is None:
+        return class_label(cell, record)
+    if len(labels) > 1:
         raise InputError(
             f"{record.where}: this row has the labels {labels}. For several at once, pass --task multi-label."
         )
-    return class_label(cell, record) if labels is None else "".join(labels)
-
-
-def _spells_date(label: str, day: date) -> bool:
-    """Whether Excel makes this date of the label, in some country and year: `3-4` or `Mar-4` for the 4th of March."""
-    parts = re.fullmatch(r"(\d+|[a-z]+)[-/. ]?(\d+|[a-z]+)(?:[-/. ](\d+))?", label.lower())
-    if parts is None or re.fullmatch(r"\d+|\d{4}-\d\d-\d\d", label):
-        return False
-    numbers = sorted(int(part) if part.isdecimal() else _MONTHS.get(part[:3], -1) for part in parts.groups() if part)
-    years = (day.year, day.year % 100)
-    spellings = [[day.month, day.day], *([year, day.month, day.day] for year in years)]
-    if day.day == 1:
-        spellings += [[year, day.month] for year in years]
-    return numbers in map(sorted, spellings)
-
-
-def _date_spellings(cells: Iterable[object], known: list[str], columns: Columns) -> dict[str, str]:
-    """Return the label that each date among the cells was typed as, where another cell still has that as text."""
-    cells = list(cells)
-    texts = {cell.strip() for cell in cells if isinstance(cell, str)} - {""} | set(known)
-    spellings = {}
-    for day in {cell for cell in cells if isinstance(cell, date)}:
-        written = _MIDNIGHT.sub("", str(day))
-        typed = [text for text in texts if _spells_date(text, day)]
-        if len(typed) == 1:
-            spellings[written] = typed[0]
-            columns.notes[f"the date {written} as the label {typed[0]!r}"] = None
-        elif texts and not {written, str(day)} & texts:
-            doubt = f"The label {written} is stored as a date, which Excel makes of names such as 3-4."
-            columns.doubts[f"{doubt} If it stands for another label, format the column as text and retype it."] = None
-    return spellings
+    return labels[0] if labels else ""
 
 
 def one_spelling(known: list[str], records: list[Record], columns: Columns) -> Callable[[str], str]:
     """Return a function that gives each label one spelling: the model's, or else the first that is met."""
+    cells: list[object] = []
+    for record in records:
+        cells += map(record.fields.get, columns.possible_label_columns(record.fields))
+    spellings = {_spelling_key(label): label for label in known}
+    spellings.update(date_spellings(cells, known, columns))
+    known_labels = set(known)
 
-    def key(label: str) -> str:
-        return unicodedata.normalize("NFC", _MIDNIGHT.sub("", label))
+    def respell(label: str) -> str:
+        if label in known_labels:
+            return label
+        return spellings.setdefault(_spelling_key(label), label)
 
-    cells = (record.fields.get(name) for record in records for name in columns.possible_label_columns(record.fields))
-    spellings = {key(label): label for label in known} | _date_spellings(cells, known, columns)
-    exact = set(known)
-    return lambda label: label if label in exact else spellings.setdefault(key(label), label)
+    return respell
 
 
-def _written(value: object, record: Record) -> str | None:
-    """Return one spelling of a label cell's value, by which `-1` is `-1.0` and `[]` is an empty list."""
-    items = parsed_list(value) if isinstance(value, str) else value
-    if not isinstance(items, list | tuple):
-        return None if isinstance(value, dict | bytes) else as_label(value, record)
-    return _written(items[0], record) if len(items) == 1 else json.dumps(items, default=str)
+def _spelling_key(label: str) -> str:
+    """Return what the spellings of one label share, whatever their Unicode form, and with or without a time."""
+    return unicodedata.normalize("NFC", MIDNIGHT.sub("", label))
 
 
 def is_unlabeled_value(cell: object, record: Record, columns: Columns) -> bool:
-    value = columns.unlabeled_value
-    return value is not None and _written(cell, record) == _written(value, record)
+    """Return whether a cell holds the user's `unlabeled_value`, however either is written."""
+    if columns.unlabeled_value is None:
+        return False
+    return _comparable(cell, record) == _comparable(columns.unlabeled_value, record)
+
+
+def _comparable(value: object, record: Record) -> str | None:
+    """Return one spelling of a label cell's value, by which `-1` is `-1.0` and `[]` is an empty list."""
+    if isinstance(value, dict | bytes):
+        return None
+    items = value
+    if isinstance(value, str):
+        items = parsed_list(value)
+    if not isinstance(items, list | tuple):
+        return as_label(value, record)
+    if len(items) == 1:
+        return _comparable(items[0], record)
+    return json.dumps(items, default=str)
 
 
 def blank_unlabeled(records: list[Record], columns: Columns) -> None:
@@ -145,106 +180,134 @@ def blank_unlabeled(records: list[Record], columns: Columns) -> None:
                 record.fields[name] = None
                 columns.applied.add("--unlabeled-value")
     if "--unlabeled-value" not in columns.applied:
-        columns.doubts[f"--unlabeled-value is {columns.unlabeled_value!r}, but no label has that value."] = None
-
-
-def as_number(label: str) -> float | None:
-    """With a decimal point or a decimal comma; None for anything else."""
-    label = unicodedata.normalize("NFKC", label).replace("\N{MINUS SIGN}", "-")
-    is_number = re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", label)
-    return number if is_number and math.isfinite(number := float(label.replace(",", "."))) else None
+        columns.doubt(f"--unlabeled-value is {columns.unlabeled_value!r}, but no label has that value.")
 
 
 def word_columns(record: Record, columns: Columns, *roles: str) -> list[list[str]] | None:
-    """The tokens, then for each role a value for every token."""
+    """Return the tokens, and then for each role a value for every token; or None if the row is not annotated."""
     fields = record.fields
-    role = "text" if tokens_column(record, columns) is None and columns.find("text", fields) else "tokens"
-    tokens = [as_text(token, record) for token in as_items(fields[columns.require(role, record)])]
-    lists = [[as_label(one, record) for one in as_items(fields[columns.require(role, record)])] for role in roles]
-    # CoNLL-U writes _ for what is not annotated.
-    if not tokens or not any(value.strip("_") if "upos" in fields else value for value in lists[0]):
+    has_only_text = tokens_column(record, columns) is None and bool(columns.find("text", fields))
+    tokens_role = "text" if has_only_text else "tokens"
+    tokens_cell = fields[columns.require(tokens_role, record)]
+    tokens = [as_text(token, record) for token in as_items(tokens_cell)]
+
+    annotations = []
+    for role in roles:
+        cell = fields[columns.require(role, record)]
+        annotations.append([as_label(item, record) for item in as_items(cell)])
+    if not tokens or not _is_annotated(annotations[0], is_conllu="upos" in fields):
         return None
-    for role, values in zip(roles, lists, strict=True):
-        if not len(tokens) == len(values) == sum(map(bool, values)):
+
+    for role, values in zip(roles, annotations, strict=True):
+        n_filled = len(values) - values.count("")
+        if len(values) != len(tokens) or n_filled != len(tokens):
             raise InputError(
-                f"{record.where}: {len(tokens)} tokens but {sum(map(bool, values))} {role}. "
-                "The two counts must be equal."
+                f"{record.where}: {len(tokens)} tokens but {n_filled} {role}. The two counts must be equal."
             )
-    return [tokens, *lists]
+    return [tokens, *annotations]
+
+
+def _is_annotated(values: list[str], is_conllu: bool) -> bool:
+    """Return whether any token has a value. CoNLL-U writes _ for what is not annotated."""
+    if is_conllu:
+        return any(value.strip("_") for value in values)
+    return any(values)
 
 
 class Labelled(list[Example]):
-    """The labelled examples of a source. Its `unlabelled` ones have a text and no label."""
+    """This list holds the labelled examples of a source. Its `unlabelled` ones have a text and no label."""
 
     def __init__(self) -> None:
         self.unlabelled: list[Example] = []
 
 
-def _group_of(record: Record, columns: Columns) -> Example:
-    """Return the row's `group`, if the user has named that column and it is not blank here."""
-    if columns.group is None or not (columns.needs_group or columns.find("group", record.fields)):
-        return {}
-    group = as_label(record.fields[columns.require("group", record)], record)
-    return {"group": group} if group else {}
-
-
 def load_labelled(
-    records: list[Record],
-    read: Reader,
-    read_input: Callable[[Record, Columns], Example],
-    columns: Columns,
-    summary: Summary,
+    records: list[Record], read: Reader, read_input: InputReader, columns: Columns, summary: Summary
 ) -> Labelled:
-    """Rows without a text or without a label are left out, and counted in `summary`."""
+    """Return the examples of `records`. Rows without a text or a label are left out, and counted in `summary`."""
     examples = Labelled()
     for record in records:
         if verdict_of(record, columns) in ("reject", "ignore"):
             summary.leave_out(record, "that the annotator rejected or ignored")
-        elif (example := read(record, columns)) is not None:
+            summary.add(record)
+            continue
+
+        example = read(record, columns)
+        if example is not None:
             if examples and ("text_pair" in example) != ("text_pair" in examples[0]):
                 raise InputError(
                     f"{record.where}: some rows have a second text and some do not. Use one form throughout."
                 )
-            examples.append(example | _group_of(record, columns))
-        elif not texts_of(example := read_input(record, columns))[0].strip():
-            summary.leave_out(record, "with no text")
+            examples.append(example | _group_field(record, columns))
         else:
-            examples.unlabelled.append(example)
-            if not columns.keeps_unlabelled:
-                summary.leave_out(record, "with no label")
+            unlabelled = read_input(record, columns)
+            if texts_of(unlabelled)[0].strip():
+                examples.unlabelled.append(unlabelled)
+                if not columns.keeps_unlabelled:
+                    summary.leave_out(record, "with no label")
+            else:
+                summary.leave_out(record, "with no text")
         summary.add(record)
     return examples
 
 
+def _group_field(record: Record, columns: Columns) -> dict[str, str]:
+    """Return the row's `group`, if the user has named that column and it is not blank here."""
+    if columns.group is None:
+        return {}
+    if not columns.needs_group and not columns.find("group", record.fields):
+        return {}
+    cell = record.fields[columns.require("group", record)]
+    group = as_label(cell, record)
+    if not group:
+        return {}
+    return {"group": group}
+
+
 def sorted_labels(names: set[str]) -> list[str]:
-    """Numbers go in numerical order."""
-    return sorted(names, key=int) if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) else sorted(names)
+    """Return the labels in order, which is numerical if all are whole numbers."""
+    if all(map(_SORTABLE_INTEGER.fullmatch, names)):
+        return sorted(names, key=int)
+    return sorted(names)
 
 
 def class_names(names: set[str]) -> list[str]:
-    if len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names):
+    """Return the classes in order, with a warning if some look like spellings of one."""
+    loose_spellings = {unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}
+    if len(loose_spellings) < len(names):
         logger.warning(
             "Some labels differ only in case, character width or a full stop, and are treated as different classes: "
-            f"{sorted(names)[:20]}."
+            f"{sorted(names)[:_MOST_LABELS_SHOWN]}."
         )
     return sorted_labels(names)
 
 
 def split_sample(examples: list[Example], size: int, seed: int) -> tuple[list[Example], list[Example]]:
-    """A seeded sample with each label in proportion, and at least once if there is room; and the rest."""
-    rng = random.Random(seed)
-    classes = defaultdict(list)
+    """Return a seeded sample with each label in proportion, and at least once if there is room; and the rest."""
+    indices_by_label = defaultdict(list)
     for index, example in enumerate(examples):
-        classes[example.get("label")].append(index)
-    if len(classes) > max(size, 100):
+        indices_by_label[example.get("label")].append(index)
+    strata = list(indices_by_label.values())
+    if len(strata) > max(size, _MOST_STRATA):
         # Scores, not classes: one of each would favour the rare values.
-        classes = defaultdict(list, {None: list(range(len(examples)))})
-    # Spread each class evenly over [0, 1), so that every prefix is stratified and holds the smaller samples.
-    places: dict[int, tuple[float, float]] = {}
-    for members in classes.values():
+        strata = [list(range(len(examples)))]
+
+    order = _stratified_order(strata, random.Random(seed))
+    sample = [examples[index] for index in order[:size]]
+    rest = [examples[index] for index in order[size:]]
+    return sample, rest
+
+
+def _stratified_order(strata: list[list[int]], rng: random.Random) -> list[int]:
+    """Return an order of the indices in which every prefix is stratified, so that it holds the smaller samples."""
+    # Each stratum is spread evenly over [0, 1), except that its first member goes to the front.
+    sort_keys = {}
+    for members in strata:
         rng.shuffle(members)
-        places |= {
-            index: ((rank + 0.5) / len(members) if rank else 0, rng.random()) for rank, index in enumerate(members)
-        }
-    order = sorted(places, key=places.__getitem__)
-    return [examples[index] for index in order[:size]], [examples[index] for index in order[size:]]
+        for rank, index in enumerate(members):
+            position = 0.0
+            if rank > 0:
+                position = (rank + 0.5) / len(members)  # The middle of its share.
+            tie_breaker = rng.random()
+            sort_keys[index] = (position, tie_breaker)
+    return sorted(sort_keys, key=sort_keys.__getitem__)
