@@ -14,7 +14,7 @@ from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from .._files import MAX_LINE_LENGTH
@@ -25,6 +25,7 @@ from .workbooks import escaped
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
+    from openpyxl.worksheet.worksheet import Worksheet
 
 logger = logging.getLogger(__name__)
 
@@ -32,115 +33,193 @@ EXCEL_ROWS = (1 << 20) - 1  # Below the header.
 EXCEL_COLUMNS = 1 << 14
 _EXCEL_CHARACTERS = 32_767
 _EXCEL_DIGITS = 15
+_BYTES_PER_UTF16_UNIT = 2
+_ESCAPE_LENGTH = len("_x0000_")  # No character takes more room in a cell.
 _ROWS_AT_ONCE = 1024
 _PLAIN_TYPES = {str, int, float, bool, type(None)}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_SOME_FORMULA = re.compile(f"\0(?:{_FORMULA.pattern})")
+_FORMULA_AFTER_NUL = re.compile(f"\0(?:{_FORMULA.pattern})")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
-def _cell(value: Any) -> Any:
-    """Lists as text. An item with several fields, such as an entity, is their values in order."""
+def _flat_row(result: dict[str, Any]) -> dict[str, Any]:
+    """Return a result as cells. Several tasks get columns named `task/key`, and several labels are `a;b`."""
+    row = {}
+    for name, value in result.items():
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                row[f"{name}/{key}"] = _as_cell(inner)
+        elif name == "labels" and isinstance(value, list) and "tokens" not in result:
+            row[name] = ";".join(map(str, value))  # This form reads back.
+        else:
+            row[name] = _as_cell(value)
+    return row
+
+
+def _as_cell(value: object) -> object:
+    """Return a list or an object as text, and any other value as it is."""
     if isinstance(value, str):
         return str(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        items = [" ".join(map(str, item.values())) if isinstance(item, dict) else str(item) for item in value]
-        return (" | " if any(" " in item for item in items) else " ").join(items)
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict) else value
+        return _list_as_text(value)
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return value
 
 
-def _flat(result: dict[str, Any]) -> dict[str, Any]:
-    """Several tasks' results as columns named `task/key`, and several labels as `a;b`, which reads back."""
-    row: dict[str, Any] = {}
-    for name, value in result.items():
-        if isinstance(value, dict):
-            row |= {f"{name}/{key}": _cell(inner) for key, inner in value.items()}
-        elif name == "labels" and isinstance(value, list) and "tokens" not in result:
-            row[name] = ";".join(map(str, value))
+def _list_as_text(items: Iterable[object]) -> str:
+    """Return the items with spaces between them, or with bars if they have spaces of their own."""
+    texts = []
+    for item in items:
+        if isinstance(item, dict):
+            texts.append(" ".join(map(str, item.values())))  # Such as the fields of an entity, in order.
         else:
-            row[name] = _cell(value)
-    return row
+            texts.append(str(item))
+    has_spaces = any(" " in text for text in texts)
+    separator = " | " if has_spaces else " "
+    return separator.join(texts)
 
 
-def _not_a_formula(cell: Any) -> Any:
-    """A spreadsheet would run a text that starts like one."""
+def _safe_cell(cell: object) -> object:
+    """Return a cell that UTF-8 can hold, with a quote before a text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell
     if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         cell = f"'{cell}"
-    return cell if cell.isascii() else encodable(cell)
+    if cell.isascii():
+        return cell
+    return encodable(cell)
 
 
 def _safe_column(cells: list[Any]) -> list[Any]:
     """Return a column's cells with none that would run. One search of all of them is faster than one of each."""
     try:
         joined = "\0" + "\0".join(cells)
-    except TypeError:
-        return list(map(_not_a_formula, cells)) if str in set(map(type, cells)) else cells
-    is_safe = _SOME_FORMULA.search(joined) is None and (joined.isascii() or encodable(joined) == joined)
-    return cells if is_safe else list(map(_not_a_formula, cells))
+    except TypeError:  # Some cells are not strings.
+        is_safe = str not in set(map(type, cells))
+    else:
+        is_safe = _FORMULA_AFTER_NUL.search(joined) is None and encodable(joined) == joined
+    if is_safe:
+        return cells
+    return list(map(_safe_cell, cells))
 
 
-def _lines(rows: Iterable[Iterable[Any]], delimiter: str) -> str:
+def _as_csv(rows: Iterable[Iterable[object]], delimiter: str) -> str:
     """Return rows as CSV with LF line ends. Told to end lines so, `csv` would leave a CR inside a text unquoted."""
     lines: list[str] = []
-    csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter).writerows(rows)
-    return "".join([line[:-2] + "\n" for line in lines])
+    collector = SimpleNamespace(write=lines.append)
+    csv.writer(collector, delimiter=delimiter).writerows(rows)
+    return "".join([line.removesuffix("\r\n") + "\n" for line in lines])
 
 
 def write_table(results: Iterable[dict[str, Any]], path: Path, delimiter: str) -> None:
+    """Write results as CSV or TSV, with a column for every field that any of them has."""
     csv.field_size_limit(MAX_LINE_LENGTH)
     # The header needs every row's fields, so the rows wait on disk.
-    with TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as waiting:
-        names: dict[str, None] = {}
-        written = 0
-        narrow = 0  # The rows that were written before the last new field appeared.
-        for rows in batched(results, _ROWS_AT_ONCE):
-            if not set(map(type, chain.from_iterable(map(dict.values, rows)))) <= _PLAIN_TYPES:
-                rows = list(map(_flat, rows))
-            if not (found := dict.fromkeys(chain.from_iterable(rows))).keys() <= names.keys():
-                names |= found
-                narrow = written
-            columns = [_safe_column([row.get(name) for row in rows]) for name in names]
-            waiting.write(_lines(zip(*columns, strict=True), delimiter))
-            written += len(rows)
-        waiting.seek(0)
+    with TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as body:
+        names, n_narrow_rows = _write_body(results, body, delimiter)
+        body.seek(0)
         with path.open("w", encoding="utf-8", newline="") as file:
             if names:
-                # The byte-order mark is what tells Excel that the file is UTF-8.
-                file.write("\ufeff" + _lines([map(_not_a_formula, names)], delimiter))
-            for earlier in batched(islice(csv.reader(waiting, delimiter=delimiter), narrow), _ROWS_AT_ONCE):
-                file.write(_lines((cells + [""] * (len(names) - len(cells)) for cells in earlier), delimiter))
-            shutil.copyfileobj(waiting, file)
+                file.write("\ufeff")  # The byte-order mark is what tells Excel that the file is UTF-8.
+                file.write(_as_csv([map(_safe_cell, names)], delimiter))
+            narrow_rows = islice(csv.reader(body, delimiter=delimiter), n_narrow_rows)
+            for rows in batched(narrow_rows, _ROWS_AT_ONCE):
+                padded_rows = [cells + [""] * (len(names) - len(cells)) for cells in rows]
+                file.write(_as_csv(padded_rows, delimiter))
+            shutil.copyfileobj(body, file)
+
+
+def _write_body(results: Iterable[dict[str, Any]], file: IO[str], delimiter: str) -> tuple[list[str], int]:
+    """Write the rows without a header. Return the columns' names, and how many rows came before the last new one."""
+    names: dict[str, None] = {}
+    n_rows = 0
+    n_narrow_rows = 0
+    for rows in batched(results, _ROWS_AT_ONCE):
+        values = chain.from_iterable(map(dict.values, rows))
+        if not _PLAIN_TYPES.issuperset(map(type, values)):
+            rows = list(map(_flat_row, rows))
+        names_in_batch = dict.fromkeys(chain.from_iterable(rows))
+        if names_in_batch.keys() - names.keys():
+            names.update(names_in_batch)
+            n_narrow_rows = n_rows
+
+        columns = []
+        for name in names:
+            cells = [row.get(name) for row in rows]
+            columns.append(_safe_column(cells))
+        file.write(_as_csv(zip(*columns, strict=True), delimiter))
+        n_rows += len(rows)
+    return list(names), n_narrow_rows
 
 
 def check_workbook_size(rows: int, columns: int) -> None:
+    """Raise if a sheet cannot hold so many rows or columns."""
     if rows > EXCEL_ROWS:
         raise InputError(f"The results are past Excel's limit of {EXCEL_ROWS:,} rows. Write .csv instead.")
     if columns > EXCEL_COLUMNS:
         raise InputError(f"The results are past Excel's limit of {EXCEL_COLUMNS:,} columns. Write .csv instead.")
 
 
+def write_workbook(results: Iterable[dict[str, Any]], path: Path) -> None:
+    """Write results as a workbook of one sheet, with a warning if a text is too long for its cell."""
+    from openpyxl import Workbook
+
+    rows = list(map(_flat_row, islice(results, EXCEL_ROWS + 1)))  # One more is enough to show that there are too many.
+    names = list(dict.fromkeys(chain.from_iterable(rows)))
+    check_workbook_size(len(rows), len(names))
+    header = {name: name for name in names}
+
+    book = Workbook()
+    sheet = book.active
+    rows_of_cut_cells = []
+    for row_number, row in enumerate([header, *rows], 1):
+        for column_number, name in enumerate(names, 1):
+            value = row.get(name)
+            if _is_native(value):
+                sheet.cell(row_number, column_number, value)
+                continue
+            text = encodable(str(value))
+            kept = _cut_to_fit(text)
+            if len(kept) < len(text):
+                rows_of_cut_cells.append(row_number)
+            cell = sheet.cell(row_number, column_number, escaped(kept))
+            cell.data_type = "s"  # A string, and never a formula.
+    path.write_bytes(_as_bytes(book))
+    if rows_of_cut_cells:
+        logger.warning(
+            f"{len(rows_of_cut_cells):,} cell(s) of the workbook were cut to Excel's {_EXCEL_CHARACTERS:,} characters "
+            f"(first: row {rows_of_cut_cells[0]:,}). "
+            "The results are of the whole texts, which .csv and .jsonl also keep."
+        )
+
+
 def _is_native(value: object) -> bool:
-    """Whether Excel can hold the value as a number or a date. It keeps 15 digits, and no time zones."""
+    """Return whether Excel can hold the value as a number or a date. It keeps 15 digits, and no time zones."""
     if isinstance(value, int):
         return abs(value) < 10**_EXCEL_DIGITS
     if isinstance(value, float | Decimal):
         return math.isfinite(value)
-    return value is None or (isinstance(value, date | time | timedelta) and not getattr(value, "tzinfo", None))
+    if isinstance(value, date | time | timedelta):
+        return not getattr(value, "tzinfo", None)
+    return value is None
 
 
-def _fitted(text: str) -> str:
+def _cut_to_fit(text: str) -> str:
     """Return as much of a text as a cell holds. Excel counts an emoji twice, and openpyxl counts the escapes."""
     text = text[:_EXCEL_CHARACTERS]
-    while (excess := len(escaped(text).encode("utf-16-le")) // 2 - _EXCEL_CHARACTERS) > 0:
-        text = text[: -math.ceil(excess / len("_x0000_"))]
-    return text
+    while True:
+        length = len(escaped(text).encode("utf-16-le")) // _BYTES_PER_UTF16_UNIT
+        excess = length - _EXCEL_CHARACTERS
+        if excess <= 0:
+            return text
+        n_to_drop = math.ceil(excess / _ESCAPE_LENGTH)
+        text = text[:-n_to_drop]
 
 
-def _saved(book: "Workbook") -> bytes:
+def _as_bytes(book: "Workbook") -> bytes:
     """Return a workbook's file. `book.save` would write each sheet to the temporary folder, which is often small."""
     from openpyxl.drawing.spreadsheet_drawing import SpreadsheetDrawing
     from openpyxl.worksheet._writer import WorksheetWriter
@@ -149,38 +228,13 @@ def _saved(book: "Workbook") -> bytes:
     content = io.BytesIO()
     archive = ZipFile(content, "w", ZIP_DEFLATED)
 
-    class InMemory(ExcelWriter):
-        def write_worksheet(self, sheet: Any) -> None:
+    class InMemoryWriter(ExcelWriter):
+        def write_worksheet(self, sheet: "Worksheet") -> None:
             sheet._drawing = SpreadsheetDrawing()
             writer = WorksheetWriter(sheet, io.BytesIO())
             writer.write()
             archive.writestr(sheet.path.removeprefix("/"), writer.read())
             self.manifest.append(sheet)
 
-    InMemory(book, archive).save()
+    InMemoryWriter(book, archive).save()
     return content.getvalue()
-
-
-def write_workbook(results: Iterable[dict[str, Any]], path: Path) -> None:
-    from openpyxl import Workbook
-
-    rows = list(map(_flat, islice(results, EXCEL_ROWS + 1)))
-    names = list({name: None for row in rows for name in row})
-    check_workbook_size(len(rows), len(names))
-    book = Workbook()
-    cut_rows = []
-    for number, row in enumerate([dict(zip(names, names, strict=True)), *rows], 1):
-        for column, name in enumerate(names, 1):
-            if _is_native(value := row.get(name)):
-                book.active.cell(number, column, value)
-                continue
-            text = encodable(str(value))
-            if len(kept := _fitted(text)) < len(text):
-                cut_rows.append(number)
-            book.active.cell(number, column, escaped(kept)).data_type = "s"  # Never a formula.
-    path.write_bytes(_saved(book))
-    if cut_rows:
-        logger.warning(
-            f"{len(cut_rows):,} cell(s) of the workbook were cut to Excel's {_EXCEL_CHARACTERS:,} characters "
-            f"(first: row {cut_rows[0]:,}). The results are of the whole texts, which .csv and .jsonl also keep."
-        )
