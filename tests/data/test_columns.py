@@ -78,9 +78,13 @@ def test_two_plausible_readings_ask_for_the_option(content, columns, message, fi
 
 @given(st.sampled_from(sorted({*USUAL_NAMES["text"], *USUAL_NAMES["label"]})), st.integers(0, 2))
 def test_a_cell_that_reads_like_a_column_name_stays_data(tmp_path_factory, name, position):
-    texts, path = ["it came late", "where do I sign", "thank you all"], tmp_path_factory.getbasetemp() / "names.csv"
-    path.write_text("\n".join(f"{text},{name if row == position else 'other'}" for row, text in enumerate(texts)))
+    path = tmp_path_factory.getbasetemp() / "names.csv"
+    texts = ["it came late", "where do I sign", "thank you all"]
+    labels = ["other"] * len(texts)
+    labels[position] = name
+    path.write_text("\n".join(f"{text},{label}" for text, label in zip(texts, labels, strict=True)))
     assert list(read_texts(path, Columns(text=1))) == texts
+
     texts.insert(position, name)
     path.write_text("\n".join(["notes", *texts]))
     assert list(read_texts(path, Columns())) == texts
@@ -109,14 +113,15 @@ def test_what_stands_for_no_label_is_counted(last, reason, file, caplog):
 
 
 def test_composed_and_decomposed_labels_are_one():
-    assert {row["label"] for row in load([{"text": "a", "label": "cafe\u0301"}, {"text": "b", "label": "café"}])} == {
-        "cafe\u0301"
-    }
+    decomposed = "cafe\u0301"
+    examples = load([{"text": "a", "label": decomposed}, {"text": "b", "label": "café"}])
+    assert [example["label"] for example in examples] == [decomposed, decomposed]
 
 
 @pytest.mark.parametrize("title", ["", "Export of May\nAll shops\n"])
 def test_one_column_keeps_the_commas_that_a_european_excel_does_not_quote(title, file):
-    assert list(read_texts(file("a.csv", f"{title}text\nlate, again\nfine"), Columns())) == ["late, again", "fine"]
+    path = file("a.csv", f"{title}text\nlate, again\nfine")
+    assert list(read_texts(path, Columns())) == ["late, again", "fine"]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +132,8 @@ def test_one_column_keeps_the_commas_that_a_european_excel_does_not_quote(title,
     ],
 )
 def test_commas_and_bare_quotes_in_a_table_with_no_header(name, content, file):
-    assert [row["text"] for row in load(file(name, content), text=2, label=1)] == ["so late, so cold", '"Hi", she said']
+    examples = load(file(name, content), text=2, label=1)
+    assert [example["text"] for example in examples] == ["so late, so cold", '"Hi", she said']
 
 
 def test_a_frame_with_numbers_for_names_never_learns_from_its_labels():
@@ -138,12 +144,14 @@ def test_a_frame_with_numbers_for_names_never_learns_from_its_labels():
 
 
 def test_a_dash_beside_a_plus_is_a_class(file):
-    assert [row["label"] for row in load(file("a.csv", "text,label\ngood,+\nbad,-\nso so,0"))] == ["+", "-", "0"]
+    examples = load(file("a.csv", "text,label\ngood,+\nbad,-\nso so,0"))
+    assert [example["label"] for example in examples] == ["+", "-", "0"]
 
 
 def test_one_line_says_what_was_read(file, caplog):
     caplog.set_level(logging.INFO)
-    load(path := file("a.csv", "ID,Text,Label\n1,good,pos\n2,bad,neg\n3,fine,pos\n4,odd,"))
+    path = file("a.csv", "ID,Text,Label\n1,good,pos\n2,bad,neg\n3,fine,pos\n4,odd,")
+    load(path)
     assert caplog.messages == [
         "Read 4 row(s) of a.csv; columns taken: 'Text', 'Label'; unused: 'ID'; 2 labels: 'pos', 'neg'; "
         f"left out 1 row(s) with no label (first: {path}, line 5)."
@@ -154,13 +162,15 @@ def test_one_line_says_what_was_read(file, caplog):
     "content",
     ["é one\ntwo, three\n", 'id,text\n1,é one\n2,"two, three"\n', '{"text": "é one"}\n{"text": "two, three"}'],
 )
-def test_standard_input(content, monkeypatch):
+def test_standard_input_can_be_read_twice(content, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content.encode()), "ascii"))
-    assert list(read_texts("-", Columns())) == list(read_texts("-", Columns())) == ["é one", "two, three"]
+    for _ in range(2):
+        assert list(read_texts("-", Columns())) == ["é one", "two, three"]
 
 
 def test_the_rows_of_a_partly_labelled_sheet_are_raw_text(file, tmp_path, capsys, caplog):
-    sheet = file("a.jsonl", json_lines([*reviews(10), *({"text": f"raw words {n}", "label": ""} for n in range(7))]))
+    unlabelled = [{"text": f"raw words {number}", "label": ""} for number in range(7)]
+    sheet = file("a.jsonl", json_lines([*reviews(10), *unlabelled]))
     hf_pretrain.train("word2vec", sheet, tmp_path / "m", unlabeled=sheet, dry_run=True)
     assert "7 raw texts, such as 'raw words 0'" in capsys.readouterr().out
     assert "left out" not in caplog.text
@@ -174,4 +184,6 @@ def test_a_model_reads_the_columns_that_it_learnt_from(file, tmp_path):
     assert hf_pretrain.predict(model, rows)[0]["text"] == reviews(1)[0]["text"]
     assert hf_pretrain.predict(model, rows, text_column="body")[0]["subject"] == rows[0]["subject"]
     assert hf_pretrain.evaluate(model, rows)["examples"] == 20
-    assert [row["row"] for row in hf_pretrain.predict(model, [*rows, rows[0] | {"Queue": ""}], least_sure=5)] == [21]
+    unlabelled = rows[0] | {"Queue": ""}
+    least_sure = hf_pretrain.predict(model, [*rows, unlabelled], least_sure=5)
+    assert [result["row"] for result in least_sure] == [21]

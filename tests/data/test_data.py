@@ -1,3 +1,5 @@
+"""Every format gives the rows that were saved in it, and a bad file is refused by its cause."""
+
 import csv
 import gzip
 import io
@@ -11,7 +13,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import load, shared_data
+from toy import json_lines, load, shared_data
 
 from hf_pretrain import InputError, _files
 from hf_pretrain.data.conll import fill_conllu
@@ -30,11 +32,15 @@ SENTENCES = [{"tokens": ["#", "New", "York"], "tags": ["O", "B-LOC", "I-LOC"]}, 
 
 
 def table(delimiter=",", header=("text", "label"), rows=ROWS, index=False):
-    lines = [header, *(row.values() for row in rows)]
+    """Return the rows as CSV. With `index`, an unnamed first column numbers them, as in pandas' files."""
+    lines = [list(row.values()) for row in rows]
+    if index:
+        header = ["", *header]
+        lines = [[number, *cells] for number, cells in enumerate(lines, 1)]
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(
-        [number or "", *line] if index else line for number, line in enumerate(lines)
-    )
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(lines)
     return text.getvalue()
 
 
@@ -67,8 +73,10 @@ def test_other_containers(tmp_path):
     data.to_parquet(tmp_path / "rows.parquet")
     datasets.DatasetDict(train=data).save_to_disk(tmp_path / "saved")
     book = openpyxl.Workbook()
-    for row in [["A title"], ["text", "label"], *(list(row.values()) for row in ROWS)]:
-        book.active.append(row)
+    book.active.append(["A title"])
+    book.active.append(["text", "label"])
+    for row in ROWS:
+        book.active.append([row["text"], row["label"]])
     book.save(tmp_path / "rows.xlsx")
     for source in (
         data,
@@ -80,9 +88,13 @@ def test_other_containers(tmp_path):
         str(tmp_path / "*.parquet"),
     ):
         assert load(source) == ROWS
+
+
+def test_a_folder_for_each_class(tmp_path):
     for number, row in enumerate(ROWS):
-        (tmp_path / "classes" / row["label"]).mkdir(parents=True, exist_ok=True)
-        (tmp_path / "classes" / row["label"] / f"{number}.txt").write_text(row["text"], "utf-8")
+        class_folder = tmp_path / "classes" / row["label"]
+        class_folder.mkdir(parents=True, exist_ok=True)
+        (class_folder / f"{number}.txt").write_text(row["text"], "utf-8")
     assert load(tmp_path / "classes") == sorted(ROWS, key=lambda row: row["label"])
 
 
@@ -98,14 +110,16 @@ def test_other_containers(tmp_path):
     ],
 )
 def test_other_encodings_are_read_with_a_notice_however_late_they_show(encoding, texts, file, caplog):
-    rows = [{"text": text, "label": "x"} for text in ["plain words " * 99] * 2000 + texts]
+    ascii_texts = ["plain words " * 99] * 2000
+    rows = [{"text": text, "label": "x"} for text in ascii_texts + texts]
     assert load(file("a.csv", table(rows=rows).encode(encoding))) == rows
     assert re.search("Reading .*a.csv as .*, which gives '[^ ]*[^ -~]", caplog.text)
 
 
 def test_a_named_encoding_is_used_and_must_fit(file, caplog):
     path = file("a.csv", b"text,label\nna\x8bve,1\n")
-    assert (load(path, encoding="cp437"), caplog.text) == ([{"text": "naïve", "label": "1"}], "")
+    assert load(path, encoding="cp437") == [{"text": "naïve", "label": "1"}]
+    assert caplog.text == ""
     with pytest.raises(InputError, match="not valid utf-8"):
         load(path, encoding="utf-8")
     with pytest.raises(InputError, match="no encoding 'latin-99'"):
@@ -126,7 +140,8 @@ def test_a_chosen_column_does_not_bar_plain_text(file):
 
 def test_numbers_are_one_label_and_incomplete_rows_are_counted(file, caplog):
     labels = ["1", "1.0", '"1"', '"1 "', "null", "1.00E+00", '"１"']
-    lines = [f'{{"text": 1.50, "label": {label}}}' for label in labels] + ['{"text": " ", "label": 1}', '{"text": "a"}']
+    lines = [f'{{"text": 1.50, "label": {label}}}' for label in labels]
+    lines += ['{"text": " ", "label": 1}', '{"text": "a"}']
     assert load(file("rows.jsonl", "\n".join(lines))) == [{"text": "1.50", "label": "1"}] * 6
     assert re.search(
         r"left out 2 row\(s\) with no label \(first: .*line 5\); left out 1 row\(s\) with no text", caplog.text
@@ -159,7 +174,8 @@ def test_conllu(file):
 
 def test_plain_text_keeps_one_input_per_line(file):
     lines = ["two words\x00", "", "a\u2028b\x0cc", "# kept"]
-    assert list(read_inputs(file("lines.txt", "\n".join(lines)), Columns())) == [{"text": line} for line in lines]
+    path = file("lines.txt", "\n".join(lines))
+    assert list(read_inputs(path, Columns())) == [{"text": line} for line in lines]
 
 
 @pytest.mark.parametrize(
@@ -185,8 +201,9 @@ def test_plain_text_keeps_one_input_per_line(file):
     ids=lambda value: str(value)[:20],
 )
 def test_bad_files_are_refused_by_cause(name, content, message, file):
+    task = "tagging" if name.endswith("conll") else "classification"
     with pytest.raises(InputError, match=message):
-        load(file(name, content), "tagging" if name.endswith("conll") else "classification")
+        load(file(name, content), task)
 
 
 def test_overlong_line(file, monkeypatch):
@@ -218,13 +235,14 @@ def test_any_text_survives_a_container(tmp_path_factory, texts, ending):
         # A workbook cannot hold control characters, and takes a leading = for a formula.
         texts = ["x" + "".join(filter(str.isprintable, text)) for text in texts]
     rows = [{"text": text, "label": "x"} for text in texts]
-    frame = pd.DataFrame(rows)
-    writers = {
-        ".parquet": frame.to_parquet,
-        ".xlsx": frame.to_excel,
-        ".json": lambda path: path.write_text(json.dumps(rows)),
-    }
-    writers.get(ending, lambda path: path.write_text("\n".join(map(json.dumps, rows))))(path)
+    if ending == ".parquet":
+        pd.DataFrame(rows).to_parquet(path)
+    elif ending == ".xlsx":
+        pd.DataFrame(rows).to_excel(path)
+    elif ending == ".json":
+        path.write_text(json.dumps(rows))
+    else:
+        path.write_text(json_lines(rows))
     assert load(path) == rows
 
 
@@ -237,22 +255,22 @@ one_line = st.text(st.characters(codec="utf-8", exclude_categories=["Cc"], exclu
     st.sampled_from(["\n", "\r\n"]),
 )
 def test_any_lines_survive_a_text_file(tmp_path_factory, lines, encoding, ending):
-    path, lines = tmp_path_factory.getbasetemp() / "any.txt", ["First", *lines]
+    path = tmp_path_factory.getbasetemp() / "any.txt"
+    lines = ["First", *lines]
     path.write_bytes("".join(line + ending for line in lines).encode(encoding))
     assert list(read_texts(path, Columns())) == lines
 
 
 @given(st.lists(st.lists(one_line.map(str.strip).filter(bool), min_size=1, max_size=3), min_size=1, max_size=3))
 def test_any_words_survive_conll_and_conllu(tmp_path_factory, sentences):
-    rows, folder = (
-        [{"tokens": words, "tags": ["B-X"] * len(words)} for words in sentences],
-        tmp_path_factory.getbasetemp(),
-    )
+    folder = tmp_path_factory.getbasetemp()
+    rows = [{"tokens": words, "tags": ["B-X"] * len(words)} for words in sentences]
     write_results(rows, folder / "any.conll")
-    write_results(
-        ({"lines": fill_conllu(row["tokens"], (), {"upos": row["tags"]})} for row in rows), folder / "any.conllu"
-    )
-    assert load(folder / "any.conll", "tagging") == load(folder / "any.conllu", "tagging") == rows
+    assert load(folder / "any.conll", "tagging") == rows
+
+    conllu_rows = [{"lines": fill_conllu(row["tokens"], (), {"upos": row["tags"]})} for row in rows]
+    write_results(conllu_rows, folder / "any.conllu")
+    assert load(folder / "any.conllu", "tagging") == rows
 
 
 def test_public_raw_and_parallel_text_has_its_published_counts():
@@ -263,12 +281,17 @@ def test_public_raw_and_parallel_text_has_its_published_counts():
 
 
 def test_sample_of_a_sorted_file_is_stratified_seeded_and_nested():
-    rows = [{"text": str(index), "label": label} for index, label in enumerate("a" * 700 + "b" * 298 + "cc")]
-    sample, rest = split_sample(rows, 100, 1)
+    labels = ["a"] * 700 + ["b"] * 298 + ["c"] * 2
+    rows = [{"text": str(index), "label": label} for index, label in enumerate(labels)]
+    sample, rest = split_sample(rows, size=100, seed=1)
     assert Counter(row["label"] for row in sample) == pytest.approx({"a": 70, "b": 30, "c": 1}, abs=1)
     assert any(row["label"] == "c" for row in sample)
     assert sorted(sample + rest, key=lambda row: int(row["text"])) == rows
-    assert split_sample(rows, 20, 1)[0] == sample[:20] != split_sample(rows, 20, 2)[0]
+
+    smaller_sample, _ = split_sample(rows, size=20, seed=1)
+    assert smaller_sample == sample[:20]
+    other_sample, _ = split_sample(rows, size=20, seed=2)
+    assert other_sample != smaller_sample
 
 
 @pytest.mark.parametrize(
@@ -296,4 +319,5 @@ def test_sample_of_a_sorted_file_is_stratified_seeded_and_nested():
 )
 def test_public_data_sets_have_their_published_counts(name, task, examples, tokens):
     rows = load(shared_data(name), task)
-    assert (len(rows), sum(len(row.get("tokens", ())) for row in rows)) == (examples, tokens)
+    assert len(rows) == examples
+    assert sum(len(row.get("tokens", ())) for row in rows) == tokens

@@ -19,6 +19,7 @@ ROWS = [{"text": f'"the" lift {n}, sadly', "label": "ab"[n % 2]} for n in range(
 
 
 def labels_of(*arguments, **options):
+    """Return the label, or the list of labels, of each example that `load` gives."""
     return [row.get("label", row.get("labels")) for row in load(*arguments, **options)]
 
 
@@ -51,25 +52,29 @@ def test_wrong_values(options):
     [("Start,Id,Why?,Who?\n", 1), (",,Open-Ended,Response\n", 1), ('Start,Id,Why?,Who?\na,b,c,"{""Id"":""Q4""}"\n', 2)],
 )
 def test_more_header_rows_are_noticed_and_can_be_skipped(headings, count, file, caplog):
-    path = file(
-        "a.csv", f"Date,N,Q3,Q4\n{headings}" + "".join(f"2026-03-01,{n},late,{'ab'[n % 2]}\n" for n in range(9))
-    )
+    labels = list("ababababa")
+    body = "".join(f"2026-03-01,{number},late,{label}\n" for number, label in enumerate(labels))
+    path = file("a.csv", f"Date,N,Q3,Q4\n{headings}{body}")
+    # The advice comes as a warning, or after the error that the headings cause.
     try:
         load(path, text="Q3", label="Q4")
         message = caplog.text
     except InputError as error:
         message = str(error)
     assert f"--skip-rows {count}" in message
-    assert labels_of(path, text="Q3", label="Q4", skip_rows=count) == [*"ababababa"]
+    assert labels_of(path, text="Q3", label="Q4", skip_rows=count) == labels
 
 
 @pytest.mark.parametrize(("written", "value"), [("-1", "-1"), ("-1.0", -1), ("TODO", "TODO")])
 def test_a_placeholder_is_warned_of_and_can_count_as_blank(written, value, file, caplog):
-    path = file("a.csv", "text,label\n" + "".join(f"t{n},{n % 3 if n < 6 else written}\n" for n in range(9)))
+    labels = [0, 1, 2, 0, 1, 2, written, written, written]
+    body = "".join(f"t{number},{label}\n" for number, label in enumerate(labels))
+    path = file("a.csv", f"text,label\n{body}")
     assert len(load(path)) == 9
     assert f"--unlabeled-value {value}" in caplog.text
     examples = load(path, unlabeled_value=value)
-    assert (len(examples), [row["text"] for row in examples.unlabelled]) == (6, ["t6", "t7", "t8"])
+    assert len(examples) == 6
+    assert [row["text"] for row in examples.unlabelled] == ["t6", "t7", "t8"]
 
 
 @pytest.mark.parametrize("labels", [[-1, 1], [-1, 0, 1], [-2, -1, 0, 1, 2], range(77)])
@@ -93,7 +98,8 @@ def test_rows_that_nobody_has_annotated_yet(task, labels, caplog):
 
 def test_several_label_columns_are_one_label_that_the_model_remembers(file, tmp_path):
     rows = [{"text": row["text"], "area": "films", "mood": row["label"]} for row in reviews(20)]
-    path, out = file("a.jsonl", json_lines(rows)), tmp_path / "m"
+    path = file("a.jsonl", json_lines(rows))
+    out = tmp_path / "m"
     arguments = ["train", "word2vec", "--train", path, "--label-column", "area", "--label-column", "mood", "--out", out]
     assert CliRunner().invoke(app, list(map(str, arguments))).exit_code == 0
     assert list(hf_pretrain.evaluate(out, path, report=True)["per_class"]) == ["films / neg", "films / pos"]
@@ -140,7 +146,8 @@ def test_yes_or_no_about_one_label_is_two_classes():
 @pytest.fixture
 def folder(tmp_path):
     for name, text in {"README.TXT": "About", "pos/a.txt": "great\nfilm\n", "neg/b.txt": "dull"}.items():
-        (path := tmp_path / "texts" / name).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / "texts" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     return tmp_path / "texts"
 
@@ -159,14 +166,17 @@ def test_documents_give_one_result_each_with_its_name(folder, saved):
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_parquet_file_of_one_repeated_text_is_refused_before_its_first_row(nested, tmp_path):
     column = pa.DictionaryArray.from_arrays(pa.array([0] * 3000, pa.int32()), ["word " * 20_000])
-    column = pa.ListArray.from_arrays(list(range(3001)), column) if nested else column
+    if nested:
+        offsets = list(range(len(column) + 1))
+        column = pa.ListArray.from_arrays(offsets, column)
     pq.write_table(pa.table({"text": column}), tmp_path / "a.parquet", store_schema=False)
     with pytest.raises(InputError, match="unpacks to over 200 times"):
         next(read_texts(tmp_path / "a.parquet", Columns()))
 
 
 def test_a_wide_table(file):
-    frame = pd.DataFrame([{f"c{n}": n for n in range(30_000)} | row for row in ROWS[:2]])
+    other_columns = {f"c{number}": number for number in range(30_000)}
+    frame = pd.DataFrame([other_columns | row for row in ROWS[:2]])
     assert load(file("a.csv", frame.to_csv(index=False))) == ROWS[:2]
 
 
@@ -184,8 +194,11 @@ def test_another_tools_format_gets_its_line_and_one_that_works(name, task, conte
     with pytest.raises(InputError) as error:
         load(file(name, content), task)
     failed, working = str(error.value).split("A line that works")
-    assert line in failed and "Give" not in failed and "--header" not in failed
-    assert len(load(file("works.jsonl", working.splitlines()[1]), task)) == 1
+    assert line in failed
+    assert "Give" not in failed
+    assert "--header" not in failed
+    working_line = working.splitlines()[1]
+    assert len(load(file("works.jsonl", working_line), task)) == 1
 
 
 def test_a_models_guesses_are_not_taken_for_labels_without_a_word(saved, tmp_path, caplog):
@@ -220,12 +233,8 @@ def test_a_row_of_json_below_a_surveys_header_suggests_skipping(file):
 
 
 def test_the_files_that_windows_hides_are_no_documents(tmp_path):
-    for name, content in {
-        "a/1.txt": b"one",
-        "b/2.txt": b"two",
-        "a/Thumbs.db": b"\xd0\xcf",
-        "b/desktop.ini": b"x",
-    }.items():
+    files = {"a/1.txt": b"one", "b/2.txt": b"two", "a/Thumbs.db": b"\xd0\xcf", "b/desktop.ini": b"x"}
+    for name, content in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
     assert load(tmp_path) == [{"text": "one", "label": "a"}, {"text": "two", "label": "b"}]

@@ -26,6 +26,8 @@ ROWS = [dict(zip(TABLE[0], row, strict=True)) for row in TABLE[1:]]
 
 @pytest.fixture
 def workbook(tmp_path):
+    """Return a function that saves sheets of rows, after `change` has edited the workbook, and gives the path."""
+
     def write(sheets, change=lambda book: None, name="a.xlsx"):
         book = openpyxl.Workbook()
         book.remove(book.active)
@@ -41,6 +43,7 @@ def workbook(tmp_path):
 
 
 def rewritten(path, *replacements):
+    """Replace bytes in every part of a workbook, and return its path."""
     with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
             content = old.read(name)
@@ -62,7 +65,8 @@ def test_among_equal_sheets_the_user_chooses(workbook):
     path = workbook({"Some": TABLE[:2], "All": TABLE})
     with pytest.raises(InputError, match=r"'Some', 'All'.*--sheet"):
         load(path)
-    assert load(path, sheet="all") == load(path, sheet=2) == ROWS
+    assert load(path, sheet="all") == ROWS
+    assert load(path, sheet=2) == ROWS
     with pytest.raises(InputError, match=r"no sheet 'Al'. Did you mean 'All'"):
         load(path, sheet="Al")
 
@@ -80,18 +84,23 @@ def test_a_far_cell_is_left_out_with_a_warning(workbook, caplog):
 def test_a_far_note_in_a_row_adds_one_column(workbook):
     path = workbook({"A": TABLE}, lambda book: book["A"].cell(2, 9000, "check"))
     first, second, _ = read_inputs(path, Columns(), keeps_columns=True)
-    assert (first["columns"], second["columns"]) == ({"label": "card", "column 9000": "check"}, {"label": "card"})
+    assert first["columns"] == {"label": "card", "column 9000": "check"}
+    assert second["columns"] == {"label": "card"}
 
 
 def test_strict_open_xml(workbook):
-    old, strict = b"http://schemas.openxmlformats.org/", b"http://purl.oclc.org/ooxml/"
-    names = [(old + part + b"/2006/", strict + part + b"/") for part in (b"spreadsheetml", b"officeDocument")]
-    assert load(rewritten(workbook({"A": TABLE}), *names)) == ROWS
+    path = rewritten(
+        workbook({"A": TABLE}),
+        (b"http://schemas.openxmlformats.org/spreadsheetml/2006/", b"http://purl.oclc.org/ooxml/spreadsheetml/"),
+        (b"http://schemas.openxmlformats.org/officeDocument/2006/", b"http://purl.oclc.org/ooxml/officeDocument/"),
+    )
+    assert load(path) == ROWS
 
 
 def test_a_damaged_sheet_is_refused_by_name(workbook):
+    path = rewritten(workbook({"A": TABLE}), (b"</sheetData>", b""))
     with pytest.raises(InputError, match=r"not a valid .xlsx workbook"):
-        load(rewritten(workbook({"A": TABLE}), (b"</sheetData>", b"")))
+        load(path)
 
 
 def test_excels_escapes_are_decoded(workbook):
@@ -103,7 +112,8 @@ def test_excels_escapes_are_decoded(workbook):
 @given(st.lists(st.text("_x005FD\r\n\0\x1b é", max_size=12), min_size=1, max_size=3))
 def test_any_text_survives_a_written_workbook(tmp_path_factory, texts):
     rows = [{"text": f"a{text}a", "label": "x"} for text in texts]
-    write_results(rows, path := tmp_path_factory.getbasetemp() / "escapes.xlsx")
+    path = tmp_path_factory.getbasetemp() / "escapes.xlsx"
+    write_results(rows, path)
     assert load(path) == rows
 
 
@@ -125,7 +135,8 @@ def test_any_value_is_written_and_a_long_text_is_cut_with_a_warning(tmp_path, ca
     rows = [{"text": "😀\r" * 20_000, "raw": b"\xff\0", "ratio": float("inf"), "labels": [0, 27]}]
     write_results(rows, tmp_path / "a.xlsx")
     [read] = read_inputs(tmp_path / "a.xlsx", Columns(), keeps_columns=True)
-    assert rows[0]["text"].startswith(read["text"]) and len(read["text"]) > 7000
+    assert rows[0]["text"].startswith(read["text"])
+    assert len(read["text"]) > 7000
     assert read["columns"] == {"raw": r"b'\xff\x00'", "ratio": "inf", "labels": "0;27"}
     assert "1 cell(s) of the workbook were cut" in caplog.text
 
@@ -134,7 +145,8 @@ def test_too_many_rows_are_refused_before_any_is_labelled(saved, tmp_path, monke
     model = saved("word2vec", "classification")
     for module in (prediction, result_tables):
         monkeypatch.setattr(module, "EXCEL_ROWS", 3)
-    assert len(load(hf_pretrain.predict(model, texts=["great"] * 3, out=tmp_path / "a.xlsx"))) == 3
+    out = hf_pretrain.predict(model, texts=["great"] * 3, out=tmp_path / "a.xlsx")
+    assert len(load(out)) == 3
     monkeypatch.delattr(Task, "run")
     with pytest.raises(InputError, match="Excel's limit"):
         hf_pretrain.predict(model, texts=["great"] * 4, out=tmp_path / "b.xlsx")
