@@ -190,9 +190,9 @@ def _is_number(cell: str) -> bool:
 
 
 def _chosen_index(columns: Columns, role: str) -> int | None:
-    """Return the index of the column that the user chose by its number."""
+    """Return the index of the column that the user chose by its number, or None if it has a name or is not chosen."""
     chosen = columns.chosen(role)
-    if not chosen:
+    if not chosen or not chosen.isdecimal():
         return None
     return int(chosen) - 1
 

@@ -136,6 +136,13 @@ def test_commas_and_bare_quotes_in_a_table_with_no_header(name, content, file):
     assert [example["text"] for example in examples] == ["so late, so cold", '"Hi", she said']
 
 
+def test_one_column_is_read_or_refused_whatever_names_were_given(file):
+    path = file("a.csv", "notes\nit came late again\nwhere do I sign")
+    assert list(read_texts(path, Columns(label="team"))) == ["it came late again", "where do I sign"]
+    with pytest.raises(InputError, match="no 'body' column among 'notes'"):
+        list(read_texts(path, Columns(text="body")))
+
+
 def test_a_frame_with_numbers_for_names_never_learns_from_its_labels():
     frame = pd.DataFrame([*(row.values() for row in TWO), ["unsure", pd.NA]])
     assert load(frame, text="0", label="1") == TWO
