@@ -50,7 +50,7 @@ def _flat_row(result: dict[str, Any]) -> dict[str, Any]:
             for key, inner in value.items():
                 row[f"{name}/{key}"] = _as_cell(inner)
         elif name == "labels" and isinstance(value, list) and "tokens" not in result:
-            row[name] = ";".join(map(str, value))  # This form reads back.
+            row[name] = ";".join(map(_item_as_text, value))  # This form reads back.
         else:
             row[name] = _as_cell(value)
     return row
@@ -73,13 +73,22 @@ def _list_as_text(items: Iterable[object]) -> str:
     """Return the items with spaces between them, or with bars if they have spaces of their own."""
     texts = []
     for item in items:
-        if isinstance(item, dict):
-            texts.append(" ".join(map(str, item.values())))  # Such as the fields of an entity, in order.
+        if type(item) is str:  # Tokens and tags are most of the items, and a call for each is slow.
+            texts.append(item)
+        elif isinstance(item, dict):
+            texts.append(" ".join(map(_item_as_text, item.values())))  # Such as the fields of an entity, in order.
         else:
-            texts.append(str(item))
+            texts.append(_item_as_text(item))
     has_spaces = any(" " in text for text in texts)
     separator = " | " if has_spaces else " "
     return separator.join(texts)
+
+
+def _item_as_text(item: object) -> str:
+    """Return an item of a list as text. A missing one keeps its place, under JSON's name for it."""
+    if item is None:
+        return "null"
+    return str(item)
 
 
 def _safe_cell(cell: object) -> object:

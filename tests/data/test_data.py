@@ -273,6 +273,20 @@ def test_any_words_survive_conll_and_conllu(tmp_path_factory, sentences):
     assert load(folder / "any.conllu", "tagging") == rows
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "cell"),
+    [
+        ("votes", [1, None], "1 null"),
+        ("spans", [{"start": 0, "label": None}], "0 null"),
+        ("labels", ["a", None], "a;null"),
+    ],
+)
+def test_a_null_in_a_list_is_written_to_a_table_as_null(name, value, cell, tmp_path):
+    path = tmp_path / "a.csv"
+    write_results([{"text": "a", name: value}], path)
+    assert path.read_text("utf-8-sig") == f"text,{name}\na,{cell}\n"
+
+
 def test_public_raw_and_parallel_text_has_its_published_counts():
     parallel = ",".join(str(shared_data(f"multi30k/validation.{language}.gz")) for language in ("en", "de"))
     assert len(load(parallel, "translation")) == 1014
