@@ -11,6 +11,9 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from ..errors import InputError
 
+# The larger this is, the more steps the decay takes to rise to its full value.
+_DECAY_WARM_UP = 10
+
 
 class WeightAveragingCallback(TrainerCallback):
     """Gives evaluation, checkpoints and the finished model an exponential moving average (EMA) of the weights.
@@ -31,53 +34,71 @@ class WeightAveragingCallback(TrainerCallback):
         if not 0 <= decay < 1:
             raise InputError(f"The decay of the weight average (EMA) is {decay}; it must be at least 0 and below 1.")
         self.decay = decay
-        # Whichever set of weights the model does not hold just now.
-        self._other: dict[str, Tensor] = {}
-        self._holds_average = False
+        # The model holds either the live weights or their average, and this has the other set.
+        self._set_aside: dict[str, Tensor] = {}
+        self._model_holds_average = False
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         model = kwargs["model"]
-        self._other = {name: value.detach().clone() for name, value in model.named_parameters()}
-        self._holds_average = bool(state.global_step)
-        if state.global_step and (path := self._path(args, state)).exists():
-            self._other = load_file(path, device=str(model.device))
-        elif state.global_step:
-            warnings.warn(f"There is no {self._path(args, state)}, so training resumes from the average.", stacklevel=2)
+        self._set_aside = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+        is_resuming = state.global_step > 0
+        # A checkpoint's model has the average.
+        self._model_holds_average = is_resuming
+        if not is_resuming:
+            return
+        path = _live_weights_path(args, state)
+        if path.exists():
+            self._set_aside = load_file(path, device=str(model.device))
+        else:
+            warnings.warn(f"There is no {path}, so training resumes from the average.", stacklevel=2)
 
     def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
-        self._hold(kwargs["model"], average=False)
+        if self._model_holds_average:
+            self._swap_weights(kwargs["model"])
 
     @torch.no_grad()
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        weight = 1 - min(self.decay, (1 + state.global_step) / (10 + state.global_step))
-        for name, value in kwargs["model"].named_parameters():
-            self._other[name].lerp_(value, weight)
-        self.on_epoch_end(args, state, control, **kwargs)
+        early_decay = (1 + state.global_step) / (_DECAY_WARM_UP + state.global_step)
+        decay = min(self.decay, early_decay)
+        for name, parameter in kwargs["model"].named_parameters():
+            self._set_aside[name].lerp_(parameter, 1 - decay)
+        if _needs_average(control):
+            self._swap_in_average(kwargs["model"])
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        if control.should_evaluate or control.should_save or control.should_training_stop:
-            self._hold(kwargs["model"], average=True)
+        if _needs_average(control):
+            self._swap_in_average(kwargs["model"])
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if args.should_save and self._holds_average:
-            save_file(self._other, self._path(args, state))
+        if args.should_save and self._model_holds_average:
+            save_file(self._set_aside, _live_weights_path(args, state))
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
-        self._hold(kwargs["model"], average=True)
-        self._other = {}
+        self._swap_in_average(kwargs["model"])
+        self._set_aside = {}
+
+    def _swap_in_average(self, model: nn.Module) -> None:
+        if not self._model_holds_average:
+            self._swap_weights(model)
 
     @torch.no_grad()
-    def _hold(self, model: nn.Module, average: bool) -> None:
-        for name, value in model.named_parameters() if average != self._holds_average else ():
-            held = value.clone()
-            value.copy_(self._other[name])
-            self._other[name] = held
-        self._holds_average = average
+    def _swap_weights(self, model: nn.Module) -> None:
+        """Exchange the model's weights with those that were set aside."""
+        for name, parameter in model.named_parameters():
+            held = parameter.clone()
+            parameter.copy_(self._set_aside[name])
+            self._set_aside[name] = held
+        self._model_holds_average = not self._model_holds_average
 
-    @staticmethod
-    def _path(args: TrainingArguments, state: TrainerState) -> Path:
-        return Path(args.output_dir, f"checkpoint-{state.global_step}", "live_weights.safetensors")
+
+def _needs_average(control: TrainerControl) -> bool:
+    """Return whether the trainer is about to evaluate, save or stop."""
+    return control.should_evaluate or control.should_save or control.should_training_stop
+
+
+def _live_weights_path(args: TrainingArguments, state: TrainerState) -> Path:
+    return Path(args.output_dir, f"checkpoint-{state.global_step}", "live_weights.safetensors")

@@ -1,9 +1,11 @@
 """Logging and scaling the terms of a joint loss."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 from torch.utils.hooks import RemovableHandle
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import has_length
@@ -30,24 +32,21 @@ class LossTermsCallback(TrainerCallback):
         self._models: list[EncoderPreTrainedModel] = []
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
-        self.on_train_end()
-        self._hook = kwargs["model"].register_forward_hook(self._record)
-        self._models = [module for module in kwargs["model"].modules() if isinstance(module, EncoderPreTrainedModel)]
+        self._release()
+        model = kwargs["model"]
+        self._hook = model.register_forward_hook(self._record_terms)
+        self._models = [module for module in model.modules() if isinstance(module, EncoderPreTrainedModel)]
 
     def on_step_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        batches, loader = args.gradient_accumulation_steps, kwargs["train_dataloader"]
-        if has_length(loader):  # An epoch's last step may have fewer batches.
-            batches = min(batches, len(loader) - state.global_step % -(-len(loader) // batches) * batches)
+        n_batches = _batches_in_step(state.global_step, args.gradient_accumulation_steps, kwargs["train_dataloader"])
+        fp16_scale = 1.0
         scaler = getattr(kwargs["optimizer"], "scaler", None)
+        if scaler:
+            fp16_scale = scaler.get_scale()
         for model in self._models:
-            model.loss_scale = (scaler.get_scale() if scaler else 1.0) / batches
-
-    def _record(self, model: nn.Module, inputs: Any, output: Any) -> None:
-        for name, value in output.items() if model.training and isinstance(output, dict) else ():
-            if name.endswith("_loss"):
-                self._terms[name].append(value.detach())
+            model.loss_scale = fp16_scale / n_batches
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if "loss" in kwargs["logs"]:
@@ -56,8 +55,29 @@ class LossTermsCallback(TrainerCallback):
             self._terms.clear()
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
+        self._release()
+
+    def _record_terms(self, model: nn.Module, inputs: object, output: object) -> None:
+        """Keep the loss terms of a forward pass in training, until the next log."""
+        if not model.training or not isinstance(output, dict):
+            return
+        for name, value in output.items():
+            if name.endswith("_loss"):
+                self._terms[name].append(value.detach())
+
+    def _release(self) -> None:
+        """Leave the model as it was before training, and forget its terms."""
         if self._hook is not None:
             self._hook.remove()
         for model in self._models:
             model.loss_scale = None
         self._terms.clear()
+
+
+def _batches_in_step(step: int, accumulation_steps: int, loader: DataLoader) -> int:
+    """Return how many batches an optimizer step accumulates. An epoch's last step may have fewer than the others."""
+    if not has_length(loader):
+        return accumulation_steps
+    steps_per_epoch = math.ceil(len(loader) / accumulation_steps)
+    batches_done = (step % steps_per_epoch) * accumulation_steps
+    return min(accumulation_steps, len(loader) - batches_done)

@@ -1,3 +1,5 @@
+"""Layer groups, learning rates and gradual unfreezing, on transformers' models and on ours."""
+
 import copy
 import sys
 import warnings
@@ -45,27 +47,43 @@ FAMILIES = {
     "word2vec": (Word2VecConfig(vocab_size=20, hidden_size=6), []),
 }
 STEPS_PER_EPOCH = 3
+STEPS = 12
 
 
 def build(family):
+    config, _ = FAMILIES[family]
     torch.manual_seed(0)
-    return AutoModelForSequenceClassification.from_config(copy.deepcopy(FAMILIES[family][0]))
+    return AutoModelForSequenceClassification.from_config(copy.deepcopy(config))
 
 
 def techniques():
+    """Return a callback for each of ULMFiT's three techniques."""
     return [DiscriminativeLRCallback(), SlantedTriangularLRCallback(0.25), GradualUnfreezingCallback()]
 
 
 def trainer_for(model, folder, callbacks, **settings):
+    """Return a trainer that by default takes `STEPS` steps, in epochs of `STEPS_PER_EPOCH`."""
     rows = [{"input_ids": [3 + index, 4 + index % 5, 6, 1], "labels": index % 2} for index in range(12)]
-    defaults = {"per_device_train_batch_size": 4, "num_train_epochs": 4, "learning_rate": 0.01, "weight_decay": 0.1}
-    defaults |= {"logging_steps": 1, "save_strategy": "no", "use_cpu": True, "disable_tqdm": True}
-    return Trainer(model, TrainingArguments(folder, **defaults | settings), train_dataset=rows, callbacks=callbacks)
+    defaults = {
+        "per_device_train_batch_size": 4,
+        "num_train_epochs": 4,
+        "learning_rate": 0.01,
+        "weight_decay": 0.1,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "use_cpu": True,
+        "disable_tqdm": True,
+    }
+    arguments = TrainingArguments(folder, **(defaults | settings))
+    return Trainer(model, arguments, train_dataset=rows, callbacks=callbacks)
 
 
 class Snapshots(TrainerCallback):
+    """Keeps, for each step, the names of the parameters that had a gradient, and the state after it."""
+
     def __init__(self):
-        self.states, self.with_gradients = [], []
+        self.states = []
+        self.with_gradients = []
 
     def on_pre_optimizer_step(self, *args, model, **kwargs):
         self.with_gradients.append({name for name, value in model.named_parameters() if value.grad is not None})
@@ -74,29 +92,50 @@ class Snapshots(TrainerCallback):
         self.states.append(copy.deepcopy(model.state_dict()))
 
 
+def changed_names(state, start):
+    """Return the names of the tensors that differ between two states of a model."""
+    return {name for name in start if not torch.equal(state[name], start[name])}
+
+
+def group_of_each_parameter(model):
+    return {name: group.name for group in layer_groups(model) for name in group.parameters}
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_group_moves_from_its_stage_on_and_not_before(family, tmp_path):
-    model, seen = build(family), Snapshots()
-    start, groups = copy.deepcopy(model.state_dict()), layer_groups(model)
-    assert [group.name for group in groups] == ["embeddings", *FAMILIES[family][1], "head"]
-    assert sorted(name for group in groups for name in group.parameters) == sorted(dict(model.named_parameters()))
-    trainer_for(model, tmp_path, [*techniques(), seen]).train()
+    model = build(family)
+    _, layers = FAMILIES[family]
+    groups = layer_groups(model)
+    assert [group.name for group in groups] == ["embeddings", *layers, "head"]
+    grouped_names = [name for group in groups for name in group.parameters]
+    assert sorted(grouped_names) == sorted(dict(model.named_parameters()))
+
+    start = copy.deepcopy(model.state_dict())
+    snapshots = Snapshots()
+    trainer_for(model, tmp_path, [*techniques(), snapshots]).train()
+    changed_by_step = [changed_names(state, start) for state in snapshots.states]
     for stage, group in enumerate(reversed(groups)):
-        moved = [any(not torch.equal(state[name], start[name]) for name in group.parameters) for state in seen.states]
-        assert moved == [step >= stage * STEPS_PER_EPOCH for step in range(12)], group.name
-        assert [bool(names & group.parameters.keys()) for names in seen.with_gradients] == moved
+        expected = [step >= stage * STEPS_PER_EPOCH for step in range(STEPS)]
+        has_moved = [not names.isdisjoint(group.parameters) for names in changed_by_step]
+        has_gradient = [not names.isdisjoint(group.parameters) for names in snapshots.with_gradients]
+        assert has_moved == expected, group.name
+        assert has_gradient == expected, group.name
     assert all(parameter.requires_grad for parameter in model.parameters())
 
 
 def test_where_norms_poolers_and_tied_embeddings_go():
-    def owners(model):
-        return {name: group.name for group in layer_groups(model) for name in group.parameters}
+    bert = group_of_each_parameter(build("bert"))
+    assert bert["bert.pooler.dense.weight"] == "head"
 
-    assert owners(build("bert"))["bert.pooler.dense.weight"] == "head"
-    gpt2 = owners(hf.GPT2LMHeadModel(FAMILIES["gpt2"][0]))
-    assert [gpt2[f"transformer.{name}.weight"] for name in ("wpe", "ln_f", "wte")] == ["embeddings", "h.1", "head"]
-    t5 = owners(hf.T5ForConditionalGeneration(FAMILIES["t5"][0]))
-    assert [t5[f"{name}.weight"] for name in ("encoder.final_layer_norm", "shared")] == ["encoder.block.0", "head"]
+    gpt2 = group_of_each_parameter(hf.GPT2LMHeadModel(FAMILIES["gpt2"][0]))
+    assert gpt2["transformer.wpe.weight"] == "embeddings"
+    assert gpt2["transformer.ln_f.weight"] == "h.1"
+    assert gpt2["transformer.wte.weight"] == "head"
+
+    t5 = group_of_each_parameter(hf.T5ForConditionalGeneration(FAMILIES["t5"][0]))
+    assert t5["encoder.final_layer_norm.weight"] == "encoder.block.0"
+    assert t5["shared.weight"] == "head"
+
     ulmfit = layer_groups(hf.AutoModelForCausalLM.from_config(FAMILIES["ulmfit"][0]))
     assert [group.name for group in ulmfit] == ["layers.0", "layers.1", "head"]
 
@@ -118,21 +157,26 @@ def test_slanted_triangle():
     assert all(1 / 32 <= scale(step, total) <= 1 for total in range(1, 60) for step in range(total))
 
 
+def slanted_triangle_by_hand(step):
+    """Return the scale for a rise of 3 steps, a fall of 9 and a ratio of 32."""
+    if step < 3:
+        return (1 + 31 * (step / 3)) / 32
+    return (1 + 31 * (1 - (step - 3) / 9)) / 32
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
 def test_any_order_equals_real_parameter_groups(order, tmp_path):
-    model, reference = build("bert"), build("bert")
+    model = build("bert")
+    reference = build("bert")
     callbacks = techniques()
     trainer_for(model, tmp_path, [callbacks[index] for index in order], weight_decay=0.0).train()
 
     groups = layer_groups(reference)[::-1]
-    optimizer = torch.optim.AdamW(
-        [{"params": list(group.parameters.values()), "lr": 0.01 / 2.6**depth} for depth, group in enumerate(groups)],
-        weight_decay=0,
-        fused=True,
-    )
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda t: (1 + 31 * (t / 3 if t < 3 else 1 - (t - 3) / 9)) / 32
-    )
+    param_groups = []
+    for depth, group in enumerate(groups):
+        param_groups.append({"params": list(group.parameters.values()), "lr": 0.01 / 2.6**depth})
+    optimizer = torch.optim.AdamW(param_groups, weight_decay=0, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, slanted_triangle_by_hand)
 
     class ByHand(TrainerCallback):
         def on_step_begin(self, args, state, control, **kwargs):
@@ -141,7 +185,8 @@ def test_any_order_equals_real_parameter_groups(order, tmp_path):
                     parameter.requires_grad_(depth <= state.global_step // STEPS_PER_EPOCH)
 
     trainer = trainer_for(reference, tmp_path, [ByHand()])
-    trainer.optimizer, trainer.lr_scheduler = optimizer, schedule
+    trainer.optimizer = optimizer
+    trainer.lr_scheduler = schedule
     trainer.train()
     torch.testing.assert_close(model.state_dict(), reference.state_dict(), atol=1e-6, rtol=0)
 
@@ -154,13 +199,13 @@ def test_resuming_before_at_and_after_an_unfreeze_is_exact(family, tmp_path):
         resumed = trainer_for(build(family), tmp_path / "again", techniques())
         resumed.train(resume_from_checkpoint=str(tmp_path / f"checkpoint-{step}"))
         assert_same_weights(resumed.model, whole.model)
-        assert resumed.state.log_history[:12] == whole.state.log_history[:12]
+        assert resumed.state.log_history[:STEPS] == whole.state.log_history[:STEPS]
 
 
 def test_logged_rates_keep_their_ratio_through_warm_up(tmp_path):
     trainer = trainer_for(build("bert"), tmp_path, [DiscriminativeLRCallback(2.0)], warmup_steps=4)
     trainer.train()
-    logs = trainer.state.log_history[:12]
+    logs = trainer.state.log_history[:STEPS]
     assert [log["learning_rate/head"] for log in logs[:5]] == pytest.approx([0, 0.0025, 0.005, 0.0075, 0.01])
     for log in logs:
         rates = [log[f"learning_rate/{name}"] for name in ("head", "encoder.layer.1", "encoder.layer.0", "embeddings")]
@@ -168,22 +213,22 @@ def test_logged_rates_keep_their_ratio_through_warm_up(tmp_path):
 
 
 def test_frozen_batch_norm_keeps_its_statistics(tmp_path):
-    model, seen = build("ulmfit"), Snapshots()
+    model = build("ulmfit")
+    snapshots = Snapshots()
     groups = {"body": ["model", "classifier.norm"], "top": "*"}
-    trainer_for(model, tmp_path, [GradualUnfreezingCallback(groups=groups), seen]).train()
-    assert [bool(state["classifier.norm.running_mean"].any()) for state in seen.states[:4]] == [
-        False,
-        False,
-        False,
-        True,
-    ]
+    trainer_for(model, tmp_path, [GradualUnfreezingCallback(groups=groups), snapshots]).train()
+    has_statistics = [bool(state["classifier.norm.running_mean"].any()) for state in snapshots.states]
+    assert has_statistics[:4] == [False, False, False, True]
 
 
 def test_frozen_layers_are_outside_the_backward_pass(tmp_path):
-    model, in_graph = build("bert"), []
-    model.bert.encoder.layer[0].register_forward_hook(
-        lambda module, inputs, output: in_graph.append(output[0].requires_grad)
-    )
+    model = build("bert")
+    in_graph = []
+
+    def record(module, inputs, output):
+        in_graph.append(output[0].requires_grad)
+
+    model.bert.encoder.layer[0].register_forward_hook(record)
     trainer_for(model, tmp_path, [GradualUnfreezingCallback(steps_per_stage=2)]).train()
     assert in_graph == [False] * 4 + [True] * 8
 
@@ -207,39 +252,38 @@ def test_base_weights_under_lora_stay_frozen(tmp_path):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*groups.*")
         trainer_for(model, tmp_path, techniques()).train()
-    moved = {name for name, value in model.state_dict().items() if not torch.equal(value, start[name])}
-    assert moved == {name for name in start if "lora_" in name or "modules_to_save" in name}
+    adapter_names = {name for name in start if "lora_" in name or "modules_to_save" in name}
+    assert changed_names(model.state_dict(), start) == adapter_names
 
 
 def test_plan():
-    model = build("ulmfit")
-    rows = [
-        line.split()
-        for line in fine_tuning_plan(
-            model, [DiscriminativeLRCallback(10), GradualUnfreezingCallback(2, stages=3)], 0.01
-        ).splitlines()
-    ]
-    assert [(row[0], row[2], row[4]) for row in rows[1:]] == [
-        ("head", "1.00e-02", "0"),
-        ("layers.1", "1.00e-03", "2"),
-        ("layers.0", "1.00e-04", "4"),
-        ("embeddings", "1.00e-05", "4"),
-    ]
-    assert rows[-1][1] == "120"
+    callbacks = [DiscriminativeLRCallback(10), GradualUnfreezingCallback(2, stages=3)]
+    _, *lines = fine_tuning_plan(build("ulmfit"), callbacks, 0.01).splitlines()
+    names, sizes, learning_rates, _, epochs = zip(*(line.split() for line in lines), strict=True)
+    assert names == ("head", "layers.1", "layers.0", "embeddings")
+    assert learning_rates == ("1.00e-02", "1.00e-03", "1.00e-04", "1.00e-05")
+    assert epochs == ("0", "2", "4", "4")
+    assert sizes[-1] == "120"
 
 
 def test_two_processes_stay_in_step(tmp_path):
     two_processes(__file__, tmp_path)
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    first = torch.load(tmp_path / "0.pt")
+    second = torch.load(tmp_path / "1.pt")
     torch.testing.assert_close(first, second, atol=0, rtol=0)
-    table = [state["bert.embeddings.word_embeddings.weight"] for state in first]
-    assert [torch.equal(weights, table[0]) for weights in table] == [True] * 9 + [False] * 3
+    embeddings = [state["bert.embeddings.word_embeddings.weight"] for state in first]
+    assert [torch.equal(weights, embeddings[0]) for weights in embeddings] == [True] * 9 + [False] * 3
+
+
+def train_as_one_of_two_processes(folder):
+    """Train, and save the state after each step in a file that is named after the process."""
+    snapshots = Snapshots()
+    trainer = trainer_for(build("bert"), folder, [*techniques(), snapshots], per_device_train_batch_size=2)
+    assert trainer.args.world_size == 2
+    trainer.train()
+    torch.save(snapshots.states, f"{folder}/{trainer.args.process_index}.pt")
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    snapshots = Snapshots()
-    rank = trainer_for(build("bert"), sys.argv[1], [*techniques(), snapshots], per_device_train_batch_size=2)
-    assert rank.args.world_size == 2
-    rank.train()
-    torch.save(snapshots.states, f"{sys.argv[1]}/{rank.args.process_index}.pt")
-    torch.distributed.destroy_process_group()
+    train_as_one_of_two_processes(sys.argv[1])
