@@ -6,6 +6,8 @@ from typing import Any
 from .records import LEVEL_SEPARATOR, Columns, Record
 
 _VERDICTS = ("accept", "reject", "ignore")
+# The fields in which Prodigy puts what it suggests to the annotator.
+_SUGGESTION_FIELDS = ("label", "accept", "spans")
 
 
 def choices_of(answer: Mapping[str, Any]) -> list[Any] | None:
@@ -16,45 +18,68 @@ def choices_of(answer: Mapping[str, Any]) -> list[Any] | None:
 
 
 def flattened(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Label Studio's tasks and the parallel datasets on the Hub nest their fields."""
+    """Return a row with its fields at the top. Label Studio's tasks and the Hub's parallel datasets nest theirs."""
     if isinstance(row.get("translation"), dict):
         return {**row, **row["translation"]}
-    if not (isinstance(row.get("data"), dict) and isinstance(row.get("annotations"), list)):
-        return row
-    done = [one for one in row["annotations"] if not one.get("was_cancelled")]
+    if isinstance(row.get("data"), dict) and isinstance(row.get("annotations"), list):
+        return _flattened_task(row)
+    return row
+
+
+def _flattened_task(task: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a Label Studio task's data, with its `spans`, its `label` and the answer to each of its questions."""
+    finished = [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
+    if not finished:
+        return {"id": task.get("id"), **task["data"], "spans": None, "label": None}
     # Of several annotators, the one marked as the ground truth counts, or else the first.
-    results = max(done, key=lambda one: bool(one.get("ground_truth"))).get("result", []) if done else []
-    spans, labels, questions = [], [], {}
-    for result in results:
+    ground_truths = [annotation for annotation in finished if annotation.get("ground_truth")]
+    annotation = (ground_truths or finished)[0]
+
+    spans = []
+    labels = []
+    answers = {}
+    for result in annotation.get("result", []):
         value = result.get("value", {})
         if "start" in value and "labels" in value:
             spans.append(value)
-        if (choices := choices_of(value)) is not None:
-            labels += choices
-        if choices is not None and "from_name" in result:
-            questions[f"{result['from_name']} choices"] = choices
-        if "rating" in value or "number" in value:
-            questions.setdefault("score", value.get("rating", value.get("number")))
-    answers = {"spans": spans, "label": labels} if done else {"spans": None, "label": None}
-    return {"id": row.get("id"), **questions, **row["data"], **answers}
+        choices = choices_of(value)
+        if choices is not None:
+            labels.extend(choices)
+            if "from_name" in result:
+                answers[f"{result['from_name']} choices"] = choices
+        if "rating" in value:
+            answers.setdefault("score", value["rating"])
+        elif "number" in value:
+            answers.setdefault("score", value["number"])
+    return {"id": task.get("id"), **answers, **task["data"], "spans": spans, "label": labels}
 
 
 def verdict_of(record: Record, columns: Columns) -> str | None:
     """Return what Prodigy's annotator said of a row's suggestion: `accept`, `reject` or `ignore`."""
-    has_suggestion = bool({"label", "accept", "spans"} & record.fields.keys())
     answer = record.fields.get("answer")
-    is_verdict = has_suggestion and columns.chosen("label") != "answer" and isinstance(answer, str)
-    return answer if is_verdict and answer in _VERDICTS else None
+    if not isinstance(answer, str) or answer not in _VERDICTS:
+        return None
+    has_suggestion = any(name in record.fields for name in _SUGGESTION_FIELDS)
+    if not has_suggestion or columns.chosen("label") == "answer":
+        return None
+    return answer
 
 
 def label_yes_or_no(records: list[Record], columns: Columns, known: list[str]) -> None:
-    """Where Prodigy asked about a single label, make each rejected row one of the class `not LABEL`."""
-    answered = [record for record in records if verdict_of(record, columns) in ("accept", "reject")]
-    labels = {str(record.fields.get("label")) for record in records}
-    if len(labels) != 1 or not answered or not isinstance(answered[0].fields.get("label"), str):
+    """Where Prodigy asked about a single label, make each rejected row one of the class `not LABEL`.
+
+    `known` are the classes of the model, if it has some already. No class is added to them.
+    """
+    if columns.chosen("label") not in (None, "label"):
         return
-    negation = f"not {labels.pop()}"
-    if columns.chosen("label") not in (None, "label") or (known and negation not in known):
+    answered = [record for record in records if verdict_of(record, columns) in ("accept", "reject")]
+    if not answered:
+        return
+    label = answered[0].fields.get("label")
+    if not isinstance(label, str) or any(str(record.fields.get("label")) != label for record in records):
+        return
+    negation = f"not {label}"
+    if known and negation not in known:
         return
     for record in answered:
         if record.fields["answer"] == "reject":
