@@ -21,23 +21,32 @@ LENGTHS = {
 
 
 def entities(row):
+    """Return the words of each entity in a tagged sentence."""
     return sorted(" ".join(row["tokens"][start:stop]) for _, start, stop in spans(row["tags"]))
 
 
 @given(
-    st.lists(st.sampled_from(["😀", "\r\n", "Hello ", "é "]), max_size=3), st.sampled_from(list(LENGTHS)), st.booleans()
+    opening=st.lists(st.sampled_from(["😀", "\r\n", "Hello ", "é "]), max_size=3),
+    counting=st.sampled_from(list(LENGTHS)),
+    quotes_text=st.booleans(),
 )
-def test_any_way_of_counting_gives_the_same_entities(opening, counting, quotes):
-    text, length = "".join(opening) + " Send the saddle post to Northwick today", LENGTHS[counting]
+def test_any_way_of_counting_gives_the_same_entities(opening, counting, quotes_text):
+    text = "".join(opening) + " Send the saddle post to Northwick today"
+    length_of = LENGTHS[counting]
     items = []
     for name in ("saddle post", "Northwick"):
-        start = length(text[: text.index(name)])
-        items.append({"start": start, "end": start + len(name), "label": "X"} | ({"text": name} if quotes else {}))
-    assert entities(load([{"text": text, "spans": items}], "tagging")[0]) == ["Northwick", "saddle post"]
+        start = length_of(text[: text.index(name)])
+        item = {"start": start, "end": start + len(name), "label": "X"}
+        if quotes_text:
+            item["text"] = name
+        items.append(item)
+    [row] = load([{"text": text, "spans": items}], "tagging")
+    assert entities(row) == ["Northwick", "saddle post"]
 
 
 def test_offsets_that_fit_either_way_get_a_warning(caplog):
-    assert entities(load([{"text": "😀我在北京工作", "label": [[3, 5, "LOC"]]}], "tagging")[0]) == ["北 京"]
+    [row] = load([{"text": "😀我在北京工作", "label": [[3, 5, "LOC"]]}], "tagging")
+    assert entities(row) == ["北 京"]
     assert "whether an emoji counts as one character or as two" in caplog.text
 
 
@@ -72,16 +81,22 @@ def test_a_span_with_no_label_is_refused(span, file):
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_brat(line_end, file, tmp_path):
-    start = 8 + len(line_end)
-    file("one.txt", f"Hi there{line_end}Oslo and the saddle")
-    file("one.ann", f"T1\tTOWN {start} {start + 4}\tOslo\nR1\tNear Arg1:T1 Arg2:T1\n")
+    text = f"Hi there{line_end}Oslo and the saddle"
+    start = text.index("Oslo")
+    end = start + len("Oslo")
+    file("one.txt", text)
+    file("one.ann", f"T1\tTOWN {start} {end}\tOslo\nR1\tNear Arg1:T1 Arg2:T1\n")
     file("two.txt", "Not yet annotated")
     file("annotation.conf", "[entities]\nTOWN\n")
     examples = load(tmp_path, "tagging")
-    assert (list(map(entities, examples)), len(examples.unlabelled)) == ([["Oslo"]], 1)
+    assert [entities(example) for example in examples] == [["Oslo"]]
+    assert len(examples.unlabelled) == 1
 
 
 def test_a_document_with_very_many_spans():
     count = 50_000
-    [row] = load([{"text": "Oslo and " * count, "spans": [[9 * n, 9 * n + 4, "X"] for n in range(count)]}], "tagging")
+    phrase = "Oslo and "
+    text = phrase * count
+    items = [[start, start + len("Oslo"), "X"] for start in range(0, len(text), len(phrase))]
+    [row] = load([{"text": text, "spans": items}], "tagging")
     assert row["tags"] == ["B-X", "O"] * count

@@ -11,7 +11,8 @@ from toy import json_lines, load
 import hf_pretrain
 from hf_pretrain import InputError, TaggingMetric
 from hf_pretrain.data.records import Fields, Record
-from hf_pretrain.data.spans import Span, spans_as_tags
+from hf_pretrain.data.span_tags import spans_as_tags
+from hf_pretrain.data.spans import Span
 from hf_pretrain.data.tag_schemes import spans
 
 SENTENCES = [
@@ -21,19 +22,48 @@ SENTENCES = [
 TEXTS = {"Old Town Cafe, NA": (0, 13, "ORG"), '"Go to Lima': (7, 11, "LOC")}
 
 
-def token_rows(form, header="", between="", quote=lambda word: word):
-    def line(number, index, word, tag):
-        first, inner = f"Sentence: {number}" * (index == 1), "B-LOC" if word == "Town" else "O"
-        return form.format(number=number, first=first, index=index, word=quote(word), tag=tag, inner=inner) + "\n"
-
-    return header + between.join(
-        "".join(line(number, index, *pair) for index, pair in enumerate(zip(*row.values(), strict=True), 1))
-        for number, row in enumerate(SENTENCES, 1)
-    )
+def token_rows(form, header="", between="", quote=str):
+    """Return `SENTENCES` as a file's content, with a line of this `form` for each token."""
+    blocks = []
+    for number, sentence in enumerate(SENTENCES, 1):
+        block = ""
+        for index, (word, tag) in enumerate(zip(sentence["tokens"], sentence["tags"], strict=True), 1):
+            first = f"Sentence: {number}" if index == 1 else ""
+            inner = "B-LOC" if word == "Town" else "O"
+            line = form.format(number=number, first=first, index=index, word=quote(word), tag=tag, inner=inner)
+            block += f"{line}\n"
+        blocks.append(block)
+    return header + between.join(blocks)
 
 
 def quoted(word):
     return '"' + word.replace('"', '""') + '"'
+
+
+def span_rows(make_row):
+    """Return `TEXTS` with their spans, as the rows that a tool writes."""
+    return [make_row(text, *span) for text, span in TEXTS.items()]
+
+
+def doccano(text, start, end, label):
+    return {"id": 1, "text": text, "label": [[start, end, label]]}
+
+
+def doccano_with_relations(text, start, end, label):
+    return {"text": text, "entities": [{"start_offset": start, "end_offset": end, "label": label}]}
+
+
+def prodigy(text, start, end, label):
+    span = {"start": start, "end": end, "label": label}
+    return {"text": text, "tokens": [{"id": 0}], "spans": [span], "answer": "accept"}
+
+
+def spacy_pair(text, start, end, label):
+    return [text, {"entities": [[start, end, label]]}]
+
+
+def spacy_doc(text, start, end, label):
+    return {"text": text, "ents": [{"start": start, "end": end, "label": label}]}
 
 
 def label_studio(text, start, end, label):
@@ -41,12 +71,8 @@ def label_studio(text, start, end, label):
     return {"id": 1, "data": {"text": text}, "annotations": [{"result": [{"value": value, "type": "labels"}]}]}
 
 
-def each(form):
-    return [form(text, *span) for text, span in TEXTS.items()]
-
-
-def as_object(start, end, label):
-    return {"start": start, "end": end, "label": label}
+def label_studio_min(text, start, end, label):
+    return {"text": text, "label": [{"start": start, "end": end, "labels": [label]}]}
 
 
 FILES = {
@@ -60,21 +86,13 @@ FILES = {
     "bare ids.csv": token_rows("{number},{word},{tag}", quote=quoted),
     "first row.csv": token_rows("{first},{word},NN,{tag}", "Sentence #,Word,POS,Tag\n", quote=quoted),
     "nested.tsv": token_rows("{index}\t{word}\t{tag}\t{inner}", "#\tsource\n", "\n"),
-    "doccano.jsonl": json_lines(each(lambda text, *span: {"id": 1, "text": text, "label": [span]})),
-    "doccano relations.jsonl": json_lines(
-        each(
-            lambda text, a, b, label: {"text": text, "entities": [{"start_offset": a, "end_offset": b, "label": label}]}
-        )
-    ),
-    "prodigy.jsonl": json_lines(
-        each(lambda text, *span: {"text": text, "tokens": [{"id": 0}], "spans": [as_object(*span)], "answer": "accept"})
-    ),
-    "spacy.json": json.dumps(each(lambda text, *span: [text, {"entities": [span]}])),
-    "spacy docs.jsonl": json_lines(each(lambda text, *span: {"text": text, "ents": [as_object(*span)]})),
-    "label studio.json": json.dumps(each(label_studio), indent=1),
-    "label studio min.json": json.dumps(
-        each(lambda text, a, b, label: {"text": text, "label": [{"start": a, "end": b, "labels": [label]}]})
-    ),
+    "doccano.jsonl": json_lines(span_rows(doccano)),
+    "doccano relations.jsonl": json_lines(span_rows(doccano_with_relations)),
+    "prodigy.jsonl": json_lines(span_rows(prodigy)),
+    "spacy.json": json.dumps(span_rows(spacy_pair)),
+    "spacy docs.jsonl": json_lines(span_rows(spacy_doc)),
+    "label studio.json": json.dumps(span_rows(label_studio), indent=1),
+    "label studio min.json": json.dumps(span_rows(label_studio_min)),
 }
 
 
@@ -98,8 +116,11 @@ def test_a_blank_token_and_ragged_extra_columns(file):
 @pytest.mark.parametrize("tags", ["B_X I_X O B_X", "B I O B", "PER PER O PER"])
 def test_other_ways_to_mark_spans_get_span_f1(tags):
     truth = tags.split()
-    scores = TaggingMetric().compute(predictions=[[truth[0], "O", *truth[2:]]], references=[truth])
-    assert (scores["accuracy"], scores["f1"]) == (0.75, 0.5)
+    prediction = list(truth)
+    prediction[1] = "O"
+    scores = TaggingMetric().compute(predictions=[prediction], references=[truth])
+    assert scores["accuracy"] == 0.75
+    assert scores["f1"] == 0.5
 
 
 def test_tags_that_are_numbers_get_a_notice(caplog):
@@ -123,13 +144,17 @@ def test_offsets_that_a_browser_counted():
 
 @given(st.lists(st.tuples(st.text("aé1Я", min_size=1, max_size=4), st.booleans()), min_size=1, max_size=6))
 def test_spans_of_whole_words_come_back(words):
-    text, items = "", []
-    for word, is_marked in words:
-        items += [Span(len(text), len(text) + len(word), "X")] * is_marked
+    text = ""
+    items = []
+    marked_positions = set()
+    for position, (word, is_marked) in enumerate(words):
+        if is_marked:
+            items.append(Span(len(text), len(text) + len(word), "X"))
+            marked_positions.add(position)
         text += f"{word}  "
     tokens, tags = spans_as_tags(text, items, Record("", Fields()), Counter())
     assert tokens == [word for word, _ in words]
-    assert {start for _, start, _ in spans(tags)} == {index for index, (_, is_marked) in enumerate(words) if is_marked}
+    assert {start for _, start, _ in spans(tags)} == marked_positions
 
 
 @pytest.mark.parametrize("name", ["word2vec", "cvt", "gpt"])
@@ -139,7 +164,9 @@ def test_a_model_that_learnt_from_spans_answers_in_them(name, tmp_path):
         {"text": "Old Town, we like", "label": [[0, 8, "ORG"]]},
     ]
     model = hf_pretrain.train(name, rows * 8, tmp_path, task="tagging", size="tiny", set={"max_steps": 80})
-    for row, result in zip(rows, hf_pretrain.predict(model, texts=[row["text"] for row in rows]), strict=True):
-        ((start, end, label),), (entity,) = row["label"], result["entities"]
+    results = hf_pretrain.predict(model, texts=[row["text"] for row in rows])
+    for row, result in zip(rows, results, strict=True):
+        [(start, end, label)] = row["label"]
+        [entity] = result["entities"]
         assert 0.5 < entity.pop("score") <= 1
         assert entity == {"start": start, "end": end, "text": row["text"][start:end], "label": label}
