@@ -4,7 +4,7 @@ import os
 import tempfile
 import weakref
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -15,24 +15,31 @@ from numpy.typing import NDArray
 from .._files import writing_to
 from ..base.tokenization_base import ChunkEncoder, TextTokenizer
 from ..errors import InputError
-from .encoding import pieces
+from .encoding import split_huge_text
 
 LINE_END = -1
-_SPAN = 1 << 20
+# About this many ids are in memory at once.
+_IDS_PER_SPAN = 1 << 20
+_BYTES_PER_ID = np.dtype(np.int32).itemsize
+# A block runs on by at most this many tokens to reach the end of a line.
+_MAX_BLOCK_OVERRUN = 10_000
 
 
 class _GrowingVocabulary(dict[str, int]):
+    """Gives a word the next id when it is first looked up."""
+
     def __init__(self) -> None:
         self.words: list[str] = []
 
     def __missing__(self, word: str) -> int:
-        self[word] = index = len(self.words)
+        word_id = len(self.words)
+        self[word] = word_id
         self.words.append(word)
-        return index
+        return word_id
 
 
 class Corpus:
-    """Indices into `words`, with `LINE_END` after each text, in a temporary file that goes when the object does.
+    """Keeps indices into `words`, with `LINE_END` after each text, in a temporary file that goes when the object does.
 
     Args:
         spans: Arrays of ids. `from_texts` makes them from text.
@@ -52,16 +59,20 @@ class Corpus:
     def __init__(self, spans: Iterable[NDArray[np.int32]], words: list[str]) -> None:
         descriptor, name = tempfile.mkstemp(prefix="hf-pretrain-", suffix=".ids")
         self._path = Path(name)
-        weakref.finalize(self, _remove, self._path, os.getpid())
+        weakref.finalize(self, _remove_file, self._path, os.getpid())
+        # `LINE_END` is counted at index 0, and each id one place up.
         totals = np.zeros(1, np.int64)
         with writing_to(self._path), open(descriptor, "wb") as file:
             for span in spans:
                 file.write(span.astype(np.int32, copy=False).data)
-                previous, totals = totals, np.bincount(span + 1, minlength=len(words) + 1)
-                totals[: len(previous)] += previous
+                # The vocabulary may have grown, so the old totals go into the new, longer array.
+                new_totals = np.bincount(span + 1, minlength=len(words) + 1)
+                new_totals[: len(totals)] += totals
+                totals = new_totals
+        word_counts = totals[1:]
         self.words = words
         self.spelt: Corpus | None = None
-        self.counts = np.pad(totals[1:], (0, len(words) + 1 - len(totals)))
+        self.counts = np.pad(word_counts, (0, len(words) - len(word_counts)))
         self.lines = int(totals[0])
         self._length = int(totals.sum())
 
@@ -73,100 +84,131 @@ class Corpus:
         """
         if isinstance(texts, str):
             raise InputError("Expected many texts but got one string. Pass a list such as [text].")
-        ids = _GrowingVocabulary()
-
-        def spans() -> Iterator[NDArray[np.int32]]:
-            encoder, pending, line_end = (
-                ChunkEncoder(tokenizer, ids.__getitem__),
-                bytearray(),
-                array("i", [LINE_END]).tobytes(),
-            )
-            for text in texts:
-                before = len(pending)
-                if isinstance(text, list):
-                    pending += array("i", map(ids.__getitem__, text)).tobytes()
-                elif not text.isspace():
-                    for piece in pieces(text):
-                        pending += encoder.encode(piece)
-                if len(pending) > before:
-                    pending += line_end
-                if len(pending) >= 4 * _SPAN:
-                    yield np.frombuffer(pending, np.int32)
-                    pending = bytearray()
-            yield np.frombuffer(pending, np.int32)
-
-        return cls(spans(), ids.words)
+        vocabulary = _GrowingVocabulary()
+        return cls(_scanned_spans(texts, tokenizer, vocabulary), vocabulary.words)
 
     @classmethod
     def from_texts(cls, texts: Iterable[str | list[str]], tokenizer: TextTokenizer) -> Self:
-        """`texts` in the tokenizer's own ids. They are read once, so a generator will do."""
+        """Return `texts` in the tokenizer's own ids. They are read once, so a generator will do."""
         return cls.scan(texts, tokenizer).in_vocabulary(tokenizer)
 
     def __len__(self) -> int:
-        """Tokens and line ends."""
+        """Return the number of tokens and line ends."""
         return self._length
 
     @property
     def tokens(self) -> int:
+        """Return the number of tokens, without the line ends."""
         return self._length - self.lines
 
     def share_of(self, token_id: int | None) -> float:
-        return 0.0 if token_id is None else float(self.counts[token_id] / self.tokens)
+        """Return the share of the tokens that have this id."""
+        if token_id is None:
+            return 0.0
+        return float(self.counts[token_id] / self.tokens)
 
     def read(self, start: int, stop: int) -> NDArray[np.int32]:
-        start, stop = int(start), min(int(stop), self._length)
+        """Return the ids from position `start` up to `stop`, or to the end of the corpus if that comes first."""
+        start = int(start)
+        stop = min(int(stop), self._length)
         if stop <= start:
             return np.zeros(0, np.int32)
-        return np.frombuffer(self._bytes(4 * start, 4 * (stop - start)), np.int32)
-
-    def _bytes(self, offset: int, size: int) -> bytearray:
+        content = bytearray(_BYTES_PER_ID * (stop - start))
         # Opened anew each time, so that threads and forked loaders share no position.
         with open(self._path, "rb") as file:
-            file.seek(offset)
-            file.readinto(content := bytearray(size))
-        return content
+            file.seek(_BYTES_PER_ID * start)
+            file.readinto(content)
+        return np.frombuffer(content, np.int32)
 
     def spans(self) -> Iterator[NDArray[np.int32]]:
-        """The whole corpus, some whole lines at a time."""
-        rest = np.zeros(0, np.int32)
-        for start in range(0, self._length, _SPAN):
-            span = np.concatenate([rest, self.read(start, start + _SPAN)])
-            ends = np.flatnonzero(span == LINE_END)
-            whole, rest = np.split(span, [ends[-1] + 1 if len(ends) else 0])
-            yield whole
+        """Yield the whole corpus, some whole lines at a time."""
+        unfinished_line = np.zeros(0, np.int32)
+        for start in range(0, self._length, _IDS_PER_SPAN):
+            span = np.concatenate([unfinished_line, self.read(start, start + _IDS_PER_SPAN)])
+            line_ends = np.flatnonzero(span == LINE_END)
+            cut = 0
+            if len(line_ends):
+                cut = line_ends[-1] + 1
+            unfinished_line = span[cut:]
+            yield span[:cut]
 
     def block_bounds(self, size: int) -> list[int]:
-        """Cuts about `size` tokens apart. One falls inside a line only if that line runs on for 10,000 more."""
+        """Return cuts about `size` tokens apart. One falls inside a line only if that line runs on for 10,000 more."""
         bounds = [0]
-        while (start := bounds[-1] + size) < self._length:
-            ends = np.flatnonzero(self.read(start - 1, start + 10_000) == LINE_END)
-            bounds.append(start + int(ends[0]) if len(ends) else start + 10_000)
-        return bounds if bounds[-1] == self._length else [*bounds, self._length]
+        while bounds[-1] + size < self._length:
+            bounds.append(self._next_line_start(bounds[-1] + size))
+        if bounds[-1] != self._length:
+            bounds.append(self._length)
+        return bounds
 
     def frequent_words(self, min_count: int) -> dict[str, int]:
-        """Their counts, most frequent first; ties in the order in which they were first met."""
-        order = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts >= min_count)]
-        return {self.words[index]: int(self.counts[index]) for index in order}
+        """Return the counts of the words that reach `min_count`, most frequent first, and ties as they were met."""
+        by_falling_count = np.argsort(-self.counts, kind="stable")
+        n_frequent = np.count_nonzero(self.counts >= min_count)
+        return {self.words[word_id]: int(self.counts[word_id]) for word_id in by_falling_count[:n_frequent]}
 
     def in_vocabulary(self, tokenizer: TextTokenizer) -> Self:
-        """The same text in the tokenizer's ids, with its unknown token, or pieces, for the words that it lacks."""
-        # The extra last entry is where LINE_END indexes.
-        pieces = [*tokenizer.look_up(self.words), [LINE_END]]
-        new_ids, sizes = np.fromiter(chain.from_iterable(pieces), np.int32), np.fromiter(map(len, pieces), np.int64)
-        ends, is_word_level = sizes.cumsum(), (sizes == 1).all()
-
-        def convert(span: NDArray[np.int32]) -> NDArray[np.int32]:
-            if is_word_level:
-                return new_ids[span]
-            shifts = np.repeat(ends[span] - sizes[span].cumsum(), sizes[span])
-            return new_ids[np.arange(len(shifts)) + shifts]
-
-        corpus = type(self)(map(convert, self.spans()), tokenizer.words)
-        corpus.spelt = self if "char_ids" in tokenizer.model_input_names else None
+        """Return the same text in the tokenizer's ids, with its unknown token, or subwords, for words that it lacks."""
+        conversion = _IdConversion(tokenizer.look_up(self.words))
+        corpus = type(self)(map(conversion.convert, self.spans()), tokenizer.words)
+        if "char_ids" in tokenizer.model_input_names:
+            corpus.spelt = self
         return corpus
 
+    def _next_line_start(self, position: int) -> int:
+        """Return the first start of a line from `position` on, or the limit of a block's overrun if that is sooner."""
+        limit = position + _MAX_BLOCK_OVERRUN
+        # Reading from one before finds a line that starts at `position` itself.
+        line_ends = np.flatnonzero(self.read(position - 1, limit) == LINE_END)
+        if len(line_ends) == 0:
+            return limit
+        return position + int(line_ends[0])
 
-def _remove(path: Path, owner: int) -> None:
+
+class _IdConversion:
+    """Replaces each of a corpus's ids by the one or several that a tokenizer has for its word."""
+
+    def __init__(self, ids_by_word: Iterable[Sequence[int]]) -> None:
+        # The extra last entry is where LINE_END indexes.
+        entries = [*ids_by_word, [LINE_END]]
+        self._new_ids = np.fromiter(chain.from_iterable(entries), np.int32)  # All the entries, end to end.
+        self._sizes = np.fromiter(map(len, entries), np.int64)
+        self._ends = self._sizes.cumsum()
+        self._is_one_to_one = (self._sizes == 1).all()
+
+    def convert(self, span: NDArray[np.int32]) -> NDArray[np.int32]:
+        if self._is_one_to_one:
+            return self._new_ids[span]
+        sizes = self._sizes[span]
+        # Each word's ids lie this much further on in `_new_ids` than in the result.
+        word_shifts = self._ends[span] - sizes.cumsum()  # (words,)
+        shifts = np.repeat(word_shifts, sizes)  # (new ids,)
+        return self._new_ids[np.arange(len(shifts)) + shifts]
+
+
+def _scanned_spans(
+    texts: Iterable[str | list[str]], tokenizer: TextTokenizer, vocabulary: _GrowingVocabulary
+) -> Iterator[NDArray[np.int32]]:
+    """Yield the ids of the texts, many at a time, with `LINE_END` after each text that holds a token."""
+    encoder = ChunkEncoder(tokenizer, vocabulary.__getitem__)
+    line_end = array("i", [LINE_END]).tobytes()
+    pending = bytearray()
+    for text in texts:
+        size_before = len(pending)
+        if isinstance(text, list):
+            pending += array("i", map(vocabulary.__getitem__, text)).tobytes()
+        elif not text.isspace():
+            for part in split_huge_text(text):
+                pending += encoder.encode(part)
+        if len(pending) > size_before:
+            pending += line_end
+        if len(pending) >= _BYTES_PER_ID * _IDS_PER_SPAN:
+            yield np.frombuffer(pending, np.int32)
+            pending = bytearray()
+    yield np.frombuffer(pending, np.int32)
+
+
+def _remove_file(path: Path, owner_pid: int) -> None:
     # Forked data loaders inherit the finalizer.
-    if os.getpid() == owner:
+    if os.getpid() == owner_pid:
         path.unlink(missing_ok=True)

@@ -10,34 +10,30 @@ import torch
 from ..base.losses import IGNORED
 
 
-def _has_choices(inputs: dict[str, Any]) -> bool:
-    return bool(inputs["input_ids"]) and isinstance(inputs["input_ids"][0], list)
+def has_choices(inputs: dict[str, Any]) -> bool:
+    """Return whether an example has a list of ids for each of several choices, and not a single list."""
+    ids = inputs["input_ids"]
+    return len(ids) > 0 and isinstance(ids[0], list)
 
 
 def width_of(inputs: dict[str, Any]) -> int:
-    """The positions that an example takes in a batch."""
-    return max(map(len, inputs["input_ids"])) if _has_choices(inputs) else len(inputs["input_ids"])
+    """Return the number of positions that an example takes in a batch."""
+    if has_choices(inputs):
+        return max(map(len, inputs["input_ids"]))
+    return len(inputs["input_ids"])
 
 
 def token_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """The indices by rising length, in batches that hold at most `budget` positions with their padding."""
+    """Yield the indices by rising length, in batches that hold at most `budget` positions with their padding."""
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * max(lengths[index], 1) > budget:
+        width = max(lengths[index], 1)
+        if batch and (len(batch) + 1) * width > budget:
             yield batch
             batch = []
         batch.append(index)
     if batch:
         yield batch
-
-
-def _padded(rows: list[list[Any]], filler: int) -> torch.Tensor:
-    lengths = np.array([len(row) for row in rows])
-    mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-    flat = np.concatenate([row for row in rows if row] or [[]])  # (tokens,) or (tokens, characters)
-    padded = np.full((*mask.shape, *flat.shape[1:]), filler, np.int64)
-    padded[mask] = flat
-    return torch.from_numpy(padded)
 
 
 @dataclass
@@ -47,15 +43,43 @@ class PaddingCollator:
     pad_token_id: int
 
     def __call__(self, examples: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-        has_choices, batch = _has_choices(examples[0]), {}
-        for name, first in examples[0].items():
+        is_multiple_choice = has_choices(examples[0])
+        batch = {}
+        for name in examples[0]:
             values = [example[name] for example in examples]
-            if not isinstance(first, list):
+            if not isinstance(values[0], list):
                 batch[name] = torch.tensor(values)
-                continue
-            rows = [row for choices in values for row in choices] if has_choices else values
-            padded = {name: _padded(rows, {"input_ids": self.pad_token_id, "labels": IGNORED}.get(name, 0))}
-            if name == "input_ids":
-                padded["attention_mask"] = _padded([[1] * len(row) for row in rows], 0)
-            batch |= {key: one.unflatten(0, (len(values), -1)) if has_choices else one for key, one in padded.items()}
+            elif is_multiple_choice:
+                batch |= self._pad_choices(name, values)
+            else:
+                batch |= self._pad(name, values)
         return batch
+
+    def _pad(self, name: str, rows: list[list[Any]]) -> dict[str, torch.Tensor]:
+        """Return one input as a tensor under its name. With `input_ids` comes their `attention_mask`."""
+        if name == "input_ids":
+            ones = [[1] * len(row) for row in rows]
+            return {"input_ids": _padded(rows, self.pad_token_id), "attention_mask": _padded(ones, filler=0)}
+        filler = IGNORED if name == "labels" else 0
+        return {name: _padded(rows, filler)}
+
+    def _pad_choices(self, name: str, examples: list[list[Any]]) -> dict[str, torch.Tensor]:
+        """Pad all the choices of all the examples to one width."""
+        rows = [row for choices in examples for row in choices]
+        padded = self._pad(name, rows)
+        # (examples * choices, tokens) -> (examples, choices, tokens)
+        return {key: tensor.unflatten(0, (len(examples), -1)) for key, tensor in padded.items()}
+
+
+def _padded(rows: list[list[Any]], filler: int) -> torch.Tensor:
+    """Return the rows as a tensor of (rows, width) or (rows, width, characters), with `filler` after each."""
+    lengths = np.array([len(row) for row in rows])
+    width = max(lengths.max(), 1)
+    is_token = np.arange(width) < lengths[:, None]  # (rows, width)
+    filled_rows = [row for row in rows if row]
+    if not filled_rows:
+        return torch.from_numpy(np.full(is_token.shape, filler, np.int64))
+    tokens = np.concatenate(filled_rows)  # (tokens,) or (tokens, characters)
+    padded = np.full((*is_token.shape, *tokens.shape[1:]), filler, np.int64)
+    padded[is_token] = tokens
+    return torch.from_numpy(padded)
