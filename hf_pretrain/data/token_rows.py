@@ -170,7 +170,8 @@ def _sentence_record(rows: list[Record], layout: _Layout, expect: Expect) -> Rec
     # Columns without a header get the names by which tasks look for them.
     if layout.token_column.isdecimal():
         fields["tokens"] = fields[layout.token_column]
-        fields["tags"] = fields[str(layout.tag_column)]
+        if layout.tag_column is not None:
+            fields["tags"] = fields[layout.tag_column]
     headers = {keys[name]: header for name, header in layout.headers.items()}
     return Record(rows[0].where, fields, headers)
 

@@ -10,7 +10,8 @@ from toy import json_lines, load
 
 import hf_pretrain
 from hf_pretrain import InputError, TaggingMetric
-from hf_pretrain.data.records import Fields, Record
+from hf_pretrain.data.examples import read_inputs
+from hf_pretrain.data.records import Columns, Fields, Record
 from hf_pretrain.data.span_tags import spans_as_tags
 from hf_pretrain.data.spans import Span
 from hf_pretrain.data.tag_schemes import spans
@@ -105,6 +106,14 @@ def test_numbered_columns_do_not_make_one_word_sentences(file):
     assert load(file("a.tsv", FILES["blank lines.tsv"]), "tagging", text=1, label=2) == SENTENCES
     with pytest.raises(InputError, match="nothing shows where a sentence ends"):
         load(file("a.csv", token_rows("{word},{tag}", "word,tag\n", quote=quoted)), "tagging")
+
+
+def test_a_lone_numbered_column_of_tokens_can_be_tagged_but_not_learnt_from(file):
+    path = file("a.csv", "Go\nto\nLima\n\nWe\nleft\n")
+    examples = read_inputs(path, Columns(text=1), prefer_tokens=True)
+    assert [example["tokens"] for example in examples] == [["Go", "to", "Lima"], ["We", "left"]]
+    with pytest.raises(InputError, match="no tags column"):
+        load(path, "tagging", text=1)
 
 
 def test_a_blank_token_and_ragged_extra_columns(file):
