@@ -7,13 +7,15 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 _REPEATS_AT_ONCE = 10_000
 
 
+def _repeated_words(counts: Mapping[str, int]) -> Iterator[str]:
+    """Yield texts in which each word occurs as often as `counts` says, since the trainer reads only text."""
+    for word, count in counts.items():
+        for remaining in range(count, 0, -_REPEATS_AT_ONCE):
+            yield f"{word} " * min(remaining, _REPEATS_AT_ONCE)
+
+
 def byte_pair_backend(counts: Mapping[str, int], size: int, special_tokens: list[str]) -> Tokenizer:
-    """A tokenizer of up to `size` tokens, learnt from the counts of words as its pre-tokenizer gives them."""
-
-    def repeated() -> Iterator[str]:
-        for word, count in counts.items():
-            yield from (f"{word} " * min(left, _REPEATS_AT_ONCE) for left in range(count, 0, -_REPEATS_AT_ONCE))
-
+    """Return a tokenizer of up to `size` tokens, learnt from the counts of words as its pre-tokenizer gives them."""
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     trainer = trainers.BpeTrainer(
@@ -23,7 +25,8 @@ def byte_pair_backend(counts: Mapping[str, int], size: int, special_tokens: list
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    backend.train_from_iterator(repeated(), trainer)
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=True), decoders.ByteLevel()
+    backend.train_from_iterator(_repeated_words(counts), trainer)
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    backend.decoder = decoders.ByteLevel()
     backend.encode_special_tokens = True
     return backend

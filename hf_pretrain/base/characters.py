@@ -2,16 +2,22 @@
 
 from functools import lru_cache
 
+# Ids 1 to 256 are the bytes.
+SENTENCE_START = 257
+SENTENCE_END = 258
+_WORD_START = 259
+_WORD_END = 260
+_FILLER = 261
 CHARACTERS = 262
-SENTENCE_START, SENTENCE_END, _WORD_START, _WORD_END, _FILLER = range(257, 262)
 
 
 def framed(ids: list[int], width: int) -> list[int]:
-    """At most `width` - 2 ids between the word's two marks, and filler up to `width`."""
+    """Return at most `width` - 2 ids between the word's two marks, with filler up to `width`."""
     word = [_WORD_START, *ids[: width - 2], _WORD_END]
     return word + [_FILLER] * (width - len(word))
 
 
 @lru_cache(maxsize=1 << 16)
 def spell(word: str, width: int) -> tuple[int, ...]:
+    """Return the `width` character ids of a word."""
     return tuple(framed([byte + 1 for byte in word.encode()], width))

@@ -9,28 +9,44 @@ from .scripts import HAN, LETTER, UNIT_BOUNDARY, UNSPACED
 
 _RARE_HAN = "[\uf900-\ufaff\U00020000-\U0002fa1f]"
 UNIT_END = f"(?={HAN})|(?<={HAN})|{UNIT_BOUNDARY}"
+_MOST_UNGROUPED_BRANCHES = 16
 
 
-def _longest_of(words: list[str]) -> str:
-    """For sorted `words`. It branches letter by letter, and by ranges of letters, so that few choices are tried."""
-    branches = [
-        (first, re.escape(first) + _longest_of([word[1:] for word in same]))
-        for first, same in groupby(filter(None, words), lambda word: word[0])
-    ]
-    choices = [pattern for _, pattern in branches]
-    if len(branches) > 16:
-        size = math.isqrt(len(branches))
-        groups = (branches[start : start + size] for start in range(0, len(branches), size))
-        choices = [f"(?=[{one[0][0]}-{one[-1][0]}])(?:{'|'.join(pattern for _, pattern in one)})" for one in groups]
-    return f"(?:{'|'.join(choices)}){'?' * ('' in words)}" if choices else ""
+def _longest_word_pattern(words: list[str]) -> str:
+    """Return a pattern for the longest of the sorted `words`. It branches letter by letter, to try few choices."""
+    branches = {}
+    for first_letter, same_start in groupby(filter(None, words), lambda word: word[0]):
+        endings = [word[1:] for word in same_start]
+        branches[first_letter] = re.escape(first_letter) + _longest_word_pattern(endings)
+    if not branches:
+        return ""
+    choices = list(branches.values())
+    if len(branches) > _MOST_UNGROUPED_BRANCHES:
+        choices = _grouped_by_range(branches)
+    pattern = f"(?:{'|'.join(choices)})"
+    a_word_ends_here = "" in words
+    return f"{pattern}?" if a_word_ends_here else pattern
+
+
+def _grouped_by_range(branches: dict[str, str]) -> list[str]:
+    """Return the patterns in groups, each of which is tried only if the next letter is in its range."""
+    first_letters = list(branches)
+    group_size = math.isqrt(len(branches))
+    groups = []
+    for start in range(0, len(branches), group_size):
+        letters = first_letters[start : start + group_size]
+        choices = "|".join(branches[letter] for letter in letters)
+        groups.append(f"(?=[{letters[0]}-{letters[-1]}])(?:{choices})")
+    return groups
 
 
 def lexicon_pattern(words: Iterable[str], token_pattern: str) -> str:
-    """At each point the longest of `words` that ends with a unit. Other scripts follow `token_pattern`."""
-    known = _longest_of(sorted(words))
-    choices = [
-        *[f"{known}(?:{UNIT_END}|(?!{LETTER}))"] * bool(known),
-        f"{LETTER}(?:(?!{UNIT_END}|{_RARE_HAN}){LETTER})*",
-    ]
-    others = token_pattern.replace(LETTER, f"(?:(?!{UNSPACED}|{_RARE_HAN}){LETTER})")
-    return f"(?={UNSPACED})(?:{'|'.join(choices)})|{others}"
+    """Return a pattern for the longest of `words` that ends with a unit. Other scripts follow `token_pattern`."""
+    choices = []
+    known_word = _longest_word_pattern(sorted(words))
+    if known_word:
+        choices.append(f"{known_word}(?:{UNIT_END}|(?!{LETTER}))")
+    one_unit = f"{LETTER}(?:(?!{UNIT_END}|{_RARE_HAN}){LETTER})*"
+    choices.append(one_unit)
+    other_scripts = token_pattern.replace(LETTER, f"(?:(?!{UNSPACED}|{_RARE_HAN}){LETTER})")
+    return f"(?={UNSPACED})(?:{'|'.join(choices)})|{other_scripts}"

@@ -5,32 +5,51 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
-from transformers import BatchEncoding, PreTrainedConfig
+from tokenizers import Encoding
+from transformers import PreTrainedConfig
 
 from .characters import SENTENCE_END, framed, spell
-from .tokenization_base import WordTokenizer, encodable
+from .tagging_tokenizer import as_requested, encodable, is_batch_of_texts
+from .tokenization_base import WordTokenizer
+
+_DEFAULT_MAX_CHARACTERS = 50
 
 
 def _stand_ins(words: Any) -> Any:
-    """Words that the backend will neither split nor drop, of the same lengths so that offsets hold."""
+    """Return words that the backend will neither split nor drop, of the same lengths so that offsets hold."""
+    if words is None:
+        return None
     if isinstance(words, str):
         return "x" * max(len(words), 1)
-    return words if words is None else type(words)(map(_stand_ins, words))
+    return type(words)(map(_stand_ins, words))
 
 
 def composed_slice(text: str, start: int, end: int) -> str:
-    """A letter that the normalizer has composed has the offsets of its first part alone."""
+    """Return `text[start:end]` with all of its last letter, since a composed letter has its first part's offsets."""
 
-    def length(stop: int) -> int:
+    def composed_length(stop: int) -> int:
         return len(unicodedata.normalize("NFC", text[start:stop]))
 
-    while not text.isascii() and end < len(text) and length(end + 1) == length(end):
+    while not text.isascii() and end < len(text) and composed_length(end + 1) == composed_length(end):
         end += 1
     return text[start:end]
 
 
+def _segments(texts: Any, pairs: Any, is_split: bool) -> list[Sequence[Any]]:
+    """Return each example's first text and any second one. Without `pairs`, an example may itself be a pair."""
+    if pairs:
+        return list(zip(texts, pairs, strict=True))
+    segments = []
+    for example in texts:
+        if example and is_batch_of_texts(example, is_split):
+            segments.append(example)
+        else:
+            segments.append((example,))
+    return segments
+
+
 class SpellingTokenizer(WordTokenizer):
-    """Gives `char_ids` (words, max_characters) beside `input_ids`.
+    """A tokenizer that gives `char_ids` (words, max_characters) beside `input_ids`.
 
     With `is_split_into_words=True`, each word given is exactly one token.
     """
@@ -42,7 +61,7 @@ class SpellingTokenizer(WordTokenizer):
 
     @property
     def max_characters(self) -> int:
-        return self.init_kwargs.get("max_characters", 50)
+        return self.init_kwargs.get("max_characters", _DEFAULT_MAX_CHARACTERS)
 
     @max_characters.setter
     def max_characters(self, value: int) -> None:
@@ -52,57 +71,80 @@ class SpellingTokenizer(WordTokenizer):
         self.max_characters = config.max_characters
 
     def table_key(self, word: str) -> str:
-        return "".join(self.backend_tokenizer.normalizer.normalize_str(word).split(" "))
+        """Return a word as the vocabulary would hold it: normalized, without the spaces that normalizing adds."""
+        return self.backend_tokenizer.normalizer.normalize_str(word).replace(" ", "")
 
     def look_up(self, words: Sequence[str]) -> list[Sequence[int]]:
         return super().look_up(list(map(self.table_key, words)))
 
     @cached_property
     def composes(self) -> bool:
+        """Return whether the normalizer joins a letter and its accent into one character."""
         return self.table_key("e\u0301") == "é"
 
     def spell(self, words: list[str]) -> list[list[int]]:
-        width, words = (
-            self.max_characters,
-            [unicodedata.normalize("NFC", word) for word in words] if self.composes else words,
-        )
+        """Return the character ids of each word, (words, max_characters)."""
+        width = self.max_characters
+        if self.composes:
+            words = [unicodedata.normalize("NFC", word) for word in words]
         return [list(spell(word, width)) for word in words]
 
-    def _slice(self, text: str, start: int, end: int) -> str:
-        return composed_slice(text, start, end) if self.composes else text[start:end]
+    def _written_words(self, encoding: Encoding, segments: Sequence[Any], is_split: bool) -> dict[int, str]:
+        """Return each word as the text has it, by the position of its token."""
+        words = {}
+        tokens = zip(encoding.sequence_ids, encoding.word_ids, encoding.offsets, encoding.attention_mask, strict=True)
+        for position, (sequence_id, word_id, (start, end), is_real) in enumerate(tokens):
+            if not is_real or word_id is None:
+                continue
+            segment = segments[sequence_id or 0]
+            if is_split:
+                words[position] = segment[word_id]
+            elif self.composes:
+                words[position] = composed_slice(segment, start, end)
+            else:
+                words[position] = segment[start:end]
+        return words
+
+    def _char_ids(self, attention_mask: list[int], words: dict[int, str]) -> list[list[int]]:
+        """Return a row of character ids for each token, given the words by their positions."""
+        spellings = dict(zip(words, self.spell(list(words.values())), strict=True))
+        padding = [0] * self.max_characters
+        pair_boundary = framed([SENTENCE_END], self.max_characters)
+        rows = []
+        for position, is_real in enumerate(attention_mask):
+            if position in spellings:
+                rows.append(spellings[position])
+            elif is_real:
+                rows.append(pair_boundary)
+            else:
+                rows.append(padding)
+        return rows
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
-        text, text_pair, tensors = encodable(text), encodable(text_pair), kwargs.pop("return_tensors", None)
+        tensor_type = kwargs.pop("return_tensors", None)
         is_split = kwargs.get("is_split_into_words", False)
-        is_batch = bool(text) and not isinstance(text[0], str) if is_split else not isinstance(text, str)
-        texts, pairs = (text, text_pair) if is_batch else ([text], text_pair and [text_pair])
-        batch = super()._encode_plus(
-            *((_stand_ins(texts), _stand_ins(pairs)) if is_split else (texts, pairs)), **kwargs
-        )
-        # A row's first and second text. Without `text_pair`, a row may itself be a pair.
-        rows = (
-            list(zip(texts, pairs, strict=True))
-            if pairs
-            else [row if row and not isinstance(row[0] if is_split else row, str) else (row,) for row in texts]
-        )
+        texts = encodable(text)
+        pairs = encodable(text_pair)
+        is_batch = is_batch_of_texts(texts, is_split)
+        if not is_batch:
+            texts = [texts]
+            if pairs:
+                pairs = [pairs]
+        if is_split:
+            batch = super()._encode_plus(_stand_ins(texts), _stand_ins(pairs), **kwargs)
+        else:
+            batch = super()._encode_plus(texts, pairs, **kwargs)
+
+        segments = _segments(texts, pairs, is_split)
+        # A text that overflows has several rows.
+        example_of_row = batch.get("overflow_to_sample_mapping", range(len(batch.encodings)))
         batch["char_ids"] = []
-        for index, encoding in enumerate(batch.encodings):
-            parts = rows[batch["overflow_to_sample_mapping"][index] if "overflow_to_sample_mapping" in batch else index]
-            spans = zip(
-                encoding.sequence_ids, encoding.word_ids, encoding.offsets, encoding.attention_mask, strict=True
-            )
-            words = {
-                position: parts[part or 0][word] if is_split else self._slice(parts[part or 0], start, end)
-                for position, (part, word, (start, end), real) in enumerate(spans)
-                if real and word is not None
-            }
-            keys = [self.table_key(word) for word in words.values()]
-            spelt = dict(zip(words, self.spell(list(words.values()) if self.spells_original else keys), strict=True))
-            # What is real and no word is the boundary of a pair.
-            others = ([0] * self.max_characters, framed([SENTENCE_END], self.max_characters))
-            batch["char_ids"].append([spelt.get(at) or others[real] for at, real in enumerate(encoding.attention_mask)])
-            for position, key in zip(words, keys, strict=True) if is_split else ():
-                batch["input_ids"][index][position] = self.convert_tokens_to_ids(key)
-        if not is_batch and tensors is None and not kwargs.get("return_overflowing_tokens"):
-            return BatchEncoding({name: values[0] for name, values in batch.items()}, batch.encodings)
-        return BatchEncoding(batch.data, batch.encodings, tensor_type=tensors)
+        for row, encoding in enumerate(batch.encodings):
+            words = self._written_words(encoding, segments[example_of_row[row]], is_split)
+            keys = {position: self.table_key(word) for position, word in words.items()}
+            words_to_spell = words if self.spells_original else keys
+            batch["char_ids"].append(self._char_ids(encoding.attention_mask, words_to_spell))
+            if is_split:  # The backend saw only the stand-ins.
+                for position, key in keys.items():
+                    batch["input_ids"][row][position] = self.convert_tokens_to_ids(key)
+        return as_requested(batch, is_batch, tensor_type, kwargs.get("return_overflowing_tokens", False))

@@ -9,22 +9,42 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors
 from transformers import PreTrainedConfig
 
 from .carried_code import CodeSaver, base_name, sibling
 from .lexicon import lexicon_pattern
-from .scripts import LETTER, UNIT_BOUNDARY, VISIBLE, WORD
+from .scripts import LETTER, UNIT_BOUNDARY
 from .tagging_tokenizer import TaggingTokenizer, encodable
+from .words import PLAIN_WORDS, matches_of
+
+# The settings that a copy of a tokenizer keeps.
+_INHERITED_SETTINGS = (
+    "spans_whitespace",
+    "own_pattern",
+    "learnt_words",
+    "phrase_rules",
+    "max_characters",
+    "target_backend",
+)
 
 
 def spelling_rules(lowercase: bool) -> list[normalizers.Normalizer]:
-    """Make composed and decomposed spellings one. Lower-casing İ would leave its dot as a character of its own."""
-    return [normalizers.NFC(), *[normalizers.Replace("İ", "I")] * lowercase]
+    """Return the normalizers that make composed and decomposed spellings one."""
+    rules = [normalizers.NFC()]
+    if lowercase:
+        # Lower-casing İ would leave its dot as a character of its own.
+        rules.append(normalizers.Replace("İ", "I"))
+    return rules
+
+
+def _descriptions(rules: Iterable[normalizers.Normalizer]) -> set[object]:
+    """Return each normalizer in its saved form, by which they can be compared."""
+    return {rule.__getstate__() for rule in rules}
 
 
 class TextTokenizer(TaggingTokenizer):
-    """What the commands ask of every tokenizer here. Each is saved with its code.
+    """The base of every tokenizer here, with all that the commands ask of one. Each is saved with its code.
 
     The commands take a special token's name in a user's text as text, and so does the tokenizer of a task's model.
     """
@@ -35,44 +55,48 @@ class TextTokenizer(TaggingTokenizer):
 
     @property
     def words(self) -> list[str]:
-        """Every token, in the order of the ids."""
+        """Return every token, in the order of the ids."""
         vocabulary = self.get_vocab()
         return sorted(vocabulary, key=vocabulary.__getitem__)
 
     def with_counts(self, counts: Mapping[str, int], limit: int | None) -> Self:
-        """A copy fit for a text with these words, most frequent first. It gains at most `limit` tokens."""
+        """Return a copy fit for a text with these words, most frequent first. It gains at most `limit` tokens."""
         raise NotImplementedError
 
     def word_splitter(self) -> Callable[[str], list[str]]:
-        """A function from text to its words as the vocabulary would spell them, whether or not they are in it."""
+        """Return a function from text to its words as the vocabulary would spell them, known or not."""
         raise NotImplementedError
 
     def split_chunks(self, text: str) -> list[str]:
-        """Pieces of `text` that give the same tokens apart as together, so that each need be tokenized only once."""
+        """Return chunks of `text` that give the same tokens apart as together, so each is tokenized only once."""
         raise NotImplementedError
 
     def look_up(self, words: Sequence[str]) -> list[Sequence[int]]:
-        """The ids of each such word."""
+        """Return the ids of each word that `word_splitter` gave."""
         raise NotImplementedError
 
     def match(self, config: PreTrainedConfig) -> None:
         """Make this and a new model's config agree."""
 
     def for_task(self, task: str) -> Self:
-        """The tokenizer to train and save a task's model with."""
+        """Return the tokenizer to train and save a task's model with."""
         return self
 
     def set_special_tokens_as_text(self, as_text: bool) -> None:
-        self.split_special_tokens = self.init_kwargs["split_special_tokens"] = as_text
+        """Choose whether a special token's name in a text is ordinary text, or that token."""
+        self.split_special_tokens = as_text
+        self.init_kwargs["split_special_tokens"] = as_text
         self.backend_tokenizer.encode_special_tokens = as_text
 
     def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
-        """A special token is added in order to be found in text, so from then on all of them are."""
-        added = super().add_tokens(new_tokens, special_tokens)
-        tokens = new_tokens if isinstance(new_tokens, list | tuple) else [new_tokens]
-        if added and (special_tokens or any(getattr(token, "special", False) for token in tokens)):
+        """Add tokens. A special token is added in order to be found in text, so from then on all of them are."""
+        n_added = super().add_tokens(new_tokens, special_tokens)
+        if not isinstance(new_tokens, list | tuple):
+            new_tokens = [new_tokens]
+        has_special = special_tokens or any(getattr(token, "special", False) for token in new_tokens)
+        if n_added and has_special:
             self.set_special_tokens_as_text(False)
-        return added
+        return n_added
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
         return super()._encode_plus(encodable(text), encodable(text_pair), **kwargs)
@@ -84,20 +108,22 @@ class TextTokenizer(TaggingTokenizer):
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str = "AutoTokenizer") -> None:
-        """Does nothing: `save_pretrained` always bundles the code."""
+        """Do nothing, since `save_pretrained` always bundles the code."""
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> tuple[str, ...]:
-        own = next(cls for cls in type(self).__mro__ if ".tokenization_" in cls.__module__)
-        self._auto_map = {"AutoTokenizer": [f"{base_name(own.__module__)}.{own.__name__}", None]}
+        # A user's subclass is saved with the code of the method that it derives from.
+        method_class = next(cls for cls in type(self).__mro__ if ".tokenization_" in cls.__module__)
+        module = method_class.__module__
+        self._auto_map = {"AutoTokenizer": [f"{base_name(module)}.{method_class.__name__}", None]}
         Path(save_directory).mkdir(parents=True, exist_ok=True)
-        CodeSaver.save(own.__module__, save_directory)
+        CodeSaver.save(module, save_directory)
         # Trainer's pushes in mid-run copy the weights but save only the tokenizer, so it brings the model's code too.
-        CodeSaver.save(sibling(own.__module__, "modeling"), save_directory)
+        CodeSaver.save(sibling(module, "modeling"), save_directory)
         return super().save_pretrained(save_directory, *args, **kwargs)
 
 
 class WordTokenizer(TextTokenizer):
-    """Splits text into words and punctuation marks, and looks each up in its vocabulary.
+    """A tokenizer that splits text into words and punctuation marks, and looks each up in its vocabulary.
 
     `<unk>` in a text is the unknown token, since corpora use it for a removed word. Between a pair of texts stands the
     token that opens or ends a text, or else the padding token.
@@ -108,11 +134,11 @@ class WordTokenizer(TextTokenizer):
     # Whether `bos_token`, if there is one, is put before each text.
     opens_texts: ClassVar[bool] = True
     reads_words = True
-    token_pattern: ClassVar[str] = f"<unk>|{WORD}|{VISIBLE}"
+    token_pattern: ClassVar[str] = PLAIN_WORDS
 
     @classmethod
     def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
-        """A tokenizer for the special tokens followed by `words`.
+        """Return a tokenizer for the special tokens followed by `words`.
 
         `split_chinese` cuts scripts without spaces into small units: a Han character, a Thai syllable or less, a kana.
         """
@@ -121,8 +147,11 @@ class WordTokenizer(TextTokenizer):
 
     @classmethod
     def _rules(cls, lowercase: bool, split_chinese: bool) -> list[normalizers.Normalizer]:
-        units = [normalizers.Replace(Regex(UNIT_BOUNDARY), " ")] * split_chinese
-        return [*spelling_rules(lowercase), cls._basic_normalizer(lowercase, split_chinese), *units]
+        """Return the normalizers of a tokenizer with these options, in the order in which they apply."""
+        rules = [*spelling_rules(lowercase), cls._basic_normalizer(lowercase, split_chinese)]
+        if split_chinese:
+            rules.append(normalizers.Replace(Regex(UNIT_BOUNDARY), " "))
+        return rules
 
     @staticmethod
     def _basic_normalizer(lowercase: bool, split_chinese: bool) -> normalizers.Normalizer:
@@ -134,42 +163,44 @@ class WordTokenizer(TextTokenizer):
     def _build(
         cls, words: Sequence[str], rules: list[normalizers.Normalizer], pattern: str | None = None, **settings: Any
     ) -> Self:
+        """Return a tokenizer whose ids are the places in `words`. `pattern` replaces `token_pattern`."""
         settings = cls.named_tokens | settings
         ids = {word: index for index, word in enumerate(words)}
         backend = Tokenizer(models.WordLevel(ids, unk_token=settings["unk_token"]))
         backend.normalizer = normalizers.Sequence(rules)
-        backend.pre_tokenizer = pre_tokenizers.Split(Regex(pattern or cls.token_pattern), "removed", invert=True)
+        backend.pre_tokenizer = matches_of(pattern or cls.token_pattern)
         # Without a leading space the text-generation pipeline glues the continuation to the prompt.
         backend.decoder = decoders.Replace(Regex(r"\A"), " ")
-        opening = [settings["bos_token"]] if cls.opens_texts and "bos_token" in settings else []
-        # A token of its own for this would move every word's id.
-        boundary = next(iter(opening), settings.get("eos_token") or settings["pad_token"])
+        # The boundary of a pair borrows a token, since one of its own would move every word's id.
+        if cls.opens_texts and "bos_token" in settings:
+            opening = [settings["bos_token"]]
+            boundary = settings["bos_token"]
+        else:
+            opening = []
+            boundary = settings.get("eos_token") or settings["pad_token"]
         backend.post_processor = processors.TemplateProcessing(
             single=[*opening, "$A"], pair=[*opening, "$A", boundary, "$B"], special_tokens=[(boundary, ids[boundary])]
         )
         return cls(tokenizer_object=backend, **settings)
 
     def _rebuilt(self, backend: Tokenizer, **changes: Any) -> Self:
-        kept = {
-            key: self.init_kwargs[key]
-            for key in (
-                "spans_whitespace",
-                "own_pattern",
-                "learnt_words",
-                "phrase_rules",
-                "max_characters",
-                "target_backend",
-            )
-            if key in self.init_kwargs
-        }
-        kept["split_special_tokens"] = self.split_special_tokens
-        return type(self)(tokenizer_object=backend, **self.special_tokens_map | kept | changes)
+        """Return a tokenizer with another backend, and with this one's settings but for `changes`."""
+        settings = dict(self.special_tokens_map)
+        for name in _INHERITED_SETTINGS:
+            if name in self.init_kwargs:
+                settings[name] = self.init_kwargs[name]
+        settings["split_special_tokens"] = self.split_special_tokens
+        settings.update(changes)
+        return type(self)(tokenizer_object=backend, **settings)
 
     def with_words(self, words: Iterable[str], keep: bool = True) -> Self:
-        """A copy that also knows `words`. Old ids keep their meaning; without `keep`, only the special tokens' do."""
-        old = self.words if keep else self.words[: max(self.all_special_ids) + 1]
+        """Return a copy that also knows `words`. Old ids keep their meaning; without `keep`, only special ones do."""
+        old_words = self.words
+        if not keep:
+            old_words = old_words[: max(self.all_special_ids) + 1]
+        vocabulary = dict.fromkeys([*old_words, *words])
         description = json.loads(self.backend_tokenizer.to_str())
-        description["model"]["vocab"] = {word: index for index, word in enumerate(dict.fromkeys([*old, *words]))}
+        description["model"]["vocab"] = {word: index for index, word in enumerate(vocabulary)}
         return self._rebuilt(Tokenizer.from_str(json.dumps(description)))
 
     def with_counts(self, counts: Mapping[str, int], limit: int | None) -> Self:
@@ -180,81 +211,99 @@ class WordTokenizer(TextTokenizer):
         return self.init_kwargs.get("learnt_words", False)
 
     def with_learnt_words(self, words: Iterable[str] | None) -> Self:
-        """A copy that finds these in scripts without spaces, and small units between them. None gives units alone.
+        """Return a copy that finds these in scripts without spaces, and small units between them.
 
-        Add them to the vocabulary with `with_words`.
+        None gives units alone. Add the words to the vocabulary with `with_words`.
         """
-        backend, has_words = Tokenizer.from_str(self.backend_tokenizer.to_str()), words is not None
+        backend = Tokenizer.from_str(self.backend_tokenizer.to_str())
+        has_words = words is not None
         if has_words != self.has_learnt_words:
-            backend.normalizer = normalizers.Sequence(self._rules(self.word_splitter()("A") == ["a"], not has_words))
-        pattern = self.token_pattern if words is None else lexicon_pattern(words, self.token_pattern)
-        backend.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+            split_words = self.word_splitter()
+            lowercase = split_words("A") == ["a"]
+            backend.normalizer = normalizers.Sequence(self._rules(lowercase, not has_words))
+        pattern = self.token_pattern
+        if words is not None:
+            pattern = lexicon_pattern(words, self.token_pattern)
+        backend.pre_tokenizer = matches_of(pattern)
         return self._rebuilt(backend, learnt_words=has_words)
 
     def for_task(self, task: str) -> Self:
-        """A tagger's has no learnt words, since an entity may start inside one."""
-        return self.with_learnt_words(None) if task == "tagging" and self.has_learnt_words else self
+        """Return the tokenizer for a task. A tagger's has no learnt words, since an entity may start inside one."""
+        if task == "tagging" and self.has_learnt_words:
+            return self.with_learnt_words(None)
+        return self
 
     @property
     def ascii_pattern(self) -> str | None:
-        """`token_pattern` for Python's engine, which on short ASCII text gives the same tokens several times faster."""
-        has_own = self.init_kwargs.get("spans_whitespace") or self.init_kwargs.get("own_pattern")
-        return None if has_own else self.token_pattern.replace(LETTER, r"\w")
+        """Return `token_pattern` for Python's engine, which splits short ASCII text alike and several times faster."""
+        if self.init_kwargs.get("spans_whitespace") or self.init_kwargs.get("own_pattern"):
+            return None
+        return self.token_pattern.replace(LETTER, r"\w")
 
     @property
     def ascii_case(self) -> str | None:
-        """`lower` or `same`, if that is all that the normalizer does to ASCII text."""
+        """Return `lower` or `same` if that is all that the normalizer does to ASCII text, and otherwise None."""
         normalizer: Any = self.backend_tokenizer.normalizer
-        parts = normalizer if type(normalizer).__name__ == "Sequence" else [normalizer]
-        rules = {rule.__getstate__() for rule in parts}
+        is_sequence = type(normalizer).__name__ == "Sequence"
+        rules = _descriptions(normalizer if is_sequence else [normalizer])
         for lowercase in (False, True):
-            if rules <= {
-                rule.__getstate__() for split in (False, True) for rule in WordTokenizer._rules(lowercase, split)
-            }:
+            plain_rules = [*WordTokenizer._rules(lowercase, False), *WordTokenizer._rules(lowercase, True)]
+            if rules <= _descriptions(plain_rules):
                 return "lower" if normalizer.normalize_str("A") == "a" else "same"
         return None
 
     def word_splitter(self) -> Callable[[str], list[str]]:
         normalize = self.backend_tokenizer.normalizer.normalize_str
         split = self.backend_tokenizer.pre_tokenizer.pre_tokenize_str
-        pattern, case = self.ascii_pattern, self.ascii_case
-        split_ascii = re.compile(pattern or "").findall
+        ascii_pattern = self.ascii_pattern
+        ascii_case = self.ascii_case
+        split_ascii = re.compile(ascii_pattern or "").findall
 
         def split_words(text: str) -> list[str]:
-            if pattern and case and text.isascii():
-                return split_ascii(text.lower() if case == "lower" else text)
+            if ascii_pattern and ascii_case and text.isascii():
+                if ascii_case == "lower":
+                    text = text.lower()
+                return split_ascii(text)
             normalized = normalize(encodable(text))
-            return (
-                split_ascii(normalized) if pattern and normalized.isascii() else [word for word, _ in split(normalized)]
-            )
+            if ascii_pattern and normalized.isascii():
+                return split_ascii(normalized)
+            return [word for word, _ in split(normalized)]
 
         return split_words
 
     @property
     def splits_at_spaces(self) -> bool:
-        """Whether no rule looks across white space."""
+        """Return whether no rule looks across white space."""
         return not (self.init_kwargs.get("spans_whitespace") or self.markers)
 
     def split_chunks(self, text: str) -> list[str]:
-        return text.split() if self.splits_at_spaces else [text]
+        if self.splits_at_spaces:
+            return text.split()
+        return [text]
 
     def look_up(self, words: Sequence[str]) -> list[Sequence[int]]:
-        vocabulary, unknown = self.get_vocab(), self.unk_token_id
-        return [(vocabulary.get(word, unknown),) for word in words]
+        vocabulary = self.get_vocab()
+        unknown_id = self.unk_token_id
+        return [(vocabulary.get(word, unknown_id),) for word in words]
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return " ".join(tokens)
 
 
 class ChunkEncoder(dict[str, bytes]):
-    """Text -> int32 ids as bytes, running the tokenizer only on chunks that it has not met before."""
+    """A cache that turns text into int32 ids as bytes, and runs the tokenizer only on chunks that are new to it."""
 
-    _MAX_CHUNKS, _MAX_CHUNK_LENGTH = 1_000_000, 64
+    # Together these bound the cache's memory.
+    _MAX_CHUNKS = 1_000_000
+    _MAX_CHUNK_LENGTH = 64
 
     def __init__(self, tokenizer: TextTokenizer, to_id: Callable[[str], int]) -> None:
-        self._split_chunks, self._split_words, self._to_id = tokenizer.split_chunks, tokenizer.word_splitter(), to_id
+        self._split_chunks = tokenizer.split_chunks
+        self._split_words = tokenizer.word_splitter()
+        self._to_id = to_id
 
     def ids_of(self, chunk: str) -> Iterable[int]:
+        """Return a chunk's ids, without the cache."""
         return map(self._to_id, self._split_words(chunk))
 
     def __missing__(self, chunk: str) -> bytes:
@@ -266,4 +315,5 @@ class ChunkEncoder(dict[str, bytes]):
         return ids
 
     def encode(self, text: str) -> bytes:
+        """Return a text's ids, as the bytes of an int32 array."""
         return b"".join(map(self.__getitem__, self._split_chunks(text)))

@@ -12,26 +12,32 @@ from .scripts import HAN, LETTER, UNIT_BOUNDARY, VISIBLE, WORD, is_segmented
 # An entity often ends before 's, so there an apostrophe starts a new word.
 SPAN_WORDS = f"(?<={LETTER})['’]{LETTER}+|{LETTER}+|{VISIBLE}"
 PLAIN_WORDS = f"<unk>|{WORD}|{VISIBLE}"
+_HAN_BOUNDARY = f"(?={HAN})|(?<={HAN})"
+# A tokenizer that makes several tokens of the sample, in Chinese or in Thai, cuts such text at these boundaries.
+_BOUNDARIES_BY_SAMPLE = {"中文": _HAN_BOUNDARY, "ดีมาก": UNIT_BOUNDARY}
 
 
-def _splitter(pattern: str) -> pre_tokenizers.PreTokenizer:
+def matches_of(pattern: str) -> pre_tokenizers.PreTokenizer:
+    """Return a pre-tokenizer that keeps the matches of `pattern`, and drops what is between them."""
     return pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
 
 
-_SPLITTERS = {True: _splitter(SPAN_WORDS), False: _splitter(f"{WORD}|{VISIBLE}")}
-_PLAIN_SPLITTER = _splitter(PLAIN_WORDS)
+_SPAN_SPLITTER = matches_of(SPAN_WORDS)
+_WHOLE_WORD_SPLITTER = matches_of(f"{WORD}|{VISIBLE}")
+_PLAIN_SPLITTER = matches_of(PLAIN_WORDS)
 
 
 def word_offsets(text: str, splits_apostrophes: bool = True) -> list[tuple[int, int]]:
-    """By rules that need no tokenizer."""
-    return in_units(text, [offsets for _, offsets in _SPLITTERS[splits_apostrophes].pre_tokenize_str(text)])
+    """Return the start and end of each word, by rules that need no tokenizer."""
+    splitter = _SPAN_SPLITTER if splits_apostrophes else _WHOLE_WORD_SPLITTER
+    return in_units(text, [offsets for _, offsets in splitter.pre_tokenize_str(text)])
 
 
 def in_units(text: str, words: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """Return the offsets `words`, with those in a script without spaces cut into small units."""
     if text.isascii() or is_segmented([text]):
         return words
-    boundaries = re.compile(f"(?={HAN})|(?<={HAN})|{UNIT_BOUNDARY}")
+    boundaries = re.compile(f"{_HAN_BOUNDARY}|{UNIT_BOUNDARY}")
     units: list[tuple[int, int]] = []
     for start, end in words:
         cuts = {start + match.start() for match in boundaries.finditer(text[start:end])}
@@ -40,11 +46,13 @@ def in_units(text: str, words: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def located(text: str, words: Iterable[str]) -> list[tuple[int, int]]:
-    """The offsets of words that were split from `text`."""
-    offsets, end = [], 0
+    """Return the offsets of words that were split from `text`."""
+    offsets = []
+    end = 0
     for word in words:
         start = max(text.find(word, end), end)
-        offsets.append((start, end := start + len(word)))
+        end = start + len(word)
+        offsets.append((start, end))
     return offsets
 
 
@@ -55,15 +63,24 @@ def with_spaces_at(boundaries: str, text: str) -> str:
     return re.sub(boundaries, " ", text)
 
 
+def _unit_boundaries(tokenizer: TokenizersBackend) -> str:
+    """Return a pattern for where the tokenizer cuts scripts without spaces into units. It is empty if it never does."""
+    if getattr(tokenizer, "has_learnt_words", False):
+        return ""
+    patterns = []
+    for sample, pattern in _BOUNDARIES_BY_SAMPLE.items():
+        if len(tokenizer.tokenize(sample)) > 1:
+            patterns.append(pattern)
+    return "|".join(patterns)
+
+
 class WordSplitter:
     """Splits raw text for a task on words: as `tokenizer` would, or else into words and punctuation marks."""
 
     def __init__(self, tokenizer: TokenizersBackend, reads_words: bool) -> None:
-        # Where the tokenizer cuts a script without spaces.
-        patterns = {"中文": f"(?={HAN})|(?<={HAN})", "ดีมาก": UNIT_BOUNDARY}
-        patterns = {} if getattr(tokenizer, "has_learnt_words", False) else patterns
-        self.boundaries = "|".join(rule for sample, rule in patterns.items() if len(tokenizer.tokenize(sample)) > 1)
+        self.boundaries = _unit_boundaries(tokenizer)
         self._splitter = tokenizer.backend_tokenizer.pre_tokenizer if reads_words else _PLAIN_SPLITTER
 
     def __call__(self, text: str) -> list[str]:
-        return [word for word, _ in self._splitter.pre_tokenize_str(with_spaces_at(self.boundaries, text))]
+        spaced = with_spaces_at(self.boundaries, text)
+        return [word for word, _ in self._splitter.pre_tokenize_str(spaced)]

@@ -24,13 +24,18 @@ def opinions(frames, words):
     return [{"text": frame.format(word), "label": str(side)} for frame in frames for side, word in enumerate(words)]
 
 
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_a_word_is_known_in_a_new_clause(language, tmp_path):
     seen, new, words = LANGUAGES[language]
-    train, test = opinions(seen, words) * 2, opinions(new, words)
+    train = opinions(seen, words) * 2
+    test = opinions(new, words)
     assert hf_pretrain.evaluate(hf_pretrain.train("word2vec", train, tmp_path), test)["accuracy"] == 1
-    baseline = tfidf_classifier(*([row[key] for row in train] for key in ("text", "label")))
-    assert baseline.score(*([row[key] for row in test] for key in ("text", "label"))) == 1
+    baseline = tfidf_classifier(column(train, "text"), column(train, "label"))
+    assert baseline.score(column(test, "text"), column(test, "label")) == 1
 
 
 @given(st.text("aeoİiệốñüçǘ한글が ", max_size=8), st.sampled_from(list(METHODS)))
@@ -47,18 +52,9 @@ def tokenizers():
 @pytest.mark.parametrize("name", ["word2vec", "lm-lstm", "ulmfit", "cvt"])
 def test_joiners_stay_inside_words_and_the_dotted_capital_i_is_i(name):
     backend = METHODS[name].tokenizer_class.from_words().backend_tokenizer
-    words = [
-        word
-        for word, _ in backend.pre_tokenizer.pre_tokenize_str(
-            backend.normalizer.normalize_str("خانه\u200cها ශ්\u200dරී İzmir izmir")
-        )
-    ]
-    assert [word for word in words if word != "xxmaj"] == [
-        "خانه\u200cها",
-        "ශ්\u200dරී",
-        "izmir",
-        "izmir",
-    ]
+    normalized = backend.normalizer.normalize_str("خانه\u200cها ශ්\u200dරී İzmir izmir")
+    words = [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normalized) if word != "xxmaj"]
+    assert words == ["خانه\u200cها", "ශ්\u200dරී", "izmir", "izmir"]
 
 
 @pytest.mark.parametrize(
