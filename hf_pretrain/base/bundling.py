@@ -61,14 +61,18 @@ Files = dict[str, str]  # Each file's source, by the name of its module.
 
 def bundle(module: str, folder: Path) -> None:
     """Write the files that stand for `module` into `folder`, and remove those that only the replaced files imported."""
-    has_older_code = any(file.stem in _FORMERLY_CARRIED for file in folder.iterdir())
-    old_files = carried_files(folder) if has_older_code else []
-    for name, source in _files_for(module).items():
+    new_files = _files_for(module)
+    old_files = []
+    if any(file.stem in _FORMERLY_CARRIED for file in folder.iterdir()):
+        old_files = carried_files(folder)
+    for name, source in new_files.items():
         (folder / f"{name}.py").write_text(source, encoding="utf-8")
-    if old_files:
-        for file in set(old_files) - set(carried_files(folder)):
-            if file.stem not in _files_for(module):
-                file.unlink(missing_ok=True)
+    if not old_files:
+        return
+    still_used = carried_files(folder)
+    for file in old_files:
+        if file not in still_used and file.stem not in new_files:
+            file.unlink(missing_ok=True)
 
 
 def carried_names(family: str) -> list[str]:
@@ -119,6 +123,7 @@ def _imported_files(entries: Iterable[str], files: Files) -> Files:
 
 @cache
 def _files_for(module: str) -> Files:
+    """Return the file that stands for a tokenization, modeling or pipelines module, and those that it imports."""
     files = _merged_if_possible(sibling(module, "modeling"))
     if files is None:
         return _whole_modules(module)
@@ -127,7 +132,10 @@ def _files_for(module: str) -> Files:
 
 @cache
 def _merged_if_possible(modeling: str) -> Files | None:
-    # A method in another package may be written in any way, and a finished training must still be saved.
+    """Return the method's merged files, or warn and return None.
+
+    A method in another package may be written in any way, and a finished training must still be saved.
+    """
     try:
         return merged_files(modeling)
     except MergeError as error:
@@ -176,6 +184,7 @@ def merged_files(modeling: str) -> Files:
 
 
 def _check_mergeable(modeling: str, entries: dict[str, str]) -> None:
+    """Raise `MergeError` unless the method has its own files, which hold nothing but imports and definitions."""
     if base_name(modeling) == "modeling_base":
         raise MergeError("the method's tokenizer has no class in a tokenization_ file of its own")
     if "configuration" not in entries:
@@ -222,6 +231,7 @@ def _separable_tagger(modeling: str, roots: list[tuple[str, str]]) -> str | None
 
 
 def _is_layer(module: str) -> bool:
+    """Return whether a module's definitions belong in the layers file."""
     # transformers would refuse `set_attn_implementation` if it found an attention block in the modeling file.
     return module.startswith("hf_pretrain.layers.") or base_name(module).startswith("blocks_")
 
@@ -239,6 +249,7 @@ def _roots(entry: str) -> list[tuple[str, str]]:
 
 
 def _merge(roots: Iterable[tuple[str, str]], elsewhere: dict[Definition, str]) -> MergedFile:
+    """Return a file with each module's name in `roots`, and all that those use and that is not `elsewhere`."""
     file = MergedFile(elsewhere)
     for module, name in roots:
         file.add(module, name)

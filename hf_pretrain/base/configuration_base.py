@@ -7,6 +7,7 @@ from transformers import PreTrainedConfig
 from ..layers.pooling import POOLINGS
 
 FORMAT_VERSION = 1
+_FEWEST_CHARACTERS = 3  # One byte, between the marks of a word's start and end.
 
 
 class EncoderConfig(PreTrainedConfig):
@@ -93,17 +94,19 @@ class EncoderConfig(PreTrainedConfig):
 
     @property
     def layer_sizes(self) -> list[int]:
-        """The width of each of the encoder's `hidden_states`, embeddings first."""
+        """Return the width of each of the encoder's `hidden_states`, embeddings first."""
         return [self.hidden_size]
 
     @property
     def task_size(self) -> int:
-        """The width of what the task heads get for each word."""
-        return sum(self.layer_sizes) if self.pool_all_layers else self.layer_sizes[-1]
+        """Return the width of what the task heads get for each word."""
+        if self.pool_all_layers:
+            return sum(self.layer_sizes)
+        return self.layer_sizes[-1]
 
     @property
     def tags_words(self) -> bool:
-        """Whether a tagger pools each word's tokens and decodes jointly, where it would label each token by itself."""
+        """Return whether a tagger pools each word's tokens and decodes jointly, and does not label each token alone."""
         return bool(self.tagger_crf or self.tag_constraints or self.tagger_spelling_size or self.tagger_window)
 
     @property
@@ -112,12 +115,16 @@ class EncoderConfig(PreTrainedConfig):
 
     @property
     def head_label_names(self) -> list[str]:
-        """A tagger's shape and its constraints follow from these."""
-        return self.head_labels if self.head_labels and len(self.head_labels) == self.num_labels else self.label_names
+        """Return the labels that a tagger's head was built for. Its shape and its constraints follow from these."""
+        if self.head_labels and len(self.head_labels) == self.num_labels:
+            return self.head_labels
+        return self.label_names
 
     @property
     def is_regression(self) -> bool:
-        return self.problem_type == "regression" or (self.problem_type is None and self.num_labels == 1)
+        if self.problem_type is None:
+            return self.num_labels == 1
+        return self.problem_type == "regression"
 
     @property
     def is_multi_label(self) -> bool:
@@ -125,7 +132,7 @@ class EncoderConfig(PreTrainedConfig):
 
     @property
     def token_count(self) -> int:
-        """How many tokens the model has embeddings for."""
+        """Return the number of tokens that the model has embeddings for."""
         return self.vocab_size
 
     @property
@@ -139,7 +146,7 @@ class EncoderConfig(PreTrainedConfig):
                 f"This checkpoint has format_version {self.format_version}, and this hf_pretrain reads up to "
                 f"{FORMAT_VERSION}. Upgrade hf_pretrain."
             )
-        if not set(self.classifier_pooling.split("+")) <= set(POOLINGS):
+        if any(pooling not in POOLINGS for pooling in self.classifier_pooling.split("+")):
             raise ValueError(f"classifier_pooling is {self.classifier_pooling!r}; join any of {POOLINGS} with '+'.")
         self._check_choice("classifier_norm", "none", "batch", "standardize", "cosine")
         self._check_at_least(1, "vocab_size", "hidden_size")
@@ -150,22 +157,26 @@ class EncoderConfig(PreTrainedConfig):
                 raise ValueError(f"{name} is {value!r}; a dropout must be at least 0 and below 1.")
 
     def _check_choice(self, name: str, *choices: str) -> None:
-        if getattr(self, name) not in choices:
-            raise ValueError(f"{name} is {getattr(self, name)!r}; choose from: {', '.join(choices)}.")
+        value = getattr(self, name)
+        if value not in choices:
+            raise ValueError(f"{name} is {value!r}; choose from: {', '.join(choices)}.")
 
     def _check_filters(self) -> None:
+        """Check the `filters` and `max_characters` of a config that has a character CNN."""
         if not self.filters or any(len(pair) != 2 or min(pair) < 1 for pair in self.filters):
             raise ValueError(f"filters is {self.filters}; give positive [width, count] pairs.")
-        self._check_at_least(max(3, *(width for width, _ in self.filters)), "max_characters")
+        widest_filter = max(width for width, _ in self.filters)
+        self._check_at_least(max(_FEWEST_CHARACTERS, widest_filter), "max_characters")
 
     def _check_at_least(self, least: int, *names: str) -> None:
         for name in names:
-            if getattr(self, name) < least:
-                raise ValueError(f"{name} is {getattr(self, name)!r}; it must be at least {least}.")
+            value = getattr(self, name)
+            if value < least:
+                raise ValueError(f"{name} is {value!r}; it must be at least {least}.")
 
 
 class VectorConfig(EncoderConfig):
-    """For a model that is only an embedding matrix.
+    """The config of a model that is only an embedding matrix.
 
     Attributes:
         min_count: Rarer words are left out of the vocabulary.
@@ -183,7 +194,10 @@ class VectorConfig(EncoderConfig):
 
 
 class RecurrentConfig(EncoderConfig):
-    """For a stack of LSTMs. peft sizes a prompt by a Transformer's fields in `to_dict`, so this stands in for them."""
+    """The config of a stack of LSTMs.
+
+    peft sizes a prompt by a Transformer's fields in `to_dict`, so a `text_config` there stands in for them.
+    """
 
     def __post_init__(self, **kwargs: Any) -> None:
         kwargs.pop("text_config", None)

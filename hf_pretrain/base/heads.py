@@ -27,24 +27,34 @@ _NORMS = {"none": nn.Identity, "batch": AnyBatchNorm, "standardize": Standardize
 
 
 def task_layers(config: EncoderConfig, hidden_states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return hidden_states if config.pool_all_layers else hidden_states[-1:]
+    """Return the layers that a task head reads: all of them, or the top one."""
+    if config.pool_all_layers:
+        return hidden_states
+    return hidden_states[-1:]
 
 
 def _distinct_known_words(embeddings: nn.Embedding, tokens: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
-    """(batch, words): where each known word first occurs. Among vectors, equal ones are one word."""
+    """Return a mask (batch, words) of where each known word first occurs. Among vectors, equal ones are one word."""
+    is_known = mask
     if is_embedded(tokens):
-        kinds = tokens.detach().flatten(0, 1).unique(dim=0, return_inverse=True)[1].view_as(mask)
-        known = mask if unknown is None else mask & (tokens != embeddings(kinds.new_tensor([unknown]))).any(-1)
+        _, word_ids = tokens.detach().flatten(0, 1).unique(dim=0, return_inverse=True)
+        word_ids = word_ids.view_as(mask)
+        if unknown is not None:
+            unknown_vector = embeddings(word_ids.new_tensor([unknown]))
+            is_known = mask & (tokens != unknown_vector).any(-1)
     else:
-        kinds, known = tokens, mask if unknown is None else mask & (tokens != unknown)
-    order = stable_order(kinds := kinds.masked_fill(~known, -1))
-    kinds = kinds.gather(1, order)
-    is_first = kinds != F.pad(kinds, (1, 0), value=-1)[:, :-1]
+        word_ids = tokens
+        if unknown is not None:
+            is_known = mask & (tokens != unknown)
+    word_ids = word_ids.masked_fill(~is_known, -1)
+    order = stable_order(word_ids)
+    sorted_ids = word_ids.gather(1, order)
+    is_first = sorted_ids != F.pad(sorted_ids, (1, 0), value=-1)[:, :-1]
     return torch.zeros_like(mask).scatter(1, order, is_first)
 
 
 class EncoderOutput(NamedTuple):
-    """An encoder's pass over a batch. The first three have their positions in the same order."""
+    """An encoder's pass over a batch. The first three fields have their positions in the same order."""
 
     hidden_states: tuple[Tensor, ...]
     tokens: Tensor
@@ -53,7 +63,7 @@ class EncoderOutput(NamedTuple):
 
 
 class Classifier(nn.Module):
-    """norm -> dropout -> [linear -> ReLU -> BatchNorm -> dropout ->] linear."""
+    """The layers on the pooled features: norm -> dropout -> [linear -> ReLU -> BatchNorm -> dropout ->] linear."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
@@ -61,8 +71,11 @@ class Classifier(nn.Module):
         self.norm = _NORMS[config.classifier_norm](size)
         self.dropout = nn.Dropout(config.classifier_dropout)
         self.hidden = nn.Sequential()
-        if width := config.classifier_hidden_size:
-            norm = AnyBatchNorm(width) if config.classifier_norm == "batch" else nn.Identity()
+        width = config.classifier_hidden_size
+        if width:
+            norm: nn.Module = nn.Identity()
+            if config.classifier_norm == "batch":
+                norm = AnyBatchNorm(width)
             self.hidden.extend([nn.Linear(size, width), nn.ReLU(), norm, nn.Dropout(config.classifier_hidden_dropout)])
         self.output = nn.Linear(width or size, config.num_labels)
 
@@ -71,7 +84,7 @@ class Classifier(nn.Module):
 
 
 def mean_word_vector(embeddings: nn.Embedding, tokens: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
-    """Of each text's distinct known words, each of length 1."""
+    """Return the mean (batch, size) of the vectors of each text's distinct known words, each scaled to length 1."""
     vectors = tokens
     if not is_embedded(tokens):
         mask = mask & (tokens < len(embeddings.weight))  # GPT's task tokens lie past its embedding matrix.
@@ -84,14 +97,15 @@ class VectorBag(nn.Module):
 
     def __init__(self, size: int, labels: int) -> None:
         super().__init__()
-        self.norm, self.output = Cosine(size), nn.Linear(size, labels)
+        self.norm = Cosine(size)
+        self.output = nn.Linear(size, labels)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.output(self.norm(features))
 
 
 class SequenceClassification(EncoderPreTrainedModel):
-    """Pools the encoder's states and classifies them, with the loss that `config.problem_type` names."""
+    """A head that pools the encoder's states and classifies them, with the loss that `config.problem_type` names."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
@@ -107,40 +121,49 @@ class SequenceClassification(EncoderPreTrainedModel):
         return self.classifier.output
 
     def bag_features(self, input_ids: Tensor, attention_mask: Tensor | None = None, **inputs: Tensor) -> Tensor:
+        """Return what the classifier of `pool_embeddings` sees: (batch, size)."""
         mask = real_tokens(input_ids, attention_mask)
         return mean_word_vector(self.get_input_embeddings(), input_ids, mask, self.config.unk_token_id)
 
     def classify(self, encoded: EncoderOutput, tokens: Tensor, mask: Tensor) -> Tensor:
+        """Return the logits (batch, num_labels)."""
         logits = self.classifier(self.pool(encoded))
-        return logits + self.bag(self.bag_features(tokens, mask)) if self.config.pool_embeddings else logits
+        if self.config.pool_embeddings:
+            logits = logits + self.bag(self.bag_features(tokens, mask))
+        return logits
 
     def read(self, tokens: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
+        """Run the encoder, and mark the positions to pool."""
         return EncoderOutput(self.encode(tokens, mask, **inputs), tokens, mask)
 
     def pool(self, encoded: EncoderOutput) -> Tensor:
+        """Return each pooling of each of the task's layers, side by side: (batch, features)."""
+        config = self.config
         pools = []
-        for kind in self.config.classifier_pooling.split("+"):
-            for layer in task_layers(self.config, encoded.hidden_states):
+        for pooling in config.classifier_pooling.split("+"):
+            for layer in task_layers(config, encoded.hidden_states):
                 mask = encoded.pooled
-                if kind == "mean" and self.config.distinct_words and layer is encoded.hidden_states[0]:
-                    mask = _distinct_known_words(
-                        self.get_input_embeddings(), encoded.tokens, mask, self.config.unk_token_id
-                    )
-                is_cosine = self.config.classifier_norm == "cosine"
-                pools.append(pool(F.normalize(layer, dim=-1) if is_cosine else layer, mask, kind))
+                if pooling == "mean" and config.distinct_words and layer is encoded.hidden_states[0]:
+                    mask = _distinct_known_words(self.get_input_embeddings(), encoded.tokens, mask, config.unk_token_id)
+                if config.classifier_norm == "cosine":
+                    layer = F.normalize(layer, dim=-1)
+                pools.append(pool(layer, mask, pooling))
         return torch.cat(pools, -1)
 
     def features(self, input_ids: Tensor, attention_mask: Tensor | None = None, **inputs: Tensor) -> Tensor:
-        """What the classifier sees: (batch, features)."""
+        """Return what the classifier sees: (batch, features)."""
         return self.pool(self.read(input_ids.long(), real_tokens(input_ids, attention_mask), **inputs))
 
     def task_loss(self, logits: Tensor, labels: Tensor, encoded: EncoderOutput) -> Tensor:
         return sequence_loss(self.config, logits, labels)
 
     def extra_loss(self, encoded: EncoderOutput, mask: Tensor) -> Tensor | float:
-        """What the method adds to the task's loss in training."""
+        """Return what the method adds to the task's loss in training."""
+        penalty = self.task_penalty()
         l2 = self.config.classifier_l2
-        return self.task_penalty() + (l2 and l2 / 2 * self.classifier.output.weight.square().sum())
+        if l2:
+            penalty = penalty + l2 / 2 * self.classifier.output.weight.square().sum()
+        return penalty
 
     @model_forward()
     def forward(
@@ -152,19 +175,24 @@ class SequenceClassification(EncoderPreTrainedModel):
         inputs_embeds: Tensor | None = None,
         **kwargs: Any,
     ) -> SequenceClassifierOutput:
-        """`input_ids` (batch, words) and `labels` (batch,) -> `logits` (batch, num_labels)."""
-        mask = real_tokens(tokens := given_tokens(input_ids, inputs_embeds), attention_mask)
-        encoded = self.read(tokens, mask, **{name: kwargs[name] for name in self.extra_inputs})
-        hidden_states, logits = encoded.hidden_states, self.classify(encoded, tokens, mask)
-        loss = None if labels is None else self.task_loss(logits, labels, encoded)
+        """Return `logits` (batch, num_labels) for `input_ids` (batch, words), and a loss given `labels` (batch,)."""
+        tokens = given_tokens(input_ids, inputs_embeds)
+        mask = real_tokens(tokens, attention_mask)
+        extra_inputs = {name: kwargs[name] for name in self.extra_inputs}
+        encoded = self.read(tokens, mask, **extra_inputs)
+        logits = self.classify(encoded, tokens, mask)
+        loss = None
+        if labels is not None:
+            loss = self.task_loss(logits, labels, encoded)
         if self.training:
             loss, logits = self.add_loss(loss, logits, self.extra_loss(encoded, mask))
         return SequenceClassifierOutput(
-            loss=loss, logits=logits, hidden_states=hidden_states if output_hidden_states else None
+            loss=loss, logits=logits, hidden_states=encoded.hidden_states if output_hidden_states else None
         )
 
 
 def tag_output(config: EncoderConfig, names: Sequence[str], by_state: bool = False) -> TagOutput:
+    """Return the layer that scores and decodes whole sequences of the tags called `names`."""
     return TagOutput(names, config.tagger_crf, by_state, config.tag_feature_count, config.tagger_miss_cost)
 
 
@@ -175,15 +203,23 @@ class TokenClassification(EncoderPreTrainedModel):
         super().__init__(config)
         self.model = self.build_encoder()
         self.build_task_layers()
-        width, size = config.tagger_hidden_size, config.task_size + config.tagger_spelling_size
-        self.spelling = SpellingEmbedding(config.tagger_spelling_size) if config.tagger_spelling_size else None
-        self.context = BiLstm(size, width) if width else None
+        size = config.task_size + config.tagger_spelling_size
+        self.spelling = None
+        if config.tagger_spelling_size:
+            self.spelling = SpellingEmbedding(config.tagger_spelling_size)
+        self.context = None
+        if config.tagger_hidden_size:
+            self.context = BiLstm(size, config.tagger_hidden_size)
+            size = 2 * config.tagger_hidden_size
         self.dropout = nn.Dropout(config.tagger_dropout)
         self.head_labels = config.head_label_names if config.tags_words else None
-        output = tag_output(config, self.head_labels) if self.head_labels else None
-        self.tagger = nn.Linear(
-            (2 * width or size) * (2 * config.tagger_window + 1), output.size if output else config.num_labels
-        )
+        output = None
+        n_scores = config.num_labels
+        if self.head_labels:
+            output = tag_output(config, self.head_labels)
+            n_scores = output.size
+        words_in_window = 2 * config.tagger_window + 1
+        self.tagger = nn.Linear(size * words_in_window, n_scores)
         self.tag_output = output
         self.post_init()
 
@@ -192,28 +228,37 @@ class TokenClassification(EncoderPreTrainedModel):
         return self.tagger
 
     def word_states(self, hidden_states: tuple[Tensor, ...], mask: Tensor, words: Words | None) -> Tensor:
-        """What the linear layer reads: (batch, words, size). Without `words`, each token is one."""
+        """Return what the linear layer reads: (batch, words, size). Without `words`, each token is one."""
         states = torch.cat(task_layers(self.config, hidden_states), -1)
         if words is not None:
-            spelt = [] if self.spelling is None else [self.spelling(words.features)]
-            states, mask = torch.cat([words.mean(states), *spelt], -1), words.mask
+            spellings = []
+            if self.spelling is not None:
+                spellings.append(self.spelling(words.features))
+            states = torch.cat([words.mean(states), *spellings], -1)
+            mask = words.mask
         states = self.dropout(states)
         if self.context is not None:
             states = self.dropout(self.context(states, mask))
-        radius = self.config.tagger_window
-        return torch.cat(with_neighbours(states * mask[..., None], radius), -1) if radius else states
+        if self.config.tagger_window:
+            states = torch.cat(with_neighbours(states * mask[..., None], self.config.tagger_window), -1)
+        return states
 
     def tag(
         self, hidden_states: tuple[Tensor, ...], mask: Tensor, labels: Tensor | None, word_features: Tensor | None
     ) -> tuple[Tensor | None, Tensor]:
-        """The loss and the logits."""
-        words = None if self.tag_output is None else Words(mask, word_features)
-        logits = self.tagger(self.word_states(hidden_states, mask, words))
+        """Return the loss, if there are labels, and the logits (batch, tokens, num_labels)."""
+        loss = None
         if self.tag_output is None:
-            loss = None if labels is None else mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED))
+            logits = self.tagger(self.word_states(hidden_states, mask, None))
+            if labels is not None:
+                loss = mean_cross_entropy(logits, labels.masked_fill(~mask, IGNORED))
         else:
-            loss, logits = self.tag_output(logits, words, labels)
-        return self.add_loss(loss, logits, self.task_penalty()) if self.training else (loss, logits)
+            words = Words(mask, word_features)
+            scores = self.tagger(self.word_states(hidden_states, mask, words))
+            loss, logits = self.tag_output(scores, words, labels)
+        if self.training:
+            return self.add_loss(loss, logits, self.task_penalty())
+        return loss, logits
 
     @model_forward()
     def forward(
@@ -226,8 +271,10 @@ class TokenClassification(EncoderPreTrainedModel):
         inputs_embeds: Tensor | None = None,
         **kwargs: Any,
     ) -> TokenClassifierOutput:
-        """`input_ids` and `labels` (batch, tokens) -> `logits` (batch, tokens, num_labels)."""
-        mask = real_tokens(tokens := given_tokens(input_ids, inputs_embeds), attention_mask)
-        hidden_states = self.encode(tokens, mask, **{name: kwargs[name] for name in self.extra_inputs})
+        """Return `logits` (batch, tokens, num_labels) for `input_ids` and any `labels`, both (batch, tokens)."""
+        tokens = given_tokens(input_ids, inputs_embeds)
+        mask = real_tokens(tokens, attention_mask)
+        extra_inputs = {name: kwargs[name] for name in self.extra_inputs}
+        hidden_states = self.encode(tokens, mask, **extra_inputs)
         loss, logits = self.tag(hidden_states, mask, labels, word_features)
         return TokenClassifierOutput(loss, logits, hidden_states if output_hidden_states else None)

@@ -21,7 +21,7 @@ from .recurrent_base import RecurrentCache
 def predict_words(
     softmax: WordSoftmax, states: Tensor, targets: Tensor, return_logits: bool = False
 ) -> tuple[Tensor, Tensor | None]:
-    """The mean loss for (batch, words) `targets`, and the logits unless the softmax was sampled."""
+    """Return the mean loss for (batch, words) `targets`, and the logits unless the softmax was sampled."""
     if softmax.training and softmax.is_sampling and not return_logits:
         scored = targets != IGNORED
         return softmax.sampled_loss(states[scored], targets[scored]) / scored.sum().clamp(min=1), None
@@ -30,17 +30,21 @@ def predict_words(
 
 
 def kept_positions(logits_to_keep: int | Tensor) -> slice | Tensor:
-    return slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+    """Return the index of the positions that need logits. A number means the last so many, and 0 means all."""
+    if isinstance(logits_to_keep, int):
+        return slice(-logits_to_keep, None)
+    return logits_to_keep
 
 
 class CausalLanguageModel(EncoderPreTrainedModel, GenerationMixin):
-    """What Trainer needs to know of a model that predicts each next token."""
+    """A model that predicts each next token, with what Trainer needs to know of it."""
 
     accepts_loss_kwargs = True
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
-        self.loss_type, name = "ForCausalLM", type(self).__name__
+        self.loss_type = "ForCausalLM"
+        name = type(self).__name__
         # For label smoothing, Trainer shifts the labels only of the classes that are named here.
         MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.setdefault(f"hf_pretrain.{name}", name)
 
@@ -57,18 +61,20 @@ class WordPrediction(EncoderPreTrainedModel):
         self.post_init()
 
     def softmax_size(self) -> int:
+        """Return the width of the states that the softmax reads."""
         return self.config.hidden_size
 
     def set_output_embeddings(self, layer: nn.Linear) -> None:
-        """`resize_token_embeddings` hands over a plain linear layer, which it has marked as initialised."""
+        """Make a softmax of the plain linear layer that `resize_token_embeddings` gives, marked as initialised."""
         counts = F.pad(self.lm_head.counts, (0, len(layer.weight) - len(self.lm_head.counts)))
         softmax = cast(WordSoftmax, layer)
-        softmax.__class__, softmax.samples = WordSoftmax, self.lm_head.samples
+        softmax.__class__ = WordSoftmax
+        softmax.samples = self.lm_head.samples
         softmax.register_buffer("counts", counts.to(layer.weight.device))
         self.lm_head = softmax
 
     def observe_counts(self, counts: Tensor) -> None:
-        """Candidates for the sampled softmax follow `counts`; an untrained bias starts at the unigram model."""
+        """Draw the sampled softmax's candidates by `counts`, and start an untrained bias at the unigram model."""
         self.lm_head.counts.copy_(counts)
         if not self.lm_head.bias.any():
             log_counts = torch.log(counts + 1.0)
@@ -76,7 +82,7 @@ class WordPrediction(EncoderPreTrainedModel):
 
 
 class RecurrentLanguageModel(WordPrediction, CausalLanguageModel):
-    """Predicts each next word, or each previous one if the encoder reads backward."""
+    """A language model that predicts each next word, or each previous one if the encoder reads backward."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
@@ -89,8 +95,13 @@ class RecurrentLanguageModel(WordPrediction, CausalLanguageModel):
         return False
 
     def regularize(self, states: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | float]:
-        """The top states as the softmax should see them in training, and a penalty to add to the loss."""
+        """Return the top states as the softmax should see them in training, and a penalty to add to the loss."""
         return states, 0.0
+
+    def _shifted(self, labels: Tensor, mask: Tensor) -> Tensor:
+        """Return each position's target: the next label, or the previous one if the encoder reads backward."""
+        shift = (1, -1) if self.config.reads_backward else (-1, 1)
+        return F.pad(labels.masked_fill(~mask, IGNORED), shift, value=IGNORED)
 
     @model_forward("shift_labels")
     def forward(
@@ -107,7 +118,7 @@ class RecurrentLanguageModel(WordPrediction, CausalLanguageModel):
         return_logits: bool = True,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
-        """`input_ids` (batch, words) -> `logits` (batch, words, vocab_size).
+        """Return `logits` (batch, words, vocab_size) for `input_ids` (batch, words).
 
         `labels` are shifted here, as usual. `shift_labels`, or `targets`, are not, so a window of a stream can score
         its last position. `return_logits=False` lets training use the sampled softmax, which makes no logits. In
@@ -117,27 +128,30 @@ class RecurrentLanguageModel(WordPrediction, CausalLanguageModel):
         encoded = self.model(
             input_ids, mask, cache, use_cache, output_hidden_states, inputs_embeds=inputs_embeds, return_dict=True
         )
-        top, items = encoded.last_hidden_state, kwargs.get("num_items_in_batch")
-        states, penalty = self.regularize(top, mask) if self.training else (top, 0.0)
+        states = encoded.last_hidden_state
+        penalty: Tensor | float = 0.0
+        if self.training:
+            states, penalty = self.regularize(states, mask)
+        num_items_in_batch = kwargs.get("num_items_in_batch")
         if kwargs.get("shift_labels") is not None:
             targets = kwargs["shift_labels"]
         elif labels is not None:
-            shift = (1, -1) if self.config.reads_backward else (-1, 1)
-            targets = F.pad(labels.masked_fill(~mask, IGNORED), shift, value=IGNORED)
+            targets = self._shifted(labels, mask)
         logits: Tensor | None
         if targets is None:
-            if items is not None and self.config.reads_backward:
+            if num_items_in_batch is not None and self.config.reads_backward:
                 warnings.warn(
                     "This model predicts each previous token, but label smoothing compares with the next token. "
                     "Leave out label_smoothing_factor. "
                     "A compute_loss_func must shift the labels to the right.",
                     stacklevel=1,
                 )
-            loss, logits = self.add_loss(None, self.lm_head(states[:, kept_positions(logits_to_keep)]), penalty)
+            kept_states = states[:, kept_positions(logits_to_keep)]
+            loss, logits = self.add_loss(None, self.lm_head(kept_states), penalty)
         else:
             targets = targets.masked_fill(~mask, IGNORED)
             loss, logits = predict_words(self.lm_head, states, targets, return_logits)
-            loss = step_share(loss + penalty, targets != IGNORED, items)
+            loss = step_share(loss + penalty, targets != IGNORED, num_items_in_batch)
         return CausalLMOutputWithPast(
             loss=loss, logits=logits, cache=encoded.cache, hidden_states=encoded.hidden_states
         )

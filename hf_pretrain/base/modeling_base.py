@@ -18,12 +18,15 @@ from .arguments import as_arguments
 from .carried_code import AUTO_CLASSES, CodeSaver, base_name, sibling
 from .configuration_base import EncoderConfig
 
+_EMBEDDING_BOUND = 0.1  # New embeddings are uniform between this and its negative.
+
 
 def real_tokens(tokens: Tensor, attention_mask: Tensor | None) -> Tensor:
-    """A boolean (batch, words) mask. In generation the mask covers the whole history, so its last columns count."""
+    """Return a boolean (batch, words) mask. In generation the one given covers the whole history, so its end counts."""
     if attention_mask is None:
         return tokens.new_ones(tokens.shape[:2], dtype=torch.bool)
-    return attention_mask.narrow(1, attention_mask.shape[1] - tokens.shape[1], tokens.shape[1]).bool()
+    width = tokens.shape[1]
+    return attention_mask.narrow(1, attention_mask.shape[1] - width, width).bool()
 
 
 def _auto_map(config_class: type, module: str) -> dict[str, str]:
@@ -53,7 +56,7 @@ class _CarryLoss(torch.autograd.Function):
 
 
 class EncoderPreTrainedModel(PreTrainedModel):
-    """Base of every model here. Heads keep their encoder as `model`, and its embedding matrix is `embeddings`."""
+    """The base of every model here. Heads keep their encoder as `model`, and its embedding matrix is `embeddings`."""
 
     config: EncoderConfig
     base_model_prefix = "model"
@@ -78,23 +81,23 @@ class EncoderPreTrainedModel(PreTrainedModel):
             train_heads(self, value)
 
     def build_encoder(self) -> "EncoderPreTrainedModel":
-        """A new `<Prefix>Model` for this config; each method's base class says which."""
+        """Return a new `<Prefix>Model` for this config. Each method's base class says which."""
         raise NotImplementedError
 
     def build_task_layers(self) -> None:
         """Build whatever a method puts between its encoder and a task head."""
 
     def encode(self, tokens: Tensor, mask: Tensor, **inputs: Tensor) -> tuple[Tensor, ...]:
-        """The layers that a task head chooses from, each (batch, words, size)."""
+        """Return the layers that a task head chooses from, each (batch, words, size)."""
         inputs |= as_arguments(tokens)
         return self.model(attention_mask=mask, output_hidden_states=True, return_dict=True, **inputs).hidden_states
 
     def task_penalty(self) -> Tensor | float:
-        """What those layers add to the training loss."""
+        """Return what the layers of `build_task_layers` add to the training loss."""
         return 0.0
 
     def add_loss(self, loss: Tensor | None, logits: Tensor, extra: Tensor | float) -> tuple[Tensor | None, Tensor]:
-        """`loss` plus `extra`, and `logits`.
+        """Return `loss` plus `extra`, and `logits`.
 
         For label smoothing or a `compute_loss_func`, Trainer withholds `labels` and makes its own loss from the logits.
         There is then no `loss` to add to, so the logits carry the gradient of `extra`.
@@ -122,14 +125,16 @@ class EncoderPreTrainedModel(PreTrainedModel):
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.LSTM):
+            bound = module.hidden_size**-0.5
             for parameter in module.parameters():
-                init.uniform_(parameter, -(module.hidden_size**-0.5), module.hidden_size**-0.5)
+                init.uniform_(parameter, -bound, bound)
         elif isinstance(module, nn.Linear):
-            init.uniform_(module.weight, -(module.in_features**-0.5), module.in_features**-0.5)
+            bound = module.in_features**-0.5
+            init.uniform_(module.weight, -bound, bound)
             if module.bias is not None:
                 init.zeros_(module.bias)
         elif isinstance(module, nn.Embedding):
-            init.uniform_(module.weight, -0.1, 0.1)
+            init.uniform_(module.weight, -_EMBEDDING_BOUND, _EMBEDDING_BOUND)
         elif isinstance(module, Standardize):
             init.zeros_(module.mean)
             init.ones_(module.scale)
@@ -141,7 +146,7 @@ class EncoderPreTrainedModel(PreTrainedModel):
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str = "AutoModel") -> None:
-        """Does nothing: `save_pretrained` always bundles the code, for every head."""
+        """Do nothing, since `save_pretrained` always bundles the code, for every head."""
 
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *args: Any, **kwargs: Any
@@ -187,5 +192,6 @@ class EncoderPreTrainedModel(PreTrainedModel):
         return super()._upload_modified_files(working_dir, repo_id, *args, **kwargs)
 
     def _write_card(self, folder: Path, repo_id: str | None) -> None:
-        if (writer := EncoderPreTrainedModel.card_writer) is not None:
+        writer = EncoderPreTrainedModel.card_writer
+        if writer is not None:
             writer(self, folder, repo_id)

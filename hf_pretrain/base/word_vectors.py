@@ -11,27 +11,35 @@ from ..layers.ngrams import PAIR_SHIFT, NgramScores, ngram_keys
 from ..layers.normalization import Standardize
 from ..layers.recurrent import Recomputed
 from ..layers.softmax import inclusion_probabilities, zipf_shares
-from .arguments import given_tokens, is_embedded, model_forward, require_ids
+from .arguments import embedded, given_tokens, model_forward, require_ids
 from .configuration_base import VectorConfig
 from .heads import EncoderOutput, SequenceClassification
 from .modeling_base import EncoderPreTrainedModel
 
 # A new head's features have this standard deviation, so that Trainer's default learning rate moves it in a few epochs.
-_FEATURE_SCALE, _TYPICAL_WORDS = 30.0, 60
+_FEATURE_SCALE = 30.0
+_TYPICAL_WORDS = 60  # The length of the text that a new head's statistics are worked out for.
+# A feature's deviation counts as at least this share of the mean deviation, plus a little in case that is zero.
+_LEAST_DEVIATION_SHARE = 0.05
+_LEAST_DEVIATION = 1e-6
+_NEW_HEAD_SHRINKAGE = 1e-4  # A new head's weights are multiplied by this, so that its logits start near zero.
 _WORDS_AT_ONCE = 100_000
 
 
 class VectorPreTrainedModel(EncoderPreTrainedModel):
-    """A pre-training head keeps its own weights in `output`."""
+    """The base of the models on word vectors. A pre-training head keeps its own weights in `output`."""
 
     _keys_to_ignore_on_load_unexpected = [r"^output\.", r"^ngrams\."]
     new_words_start_at_mean = False
 
     def init_vectors(self, weight: Tensor) -> None:
+        """Fill `weight` with small uniform values, as word2vec's authors do, and its special rows with zeros."""
         bound = 0.5 / weight.shape[1]
         matrix = torch.empty_like(weight).uniform_(-bound, bound)
         # Training never moves these rows, and at zero they add nothing to a mean.
-        matrix[[index for index in (self.config.pad_token_id, self.config.unk_token_id) if index is not None]] = 0
+        for special_id in (self.config.pad_token_id, self.config.unk_token_id):
+            if special_id is not None:
+                matrix[special_id] = 0
         init.copy_(weight, matrix)
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -45,6 +53,8 @@ class VectorPreTrainedModel(EncoderPreTrainedModel):
 
 
 class VectorEncoder(VectorPreTrainedModel):
+    """An encoder that only looks up each word's vector."""
+
     def __init__(self, config: VectorConfig) -> None:
         super().__init__(config)
         self.embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
@@ -60,9 +70,8 @@ class VectorEncoder(VectorPreTrainedModel):
         inputs_embeds: Tensor | None = None,
         **kwargs: Any,
     ) -> BaseModelOutput:
-        """`input_ids` (batch, words) -> `last_hidden_state` (batch, words, hidden_size)."""
-        tokens = given_tokens(input_ids, inputs_embeds)
-        vectors = tokens if is_embedded(tokens) else self.embeddings(tokens)
+        """Return `last_hidden_state` (batch, words, hidden_size) for `input_ids` (batch, words)."""
+        vectors = embedded(given_tokens(input_ids, inputs_embeds), self.embeddings)
         return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if output_hidden_states else None)
 
 
@@ -71,23 +80,25 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
 
     @classmethod
     def from_pretrained(cls, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
+        """Load a model, and give it a good start if its head is new or has another number of labels."""
         model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
-        config, is_resized = (
-            model.config,
-            any(key == "classifier.output.weight" for key, *_ in report["mismatched_keys"]),
-        )
+        config = model.config
+        is_resized = any(key == "classifier.output.weight" for key, *_ in report["mismatched_keys"])
+        is_new = "classifier.norm.mean" in report["missing_keys"]
         if is_resized and config.classifier_norm == "cosine" and "classifier_norm" not in kwargs:
             # That norm suits only the linear fit that it came with.
             config.classifier_norm = "standardize"
             model.classifier.norm = Standardize(len(model.classifier.norm.mean)).to(model.device, model.dtype)
         is_plain = config.classifier_norm == "standardize" and config.classifier_pooling == "mean"
-        if is_plain and (is_resized or "classifier.norm.mean" in report["missing_keys"]):
+        if is_plain and (is_resized or is_new):
             model.start_head()
-        return (model, report) if output_loading_info else model
+        if output_loading_info:
+            return model, report
+        return model
 
     @torch.no_grad()
     def start_head(self) -> None:
-        """Standardises the mean vector, as of a text whose words follow Zipf's law, and starts the logits near zero.
+        """Standardise the mean vector, as of a text whose words follow Zipf's law, and start the logits near zero.
 
         Statistics from the first batches would make training depend on how a step is split into them.
         """
@@ -95,12 +106,13 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
         vectors = vectors[vectors.any(1)]  # Without the special tokens.
         if len(vectors) < 2:
             return
-        chances = inclusion_probabilities(zipf_shares(len(vectors), vectors.device), _TYPICAL_WORDS)
-        mean, norm = chances @ vectors / chances.sum(), self.classifier.norm
-        deviation = (chances @ (vectors - mean).square()).sqrt() / chances.sum()
-        norm.mean.copy_(mean)
-        norm.scale.copy_(deviation.clamp(min=0.05 * float(deviation.mean()) + 1e-6) / _FEATURE_SCALE)
-        self.classifier.output.weight.mul_(1e-4)
+        probabilities = inclusion_probabilities(zipf_shares(len(vectors), vectors.device), _TYPICAL_WORDS)
+        mean = probabilities @ vectors / probabilities.sum()
+        deviation = (probabilities @ (vectors - mean).square()).sqrt() / probabilities.sum()
+        least_deviation = _LEAST_DEVIATION_SHARE * float(deviation.mean()) + _LEAST_DEVIATION
+        self.classifier.norm.mean.copy_(mean)
+        self.classifier.norm.scale.copy_(deviation.clamp(min=least_deviation) / _FEATURE_SCALE)
+        self.classifier.output.weight.mul_(_NEW_HEAD_SHRINKAGE)
 
     def build_task_layers(self) -> None:
         if self.config.ngram_count:
@@ -108,10 +120,9 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
 
     @property
     def reads_distinct_words(self) -> bool:
-        """Whether the pooled vector depends only on which words a text has."""
-        return (
-            self.config.classifier_pooling == "mean" and self.config.distinct_words and not self.config.pool_embeddings
-        )
+        """Return whether the pooled vector depends only on which words a text has."""
+        config = self.config
+        return config.classifier_pooling == "mean" and config.distinct_words and not config.pool_embeddings
 
     def classify_long(self, input_ids: Tensor) -> Tensor:
         """Return the logits (1, labels) of one long text (1, words), with one vector for each distinct word."""
@@ -120,19 +131,18 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
         logits = super().classify(self.read(words, is_word), words, is_word)
         if not self.config.ngram_count:
             return logits
-        found = []
+        known_keys = []
         for start in range(0, input_ids.shape[1], _WORDS_AT_ONCE):
             part = input_ids[:, start : start + _WORDS_AT_ONCE + 1]  # The last word also begins the next part.
             keys = ngram_keys(part, torch.ones_like(part, dtype=torch.bool), self.config.unk_token_id)
             if start > 0:
                 keys = keys[keys >> PAIR_SHIFT != 1]  # Only the first part has the text's start.
-            found.append(keys[torch.isin(keys, self.ngrams.keys)])
-        return logits + self.ngrams(torch.cat(found).unique()[None])
+            known_keys.append(keys[torch.isin(keys, self.ngrams.keys)])
+        return logits + self.ngrams(torch.cat(known_keys).unique()[None])
 
     def classify(self, encoded: EncoderOutput, tokens: Tensor, mask: Tensor) -> Tensor:
         logits = super().classify(encoded, tokens, mask)
         if not self.config.ngram_count:
             return logits
-        return logits + self.ngrams(
-            ngram_keys(require_ids(tokens, "A classifier with n-grams"), mask, self.config.unk_token_id)
-        )
+        input_ids = require_ids(tokens, "A classifier with n-grams")
+        return logits + self.ngrams(ngram_keys(input_ids, mask, self.config.unk_token_id))

@@ -19,19 +19,27 @@ TEXTS = ["The FILM was so so so great!!!", "we hated it, 真的"]
 
 
 def outputs(folder):
+    """Return the token ids of `TEXTS`, and the first of the model's outputs for them."""
     model, tokenizer = load_model(folder)
     batch = tokenizer(TEXTS, padding=True, return_tensors="pt")
     result = model.cpu()(**batch)
-    values = result["logits"] if "logits" in result else model.base_model(**batch).last_hidden_state
-    mask = batch["attention_mask"].bool()
-    values = values[:, : mask.shape[1]][mask] if values.dim() == 3 else values
-    heads = {name: one.flatten()[:40].float().tolist() for name, one in result.get("predictions", {}).items()}
-    return {"input_ids": batch["input_ids"].tolist(), "values": values[:, :4].tolist()} | heads
+    if "logits" in result:
+        values = result["logits"]
+    else:
+        values = model.base_model(**batch).last_hidden_state
+    if values.dim() == 3:
+        mask = batch["attention_mask"].bool()
+        values = values[:, : mask.shape[1]][mask]
+    found = {"input_ids": batch["input_ids"].tolist(), "values": values[:, :4].tolist()}
+    for task, predictions in result.get("predictions", {}).items():
+        found[task] = predictions.flatten()[:40].float().tolist()
+    return found
 
 
 @pytest.mark.parametrize("folder", sorted(FOLDER.iterdir()), ids=lambda folder: folder.name)
 def test_old_checkpoint_gives_its_old_outputs(folder):
-    now, then = outputs(folder), json.loads((folder / "outputs.json").read_text())
+    now = outputs(folder)
+    then = json.loads((folder / "outputs.json").read_text())
     assert now["input_ids"] == then["input_ids"]
     for name in then.keys() - {"input_ids"}:
         torch.testing.assert_close(torch.tensor(now[name]), torch.tensor(then[name]), atol=1e-4, rtol=1e-4)
