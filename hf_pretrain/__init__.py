@@ -8,6 +8,7 @@ from .errors import InputError
 
 __version__ = "0.1.0"
 
+# The module of each public name.
 _HOMES = {
     "pretrain": ".workflows.pretraining",
     "train": ".workflows.fine_tuning",
@@ -30,9 +31,9 @@ _HOMES = {
     "make_trainer": ".workflows.trainers",
     "register_method": ".models.registry",
     "Method": ".training.method",
-    "DiscriminativeLRCallback": ".callbacks.ulmfit",
-    "GradualUnfreezingCallback": ".callbacks.ulmfit",
-    "SlantedTriangularLRCallback": ".callbacks.ulmfit",
+    "DiscriminativeLRCallback": ".callbacks.learning_rates",
+    "GradualUnfreezingCallback": ".callbacks.unfreezing",
+    "SlantedTriangularLRCallback": ".callbacks.learning_rates",
     "CrossViewCallback": ".callbacks.cross_view",
     "WeightAveragingCallback": ".callbacks.averaging",
     "LossTermsCallback": ".callbacks.loss_terms",

@@ -8,6 +8,8 @@ from typing import Any
 from huggingface_hub import constants, get_session
 from huggingface_hub.errors import GatedRepoError, OfflineModeIsEnabled
 
+from .errors import causes
+
 _LEAST_PATIENCE = 30  # Seconds without a byte.
 
 
@@ -28,21 +30,16 @@ def time_limit(seconds: float = _LEAST_PATIENCE) -> Iterator[None]:
         hooks.remove(set_limit)
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    link: BaseException | None = error
-    while link is not None:
-        yield link
-        link = link.__cause__ or link.__context__
-
-
 def is_gated(error: BaseException) -> bool:
-    return any(isinstance(cause, GatedRepoError) for cause in _causes(error))
+    """Return whether the Hub refused because the user has not been granted access to the repository."""
+    return any(isinstance(cause, GatedRepoError) for cause in causes(error))
 
 
 def outage(error: BaseException) -> str | None:
     """Return why the Hub could not say whether it has a repository, or None if it did say."""
-    for cause in _causes(error):
-        status = getattr(getattr(cause, "response", None), "status_code", 0)
+    for cause in causes(error):
+        response = getattr(cause, "response", None)
+        status = getattr(response, "status_code", 0)
         if status == HTTPStatus.TOO_MANY_REQUESTS:
             return "the Hub answered 429: too many requests"
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
@@ -50,6 +47,7 @@ def outage(error: BaseException) -> str | None:
         if isinstance(cause, OfflineModeIsEnabled):
             return "HF_HUB_OFFLINE is set"
         if not status and type(cause).__module__.startswith("httpx"):
-            is_silent = "Timeout" in type(cause).__name__
-            return "the Hub did not answer in time" if is_silent else f"the Hub could not be reached ({cause})"
+            if "Timeout" in type(cause).__name__:
+                return "the Hub did not answer in time"
+            return f"the Hub could not be reached ({cause})"
     return None

@@ -1,9 +1,10 @@
 """The error for a user's mistake."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 _SHOWN_CHARACTERS = 300
+_MOST_CHOICES_LISTED = 20
 
 
 class InputError(ValueError):
@@ -19,24 +20,40 @@ class FormError(InputError):
     def __str__(self) -> str:
         where, problem, line = self.args
         line = line.strip()
-        shown = line if len(line) <= _SHOWN_CHARACTERS else f"{line[:_SHOWN_CHARACTERS]}..."
-        return f"{where}: {problem}. It reads:\n  {shown}"
+        if len(line) > _SHOWN_CHARACTERS:
+            line = f"{line[:_SHOWN_CHARACTERS]}..."
+        return f"{where}: {problem}. It reads:\n  {line}"
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error about a name that may be misspelt."""
+    """Return a sentence to append to an error about a name that may be misspelt. It may be empty."""
     names = sorted(known)
-    if close := get_close_matches(given, names, n=1):
-        return f" Did you mean {close[0]!r}?"
-    return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 20 else ""
+    close_names = get_close_matches(given, names, n=1)
+    if close_names:
+        return f" Did you mean {close_names[0]!r}?"
+    if 0 < len(names) <= _MOST_CHOICES_LISTED:
+        return f" Choose from: {', '.join(names)}."
+    return ""
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """Yield an error, then the one that caused it, and so on."""
+    cause: BaseException | None = error
+    while cause is not None:
+        yield cause
+        cause = cause.__cause__ or cause.__context__
 
 
 def cause_of(error: BaseException) -> str:
-    """One line of another library's error. The first line of the Hub's is only a request id, so it gives its answer."""
-    link: BaseException | None = error
-    while link is not None:
-        if (response := getattr(link, "response", None)) is not None:
-            message = getattr(link, "server_message", None) or getattr(response, "reason_phrase", "")
-            return f"the Hub answered {response.status_code}: {' '.join(message.split()).rstrip('.')}"
-        link = link.__cause__ or link.__context__
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    """Return one line that says what went wrong in another library."""
+    for cause in causes(error):
+        # The first line of the Hub's errors is only a request id.
+        response = getattr(cause, "response", None)
+        if response is not None:
+            message = getattr(cause, "server_message", None) or getattr(response, "reason_phrase", "")
+            one_line = " ".join(message.split()).rstrip(".")
+            return f"the Hub answered {response.status_code}: {one_line}"
+    lines = str(error).strip().splitlines()
+    if not lines:
+        return type(error).__name__
+    return lines[0]
