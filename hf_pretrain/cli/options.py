@@ -7,7 +7,11 @@ from typer import Argument, Option
 
 from ..errors import InputError
 from ..models import ALSO_TRAINED, BUILT_IN
+from ..tasks import TASK_MODULES
 
+_SHOWN_CHARACTERS = 40
+
+TASKS = [name.replace("_", "-") for name in TASK_MODULES if name != "multi_task"]
 SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split]), or - for standard input."
 # These take every value up to the next option, as a shell's glob gives them.
 MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation", "--words", "--subtract")
@@ -75,20 +79,30 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object on standard 
 
 
 def pairs(option: str, values: list[str] | None) -> dict[str, str]:
-    if malformed := [value for value in values or [] if "=" not in value]:
-        raise InputError(f"{option} takes KEY=VALUE, not {malformed[0]!r}.")
-    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in values or [])}
+    """Return the `KEY=VALUE` values of an option as a dict."""
+    parsed = {}
+    for pair in values or []:
+        key, equals_sign, value = pair.partition("=")
+        if not equals_sign:
+            raise InputError(f"{option} takes KEY=VALUE, not {pair!r}.")
+        parsed[key.strip()] = value
+    return parsed
 
 
-def numbers(option: str, text: str) -> list[float]:
+def numbers(option: str, text: str | None) -> list[float] | None:
+    """Return the numbers in the value of an option, or None if the option was not given."""
+    if text is None:
+        return None
+    parts = text.strip("[] ").replace(",", " ").split()
     try:
-        return [float(part) for part in text.strip("[] ").replace(",", " ").split()]
+        return [float(part) for part in parts]
     except ValueError:
-        raise InputError(f"{option} takes numbers with commas between them, not {text[:40]!r}.") from None
+        shown = text[:_SHOWN_CHARACTERS]
+        raise InputError(f"{option} takes numbers with commas between them, not {shown!r}.") from None
 
 
 def repeat_options(arguments: list[str]) -> list[str]:
-    """`--text a b` -> `--text a --text b`, which is the form that the parser knows."""
+    """Return the arguments with `--text a b` as `--text a --text b`, which is the form that the parser knows."""
     expanded: list[str] = []
     option = None
     for argument in arguments:

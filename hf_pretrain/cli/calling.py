@@ -1,0 +1,67 @@
+"""How a command calls the package's function of the same name. Nothing heavy loads before that call."""
+
+import gc
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import hf_pretrain
+
+from .._progress import is_first_process
+from .._text import visible
+from .options import pairs
+
+_OBJECTS_IN_A_BATCH = 50_000  # A collection within a batch of rows would walk through them, and free nothing.
+
+
+def call(name: str, given: dict[str, Any], **changes: Any) -> Any:
+    """Return what the function `name` gives for a command's options, and say where any result was saved.
+
+    Args:
+        given: The options as they were parsed.
+        changes: Those that the function takes in another form.
+    """
+    arguments = given | changes
+    arguments.pop("json", None)  # It only chooses how the results are printed.
+    if "set" in arguments:
+        arguments["set"] = pairs("--set", arguments["set"])
+    function = getattr(hf_pretrain, name)
+    quieten_transformers()
+    gc.freeze()  # Or every full collection would walk through all that torch and transformers have defined.
+    if name == "predict":
+        gc.set_threshold(_OBJECTS_IN_A_BATCH)
+    result = function(**arguments)
+    if isinstance(result, Path) and is_first_process() and not arguments.get("dry_run"):
+        print(f"Saved {visible(str(result))}", file=sys.stderr)
+    return result
+
+
+def quieten_transformers() -> None:
+    """Turn off transformers' bars for reading and writing one small file, which are noise. Downloads keep theirs."""
+    from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
+    from transformers.utils.logging import disable_progress_bar
+
+    if not are_progress_bars_disabled():
+        disable_progress_bar()
+        enable_progress_bars()
+
+
+class Location(os.PathLike[str]):
+    """A value that names a file, a glob or a data set. Unlike a `Path`, it stays exactly as it was written."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+
+    def __fspath__(self) -> str:
+        return self._location
+
+    def __str__(self) -> str:
+        return self._location
+
+
+def as_locations(sources: list[str] | None) -> list[Location] | None:
+    """Return each value marked as a location, so that a misspelt one cannot be taken for a text."""
+    if sources is None:
+        return None
+    return [Location(source) for source in sources]
