@@ -15,6 +15,7 @@ from .._text import visible
 from ..errors import InputError
 from . import exchange_commands, inference_commands, options, training_commands
 from .printing import MessageHandler
+from .repeats import RepeatCheckingCommand
 
 _TASKS = options.TASKS
 # In the order in which `--help` lists them.
@@ -54,7 +55,7 @@ app = Typer(
     pretty_exceptions_enable=False,
 )
 for _command in _COMMANDS:
-    app.command()(_command)
+    app.command(cls=RepeatCheckingCommand)(_command)
 
 
 def keep_freed_memory() -> None:
