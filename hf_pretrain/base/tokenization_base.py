@@ -31,7 +31,7 @@ _INHERITED_SETTINGS = (
 
 def spelling_rules(lowercase: bool) -> list[normalizers.Normalizer]:
     """Return the normalizers that make composed and decomposed spellings one."""
-    rules = [normalizers.NFC()]
+    rules: list[normalizers.Normalizer] = [normalizers.NFC()]
     if lowercase:
         # Lower-casing İ would leave its dot as a character of its own.
         rules.append(normalizers.Replace("İ", "I"))
