@@ -25,9 +25,10 @@ import json, runpy, sys
 from pathlib import Path
 
 def inputs_of(folder, examples):
-    script, settings = runpy.run_path(f"{folder}/predict.py"), json.loads(Path(folder, "predictor.json").read_text())
+    script = runpy.run_path(f"{folder}/predict.py")
+    settings = json.loads(Path(folder, "predictor.json").read_text())
     inputs = script["Predictor"]._inputs_class(script["read_tokenizer"](Path(folder), settings), settings)
-    return [[one.others | {"input_ids": one.ids}, one.words] for one in map(inputs, examples)]
+    return [[row.other_inputs | {"input_ids": row.ids}, row.words] for row in map(inputs, examples)]
 
 print(json.dumps([inputs_of(*case) for case in json.loads(Path(sys.argv[1]).read_text())]))
 """
@@ -35,10 +36,12 @@ print(json.dumps([inputs_of(*case) for case in json.loads(Path(sys.argv[1]).read
 
 def awkward_examples(task):
     rng = random.Random(0)
-    texts = [*AWKWARD_TEXTS[:-2], *("".join(rng.choices(PARTS, k=rng.randint(1, 14))) for _ in range(300))]
+    texts = AWKWARD_TEXTS[:-2]
+    texts += ["".join(rng.choices(PARTS, k=rng.randint(1, 14))) for _ in range(300)]
+    examples = [{"text": text} for text in texts]
     if task.by_word:
-        return [*({"text": text} for text in texts), *({"tokens": text.split(" ")} for text in texts)]
-    return [*({"text": text} for text in texts), *({"text": one, "text_pair": rng.choice(texts)} for one in texts)]
+        return examples + [{"tokens": text.split(" ")} for text in texts]
+    return examples + [{"text": text, "text_pair": rng.choice(texts)} for text in texts]
 
 
 @pytest.fixture(scope="module")
@@ -50,31 +53,38 @@ def hub_tagger(tiny_bert, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cases(saved, hub_tagger, tiny_bert, tmp_path_factory):
-    """A file that lists folders with examples, and the inputs and words that the package makes of each example."""
+    """Return a file that lists folders with examples, and what the package makes of each example."""
     names = ("word2vec", "ulmfit", "elmo", "gpt", "cvt")
-    models = [(saved(name, task), None) for name in names for task in ("classification", "tagging")]
-    old = ROOT / "tests" / "fixtures" / "checkpoints"
-    models += [(one, None) for one in (hub_tagger, tiny_bert, old / "format1-elmo-classifier")]
-    models += [(saved("cvt", "classification"), length) for length in (6, 7)]
-    listed, expected = [], []
-    for folder, max_length in models:
-        model, tokenizer = load_model(folder, "cpu")
-        if max_length:
-            tokenizer.model_max_length, tokenizer.truncation_side = max_length, ("left", "right")[max_length % 2]
-            tokenizer.add_tokens(["[E1]"])
-        encoder, task = encoder_for(model, tokenizer), trained_task(model.config)
-        write_runtime(encoder, settings_of(model, encoder, task), out := tmp_path_factory.mktemp("runtime"))
-        examples = awkward_examples(task := task or Task())
+    folders = [saved(name, task) for name in names for task in ("classification", "tagging")]
+    folders += [hub_tagger, tiny_bert, ROOT / "tests" / "fixtures" / "checkpoints" / "format1-elmo-classifier"]
+    models = [load_model(folder, "cpu") for folder in folders]
+    for max_length, side in [(6, "left"), (7, "right")]:
+        model, tokenizer = load_model(saved("cvt", "classification"), "cpu")
+        tokenizer.model_max_length = max_length
+        tokenizer.truncation_side = side
+        tokenizer.add_tokens(["[E1]"])
+        models.append((model, tokenizer))
+    listed = []
+    expected = []
+    for model, tokenizer in models:
+        encoder = encoder_for(model, tokenizer)
+        task = trained_task(model.config)
+        out = tmp_path_factory.mktemp("runtime")
+        write_runtime(encoder, settings_of(model, encoder, task), out)
+        task = task or Task()
+        examples = awkward_examples(task)
         listed.append([str(out), examples])
         expected.append([task.encode(encoder, [example])[0] for example in examples])
-    (path := tmp_path_factory.mktemp("cases") / "cases.json").write_text(json.dumps(listed))
+    path = tmp_path_factory.mktemp("cases") / "cases.json"
+    path.write_text(json.dumps(listed))
     return path, expected
 
 
 def assert_same_inputs(printed, cases):
-    path, expected = cases
-    for results, own, (_, examples) in zip(json.loads(printed), expected, json.loads(path.read_text()), strict=True):
-        for (inputs, words), encoded, example in zip(results, own, examples, strict=True):
+    path, expected_by_model = cases
+    listed = json.loads(path.read_text())
+    for results, expected, (_, examples) in zip(json.loads(printed), expected_by_model, listed, strict=True):
+        for (inputs, words), encoded, example in zip(results, expected, examples, strict=True):
             assert {name: inputs[name] for name in encoded.inputs} == encoded.inputs, example
             assert words == encoded.words, example
 
@@ -90,8 +100,9 @@ def exported(hub_tagger, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def fresh_python(exported, tmp_path_factory):
-    """Runs Python in a new environment that has only what the export's requirements.txt installs."""
-    builder, folder = venv.EnvBuilder(), tmp_path_factory.mktemp("environment")
+    """Return a function that runs Python in a new environment that has only the export's requirements."""
+    builder = venv.EnvBuilder()
+    folder = tmp_path_factory.mktemp("environment")
     builder.create(folder)
     program = builder.ensure_directories(folder).env_exec_cmd
     pip = [sys.executable, "-m", "pip", "--python", program, "install", "--no-compile", "--retries", "1"]

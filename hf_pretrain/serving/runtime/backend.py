@@ -1,16 +1,19 @@
 """One way to call `tokenizers`, whose versions 0.23 and 1.x share little but the file format."""
 
 import logging
-from typing import Any
 
 import tokenizers
 
+_BYTE_VALUES = 256
+
 
 class Backend:
-    """A tokenizer, as far as both versions can run it. Version 1 gives no offsets and takes no lists of words.
+    """A backend runs a tokenizer in the same way on versions 0.23 and 1.x of `tokenizers`.
+
+    It does only what both can: version 1 gives no offsets and takes no lists of words.
 
     Args:
-        tokenizer: A `tokenizers.Tokenizer`, which neither truncates nor pads.
+        tokenizer: A tokenizer that neither truncates nor pads.
         special_tokens_as_text: Whether a special token's name in a text is split like any other word.
         max_length: The number of tokens at which `encode` cuts an input.
         truncation_side: The end at which it cuts.
@@ -18,16 +21,16 @@ class Backend:
 
     def __init__(
         self,
-        tokenizer: Any,
+        tokenizer: tokenizers.Tokenizer,
         special_tokens_as_text: bool = False,
         max_length: int | None = None,
         truncation_side: str = "right",
     ) -> None:
-        self._is_compiled = hasattr(tokenizer, "compile")
+        self._is_version_1 = hasattr(tokenizer, "compile")
         self._max_length = max_length
         self._truncation_side = truncation_side
         self._options: dict[str, bool] = {}
-        if self._is_compiled:
+        if self._is_version_1:
             tokenizer = tokenizer.compile()
             self._options["encode_special_tokens"] = special_tokens_as_text
         else:
@@ -43,31 +46,35 @@ class Backend:
 
     def encode(self, texts: list[str]) -> tokenizers.Encoding:
         """Return the `ids` and `type_ids` of one text or of a pair, with the model's special tokens."""
-        if not self._is_compiled:
+        if not self._is_version_1:
             encoding = self._tokenizer.encode(*texts)
             if encoding.overflowing:
                 warn_of_cut(len(encoding))
             return encoding
-        given = texts[0] if len(texts) == 1 else texts
-        encoding = self._tokenizer.encode(given, **self._options)
+        text_or_pair = texts[0] if len(texts) == 1 else texts
+        encoding = self._tokenizer.encode(text_or_pair, **self._options)
         if self._max_length and len(encoding) > self._max_length:
             warn_of_cut(self._max_length)
             truncation = tokenizers.Truncation(self._max_length, direction=self._truncation_side)
-            encoding = self._tokenizer.encode(given, truncation=truncation, **self._options)
+            encoding = self._tokenizer.encode(text_or_pair, truncation=truncation, **self._options)
         return encoding
 
 
 class Normalizer:
-    """A tokenizer's normalizer as a function. Version 1 runs one only inside a tokenizer, so this one spells bytes."""
+    """A normalizer is a function that changes a text as its tokenizer does before splitting it.
 
-    def __init__(self, tokenizer: Any) -> None:
-        vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
-        speller = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
-        speller.normalizer = tokenizer.normalizer
-        self._speller = Backend(speller)
+    Version 1 of `tokenizers` runs a normalizer only inside a tokenizer. So it is put into one whose ids are the bytes
+    of the normalized text.
+    """
+
+    def __init__(self, tokenizer: tokenizers.Tokenizer) -> None:
+        vocabulary = {f"<0x{byte:02X}>": byte for byte in range(_BYTE_VALUES)}
+        byte_tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+        byte_tokenizer.normalizer = tokenizer.normalizer
+        self._byte_tokenizer = Backend(byte_tokenizer)
 
     def __call__(self, text: str) -> str:
-        return bytes(self._speller.ids(text)).decode()
+        return bytes(self._byte_tokenizer.ids(text)).decode()
 
 
 def warn_of_cut(length: int) -> None:

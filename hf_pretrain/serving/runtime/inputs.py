@@ -11,35 +11,58 @@ import tokenizers
 
 from .backend import Backend
 
+# These two bound the memory that remembered chunks take.
+_MAX_REMEMBERED_CHUNKS = 500_000
+_LONGEST_REMEMBERED_CHUNK = 64
+
 
 class Tokenized(NamedTuple):
+    """A tokenized input holds what the model reads, and the words that its tokens came from."""
+
     ids: list[int]
-    others: dict[str, list[Any]] = {}  # The model's other inputs, with an item for each id.
+    other_inputs: dict[str, list[Any]] = {}  # Each has an item for every id.
     words: list[str] = []
-    word_ids: list[int | None] = []
-    text: str | None = None  # What the words were split from.
+    word_ids: list[int | None] = []  # For each id, the index of its word, or None for a special token.
+    text: str | None = None  # The text that the words were split from.
 
 
 class _ChunkIds(dict[str, list[int]]):
-    """Remembers the ids of what stands between spaces, which is many times faster than tokenizing it again."""
+    """This cache holds the ids of chunks, which are the parts of a text between spaces.
+
+    Looking a chunk up is many times faster than tokenizing it again.
+    """
 
     def __init__(self, tokenizer: Backend, settings: dict[str, Any]) -> None:
-        self._tokenizer, self._unknown, self._case = tokenizer, settings["unk_token_id"], settings["ascii_case"]
-        self._split = settings["ascii_pattern"] and re.compile(settings["ascii_pattern"]).findall
-
-    def __missing__(self, chunk: str) -> list[int]:
-        if len(self) >= 500_000:
-            self.clear()
-        ids: list[Any]
-        if self._split and self._case and chunk.isascii():
-            ids = [*map(self._tokenizer.token_to_id, self._split(chunk.lower() if self._case == "lower" else chunk))]
-            ids = [self._unknown if found is None else found for found in ids] if None in ids else ids
-        else:
-            ids = self._tokenizer.ids(chunk)
-        return self.setdefault(chunk, ids) if len(chunk) <= 64 else ids
+        self._tokenizer = tokenizer
+        self._unknown_id = settings["unk_token_id"]
+        self._lowercases = settings["ascii_case"] == "lower"
+        # Where the export gives a pattern and a case, they do all that the tokenizer would do to ASCII.
+        self._ascii_pattern = None
+        if settings["ascii_pattern"] and settings["ascii_case"]:
+            self._ascii_pattern = re.compile(settings["ascii_pattern"])
 
     def encode(self, text: str) -> list[int]:
-        return reduce(iadd, map(self.__getitem__, text.split()), [])
+        """Return the ids of a text."""
+        ids_by_chunk = map(self.__getitem__, text.split())
+        # This joins the lists without a loop in Python.
+        return reduce(iadd, ids_by_chunk, [])
+
+    def __missing__(self, chunk: str) -> list[int]:
+        """Tokenize a chunk that is not in the cache, remember its ids, and return them."""
+        if len(self) >= _MAX_REMEMBERED_CHUNKS:
+            self.clear()
+        if self._ascii_pattern is not None and chunk.isascii():
+            normalized = chunk
+            if self._lowercases:
+                normalized = chunk.lower()
+            ids = list(map(self._tokenizer.token_to_id, self._ascii_pattern.findall(normalized)))
+            if None in ids:
+                ids = [self._unknown_id if token_id is None else token_id for token_id in ids]
+        else:
+            ids = self._tokenizer.ids(chunk)
+        if len(chunk) <= _LONGEST_REMEMBERED_CHUNK:
+            self[chunk] = ids
+        return ids
 
 
 def read_tokenizer(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
@@ -52,25 +75,33 @@ def read_tokenizer(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokeniz
 
 
 class Inputs:
+    """This is a function from a text, a pair of texts or a list of words to the model's inputs."""
+
     def __init__(self, tokenizer: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
         self.settings = settings
-        # A tagger reads a long text in windows.
-        max_length = None if settings["task"] == "tagging" else settings["max_length"]
+        max_length = settings["max_length"]
+        if settings["task"] == "tagging":
+            max_length = None  # A tagger reads a long text in windows.
         self._tokenizer = Backend(
             tokenizer, settings["special_tokens_as_text"], max_length, settings["truncation_side"]
         )
-        self.chunks = _ChunkIds(self._tokenizer, settings) if settings["splits_at_spaces"] else None
+        self.chunks: _ChunkIds | None = None
+        if settings["splits_at_spaces"]:
+            self.chunks = _ChunkIds(self._tokenizer, settings)
 
     def __call__(self, example: dict[str, Any]) -> Tokenized:
-        texts = [" ".join(example["tokens"])] if "tokens" in example else list(example.values())
+        texts = list(example.values())
+        if "tokens" in example:
+            texts = [" ".join(example["tokens"])]
         if len(texts) == 1 and self.chunks is not None:
             return Tokenized(self.chunks.encode(texts[0]))
         if self.settings["sorts_pairs"]:
             if len(texts) != 2:
                 raise ValueError('A similarity model reads pairs. Pass {"text": ..., "text_pair": ...}.')
-            texts.sort()
-        return self._encode(texts)
+            texts.sort()  # The score is then the same in either order.
+        return self._encode_texts(texts)
 
-    def _encode(self, texts: list[str]) -> Tokenized:
+    def _encode_texts(self, texts: list[str]) -> Tokenized:
+        """Return the inputs for one text or for a pair."""
         encoding = self._tokenizer.encode(texts)
         return Tokenized(encoding.ids, {"token_type_ids": encoding.type_ids})

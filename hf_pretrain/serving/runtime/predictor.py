@@ -6,10 +6,9 @@ import math
 import os
 import sys
 from collections.abc import Iterable
-from itertools import islice, repeat
-from operator import sub
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -20,114 +19,164 @@ from .inputs import Inputs, Tokenized, read_tokenizer
 from .word_bag import WordBag
 
 EXPORT_VERSION = 1
+_PROBABILITY_DECIMALS = 6
+_PROBABILITY_SCALE = 10.0**_PROBABILITY_DECIMALS
+_LINES_PER_BATCH = 256
 
 
 class TextPredictor:
-    """Gives the fields of `hf-pretrain predict`, or an encoder's `embedding`. Threads may share one.
+    """A predictor gives the fields of `hf-pretrain predict`, or an encoder's `embedding`. Threads may share one.
 
     Args:
-        folder: What `hf-pretrain export --format onnx` wrote.
-        threads: For each call; by default one for each core.
+        folder: The folder that `hf-pretrain export --format onnx` wrote.
+        threads: The number of threads for each call. The default is one for each core.
     """
 
     _inputs_class = Inputs
 
     def __init__(self, folder: str | os.PathLike[str], threads: int = 0) -> None:
         folder = Path(folder)
-        self.settings = settings = json.loads((folder / "predictor.json").read_text("utf-8"))
-        reads_words = self._inputs_class is not Inputs
-        is_same_kind = reads_words == settings["by_word"] == ("word_pattern" in settings)
-        if settings["version"] > EXPORT_VERSION or not is_same_kind:
+        self.settings = json.loads((folder / "predictor.json").read_text("utf-8"))
+        if not self._can_run(self.settings):
             raise ValueError(f"This predict.py cannot run {folder}. Use the predict.py that is in it.")
-        self.task, self.labels = settings["task"], settings["labels"]
-        self._inputs = self._inputs_class(read_tokenizer(folder, settings), settings)
-        self._not_words = frozenset(settings["not_words"])
-        self._model = WordBag(folder, settings) if settings["word_bag"] else Graph(folder, settings, threads)
+        self.task = self.settings["task"]
+        self.labels = self.settings["labels"]
+        tokenizer = read_tokenizer(folder, self.settings)
+        self._inputs = self._inputs_class(tokenizer, self.settings)
+        # An input that has only these ids is marked `no_known_words`.
+        self._non_word_ids = frozenset(self.settings["not_words"])
+        self._model: WordBag | Graph
+        if self.settings["word_bag"]:
+            self._model = WordBag(folder, self.settings)
+        else:
+            self._model = Graph(folder, self.settings, threads)
+
+    def _can_run(self, settings: dict[str, Any]) -> bool:
+        """Return whether an export is no newer than this script, and needs the inputs that this script makes."""
+        if settings["version"] > EXPORT_VERSION:
+            return False
+        reads_words = self._inputs_class is not Inputs
+        has_word_pattern = "word_pattern" in settings
+        return settings["by_word"] == reads_words and has_word_pattern == reads_words
 
     def __call__(self, texts: Iterable[str | list[str] | dict[str, Any]]) -> list[dict[str, Any]]:
-        """A result for each input: a text, a list of words, or {"text": ..., "text_pair": ...}."""
+        """Return a result for each input: a text, a list of words, or {"text": ..., "text_pair": ...}."""
         if isinstance(texts, (str, dict)):
             raise TypeError("Pass a list of inputs, even for one: predictor([text]).")
         if self.task == "classification" and isinstance(self._model, WordBag):
-            return list(map(self._classify, texts))
+            return list(map(self._classify_with_word_bag, texts))
         examples = list(map(_as_example, texts))
         encoded = self.encode(examples)
-        return list(map(self._result, examples, encoded, self.outputs(encoded)))
-
-    def _classify(self, item: object) -> dict[str, Any]:
-        """The same as `_result` gives, by the shortest way."""
-        result, chunks = _as_example(item), self._inputs.chunks
-        ids = (
-            chunks.encode(result["text"]) if chunks is not None and isinstance(item, str) else self._inputs(result).ids
-        )
-        best, score = _likeliest(self._model.logits(ids))  # type: ignore[union-attr]
-        result["label"], result["score"] = self.labels[best], score
-        if self._not_words.issuperset(ids):
-            result["no_known_words"] = True
-        return result
+        outputs = self.outputs(encoded)
+        return list(map(self._result, examples, encoded, outputs))
 
     def encode(self, examples: list[dict[str, Any]]) -> list[Tokenized]:
+        """Return the model's inputs for each example."""
         return list(map(self._inputs, examples))
 
     def outputs(self, encoded: list[Tokenized]) -> list[np.ndarray]:
-        """Each input's logits, or an encoder's states."""
+        """Return each input's logits, or an encoder's states."""
         return self._model(encoded)
 
-    def _result(self, example: dict[str, Any], encoded: Tokenized, output: np.ndarray) -> dict[str, Any]:
+    def _result(self, example: dict[str, Any], tokenized: Tokenized, output: np.ndarray) -> dict[str, Any]:
+        """Return the fields for one example, given the model's output for it."""
         if self.task == "embedding":
-            return {"embedding": (output[: len(encoded.ids)].sum(0) / max(len(encoded.ids), 1)).tolist()}
-        result: dict[str, Any]
+            length = len(tokenized.ids)
+            mean_state = output[:length].sum(0) / max(length, 1)
+            return {"embedding": mean_state.tolist()}
+        result = dict(example)
         if self.task == "multi-label":
-            scores = ((1 + np.tanh(output / 2)) / 2).tolist()
-            ranked = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
-            kept = ranked[
-                : max(sum(score >= self.settings["threshold"] for score in scores), self.settings["min_labels"])
-            ]
-            result = example | {
-                "labels": [self.labels[at] for at in kept],
-                "scores": [round(scores[at], 6) for at in kept],
-            }
+            result["labels"], result["scores"] = self._chosen_labels(output)
         elif self.task == "regression":
-            result = example | {"score": rounded_score(float(output[0]))}
+            result["score"] = rounded_score(float(output[0]))
         else:
-            best, score = _likeliest(output)
-            result = {**example, "label": self.labels[best], "score": score}
-        if self._not_words.issuperset(encoded.ids):
+            label_id, probability = _likeliest(output)
+            result["label"] = self.labels[label_id]
+            result["score"] = probability
+        if self._non_word_ids.issuperset(tokenized.ids):
+            result["no_known_words"] = True
+        return result
+
+    def _chosen_labels(self, logits: np.ndarray) -> tuple[list[str], list[float]]:
+        """Return the labels that a multi-label classifier gives, likeliest first, and their probabilities."""
+        # This is the sigmoid, in a form that cannot overflow.
+        probabilities = ((1 + np.tanh(logits / 2)) / 2).tolist()
+        ranked_ids = sorted(range(len(probabilities)), key=probabilities.__getitem__, reverse=True)
+        threshold = self.settings["threshold"]
+        passing = [probability for probability in probabilities if probability >= threshold]
+        chosen_ids = ranked_ids[: max(len(passing), self.settings["min_labels"])]
+        labels = [self.labels[label_id] for label_id in chosen_ids]
+        scores = [round(probabilities[label_id], _PROBABILITY_DECIMALS) for label_id in chosen_ids]
+        return labels, scores
+
+    def _classify_with_word_bag(self, item: object) -> dict[str, Any]:
+        """Return what `encode`, `outputs` and `_result` would give for one input, in fewer calls."""
+        result = _as_example(item)
+        chunks = self._inputs.chunks
+        if chunks is not None and isinstance(item, str):
+            ids = chunks.encode(result["text"])
+        else:
+            ids = self._inputs(result).ids
+        logits = self._model.logits(ids)  # type: ignore[union-attr]
+        label_id, probability = _likeliest(logits)
+        result["label"] = self.labels[label_id]
+        result["score"] = probability
+        if self._non_word_ids.issuperset(ids):
             result["no_known_words"] = True
         return result
 
 
 def _likeliest(logits: np.ndarray | list[float]) -> tuple[int, float]:
+    """Return the index of the largest logit, and its probability, which is 1 / sum(exp(logits - largest))."""
     if isinstance(logits, list):
-        best = logits.index(top := max(logits))
-        total = sum(map(math.exp, map(sub, logits, repeat(top))))
+        largest = max(logits)
+        index = logits.index(largest)
+        total = sum([math.exp(logit - largest) for logit in logits])
     else:
-        best = int(logits.argmax())
-        total = float(np.add.reduce(np.exp(logits - logits[best])))
-    return best, round(1e6 / total) / 1e6
+        index = int(logits.argmax())
+        total = float(np.add.reduce(np.exp(logits - logits[index])))
+    # Rounding to a whole number is faster than rounding to decimals.
+    return index, round(_PROBABILITY_SCALE / total) / _PROBABILITY_SCALE
 
 
 def _as_example(item: object) -> dict[str, Any]:
+    """Return an input as a new dict with `text`, with `text` and `text_pair`, or with `tokens`."""
     if isinstance(item, str):
-        return {"text": item if item.isascii() else encodable(item)}
-    example = {"tokens": item} if isinstance(item, list) else item
+        if item.isascii():
+            return {"text": item}
+        return {"text": encodable(item)}
+    example = item
+    if isinstance(item, list):
+        example = {"tokens": item}
     if isinstance(example, dict) and set(example) in ({"text"}, {"text", "text_pair"}, {"tokens"}):
-        parts = example.get("tokens", list(example.values()))
-        if isinstance(parts, list) and all(isinstance(part, str) for part in parts):
+        strings = example.get("tokens", list(example.values()))
+        if isinstance(strings, list) and all(isinstance(string, str) for string in strings):
             return {name: encodable(value) for name, value in sorted(example.items())}
     raise TypeError(f'Expected a text, a list of words or {{"text": ..., "text_pair": ...}}, not {item!r:.60}.')
 
 
+def _answer_lines(predictor: TextPredictor, lines: TextIO) -> None:
+    """Write a line of JSON to standard output for each line of text."""
+    # A program at the other end of a pipe may be waiting for each answer, so only a file is read in batches.
+    batch_size = _LINES_PER_BATCH if lines.seekable() else 1
+    while True:
+        batch = list(islice(lines, batch_size))
+        if not batch:
+            return
+        texts = [line.removeprefix("\ufeff").removesuffix("\n") for line in batch]
+        answers = "".join(map(json_line, predictor(texts)))
+        sys.stdout.buffer.write(answers.encode())
+        sys.stdout.flush()
+
+
 def main(predictor_class: type[TextPredictor]) -> None:
-    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
+    """Run the model that is in this script's folder on the lines of standard input."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.parse_args()
     predictor = predictor_class(Path(__file__).resolve().parent)
     with open(sys.stdin.fileno(), encoding="utf-8") as lines:
         try:
-            # A program at the other end of a pipe may be waiting for each answer.
-            while batch := list(islice(lines, 256 if lines.seekable() else 1)):
-                results = predictor([line.removeprefix("\ufeff").removesuffix("\n") for line in batch])
-                sys.stdout.buffer.write("".join(map(json_line, results)).encode())
-                sys.stdout.flush()
+            _answer_lines(predictor, lines)
         except BrokenPipeError:
             os._exit(0)  # The reader has all that it wants, and a normal exit would flush again.
         except UnicodeDecodeError:

@@ -10,39 +10,69 @@ import numpy as np
 from .inputs import Tokenized
 
 FEW_LABELS = 16  # For so few numbers, Python is faster than NumPy.
+TEXT_START_ID = -1
 
 
 class WordBag:
-    """`word_bag.npz` has the centred `vectors`, with a last row for a text of no known word, and the head's `weight`
-    and `bias`. Any `scores` have a row for each of those rows and then for each of the `pairs`, whose keys are
-    first id * len(vectors) + second id, with -1 for a text's start. A row is the labels' logits, and last its share
-    of their squared norm.
+    """A word bag is a linear classifier on a text's distinct words, and on its pairs of adjacent words.
+
+    It reads these arrays from `word_bag.npz`:
+
+    - `vectors` (words + 1, size) are the centred word vectors. The last row is for a text that has no known word.
+      If they are int8, `steps` has the factor for each row.
+    - `weight` (size, labels) and `bias` (labels,) turn the pooled vector into logits.
+    - `pairs` has the key of each known pair, which is first id * len(vectors) + second id. A text's first word
+      makes a pair with `TEXT_START_ID`.
+    - `scores` (n-grams, labels + 1) has a row for each row of `vectors` and then for each pair, or no rows at all.
+      A row holds the n-gram's logits, and last its share of the squared norm by which their sum is divided.
     """
 
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         with np.load(folder / "word_bag.npz") as saved:
-            vectors = saved["vectors"] * saved["steps"] if "steps" in saved else saved["vectors"]
-            self._weight, self._bias, self._scores = saved["weight"], saved["bias"], saved["scores"]
-            self._pair_row = {key: row for row, key in enumerate(saved["pairs"].tolist(), len(vectors))}.get
-        self._vectors, self._ones = vectors, np.ones(len(vectors) + len(self._scores), np.float32)
-        self._unknown, self._is_cosine = settings["unk_token_id"], settings["word_bag"] == "cosine"
+            self._vectors = saved["vectors"]
+            if "steps" in saved:
+                self._vectors = self._vectors * saved["steps"]
+            self._weight = saved["weight"]
+            self._bias = saved["bias"]
+            self._ngram_scores = saved["scores"]
+            pair_keys = saved["pairs"].tolist()
+        self._pair_rows = {key: row for row, key in enumerate(pair_keys, start=len(self._vectors))}
+        self._ones = np.ones(len(self._vectors) + len(self._ngram_scores), np.float32)
+        self._unknown_id = settings["unk_token_id"]
+        self._is_cosine = settings["word_bag"] == "cosine"
 
     def __call__(self, encoded: list[Tokenized]) -> list[np.ndarray]:
-        return [np.asarray(self.logits(one.ids), np.float32) for one in encoded]
+        return [np.asarray(self.logits(tokenized.ids), np.float32) for tokenized in encoded]
 
     def logits(self, ids: list[int]) -> np.ndarray | list[float]:
-        """Each call into NumPy costs about a microsecond, so there are as few as can be."""
-        words, count = set(ids), len(self._vectors)
-        words.discard(self._unknown)
-        rows = [*words] or [count - 1]
-        total = self._ones[: len(rows)].dot(self._vectors.take(rows, 0))
-        size = (float(total.dot(total)) ** 0.5 or 1.0) if self._is_cosine else len(rows)
-        if not len(self._scores):
-            return total.dot(self._weight) / size + self._bias
-        rows += filter(None, set(map(self._pair_row, map(add, map(mul, [-1, *ids], repeat(count)), ids))))
-        scores = self._ones[: len(rows)].dot(self._scores.take(rows, 0))
-        norm = scores.item(-1) ** 0.5 or 1.0
-        if len(scores) > FEW_LABELS:
-            return total.dot(self._weight) / size + scores[:-1] / norm + self._bias
-        parts = zip(total.dot(self._weight).tolist(), scores.tolist(), self._bias.tolist())  # noqa: B905
-        return [of_vectors / size + of_ngrams / norm + bias for of_vectors, of_ngrams, bias in parts]
+        """Return the logits of one text.
+
+        Each call into NumPy costs about a microsecond, so there are as few as can be. Rows are summed by a product
+        with ones.
+        """
+        n_vectors = len(self._vectors)
+        known_ids = set(ids)
+        known_ids.discard(self._unknown_id)
+        rows = list(known_ids)
+        if not rows:
+            rows = [n_vectors - 1]
+        vector_sum = self._ones[: len(rows)].dot(self._vectors.take(rows, 0))
+        # The pooled vector is the sum over this divisor: the mean, or a vector of length 1.
+        divisor: float = len(rows)
+        if self._is_cosine:
+            divisor = float(vector_sum.dot(vector_sum)) ** 0.5 or 1.0
+        vector_logits = vector_sum.dot(self._weight)
+        if len(self._ngram_scores) == 0:
+            return vector_logits / divisor + self._bias
+
+        first_id_terms = map(mul, [TEXT_START_ID, *ids], repeat(n_vectors))
+        pair_keys = map(add, first_id_terms, ids)
+        pair_rows = set(map(self._pair_rows.get, pair_keys))
+        rows += filter(None, pair_rows)  # A pair that the model does not know has no row.
+        ngram_sum = self._ones[: len(rows)].dot(self._ngram_scores.take(rows, 0))  # (labels + 1,)
+        ngram_norm = ngram_sum.item(-1) ** 0.5 or 1.0
+        if len(ngram_sum) > FEW_LABELS:
+            return vector_logits / divisor + ngram_sum[:-1] / ngram_norm + self._bias
+        # `zip` stops before the squared norm.
+        terms = zip(vector_logits.tolist(), ngram_sum.tolist(), self._bias.tolist())  # noqa: B905
+        return [vector_logit / divisor + ngram_logit / ngram_norm + bias for vector_logit, ngram_logit, bias in terms]
