@@ -13,17 +13,18 @@ from ..base.spelling import SpellingTokenizer
 from ..base.words import PLAIN_WORDS, SPAN_WORDS
 
 _SURROGATES = range(0xD800, 0xE000)
-# A bracketed class, or an escape.
+# An atom is a bracketed class, or an escape.
 _ATOM = re.compile(r"\[(?:\\.|[^\\\]])+\]|\\p\{\w+\}|\\.", re.DOTALL)
 _NAMED_CLASS = re.compile(r"\\[pwWdDsS]")
 
 
 @cache
-def _listed(character_class: str) -> str:
+def _explicit_class(character_class: str) -> str:
     """Return a class for Python's engine that lists the characters which `tokenizers` finds in this one."""
     everything = "".join(chr(code) for code in range(sys.maxunicode + 1) if code not in _SURROGATES)
-    runs = pre_tokenizers.Split(Regex(f"{character_class}+"), "removed", invert=True).pre_tokenize_str(everything)
-    return "[" + "".join(f"{re.escape(run[0])}-{re.escape(run[-1])}" for run, _ in runs) + "]"
+    run_finder = pre_tokenizers.Split(Regex(f"{character_class}+"), "removed", invert=True)
+    ranges = [f"{re.escape(run[0])}-{re.escape(run[-1])}" for run, _ in run_finder.pre_tokenize_str(everything)]
+    return f"[{''.join(ranges)}]"
 
 
 def python_pattern(pattern: str) -> str:
@@ -33,22 +34,28 @@ def python_pattern(pattern: str) -> str:
         atom = match[0]
         if atom == r"\b":
             # In these patterns it always follows a letter.
-            letter = _listed(r"\w")
+            letter = _explicit_class(r"\w")
             return f"(?!{letter})"
-        return _listed(atom) if _NAMED_CLASS.search(atom.replace("\\\\", "")) else atom
+        without_escaped_backslashes = atom.replace("\\\\", "")
+        if _NAMED_CLASS.search(without_escaped_backslashes):
+            return _explicit_class(atom)
+        return atom
 
     return _ATOM.sub(translated, pattern)
 
 
-def _own_pattern(backend: Tokenizer) -> str:
+def _word_level_pattern(backend: Tokenizer) -> str:
     """Return the pattern for the words of one of our word-level tokenizers."""
     return json.loads(backend.pre_tokenizer.__getstate__())["pattern"]["Regex"]
 
 
 def _added_tokens(backend: Tokenizer) -> dict[str, int]:
     """Return the id of each token that the user has added, by its normalized spelling."""
-    added = backend.get_added_tokens_decoder().items()
-    return {backend.normalizer.normalize_str(token.content): index for index, token in added if not token.special}
+    ids = {}
+    for token_id, token in backend.get_added_tokens_decoder().items():
+        if not token.special:
+            ids[backend.normalizer.normalize_str(token.content)] = token_id
+    return ids
 
 
 def word_settings(tokenizer: TokenizersBackend, backend: Tokenizer, splits_as_spans: bool) -> dict[str, Any]:
@@ -56,18 +63,23 @@ def word_settings(tokenizer: TokenizersBackend, backend: Tokenizer, splits_as_sp
     if splits_as_spans:
         word_pattern = SPAN_WORDS
     elif getattr(tokenizer, "reads_words", False):
-        word_pattern = _own_pattern(backend)
+        word_pattern = _word_level_pattern(backend)
     else:
         word_pattern = PLAIN_WORDS
-    spells = isinstance(tokenizer, SpellingTokenizer)
+    token_pattern = ""
+    added_tokens = {}
+    if isinstance(tokenizer, SpellingTokenizer):
+        token_pattern = python_pattern(_word_level_pattern(backend))
+        added_tokens = _added_tokens(backend)
+    # The frame is the special tokens around a text, which any text shows.
     sample = backend.encode("a")
-    start = sample.special_tokens_mask.index(0)
-    end = len(sample) - sample.special_tokens_mask[::-1].index(0)
+    text_start = sample.special_tokens_mask.index(0)
+    text_end = len(sample) - sample.special_tokens_mask[::-1].index(0)
     return {
         "word_pattern": python_pattern(word_pattern),
-        "token_pattern": python_pattern(_own_pattern(backend)) if spells else "",
-        "added_tokens": _added_tokens(backend) if spells else {},
+        "token_pattern": token_pattern,
+        "added_tokens": added_tokens,
         "pair_boundary": backend.encode("", "").ids,
-        "frame": [sample.ids[:start], sample.ids[end:]],
-        "frame_types": [sample.type_ids[:start], sample.type_ids[start], sample.type_ids[end:]],
+        "frame": [sample.ids[:text_start], sample.ids[text_end:]],
+        "frame_types": [sample.type_ids[:text_start], sample.type_ids[text_start], sample.type_ids[text_end:]],
     }

@@ -31,9 +31,14 @@ WITHOUT_TORCH = """
 import json, sys
 sys.modules.update(dict.fromkeys(["torch", "transformers", "hf_pretrain", "numba", "onnx"]))
 from predict import Predictor
-inputs, predictor = json.loads(sys.argv[1]), Predictor(".")
-print(json.dumps([predictor(inputs), [predictor([one])[0] for one in inputs]]))
+inputs = json.loads(sys.argv[1])
+predictor = Predictor(".")
+print(json.dumps([predictor(inputs), [predictor([item])[0] for item in inputs]]))
 """
+
+
+def load_predictor(folder):
+    return runpy.run_path(str(folder / "predict.py"))["Predictor"](folder)
 
 
 def assert_predicts_alike(model, out, inputs=TEXTS):
@@ -46,19 +51,16 @@ def assert_predicts_alike(model, out, inputs=TEXTS):
 def test_every_methods_classifier(method, saved, tmp_path):
     if method.name in ("sa-lstm", "glove"):
         pytest.skip("its classifier is lm-lstm's or word2vec's")
-    model, pair = (
-        shaken(saved(method.name, "classification"), tmp_path / "model"),
-        {"text": "dull", "text_pair": "a Film"},
-    )
+    model = shaken(saved(method.name, "classification"), tmp_path / "model")
+    pair = {"text": "dull", "text_pair": "a Film"}
     assert_predicts_alike(model, tmp_path / "onnx")
-    predictor = runpy.run_path(str(tmp_path / "onnx" / "predict.py"))["Predictor"](tmp_path / "onnx")
+    predictor = load_predictor(tmp_path / "onnx")
     assert nearly(predictor([pair]), 0) == nearly(hf_pretrain.predict(model, [pair]))
 
 
 def test_a_tagger_that_spells_its_words(saved, tmp_path):
-    assert_predicts_alike(
-        shaken(saved("cvt", "tagging"), tmp_path / "model"), tmp_path / "onnx", [*TEXTS, ["New York", "", "The"]]
-    )
+    model = shaken(saved("cvt", "tagging"), tmp_path / "model")
+    assert_predicts_alike(model, tmp_path / "onnx", [*TEXTS, ["New York", "", "The"]])
 
 
 @pytest.mark.parametrize("setting", ["tagger_crf", "tag_constraints"])
@@ -72,7 +74,7 @@ def test_a_hub_tagger_reads_in_windows(setting, tiny_bert, tmp_path):
 def test_a_hub_classifier_whose_tokenizer_adds_no_token(tiny_gpt2, tmp_path):
     model = hf_pretrain.train(tiny_gpt2, reviews(20), tmp_path / "model", set={"max_steps": 1})
     assert_predicts_alike(shaken(model, model), tmp_path / "onnx", [text for text in TEXTS if text])
-    predictor = runpy.run_path(str(tmp_path / "onnx" / "predict.py"))["Predictor"](tmp_path / "onnx")
+    predictor = load_predictor(tmp_path / "onnx")
     assert predictor([""])[0]["no_known_words"]
 
 
@@ -85,11 +87,11 @@ def test_a_hub_encoder_gives_the_vectors_of_embed(tiny_bert, tmp_path, caplog):
     folder = hf_pretrain.export(tiny_bert, "onnx", tmp_path / "onnx")
     expected = np.load(hf_pretrain.embed(tiny_bert, texts=TEXTS, out=tmp_path / "vectors.npy"))
     caplog.clear()
-    results = runpy.run_path(str(folder / "predict.py"))["Predictor"](folder)(TEXTS)
+    results = load_predictor(folder)(TEXTS)
     np.testing.assert_allclose([result["embedding"] for result in results], expected, atol=1e-5)
     assert "cut to 16 tokens" in caplog.text
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    assert [one.shape for one in session.get_outputs()] == [["batch", "tokens", 16]]
+    assert [output.shape for output in session.get_outputs()] == [["batch", "tokens", 16]]
     assert not any(b"site-packages" in file.read_bytes() for file in folder.iterdir())
 
 
@@ -114,20 +116,17 @@ class TestAFolder:
                 process.stdin.flush()
                 answer = process.stdout.readline().decode()
                 assert answer[:-1].isprintable()
-                assert nearly(json.loads(answer), 0) == nearly(
-                    hf_pretrain.predict(multi_label / "model", texts=[text])[0]
-                )
+                [expected] = hf_pretrain.predict(multi_label / "model", texts=[text])
+                assert nearly(json.loads(answer), 0) == nearly(expected)
         done = subprocess.run(command, input=b"caf\xe9\n", capture_output=True)
         assert (done.returncode, done.stderr.strip()) == (1, b"The input is not UTF-8. Save it in that encoding.")
 
     def test_threads_share_a_predictor(self, multi_label):
-        predictor_class = runpy.run_path(str(multi_label / "onnx" / "predict.py"))["Predictor"]
-        shared, texts = (
-            predictor_class(multi_label / "onnx"),
-            [f"{row['text']} n{n}" for n, row in enumerate(reviews(400))],
-        )
+        shared = load_predictor(multi_label / "onnx")
+        texts = [f"{row['text']} n{number}" for number, row in enumerate(reviews(400))]
         with ThreadPoolExecutor(8) as pool:
-            assert [one for (one,) in pool.map(shared, zip(texts))] == predictor_class(multi_label / "onnx")(texts)
+            results = list(pool.map(lambda text: shared([text])[0], texts))
+        assert results == load_predictor(multi_label / "onnx")(texts)
         for wrong in ("a text", [3], [{"body": "a text"}], [["a", None]]):
             with pytest.raises(TypeError, match=r"Pass a list|Expected a text"):
                 shared(wrong)
@@ -144,9 +143,11 @@ class TestAFolder:
         model = shutil.copytree(multi_label / "model", tmp_path / "model")
         loaded = load_model(model, "cpu")[0]
         randomize(loaded, seed=1).save_pretrained(model)
-        monkeypatch.setattr(
-            onnx_folder, "write_graph", lambda *given: shutil.copy(multi_label / "onnx" / "model.onnx", given[-1])
-        )
+
+        def write_the_old_graph(model, batch, output_name, path):
+            shutil.copy(multi_label / "onnx" / "model.onnx", path)
+
+        monkeypatch.setattr(onnx_folder, "write_graph", write_the_old_graph)
         with pytest.raises(InputError, match="differs from torch's"):
             hf_pretrain.export(model, "onnx", tmp_path / "onnx")
         assert not (tmp_path / "onnx").exists()
@@ -156,10 +157,11 @@ def test_int8_is_smaller_and_nearly_equal(tiny_bert, tmp_path):
     sizes = {"hidden_size": 256, "intermediate_size": 2048}
     torch.manual_seed(0)
     model = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(tiny_bert, **sizes))
-    model.save_pretrained(source := shutil.copytree(tiny_bert, tmp_path / "model"))
+    source = shutil.copytree(tiny_bert, tmp_path / "model")
+    model.save_pretrained(source)
     folder = hf_pretrain.export(source, "onnx", tmp_path / "onnx", quantize="int8")
     assert (folder / "model.onnx").stat().st_size < 0.5 * (source / "model.safetensors").stat().st_size
-    found = [one["embedding"] for one in runpy.run_path(str(folder / "predict.py"))["Predictor"](folder)(TEXTS)]
+    found = [result["embedding"] for result in load_predictor(folder)(TEXTS)]
     expected = np.load(hf_pretrain.embed(source, texts=TEXTS, out=tmp_path / "vectors.npy"))
     assert 1e-4 < np.abs(found - expected).max() < 0.05
 
@@ -171,10 +173,10 @@ def test_other_tasks_are_refused_by_name(name, task, saved, tmp_path):
 
 
 def test_torch_export_takes_any_length_of_an_lstm():
-    model = randomize(
-        hf_pretrain.UlmfitModel(hf_pretrain.UlmfitConfig(vocab_size=9, hidden_size=3, num_hidden_layers=1))
-    )
-    axes, ids = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC), torch.arange(28).view(4, 7) % 9
+    config = hf_pretrain.UlmfitConfig(vocab_size=9, hidden_size=3, num_hidden_layers=1)
+    model = randomize(hf_pretrain.UlmfitModel(config))
+    axes = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    ids = torch.arange(28).view(4, 7) % 9
     program = torch.export.export(model, (ids[:2, :3].clone(), ids[:2, :3] > 0), dynamic_shapes=(axes, axes))
     torch.testing.assert_close(program.module()(ids, ids > 2)[0][ids > 2], model(ids, ids > 2)[0][ids > 2])
 
@@ -188,7 +190,9 @@ def test_windows_in_tensors_are_the_same_windows(lengths, size, frame):
 
     mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
     ids = torch.arange(mask.numel()).view_as(mask)
-    assert torch.equal(*(read(encode, ids, mask, size, frame)[mask] for read in (in_windows, _in_equal_windows)))
+    expected = in_windows(encode, ids, mask, size, frame)
+    found = _in_equal_windows(encode, ids, mask, size, frame)
+    assert torch.equal(found[mask], expected[mask])
 
 
 @given(st.sets(st.integers(0, 40), min_size=1))
@@ -204,6 +208,5 @@ def test_the_scripts_constraints_are_torchs(words, seed):
     labels = ["B-X", "B-Y", "I-X", "I-Y", "O"]
     logits = 2 * torch.randn(words, 5, generator=torch.Generator().manual_seed(seed))
     found = torch.from_numpy(_well_formed(logits.numpy(), vars(TagStates(labels)))).float()
-    torch.testing.assert_close(
-        found.softmax(1), Tagging(labels)._well_formed(logits, list(range(words))).softmax(1), atol=1e-4, rtol=0
-    )
+    expected = Tagging(labels)._well_formed(logits, list(range(words)))
+    torch.testing.assert_close(found.softmax(1), expected.softmax(1), atol=1e-4, rtol=0)
