@@ -1,5 +1,7 @@
 """Classifying many texts with a model that sums word vectors and n-gram weights, without padding."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,67 +12,102 @@ from ..base.word_vectors import VectorClassification
 from ..data.encoding import Encoder
 from ..layers.ngrams import PAIR_SHIFT
 
+if TYPE_CHECKING:
+    from .bulk_kernels import Integers
+
+# This is the floor of `F.normalize`, which the model itself uses.
+_SMALLEST_NORM = 1e-12
+
 
 def is_word_bag(model: PreTrainedModel, encoder: Encoder) -> bool:
+    """Return whether the model classifies the mean vector of all of a text's distinct words, and of nothing else."""
+    if not isinstance(model, VectorClassification):
+        return False
     config = model.config
-    return (
-        isinstance(model, VectorClassification)
-        and (config.classifier_pooling, config.distinct_words, config.pool_embeddings) == ("mean", True, False)
-        and config.unk_token_id == encoder.tokenizer.unk_token_id
-        and encoder.chunks is not None
-        and encoder.max_length is None
-        and not encoder.tokenizer("")["input_ids"]
-    )
+    if config.classifier_pooling != "mean" or not config.distinct_words or config.pool_embeddings:
+        return False
+    if config.unk_token_id != encoder.tokenizer.unk_token_id:
+        return False
+    if encoder.chunks is None or encoder.max_length is not None:
+        return False
+    special_ids = encoder.tokenizer("")["input_ids"]
+    return not special_ids
 
 
 @torch.no_grad()
 def ngram_scores(model: PreTrainedModel) -> tuple[Tensor, Tensor]:
-    """The n-grams' keys, and (keys, labels + 1): their scores, and last their share of the squared norm."""
+    """Return the n-grams' keys, and (keys, labels + 1): their logits, and last their share of the squared norm."""
     if not model.config.ngram_count:
         return torch.zeros(0, dtype=torch.long), torch.zeros(0, model.config.num_labels + 1)
     ngrams = model.ngrams
-    idf = (ngrams.idf * (ngrams.keys % 2**PAIR_SHIFT != model.config.unk_token_id))[:, None]
+    idf = ngrams.idf[:, None]
+    if model.config.unk_token_id is not None:
+        ends_in_unknown_word = ngrams.keys % 2**PAIR_SHIFT == model.config.unk_token_id
+        idf = idf.masked_fill(ends_in_unknown_word[:, None], 0)
     return ngrams.keys, torch.cat([ngrams.weight, idf], 1).mul_(idf)
 
 
 class BulkClassifier:
-    """For a model on the CPU for which `is_word_bag` holds. The encoder counts the tokens, for its notices."""
+    """A bulk classifier runs a model on the CPU, for which `is_word_bag` holds, in compiled loops.
+
+    It adds the tokens that it reads to the encoder's counts, from which the encoder's notices are made.
+    """
 
     def __init__(self, model: PreTrainedModel, encoder: Encoder) -> None:
         from . import bulk_kernels, bulk_tokens  # numba is slow to import.
 
-        self._kernels, self._model, self._encoder = bulk_kernels, model, encoder
-        config, vectors = model.config, model.get_input_embeddings().weight.detach()
-        self._vectors = (F.normalize(vectors, dim=1) if config.classifier_norm == "cosine" else vectors).numpy()
-        if config.ngram_count:
+        self._kernels = bulk_kernels
+        self._model = model
+        self._encoder = encoder
+        vectors = model.get_input_embeddings().weight.detach()
+        if model.config.classifier_norm == "cosine":
+            vectors = F.normalize(vectors, dim=1)
+        self._vectors = vectors.numpy()
+        if model.config.ngram_count:
             keys, scores = ngram_scores(model)
-            self._scores, self._tables = scores.numpy(), bulk_kernels.ngram_tables(keys.numpy(), len(vectors))
-        self._is_word = np.full(len(vectors), -1, np.int8)  # -1 until the id is met
+            self._ngram_scores = scores.numpy()
+            self._word_rows, self._pair_table = bulk_kernels.ngram_tables(keys.numpy(), len(vectors))
+        self._is_word = np.full(len(vectors), bulk_kernels.UNDECIDED, np.int8)
         assert encoder.chunks is not None
         self._encode = bulk_tokens.BulkEncoder(encoder.tokenizer, encoder.chunks)
 
     @torch.no_grad()
     def __call__(self, texts: list[str]) -> tuple[Tensor, list[int]]:
-        """The logits, and which of the texts have no known word."""
+        """Return the logits (texts, labels), and the indices of the texts that have no known word."""
         ids, ends = self._encode(texts)
-        unknown, encoder = self._model.config.unk_token_id, self._encoder
-        encoder.tokens += len(ids)
-        encoder.unknown += int(np.count_nonzero(ids == unknown))
-        means = np.zeros((len(texts), self._vectors.shape[1]), np.float32)
-        counts = self._kernels.add_distinct_rows(means, self._vectors, np.where(ids == unknown, -1, ids), ends)
-        logits = self._model.classifier(torch.from_numpy(means).div_(torch.from_numpy(counts).clamp(min=1)[:, None]))
+        is_unknown = ids == self._model.config.unk_token_id
+        self._encoder.tokens += len(ids)
+        self._encoder.unknown += int(np.count_nonzero(is_unknown))
+        vector_rows = np.where(is_unknown, self._kernels.NO_ROW, ids)
+        logits = self._model.classifier(self._mean_vectors(vector_rows, ends))
         if self._model.config.ngram_count:
-            (word_rows, pairs), totals = self._tables, np.zeros((len(texts), self._scores.shape[1]), np.float32)
-            for rows in (word_rows[ids], self._kernels.pair_rows(ids, ends, pairs)):
-                self._kernels.add_distinct_rows(totals, self._scores, rows, ends)
-            scores = torch.from_numpy(totals)
-            logits.addcdiv_(scores[:, :-1], scores[:, -1:].sqrt().clamp(min=1e-12))
-        # Most texts start with a known word, so few ids need a look.
-        while len(
-            undecided := self._kernels.undecided_ids(
-                ids, ends, self._is_word, is_known := np.empty(len(ends), np.bool_)
-            )
-        ):
-            new = np.unique(undecided)
-            self._is_word[new] = list(map(encoder.is_word, new.tolist()))
-        return logits, np.flatnonzero(~is_known).tolist()
+            self._add_ngram_logits(logits, ids, ends)
+        return logits, self._texts_without_known_words(ids, ends)
+
+    def _mean_vectors(self, rows: "Integers", ends: "Integers") -> Tensor:
+        """Return (texts, size): the mean of each text's distinct rows of the word vectors."""
+        totals = np.zeros((len(ends), self._vectors.shape[1]), np.float32)
+        counts = self._kernels.add_distinct_rows(totals, self._vectors, rows, ends)
+        divisors = torch.from_numpy(counts).clamp(min=1)
+        return torch.from_numpy(totals).div_(divisors[:, None])
+
+    def _add_ngram_logits(self, logits: Tensor, ids: "Integers", ends: "Integers") -> None:
+        """Add to `logits` the part that comes from each text's words and pairs of words."""
+        totals = np.zeros((len(ends), self._ngram_scores.shape[1]), np.float32)  # (texts, labels + 1)
+        word_rows = self._word_rows[ids]
+        pair_rows = self._kernels.pair_rows(ids, ends, self._pair_table)
+        self._kernels.add_distinct_rows(totals, self._ngram_scores, word_rows, ends)
+        self._kernels.add_distinct_rows(totals, self._ngram_scores, pair_rows, ends)
+        scores = torch.from_numpy(totals)
+        norms = scores[:, -1:].sqrt().clamp(min=_SMALLEST_NORM)
+        logits.addcdiv_(scores[:, :-1], norms)
+
+    def _texts_without_known_words(self, ids: "Integers", ends: "Integers") -> list[int]:
+        # Most texts start with a known word, so the encoder is asked about few ids.
+        has_known_word = np.empty(len(ends), np.bool_)
+        while True:
+            undecided = self._kernels.undecided_ids(ids, ends, self._is_word, has_known_word)
+            if len(undecided) == 0:
+                return np.flatnonzero(~has_known_word).tolist()
+            distinct = np.unique(undecided)
+            self._is_word[distinct] = [self._encoder.is_word(token_id) for token_id in distinct.tolist()]

@@ -1,4 +1,7 @@
-"""The loops of `BulkClassifier`, and a hash table for them."""
+"""The loops of `BulkClassifier`, and a hash table for them.
+
+A batch of texts is one array of all their `ids`, with an array of the `ends` of each text in it.
+"""
 
 from typing import Any
 
@@ -8,82 +11,118 @@ from numpy.typing import NDArray
 from .._compiling import compiled
 from ..layers.ngrams import PAIR_SHIFT
 
-Integers = NDArray[Any]  # int32 or int64
+Integers = NDArray[np.integer[Any]]
 Floats = NDArray[np.float32]
-MIX = np.uint64(0x9E3779B97F4A7C15)
+
+NO_ROW = -1
+# `is_word` has this for an id that has not been looked up, and otherwise 1 or 0.
+UNDECIDED = -1
+
+# A hash table is (slots, 2), with these columns. Its number of slots is a power of two.
+KEY = 0
+VALUE = 1
+EMPTY_KEY = 0
+# This is 2**64 over the golden ratio, as in Fibonacci hashing. The high half of a product is the better mixed.
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_HIGH_HALF_SHIFT = np.uint64(32)
+
+# As in `layers.ngrams`, a pair's key has its first word's id plus this offset in the high bits, or else the start.
+_FIRST_WORD_OFFSET = 2
+_TEXT_START = 1
 
 
 @compiled(inline="always")
 def find_slot(table: Integers, key: int) -> np.int64:
-    """In a hash table (a power of two, 2) of keys and values: the key's row, or the empty one where it would go."""
-    slot = np.int64((np.uint64(key) * MIX) >> np.uint64(32)) & (len(table) - 1)
-    while table[slot, 0] != key and table[slot, 0] != 0:
-        slot = (slot + 1) & (len(table) - 1)
+    """Return the slot of a hash table that has the key, or the empty one where it would go."""
+    last_slot = len(table) - 1
+    slot = np.int64((np.uint64(key) * HASH_MULTIPLIER) >> _HIGH_HALF_SHIFT) & last_slot
+    while table[slot, KEY] != key and table[slot, KEY] != EMPTY_KEY:
+        slot = (slot + 1) & last_slot
     return slot
 
 
 @compiled(nogil=True)
-def hash_table(keys: Integers, values: Integers, room: int) -> Integers:
-    """No key may be 0."""
-    table = np.zeros((1 << int(np.log2(2 * room + 2) + 1), 2), np.int64)
+def hash_table(keys: Integers, values: Integers, capacity: int) -> Integers:
+    """Return a hash table that is under half full when it holds `capacity` keys. No key may be `EMPTY_KEY`."""
+    n_slots = 1 << int(np.log2(2 * capacity + 2) + 1)
+    table = np.zeros((n_slots, 2), np.int64)
     for index in range(len(keys)):
         slot = find_slot(table, keys[index])
-        table[slot, 0], table[slot, 1] = keys[index], values[index]
+        table[slot, KEY] = keys[index]
+        table[slot, VALUE] = values[index]
     return table
 
 
 def ngram_tables(keys: Integers, vocabulary_size: int) -> tuple[Integers, Integers]:
-    """The row of each word, or -1, and a hash table of the pairs' rows."""
-    words, word_rows = int(np.searchsorted(keys, 1 << PAIR_SHIFT)), np.full(vocabulary_size, -1, np.int32)
-    word_rows[keys[:words]] = np.arange(words)
-    return word_rows, hash_table(keys[words:], np.arange(words, len(keys)), len(keys) - words)
+    """Return the row of each word among the sorted n-gram `keys`, or `NO_ROW`, and a hash table of the pairs' rows."""
+    n_words = int(np.searchsorted(keys, 1 << PAIR_SHIFT))
+    word_rows = np.full(vocabulary_size, NO_ROW, np.int32)
+    word_rows[keys[:n_words]] = np.arange(n_words)
+    pair_keys = keys[n_words:]
+    pair_table = hash_table(pair_keys, np.arange(n_words, len(keys)), len(pair_keys))
+    return word_rows, pair_table
 
 
 @compiled(nogil=True)
-def pair_rows(ids: Integers, ends: Integers, pairs: Integers) -> Integers:
-    """For each id, the row of the pair that it ends, or -1."""
-    rows, first = np.empty(len(ids), np.int32), 0
+def pair_rows(ids: Integers, ends: Integers, pair_table: Integers) -> Integers:
+    """Return for each id the row of the pair that it ends, or `NO_ROW`."""
+    rows = np.empty(len(ids), np.int32)
+    start = 0
     for end in ends:
-        for at in range(first, end):
-            previous = np.int64(ids[at - 1] + 2 if at > first else 1)
-            slot = find_slot(pairs, (previous << PAIR_SHIFT) + ids[at])
-            rows[at] = pairs[slot, 1] - (pairs[slot, 0] == 0)
-        first = end
+        first_word = np.int64(_TEXT_START)
+        for position in range(start, end):
+            slot = find_slot(pair_table, (first_word << PAIR_SHIFT) + ids[position])
+            row = pair_table[slot, VALUE]
+            rows[position] = NO_ROW if pair_table[slot, KEY] == EMPTY_KEY else row
+            first_word = np.int64(ids[position] + _FIRST_WORD_OFFSET)
+        start = end
     return rows
 
 
 @compiled(nogil=True, fastmath=True)
 def add_distinct_rows(totals: Floats, matrix: Floats, rows: Integers, ends: Integers) -> Integers:
-    """Adds to each text's total its distinct rows of `matrix`, but for -1. Returns how many each had."""
-    last_text, counts, first = np.full(len(matrix), -1, np.int32), np.zeros(len(ends), np.int32), 0
-    distinct = np.empty(len(rows) + 1, np.int32)
+    """Add to each text's total its distinct rows of `matrix`, skipping `NO_ROW`. Return how many each text had."""
+    last_text_of_row = np.full(len(matrix), -1, np.int32)
+    counts = np.zeros(len(ends), np.int32)
+    distinct_rows = np.empty(len(rows) + 1, np.int32)
+    start = 0
     for text in range(len(ends)):
+        # Listing the rows first, without a branch, lets the processor wait for several of them at once.
+        # So every row is written, and one that does not count is written over by the next.
         count = 0
-        # Listing them first, without a branch, lets the processor wait for several rows at once.
-        for at in range(first, ends[text]):
-            row = max(rows[at], 0)
-            distinct[count] = row
-            count += (rows[at] >= 0) & (last_text[row] != text)
-            last_text[row] = text if rows[at] >= 0 else last_text[row]
+        for position in range(start, ends[text]):
+            has_row = rows[position] >= 0
+            row = max(rows[position], 0)
+            last_text = last_text_of_row[row]
+            is_new = has_row & (last_text != text)
+            distinct_rows[count] = row
+            count += int(is_new)
+            last_text_of_row[row] = text if has_row else last_text
         for index in range(count):
-            source = np.uint32(distinct[index])
+            distinct_row = np.uint32(distinct_rows[index])
             for column in range(matrix.shape[1]):
-                totals[text, column] += matrix[source, column]
-        counts[text], first = count, ends[text]
+                totals[text, column] += matrix[distinct_row, column]
+        counts[text] = count
+        start = ends[text]
     return counts
 
 
 @compiled(nogil=True)
-def undecided_ids(ids: Integers, ends: Integers, is_word: Integers, is_known: NDArray[np.bool_]) -> Integers:
-    """Fills `is_known` for each text. Returns the ids whose `is_word` is still -1 and would be needed for that."""
-    undecided, count, first = np.empty(len(ids), np.int32), 0, 0
+def undecided_ids(ids: Integers, ends: Integers, is_word: Integers, has_known_word: NDArray[np.bool_]) -> Integers:
+    """Fill `has_known_word` for each text, and return the ids that are `UNDECIDED` and could change that."""
+    undecided = np.empty(len(ids), np.int32)
+    count = 0
+    start = 0
     for text in range(len(ends)):
-        at = first
-        while at < ends[text] and is_word[ids[at]] != 1:
-            at += 1
-        is_known[text] = at < ends[text]
-        for word in ids[first : first if is_known[text] else at]:
-            undecided[count] = word
-            count += is_word[word] < 0
-        first = ends[text]
+        end = ends[text]
+        position = start
+        while position < end and is_word[ids[position]] != 1:
+            position += 1
+        has_known_word[text] = position < end
+        if not has_known_word[text]:
+            for token_id in ids[start:end]:
+                if is_word[token_id] == UNDECIDED:
+                    undecided[count] = token_id
+                    count += 1
+        start = end
     return undecided[:count]

@@ -22,34 +22,54 @@ BATCH_SIZE = 2048
 
 
 def suits_bulk(model: PreTrainedModel, encoder: Encoder, task: Task) -> bool:
+    """Return whether `predict_in_bulk` can run this model."""
     return type(task) in (Classification, MultiLabel) and model.device.type == "cpu" and is_word_bag(model, encoder)
 
 
 def predict_in_bulk(
     model: PreTrainedModel, encoder: Encoder, task: Task, data: Source, columns: Columns
 ) -> Generator[list[Result], None, tuple[Iterable[Example], int]]:
-    """Yields batches of results. Returns the examples that it leaves, and how many texts had no known word."""
-    batches, classify, unknown = input_batches(data, columns, BATCH_SIZE), None, 0
+    """Yield batches of results, for as long as the inputs are single texts.
+
+    Returns:
+        The examples that are left for the usual way, and how many of the labelled texts had no known word.
+    """
+    batches = input_batches(data, columns, BATCH_SIZE)
+    classify = None
+    n_without_known_words = 0
     with progress(None, "Predicting", "texts") as bar:
         for batch in batches:
-            is_bare = isinstance(batch[0], str)
-            is_single = is_bare or all(one.keys() == {"text", "columns"} for one in batch)
-            if not is_single or (classify is None and len(batch) < BATCH_SIZE):
-                rest = chain(batch, chain.from_iterable(batches))
-                return ({"text": one, "columns": {}} if isinstance(one, str) else one for one in rest), unknown
-            texts, classify = (
-                batch if is_bare else [one["text"] for one in batch],
-                classify or BulkClassifier(model, encoder),
-            )
-            logits, unknown_rows = classify(texts)
+            texts = _single_texts(batch)
+            is_too_little = classify is None and len(batch) < BATCH_SIZE
+            if texts is None or is_too_little:
+                remaining = chain(batch, chain.from_iterable(batches))
+                return map(_as_example, remaining), n_without_known_words
+            if classify is None:
+                classify = BulkClassifier(model, encoder)
+            logits, rows_without_known_words = classify(texts)
             results = cast(Classification, task).results(texts, logits)
-            for row in unknown_rows:
+            for row in rows_without_known_words:
                 results[row]["no_known_words"] = True
-            unknown += len(unknown_rows)
+            n_without_known_words += len(rows_without_known_words)
             bar.update(len(batch))
-            yield (
-                results
-                if is_bare
-                else [with_columns(one, row["columns"]) for one, row in zip(results, batch, strict=True)]
-            )
-    return (), unknown
+            if not isinstance(batch[0], str):
+                with_examples = zip(results, batch, strict=True)
+                results = [with_columns(result, example["columns"]) for result, example in with_examples]
+            yield results
+    return (), n_without_known_words
+
+
+def _single_texts(batch: list[str] | list[Example]) -> list[str] | None:
+    """Return the texts of a batch, or None if any of its inputs is a pair or a list of words."""
+    if isinstance(batch[0], str):
+        return cast(list[str], batch)
+    examples = cast(list[Example], batch)
+    if all(example.keys() == {"text", "columns"} for example in examples):
+        return [example["text"] for example in examples]
+    return None
+
+
+def _as_example(item: str | Example) -> Example:
+    if isinstance(item, str):
+        return {"text": item, "columns": {}}
+    return item

@@ -20,7 +20,7 @@ from hf_pretrain.serving import bulk_tokens
 from hf_pretrain.training.trainers import Batches
 from hf_pretrain.workflows import bulk_prediction
 
-PIECES = [*" \n\x1c\u3000'’_<>=.,-\u0338\u0301İ好\0", "so", "So", "n't", "<unk>", "<UNK>", "a.b", "new york", "ดีมาก"]
+FRAGMENTS = [*" \n\x1c\u3000'’_<>=.,-\u0338\u0301İ好\0", "so", "So", "n't", "<unk>", "<UNK>", "a.b", "new york", "ดีมาก"]
 WORDS = ["so", "So", "i", "≠", ".", "=", "so's", "so_so", "好", "n't", "a.b", "new", "york", "new_york", "<", "มา"]
 TOKENIZERS = [
     Word2VecTokenizer.from_words(WORDS),
@@ -31,15 +31,13 @@ TOKENIZERS = [
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
-@given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=9).map("".join), min_size=1))
+@given(st.lists(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=9).map("".join), min_size=1))
 @example(["=\u0338 so's so_so <unk> So."])
 def test_bulk_ids_are_the_tokenizers(tokenizer, texts):
-    encode, expected = (
-        bulk_tokens.BulkEncoder(tokenizer, Encoder(tokenizer).chunks),
-        tokenizer(texts, split_special_tokens=True)["input_ids"],
-    )
+    encode = bulk_tokens.BulkEncoder(tokenizer, Encoder(tokenizer).chunks)
+    expected = tokenizer(texts, split_special_tokens=True)["input_ids"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bulk_tokens, "_MOST_CHUNKS", 8)
+        patch.setattr(bulk_tokens, "_MAX_REMEMBERED_CHUNKS", 8)
         for order in (1, -1):
             ids, ends = encode(texts[::order])
             assert [ids[start:end].tolist() for start, end in pairwise([0, *ends])] == expected[::order]
@@ -48,7 +46,8 @@ def test_bulk_ids_are_the_tokenizers(tokenizer, texts):
 @pytest.mark.parametrize("task", ["classification", "multi-label"])
 @pytest.mark.parametrize("form", ["texts", "lines", "table", "mixed"])
 def test_bulk_results_and_notices_are_the_usual_ones(task, form, saved, file, tmp_path, monkeypatch, caplog):
-    model, texts = shaken(saved("word2vec", task), tmp_path / "model"), [text for text in TEXTS if "\ud800" not in text]
+    model = shaken(saved("word2vec", task), tmp_path / "model")
+    texts = [text for text in TEXTS if "\ud800" not in text]
     data = {
         "texts": TEXTS,
         "lines": file("texts.txt", "\n".join(texts)),
@@ -56,15 +55,24 @@ def test_bulk_results_and_notices_are_the_usual_ones(task, form, saved, file, tm
         "mixed": [*texts[:7], None, ["a", "dull", "film"], *texts],
     }[form]
     caplog.set_level(logging.INFO)
-    expected, notices = hf_pretrain.predict(model, data), sorted(caplog.messages)
+    expected = hf_pretrain.predict(model, data)
+    notices = sorted(caplog.messages)
     caplog.clear()
+    bulk_texts = []
+
+    class RecordingClassifier(bulk_prediction.BulkClassifier):
+        def __call__(self, texts):
+            bulk_texts.extend(texts)
+            return super().__call__(texts)
+
     monkeypatch.setattr(bulk_prediction, "BATCH_SIZE", 3)
-    sizes, call = [], bulk_prediction.BulkClassifier.__call__
-    monkeypatch.setattr(
-        bulk_prediction.BulkClassifier, "__call__", lambda self, texts: sizes.append(len(texts)) or call(self, texts)
-    )
+    monkeypatch.setattr(bulk_prediction, "BulkClassifier", RecordingClassifier)
     assert nearly(hf_pretrain.predict(model, data), 0) == nearly(expected, 2e-6)
-    assert sorted(caplog.messages) == notices and sum(sizes) == (6 if form == "mixed" else len(expected))
+    assert sorted(caplog.messages) == notices
+    if form == "mixed":
+        assert len(bulk_texts) == 6  # Two batches come before the first input that is not a text.
+    else:
+        assert len(bulk_texts) == len(expected)
 
 
 VALUES = st.sampled_from(["}, {", '"}, {"', "\x7f\u2028é", [{}, {}], {"a": {}}, 0.5, None])
@@ -90,10 +98,11 @@ def test_overlong_texts_are_batched_by_tokens(ranks, sorts):
         arguments = SimpleNamespace(seed=0, train_batch_size=16, process_index=rank, world_size=ranks)
         return Batches(len(lengths), arguments, lengths, sorts=sorts)
 
-    each = [list(batches(rank)) for rank in range(ranks)]
-    assert {len(one) for one in each} == {len(batches(0))}
-    assert sorted(chain(*chain(*each))) == list(range(len(lengths)))
-    assert all(len(batch) == 1 or 0 < len(batch) * lengths[batch].max() <= 16 * 512 for batch in chain(*each))
+    batches_by_rank = [list(batches(rank)) for rank in range(ranks)]
+    assert {len(rank_batches) for rank_batches in batches_by_rank} == {len(batches(0))}
+    all_batches = list(chain(*batches_by_rank))
+    assert sorted(chain(*all_batches)) == list(range(len(lengths)))
+    assert all(len(batch) == 1 or 0 < len(batch) * lengths[batch].max() <= 16 * 512 for batch in all_batches)
 
 
 def test_training_says_that_it_sets_a_long_text_apart(tmp_path, caplog):
