@@ -1,10 +1,12 @@
+"""`quantize`, `--quantize int8`, and torch's own `quantize_dynamic` on our layers."""
+
 import copy
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from toy import reviews
+from toy import python, reviews
 from typer.testing import CliRunner
 
 import hf_pretrain
@@ -20,21 +22,24 @@ TEXTS = [row["text"] for row in reviews(12, 5)] + [""]
 
 @pytest.fixture
 def every_layer(monkeypatch):
-    """Tiny models have none that is large."""
-    monkeypatch.setattr(int8, "_LEAST_WEIGHTS", 0)
-    monkeypatch.setattr(int8, "_LEAST_LSTM_WEIGHTS", 0)
+    """Count every layer as large, since tiny models have none that is."""
+    monkeypatch.setattr(int8, "_MIN_LINEAR_WEIGHTS", 0)
+    monkeypatch.setattr(int8, "_MIN_LSTM_WEIGHTS", 0)
 
 
 def error(found, expected):
     return float((found - expected).norm() / expected.norm())
 
 
+def float_layers(model):
+    float_classes = torch.nn.Linear | torch.nn.LSTM | transformers.Conv1D
+    return [layer for layer in model.modules() if isinstance(layer, float_classes)]
+
+
 def test_a_row_does_not_depend_on_its_batch():
     torch.manual_seed(0)
-    layer, rows = (
-        torch.nn.Linear(64, 24).requires_grad_(False),
-        torch.randn(5, 64) * torch.tensor([1, 1e3, 1e-3, 0, 7])[:, None],
-    )
+    layer = torch.nn.Linear(64, 24).requires_grad_(False)
+    rows = torch.randn(5, 64) * torch.tensor([1, 1e3, 1e-3, 0, 7])[:, None]
     rounded = Int8Linear(layer.weight, layer.bias)
     assert max(map(error, rounded(rows), layer(rows))) < 0.03
     torch.testing.assert_close(rounded(rows), torch.stack([rounded(row) for row in rows]))
@@ -42,9 +47,13 @@ def test_a_row_does_not_depend_on_its_batch():
 
 def test_statistics_save_the_features_beside_a_large_one():
     torch.manual_seed(0)
-    rows, weight = torch.randn(200, 64), torch.randn(24, 64)
-    rows[:, 3], rows[:, 9], weight[:, [3, 9]] = 300 * rows[:, 3], rows[:, 9] + 200, weight[:, [3, 9]] / 200
-    plain, informed = (Int8Linear(weight, None, known) for known in (None, InputStatistics(rows.mean(0), rows.std(0))))
+    rows = torch.randn(200, 64)
+    weight = torch.randn(24, 64)
+    rows[:, 3] *= 300
+    rows[:, 9] += 200
+    weight[:, [3, 9]] /= 200
+    plain = Int8Linear(weight, None)
+    informed = Int8Linear(weight, None, InputStatistics(rows.mean(0), rows.std(0)))
     assert error(informed(rows), rows @ weight.T) < 0.02 < 0.2 < error(plain(rows), rows @ weight.T)
 
 
@@ -52,39 +61,47 @@ def test_statistics_save_the_features_beside_a_large_one():
 @torch.no_grad()
 def test_an_lstm(options):
     torch.manual_seed(0)
-    lstm, inputs, lengths = Lstm(24, 40, **options), torch.randn(3, 6, 24), torch.tensor([6, 2, 4])
-    (found, state), (expected, wanted) = (one.read(inputs, None, lengths) for one in (Int8Lstm(lstm), lstm))
-    assert max(map(error, (found[0], *state), (expected[0], *wanted))) < 0.03
+    lstm = Lstm(24, 40, **options)
+    inputs = torch.randn(3, 6, 24)
+    lengths = torch.tensor([6, 2, 4])
+    outputs, state = Int8Lstm(lstm).read(inputs, None, lengths)
+    expected_outputs, expected_state = lstm.read(inputs, None, lengths)
+    assert error(outputs[0], expected_outputs[0]) < 0.03
+    assert max(map(error, state, expected_state)) < 0.03
 
 
 @pytest.mark.parametrize("task", ["classification", "tagging"])
 def test_predict_gives_the_same_labels(method, task, saved, every_layer, caplog):
-    found, expected = (
-        hf_pretrain.predict(saved(method.name, task), texts=TEXTS[:-1], quantize=one) for one in ("int8", None)
-    )
+    found = hf_pretrain.predict(saved(method.name, task), texts=TEXTS[:-1], quantize="int8")
+    expected = hf_pretrain.predict(saved(method.name, task), texts=TEXTS[:-1])
     key = "label" if task == "classification" else "tags"
-    assert "float32" not in caplog.text and [one[key] for one in found] == [one[key] for one in expected]
+    assert "float32" not in caplog.text
+    assert [result[key] for result in found] == [result[key] for result in expected]
 
 
 def test_embed_on_the_command_line(saved, every_layer, file, tmp_path):
     arguments = ["embed", str(saved("elmo")), "--data", str(file("texts.txt", "\n".join(TEXTS))), "--out"]
     for name, option in (("a.npy", []), ("b.npy", ["--quantize", "int8"])):
         assert CliRunner().invoke(app, [*arguments, str(tmp_path / name), *option]).exit_code == 0
-    assert 1e-5 < error(*(torch.from_numpy(np.load(tmp_path / name)) for name in ("b.npy", "a.npy"))) < 0.05
+    exact = torch.from_numpy(np.load(tmp_path / "a.npy"))
+    rounded = torch.from_numpy(np.load(tmp_path / "b.npy"))
+    assert 1e-5 < error(rounded, exact) < 0.05
 
 
 @pytest.mark.parametrize("name", ["gpt", "ulmfit", "gpt2"])
 def test_a_language_model_scores_and_generates_but_is_not_saved(name, saved, tiny_gpt2, every_layer, tmp_path):
-    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_gpt2 if name == "gpt2" else saved(name))
-    rounded, ids = hf_pretrain.quantize(copy.deepcopy(model)), torch.tensor([[5, 6, 7, 8, 9, 10]])
-    assert not [
-        one for one in rounded.modules() if isinstance(one, torch.nn.Linear | torch.nn.LSTM | transformers.Conv1D)
-    ]
+    folder = tiny_gpt2
+    if name != "gpt2":
+        folder = saved(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    rounded = hf_pretrain.quantize(copy.deepcopy(model))
+    ids = torch.tensor([[5, 6, 7, 8, 9, 10]])
+    assert not float_layers(rounded)
     assert float(rounded(ids, labels=ids).loss) == pytest.approx(model(ids, labels=ids).loss.item(), rel=0.02)
-    cached, uncached = (
-        rounded.generate(ids, max_new_tokens=4, min_new_tokens=4, use_cache=one) for one in (True, False)
-    )
-    assert cached.shape == (1, 10) and torch.equal(cached, uncached)
+    cached = rounded.generate(ids, max_new_tokens=4, min_new_tokens=4, use_cache=True)
+    uncached = rounded.generate(ids, max_new_tokens=4, min_new_tokens=4, use_cache=False)
+    assert cached.shape == (1, 10)
+    assert torch.equal(cached, uncached)
     with pytest.raises(ValueError, match="cannot be saved"):
         rounded.save_pretrained(tmp_path)
 
@@ -106,6 +123,41 @@ def test_torchs_own_function_reaches_our_layers(saved):
     model, tokenizer = load_model(saved("elmo", "classification"), "cpu")
     with pytest.warns(UserWarning, match="hf_pretrain.quantize"):
         rounded = torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear, torch.nn.LSTM})
-    assert not [one for one in rounded.modules() if isinstance(one, torch.nn.Linear | torch.nn.LSTM)]
+    assert not float_layers(rounded)
     batch = tokenizer(TEXTS[:4], padding=True, return_tensors="pt")
     assert error(rounded(**batch).logits, model(**batch).logits.detach()) < 0.1
+
+
+QUANTIZE_IN_A_FRESH_PROCESS = """
+import sys, torch, transformers
+from torch.ao.quantization import quantization_mappings, quantize_dynamic
+
+def tables():
+    return {name: dict(table) for name, table in vars(quantization_mappings).items() if name.endswith("_MAPPINGS")}
+
+def load():
+    return transformers.AutoModelForSequenceClassification.from_pretrained(sys.argv[1])
+
+before = tables()
+assert "DEFAULT_DYNAMIC_QUANT_MODULE_MAPPINGS" in before
+import hf_pretrain
+assert tables() == before, "The import changed torch's tables."
+
+# Nothing but that import may have prepared the layers for torch's function.
+model = load()
+assert tables() == before, "Loading a model changed torch's tables."
+rounded = quantize_dynamic(model)
+print([name for name, layer in rounded.named_modules() if isinstance(layer, torch.nn.Linear | torch.nn.LSTM)])
+"""
+
+
+def test_torchs_tables_are_left_alone_until_its_own_function_is_called(saved):
+    assert python("-c", QUANTIZE_IN_A_FRESH_PROCESS, saved("elmo", "classification")) == "[]\n"
+
+
+def test_our_function_needs_no_entry_in_torchs_table(saved, every_layer, monkeypatch):
+    table = {}
+    monkeypatch.setattr(torch.ao.quantization.quantization_mappings, "DEFAULT_DYNAMIC_QUANT_MODULE_MAPPINGS", table)
+    model, _ = load_model(saved("elmo", "classification"), "cpu")
+    assert not float_layers(hf_pretrain.quantize(model))
+    assert table == {}
