@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel, TokenizersBackend
@@ -76,18 +76,26 @@ def embed(
     """
     if out is None:
         raise InputError("`embed` needs `out`, the file to write.")
-    path, data = Path(out), data_or_texts(data, texts)
+    path = Path(out)
+    source = data_or_texts(data, texts)
     if layers not in _LAYERS:
         raise InputError(f"layers is {layers!r}.{suggestion(layers, _LAYERS)}")
-    check_result_file(
-        path, [*source_files(data), *model_files(model, ALL_MODEL_FILES)], overwrite, "embed", VECTOR_WRITERS
-    )
+    input_files = [*source_files(source), *model_files(model, ALL_MODEL_FILES)]
+    check_result_file(path, input_files, overwrite, "embed", VECTOR_WRITERS)
     loaded, tokenizer = load_for_inference(model, device, quantize)
-    by_word = path.suffix.lower() in WORD_VECTOR_FILES
-    columns = with_learnt_columns(
-        Columns(text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents), loaded.config
+    columns = Columns(
+        text=text_column,
+        pair=pair_column,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        skip_rows=skip_rows,
+        documents=documents,
     )
-    examples = read_inputs(data, columns, prefer_tokens=by_word)
+    columns = with_learnt_columns(columns, loaded.config)
+    by_word = path.suffix.lower() in WORD_VECTOR_FILES
+    examples = read_inputs(source, columns, prefer_tokens=by_word)
     write_vectors(stream_vectors(loaded, tokenizer, examples, layers, by_word), path)
     remember_result(path, "embed")
     return path
@@ -95,59 +103,99 @@ def embed(
 
 def stream_vectors(
     model: PreTrainedModel, tokenizer: TokenizersBackend, examples: Iterable[Example], layers: str, by_word: bool
-) -> Iterator[Any]:
-    encoder = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+) -> Iterator[np.ndarray | VectorsOfWords]:
+    """Yield each example's mean vector, or with `by_word` a vector for each of its words. `layers` is as in `embed`."""
+    encoder = encoder_for(model, tokenizer)
+    embedder = _Embedder(model, layers, by_word, encoder.takes_any_length)
+    task = Task()
+    if by_word:
+        task = Tagging()
+    for _, batch in task.encoded_batches(encoder, examples, "Embedding"):
+        for group in _token_limited_groups(batch):
+            for text, layer_vectors in zip(group, embedder.vectors(group), strict=True):
+                vectors = layer_vectors
+                if layers != "all":
+                    vectors = layer_vectors.mean(0)
+                if by_word:
+                    yield VectorsOfWords(vectors.numpy(), text.words)
+                else:
+                    yield vectors.numpy()
 
-    def states(**batch: Tensor) -> Tensor:
-        """(batch, layers, positions, size)."""
-        hidden = encoder(**batch, output_hidden_states=True).hidden_states
-        if by_word and getattr(model.config, "mean_pooling_layer", False):
-            hidden = hidden[:-1]  # That layer gives every position the whole text's vector.
-        if layers == "top":
-            hidden = hidden[-1:]
-        if len(sizes := {layer.shape[-1] for layer in hidden}) > 1:
-            raise InputError(f"This model's layers have the widths {sorted(sizes)}, so use --layers top.")
-        return torch.stack(hidden, 1)
 
-    def mean_in_parts(text: Encoded) -> Tensor:
+class _Embedder:
+    """An embedder averages a model's hidden states over each text or each word, layer by layer."""
+
+    def __init__(self, model: PreTrainedModel, layers: str, by_word: bool, takes_any_length: bool) -> None:
+        self._model = model
+        self._network = without_head(model)
+        self._layers = layers
+        self._by_word = by_word
+        self._can_split_texts = takes_any_length and not by_word
+
+    def vectors(self, texts: list[Encoded]) -> Iterator[Tensor]:
+        """Yield (layers, size) for each text of a group, or (layers, words, size)."""
+        # A long text ends its group, so the others are short.
+        if self._can_split_texts and len(texts[-1]) > _TOKENS_AHEAD:
+            if len(texts) > 1:
+                yield from self.vectors(texts[:-1])
+            yield self._mean_in_parts(texts[-1])
+            return
+        for text, states in zip(texts, run_model(self._model, texts, self._hidden_states), strict=True):
+            if self._by_word:
+                yield _word_means(text, states)
+            else:
+                yield states[:, : len(text)].sum(1) / max(len(text), 1)
+
+    def _hidden_states(self, **batch: Tensor) -> Tensor:
+        """Return (batch, layers, positions, size), for the layers that were asked for."""
+        hidden_states = self._network(**batch, output_hidden_states=True).hidden_states
+        if self._by_word and getattr(self._model.config, "mean_pooling_layer", False):
+            hidden_states = hidden_states[:-1]  # That layer gives every position the whole text's vector.
+        if self._layers == "top":
+            hidden_states = hidden_states[-1:]
+        widths = {states.shape[-1] for states in hidden_states}
+        if len(widths) > 1:
+            raise InputError(f"This model's layers have the widths {sorted(widths)}, so use --layers top.")
+        return torch.stack(hidden_states, 1)
+
+    def _mean_in_parts(self, text: Encoded) -> Tensor:
         """Return (layers, size) for a model that only looks words up, without a vector for every token at once."""
         total = torch.zeros(())
         for start in range(0, len(text), _TOKENS_AHEAD):
             part = Encoded({name: row[start : start + _TOKENS_AHEAD] for name, row in text.inputs.items()})
-            total = total + run_model(model, [part], states)[0][:, : len(part)].sum(1)
+            states = run_model(self._model, [part], self._hidden_states)[0]
+            total = total + states[:, : len(part)].sum(1)
         return total / len(text)
 
-    def results(texts: list[Encoded]) -> Iterator[Tensor]:
-        if len(texts[-1]) > _TOKENS_AHEAD and text_encoder.takes_any_length and not by_word:
-            if len(texts) > 1:  # A long text ends its part, so the others are short.
-                yield from results(texts[:-1])
-            yield mean_in_parts(texts[-1])
-            return
-        for one, row in zip(texts, run_model(model, texts, states), strict=True):
-            yield _word_means(one, row) if by_word else row[:, : len(one)].sum(1) / max(len(one), 1)
 
-    text_encoder = encoder_for(model, tokenizer)
-    for _, encoded in (Tagging() if by_word else Task()).encoded_batches(text_encoder, examples, "Embedding"):
-        for part in _limited(encoded):
-            for one, result in zip(part, results(part), strict=True):
-                vectors = (result if layers == "all" else result.mean(0)).numpy()
-                yield VectorsOfWords(vectors, one.words) if by_word else vectors
+def without_head(model: PreTrainedModel) -> PreTrainedModel:
+    """Return the part of a model whose hidden states `embed` averages."""
+    if model.config.is_encoder_decoder:
+        return model.get_encoder()
+    return model.base_model
 
 
-def _limited(encoded: list[Encoded]) -> Iterator[list[Encoded]]:
-    start = tokens = 0
-    for end, one in enumerate(encoded, 1):
-        tokens += len(one)
-        if tokens >= _TOKENS_AHEAD or end == len(encoded):
-            yield encoded[start:end]
-            start, tokens = end, 0
+def _token_limited_groups(texts: list[Encoded]) -> Iterator[list[Encoded]]:
+    """Yield the texts in order, in groups that end as soon as they hold `_TOKENS_AHEAD` tokens."""
+    group = []
+    n_tokens = 0
+    for text in texts:
+        group.append(text)
+        n_tokens += len(text)
+        if n_tokens >= _TOKENS_AHEAD:
+            yield group
+            group = []
+            n_tokens = 0
+    if group:
+        yield group
 
 
 def _word_means(sentence: Encoded, states: Tensor) -> Tensor:
-    """(layers, positions, size) -> (layers, words, size), averaging each word's pieces."""
-    positions = [position for position, word in enumerate(sentence.word_ids) if word is not None]
-    words = torch.tensor([sentence.word_ids[position] for position in positions], dtype=torch.long)
-    totals = states.new_zeros(len(states), len(sentence.words), states.shape[2]).index_add_(
-        1, words, states[:, positions]
-    )
-    return totals / torch.bincount(words, minlength=len(sentence.words)).clamp(min=1)[:, None]
+    """Return (layers, words, size) from (layers, positions, size), by averaging each word's subwords."""
+    n_layers, _, size = states.shape
+    n_words = len(sentence.words)
+    positions = [position for position, word_id in enumerate(sentence.word_ids) if word_id is not None]
+    word_ids = torch.tensor([sentence.word_ids[position] for position in positions], dtype=torch.long)
+    totals = states.new_zeros(n_layers, n_words, size).index_add_(1, word_ids, states[:, positions])
+    counts = torch.bincount(word_ids, minlength=n_words).clamp(min=1)
+    return totals / counts[:, None]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .._arguments import checked
@@ -17,17 +17,23 @@ from ..runs.budget import Budget
 from ..runs.folder import RunFolder
 from ..runs.run import Run
 from ..serving.int8 import check_quantize
+from ..training.method import Converter
 from ..training.request import Trained
 from .onnx_export import export_onnx
 from .planning import save
 
+# A Hub id has no file extension.
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w([\w-]|\.\d)*")
+
 
 def check_paths(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    """Return the paths that `convert` is given, and refuse any that is missing and cannot be a Hub id."""
     files = [Path(path).expanduser() for path in paths]
-    # A Hub id has no file extension.
-    is_hub_id = len(files) == 1 and re.fullmatch(r"(\w[\w.-]*/)?\w([\w-]|\.\d)*", files[0].as_posix())
-    if not is_hub_id and (missing := [file for file in files if not file.exists()]):
-        raise InputError(f"{missing[0]}: no such file. Check the path.")
+    if len(files) == 1 and _HUB_ID.fullmatch(files[0].as_posix()):
+        return files
+    for file in files:
+        if not file.exists():
+            raise InputError(f"{file}: no such file. Check the path.")
     return files
 
 
@@ -53,25 +59,42 @@ def convert(
         hf_pretrain.convert("vectors.txt", "imported")
         ```
     """
-    files = check_paths([paths] if isinstance(paths, str | os.PathLike) else paths)
-    converters = (method.converter for method in METHODS.values() if method.converter)
-    converter = next((converter for converter in converters if converter.recognizes(files)), None)
-    if converter is None:
-        raise InputError(
-            f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, ELMo's options and weights, "
-            "fastai's weights and vocabulary, the folders of a forward and a backward classifier, or one GPT model."
-        )
-    inputs = [
-        *source_files(warm_start),
-        *(one for file in files for one in ([file] if file.is_file() else model_files(file))),
-    ]
-    with RunFolder(out, {}, inputs, False, overwrite) as folder:
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    files = check_paths(paths)
+    converter = _converter_for(files)
+    input_files = list(source_files(warm_start))
+    for file in files:
+        if file.is_file():
+            input_files.append(file)
+        else:
+            input_files += model_files(file)
+    with RunFolder(out, {}, input_files, resume=False, overwrite=overwrite) as folder:
         model, tokenizer = converter.convert(files)
         if warm_start is not None:
             method_of(model.config).warm_start(model, tokenizer, warm_start)
-        facts = CardFacts(data=[("conversion", ", ".join(file.name for file in files), f"{len(tokenizer):,} words")])
-        facts.base_model = facts.hub_model = None if files[0].exists() else files[0].as_posix()
+        file_names = ", ".join(file.name for file in files)
+        facts = CardFacts(data=[("conversion", file_names, f"{len(tokenizer):,} words")])
+        if not files[0].exists():
+            hub_id = files[0].as_posix()
+            facts.base_model = hub_id
+            facts.hub_model = hub_id
         return save(Run(folder, Budget(None), facts=facts), Trained(model, tokenizer))
+
+
+def _converters() -> list[Converter]:
+    return [method.converter for method in METHODS.values() if method.converter]
+
+
+def _converter_for(files: list[Path]) -> Converter:
+    """Return the first converter that recognizes the files."""
+    for converter in _converters():
+        if converter.recognizes(files):
+            return converter
+    raise InputError(
+        f"Cannot convert {', '.join(map(str, files))}. Give one file of word vectors, ELMo's options and weights, "
+        "fastai's weights and vocabulary, the folders of a forward and a backward classifier, or one GPT model."
+    )
 
 
 @checked
@@ -95,26 +118,31 @@ def export(
         ```
     """
     check_quantize(quantize)
+    path = Path(out)
     if format == "onnx":
-        return export_onnx(model, Path(out), quantize is not None, overwrite)
-    formats = {
-        name: write for one in METHODS.values() if one.converter for name, write in one.converter.exports.items()
-    }
-    if format not in formats:
-        raise InputError(f"There is no format {format!r}.{suggestion(format, ['onnx', *formats])}")
+        return export_onnx(model, path, is_quantized=quantize is not None, overwrite=overwrite)
+    writers = {name: write for converter in _converters() for name, write in converter.exports.items()}
+    if format not in writers:
+        raise InputError(f"There is no format {format!r}.{suggestion(format, ['onnx', *writers])}")
     if quantize:
         raise InputError(f"--quantize is for --format onnx; {format} holds float32. Leave it out.")
-    refuse_inputs([Path(out)], model_files(model, ALL_MODEL_FILES))
+    refuse_inputs([path], model_files(model, ALL_MODEL_FILES))
     if not overwrite:
-        refuse_other_file(Path(out), "export")
+        refuse_other_file(path, "export")
     loaded, tokenizer = load_model(model)
-    with replacing(Path(out)) as partial:
-        companions = formats[format](loaded, tokenizer, partial) or {}
-        for suffix, text in companions.items():
-            companion = Path(out).with_suffix(suffix)
-            if not overwrite:
-                refuse_other_file(companion, "export")
-            write_whole(companion, text)
-            remember_result(companion, "export")
-    remember_result(Path(out), "export")
-    return Path(out)
+    with replacing(path) as partial:
+        companions = writers[format](loaded, tokenizer, partial)
+        if companions:
+            _write_companions(path, companions, overwrite)
+    remember_result(path, "export")
+    return path
+
+
+def _write_companions(path: Path, texts_by_suffix: Mapping[str, str], overwrite: bool) -> None:
+    """Write the files that a format has beside its main one, such as ELMo's options."""
+    for suffix, text in texts_by_suffix.items():
+        companion = path.with_suffix(suffix)
+        if not overwrite:
+            refuse_other_file(companion, "export")
+        write_whole(companion, text)
+        remember_result(companion, "export")

@@ -5,6 +5,8 @@ import math
 import re
 
 import torch
+from torch import Tensor
+from transformers import PreTrainedConfig, TokenizersBackend
 
 from .._arguments import checked
 from ..base.scripts import UNSPACED
@@ -17,6 +19,8 @@ from .inputs import load_for_inference
 logger = logging.getLogger(__name__)
 
 _CJK_PUNCTUATION = "[\u3001-\u303f\uff01-\uff20]"
+_UNSPACED_CHARACTER = f"{UNSPACED}|{_CJK_PUNCTUATION}"
+_SPACE_IN_UNSPACED_TEXT = f"(?<={_UNSPACED_CHARACTER}) (?={_UNSPACED_CHARACTER})"
 
 
 @checked
@@ -31,7 +35,7 @@ def generate(
     device: str | None = None,
     quantize: str | None = None,
 ) -> str:
-    """The prompt, and what a causal language model writes after it.
+    """Return the prompt, and what a causal language model writes after it.
 
     Args:
         model: A folder or a Hub id, such as what `pretrain` makes for `lm-lstm`, `ulmfit` or `gpt`.
@@ -56,36 +60,59 @@ def generate(
             f"{model} is not a left-to-right language model. Give one that `pretrain` made with lm-lstm, ulmfit or gpt."
         )
     loaded, tokenizer = load_for_inference(model, device, quantize)
-    ids, unknown = tokenizer(encodable(prompt), verbose=False)["input_ids"], tokenizer.unk_token_id
-    is_by_word = isinstance(tokenizer, WordTokenizer)
-    if is_by_word and unknown in ids:
-        logger.warning(f"{ids.count(unknown)} word(s) of the prompt are not in the model's vocabulary.")
-    # A text follows the end of another.
-    ids = ids or [next((one for one in (config.bos_token_id, config.eos_token_id) if one is not None), 0)]
-    if (limit := encoder_for(loaded, tokenizer).max_length) and len(ids) + max_new_tokens > limit:
+    prompt_ids = _prompt_ids(prompt, tokenizer, config)
+    max_length = encoder_for(loaded, tokenizer).max_length
+    if max_length and len(prompt_ids) + max_new_tokens > max_length:
         raise InputError(
-            f"The prompt has {len(ids):,} tokens, and the model's maximum length is {limit:,}. "
+            f"The prompt has {len(prompt_ids):,} tokens, and the model's maximum length is {max_length:,}. "
             "Shorten it, or lower --max-new-tokens."
         )
-    ends = {config.bos_token_id, config.eos_token_id} - {None}
-    options = (
-        {"do_sample": True, "temperature": float(temperature), "top_k": top_k} if temperature else {"do_sample": False}
-    )
-    inputs = torch.tensor([ids], device=loaded.device)
+    end_ids = {config.bos_token_id, config.eos_token_id} - {None}
+    suppressed_ids = set(tokenizer.all_special_ids) - end_ids
+    sampling: dict[str, float] = {"do_sample": False}
+    if temperature > 0:
+        sampling = {"do_sample": True, "temperature": float(temperature), "top_k": top_k}
+    input_ids = torch.tensor([prompt_ids], device=loaded.device)
     torch.manual_seed(seed)
-    written = loaded.generate(
-        inputs,
-        attention_mask=torch.ones_like(inputs),
+    sequences = loaded.generate(
+        input_ids,
+        attention_mask=torch.ones_like(input_ids),
         max_new_tokens=max_new_tokens,
         min_new_tokens=1,
-        eos_token_id=sorted(ends) or None,
+        eos_token_id=sorted(end_ids) or None,
         pad_token_id=tokenizer.pad_token_id or 0,
-        suppress_tokens=sorted(set(tokenizer.all_special_ids) - ends) or None,
-        **options,
-    )[0]
-    before, whole = (tokenizer.decode(part, skip_special_tokens=True) for part in (ids, written))
-    added = whole[len(before) :]  # Decoded together, since a token's spelling can depend on the one before.
-    if is_by_word:  # Decoding has put a space before every token.
-        added = re.sub(f"(?<={UNSPACED}|{_CJK_PUNCTUATION}) (?={UNSPACED}|{_CJK_PUNCTUATION})", "", prompt[-1:] + added)
-        added = added[len(prompt[-1:]) :]
-    return prompt + (added if prompt[-1:].strip() else added.lstrip(" "))
+        suppress_tokens=sorted(suppressed_ids) or None,
+        **sampling,
+    )
+    return prompt + _continuation(prompt, prompt_ids, sequences[0], tokenizer)
+
+
+def _prompt_ids(prompt: str, tokenizer: TokenizersBackend, config: PreTrainedConfig) -> list[int]:
+    """Return the ids from which the model starts, of which there is at least one. Warn of unknown words."""
+    ids = tokenizer(encodable(prompt), verbose=False)["input_ids"]
+    n_unknown = ids.count(tokenizer.unk_token_id)
+    if isinstance(tokenizer, WordTokenizer) and n_unknown > 0:
+        logger.warning(f"{n_unknown} word(s) of the prompt are not in the model's vocabulary.")
+    if ids:
+        return ids
+    # Where there is no start token, a text follows the end of another.
+    for start_id in (config.bos_token_id, config.eos_token_id):
+        if start_id is not None:
+            return [start_id]
+    return [0]
+
+
+def _continuation(prompt: str, prompt_ids: list[int], all_ids: Tensor, tokenizer: TokenizersBackend) -> str:
+    """Return the text that the model added, spaced so that it can follow the prompt as the user wrote it."""
+    # The new tokens are decoded with the prompt's, since a token's spelling can depend on the one before.
+    decoded_prompt = tokenizer.decode(prompt_ids, skip_special_tokens=True)
+    decoded = tokenizer.decode(all_ids, skip_special_tokens=True)
+    continuation = decoded[len(decoded_prompt) :]
+    last_character = prompt[-1:]
+    if isinstance(tokenizer, WordTokenizer):
+        # Decoding has put a space before every token, also in scripts that have none.
+        respaced = re.sub(_SPACE_IN_UNSPACED_TEXT, "", last_character + continuation)
+        continuation = respaced[len(last_character) :]
+    if not last_character.strip():
+        return continuation.lstrip(" ")
+    return continuation

@@ -17,6 +17,7 @@ from .._arguments import checked
 from .._progress import quietly
 from ..data.conll import fill_conllu
 from ..data.earlier_results import remember_result
+from ..data.encoding import Encoder
 from ..data.examples import Example, parsed_list, texts_of
 from ..data.labelled import class_label, is_unlabeled_value
 from ..data.records import USUAL_NAMES, ColumnNames, Columns, Fields, Record, column_key
@@ -35,12 +36,13 @@ from .inputs import data_or_texts, load_for_inference, with_columns, with_learnt
 
 logger = logging.getLogger(__name__)
 
-_MOST_RESULT_FIELDS = 8
+# A workbook needs room for this many columns beside the input's own.
+_MAX_RESULT_FIELDS = 8
 
 
 @dataclass(frozen=True)
 class View:
-    """What the results show beyond the usual."""
+    """A view says what the results show beyond the usual fields, and for which kind of file they are."""
 
     top_k: int | None = None
     threshold: float | None = None
@@ -55,9 +57,14 @@ class View:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise InputError(f"--threshold is {self.threshold}; it is a probability, from 0 to 1.")
 
+    @property
+    def is_plain(self) -> bool:
+        """Return whether every input gets just the usual fields."""
+        return replace(self, as_workbook=False) == View()
+
 
 class _Row(NamedTuple):
-    """In the order in which rows should be labelled."""
+    """A row is one input with its result. Rows sort into the order in which a person should label them."""
 
     is_labelled: bool
     certainty: float
@@ -69,73 +76,29 @@ class _Row(NamedTuple):
 def stream_predictions(
     model: ModelName, data: Source, columns: Columns, view: View, device: str | None, quantize: str | None = None
 ) -> Iterator[Result]:
+    """Load the model and check the options at once, and return an iterator that labels the inputs as it is read."""
     loaded, tokenizer = load_for_inference(model, device, quantize)
     task = require_task(model, loaded.config)
+    _check_view(view, task, model)
+    encoder = encoder_for(loaded, tokenizer)
+    columns = with_learnt_columns(columns, loaded.config)
+    if view.as_workbook and not view.least_sure:
+        data = _fitting_a_workbook(task, data, columns)
+    prediction = _Prediction(loaded, encoder, task, columns, view)
+    return chain.from_iterable(prediction.result_batches(data))
+
+
+def _check_view(view: View, task: Task, model: ModelName) -> None:
+    """Refuse a view that the model's task cannot give."""
     if view.as_conllu and not task.by_word:
         raise InputError(f"CoNLL-U holds results for words, and {model} is for {task.name}. Write .jsonl instead.")
-    ranks = isinstance(task, TextLabels) and task.ranks_labels
-    if not ranks and (
-        view.top_k or view.threshold is not None or view.explain or (view.least_sure and not task.label_key)
-    ):
+    if isinstance(task, TextLabels) and task.ranks_labels:
+        return
+    needs_ranked_labels = view.top_k is not None or view.threshold is not None or view.explain
+    if needs_ranked_labels or (view.least_sure and not task.label_key):
         raise InputError(
             f"--top-k, --threshold, --least-sure and --explain are for classifiers, and {model} is for {task.name}."
         )
-    encoder, columns, unknown = encoder_for(loaded, tokenizer), with_learnt_columns(columns, loaded.config), 0
-    label_columns = {
-        *USUAL_NAMES["label"],
-        *USUAL_NAMES["tags"],
-        *USUAL_NAMES["spans"],
-        *(columns.learnt or {}).get("label", ()),
-    }
-    if view.as_workbook and not view.least_sure:
-        data = _fitting_a_workbook(task, data, columns)
-    label_columns |= set(map(column_key, task.labels)) if isinstance(task, MultiLabel) else set()
-
-    def rows(examples: Iterable[Example]) -> Iterator[_Row]:
-        nonlocal unknown
-        for number, (example, encoded, output, result) in enumerate(task.run(loaded, encoder, examples), 1):
-            is_known = encoder.has_known_word(encoded)
-            if isinstance(task, TextLabels) and view.threshold is not None:
-                result |= task.above(output, view.threshold if is_known else math.inf)
-            if isinstance(task, TextLabels) and view.top_k:
-                result["top"] = task.top(output, view.top_k)
-            if not is_known:
-                result["no_known_words"], unknown = True, unknown + 1
-            certainty = task.certainty(result, output) if view.least_sure and is_known else 0.0
-            yield _Row(
-                bool(view.least_sure) and _has_label(example, label_columns, columns),
-                certainty,
-                number,
-                example,
-                result,
-            )
-
-    def finished(row: _Row) -> Result:
-        result: Result = row.result | ({"row": row.number} if view.least_sure else {})
-        if view.as_conllu:
-            return {"lines": fill_conllu(result["tokens"], row.example.get("lines", ()), task.conllu_columns(result))}
-        if view.explain and isinstance(task, TextLabels):
-            result["words"] = _explained(loaded, tokenizer, task, row.example)
-        if "entities" in result:
-            result["text"] = " ".join(texts_of(row.example))  # What their offsets are in.
-        return with_columns(result, row.example["columns"])
-
-    def one_by_one(examples: Iterable[Example]) -> Iterator[Result]:
-        return map(finished, _least_sure(rows(examples), view.least_sure) if view.least_sure else rows(examples))
-
-    def parts() -> Iterator[Iterable[Result]]:
-        nonlocal unknown
-        if replace(view, as_workbook=False) == View() and suits_bulk(loaded, encoder, task):
-            rest, unknown = yield from predict_in_bulk(loaded, encoder, task, data, columns)
-        else:
-            rest = task.inputs(data, columns, keeps_columns=True)
-        yield one_by_one(rest)
-        if unknown:
-            logger.warning(
-                f"{unknown:,} text(s) have no word in the model's vocabulary, and are marked no_known_words."
-            )
-
-    return chain.from_iterable(parts())
 
 
 def _fitting_a_workbook(task: Task, data: Source, columns: Columns) -> Source:
@@ -143,36 +106,127 @@ def _fitting_a_workbook(task: Task, data: Source, columns: Columns) -> Source:
     counted = data
     if isinstance(data, Iterator):
         counted, data = tee(data)
+    # What this reading notices must not count as said, since the next reading will say it.
+    scratch_columns = replace(columns, notes={}, doubts={}, said=set())
     with quietly():
-        examples = task.inputs(counted, replace(columns, notes={}, doubts={}, said=set()), keeps_columns=True)
+        examples = task.inputs(counted, scratch_columns, keeps_columns=True)
         widths = [len(example["columns"]) for example in islice(examples, EXCEL_ROWS + 1)]
-    check_workbook_size(len(widths), max(widths, default=0) + _MOST_RESULT_FIELDS)
+    check_workbook_size(len(widths), max(widths, default=0) + _MAX_RESULT_FIELDS)
     return data
 
 
-def _has_label(example: Example, names: set[str], columns: Columns) -> bool:
-    """Whether training would find a label in the row. A class may be called `None`."""
+class _Prediction:
+    """A prediction is one pass of a loaded model over a source, with the results as a `View` asks for them."""
+
+    def __init__(self, model: PreTrainedModel, encoder: Encoder, task: Task, columns: Columns, view: View) -> None:
+        self._model = model
+        self._encoder = encoder
+        self._task = task
+        self._columns = columns
+        self._view = view
+        self._label_columns = _label_columns(task, columns)
+        self._n_without_known_words = 0
+
+    def result_batches(self, data: Source) -> Iterator[Iterable[Result]]:
+        """Yield the results in order: first the batches that are labelled in bulk, and then all the rest as one."""
+        if self._view.is_plain and suits_bulk(self._model, self._encoder, self._task):
+            bulk_batches = predict_in_bulk(self._model, self._encoder, self._task, data, self._columns)
+            examples, self._n_without_known_words = yield from bulk_batches
+        else:
+            examples = self._task.inputs(data, self._columns, keeps_columns=True)
+        rows: Iterable[_Row] = self._rows(examples)
+        if self._view.least_sure:
+            rows = _least_sure(rows, self._view.least_sure)
+        yield map(self._finished_result, rows)
+        if self._n_without_known_words:
+            logger.warning(
+                f"{self._n_without_known_words:,} text(s) have no word in the model's vocabulary, "
+                "and are marked no_known_words."
+            )
+
+    def _rows(self, examples: Iterable[Example]) -> Iterator[_Row]:
+        """Run the model, and yield each example's row with all that depends on the model's output."""
+        task = self._task
+        view = self._view
+        predictions = task.run(self._model, self._encoder, examples)
+        for number, (example, encoded, output, result) in enumerate(predictions, start=1):
+            has_known_word = self._encoder.has_known_word(encoded)
+            if isinstance(task, TextLabels) and view.threshold is not None:
+                threshold = view.threshold if has_known_word else math.inf
+                result |= task.above(output, threshold)
+            if isinstance(task, TextLabels) and view.top_k:
+                result["top"] = task.top(output, view.top_k)
+            if not has_known_word:
+                result["no_known_words"] = True
+                self._n_without_known_words += 1
+            certainty = 0.0
+            is_labelled = False
+            if view.least_sure:
+                if has_known_word:
+                    certainty = task.certainty(result, output)
+                is_labelled = _has_label(example, self._label_columns, self._columns)
+            yield _Row(is_labelled, certainty, number, example, result)
+
+    def _finished_result(self, row: _Row) -> Result:
+        """Return a row's result as it is written, followed by the input's other columns."""
+        result = dict(row.result)
+        if self._view.least_sure:
+            result["row"] = row.number
+        if self._view.as_conllu:
+            input_lines = row.example.get("lines", ())
+            return {"lines": fill_conllu(result["tokens"], input_lines, self._task.conllu_columns(result))}
+        if self._view.explain and isinstance(self._task, TextLabels):
+            result["words"] = _explained(self._model, self._encoder.tokenizer, self._task, row.example)
+        if "entities" in result:
+            result["text"] = " ".join(texts_of(row.example))  # The entities' offsets are in this text.
+        return with_columns(result, row.example["columns"])
+
+
+def _label_columns(task: Task, columns: Columns) -> set[str]:
+    """Return the keys of the columns in which training would look for a row's label."""
+    keys = {*USUAL_NAMES["label"], *USUAL_NAMES["tags"], *USUAL_NAMES["spans"]}
+    if columns.learnt:
+        keys.update(columns.learnt.get("label", ()))
+    if isinstance(task, MultiLabel):
+        keys.update(column_key(label) for label in task.labels)
+    return keys
+
+
+def _has_label(example: Example, label_columns: set[str], columns: Columns) -> bool:
+    """Return whether training would find a label in the row. A class may be called `None`."""
     record = Record("", Fields())
     for name, cell in example["columns"].items():
-        if column_key(name) not in names or is_unlabeled_value(cell, record, columns):
+        if column_key(name) not in label_columns or is_unlabeled_value(cell, record, columns):
             continue
-        items = parsed_list(cell) if isinstance(cell, str) else cell
-        if len(items) if isinstance(items, Sized) else class_label(cell, record):
+        items = cell
+        if isinstance(cell, str):
+            items = parsed_list(cell)
+        if isinstance(items, Sized):
+            if len(items) > 0:
+                return True
+        elif class_label(cell, record):
             return True
     return False
 
 
 def _least_sure(rows: Iterable[_Row], count: int) -> list[_Row]:
-    """Without blank texts, and without the rows that have a label unless all do."""
-    chosen = heapq.nsmallest(count, (row for row in rows if "".join(texts_of(row.example)).strip()))
+    """Return the rows to label next. Blank texts are left out, and so are rows that have a label, unless all do."""
+    nonblank_rows = (row for row in rows if "".join(texts_of(row.example)).strip())
+    chosen = heapq.nsmallest(count, nonblank_rows)
     return [row for row in chosen if row.is_labelled == chosen[0].is_labelled]
 
 
-def _explained(model: PreTrainedModel, tokenizer: TokenizersBackend, task: TextLabels, example: Example) -> list[Any]:
-    def probabilities(examples: list[Example]) -> torch.Tensor:
-        return task.probabilities(torch.stack(task.outputs(model, task.encode(encoder, examples))).double())
-
+def _explained(
+    model: PreTrainedModel, tokenizer: TokenizersBackend, task: TextLabels, example: Example
+) -> list[dict[str, Any]]:
+    """Return an example's words, each with how far it raised the log-odds of the label."""
+    # With an encoder of their own, the altered texts do not count in the notices about the user's.
     encoder = encoder_for(model, tokenizer)
+
+    def probabilities(examples: list[Example]) -> torch.Tensor:
+        outputs = task.outputs(model, task.encode(encoder, examples))
+        return task.probabilities(torch.stack(outputs).double())
+
     return word_weights(example, probabilities)
 
 
@@ -231,17 +285,26 @@ def predict(
         print(hf_pretrain.predict("classifier", texts=["A lovely film."], top_k=2))
         ```
     """
-    source, columns = (
-        data_or_texts(data, texts),
-        Columns(
-            text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents, unlabeled_value
-        ),
+    source = data_or_texts(data, texts)
+    columns = Columns(
+        text=text_column,
+        pair=pair_column,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        skip_rows=skip_rows,
+        documents=documents,
+        unlabeled_value=unlabeled_value,
     )
-    view = View(top_k, threshold, least_sure, explain, out is not None and Path(out).suffix.lower() == ".conllu")
+    view = View(top_k=top_k, threshold=threshold, least_sure=least_sure, explain=explain)
     if out is None:
         return list(stream_predictions(model, source, columns, view, device, quantize))
-    check_result_file(Path(out), [*source_files(source), *model_files(model, ALL_MODEL_FILES)], overwrite, "predict")
-    view = replace(view, as_workbook=Path(out).suffix.lower() == ".xlsx")
-    write_results(stream_predictions(model, source, columns, view, device, quantize), Path(out))
-    remember_result(Path(out), "predict")
-    return Path(out)
+    path = Path(out)
+    input_files = [*source_files(source), *model_files(model, ALL_MODEL_FILES)]
+    check_result_file(path, input_files, overwrite, "predict")
+    suffix = path.suffix.lower()
+    view = replace(view, as_conllu=suffix == ".conllu", as_workbook=suffix == ".xlsx")
+    write_results(stream_predictions(model, source, columns, view, device, quantize), path)
+    remember_result(path, "predict")
+    return path

@@ -9,7 +9,12 @@ from ..hub.loading import ModelName
 
 
 def as_words(words: str | Iterable[str] | None) -> list[str]:
-    found = [words] if isinstance(words, str) else list(() if words is None else words)
+    """Return an argument that may be one word, several or None as a list of words."""
+    if words is None:
+        return []
+    if isinstance(words, str):
+        return [words]
+    found = list(words)
     if not all(isinstance(word, str) for word in found):
         raise InputError(f"Expected words, not {found!r:.60}. Numbers go in `vector`.")
     return found
@@ -25,7 +30,7 @@ def nearest(
     subtract: str | Iterable[str] | None = None,
     vector: Iterable[float] | None = None,
 ) -> dict[str, Neighbours]:
-    """The nearest neighbours of each word, with their cosines: `{word: [(neighbour, cosine), ...]}`.
+    """Return the nearest neighbours of each word, with their cosines: `{word: [(neighbour, cosine), ...]}`.
 
     Args:
         model: A folder or a Hub id. Any model that has an embedding matrix will do.
@@ -40,14 +45,19 @@ def nearest(
         print(hf_pretrain.nearest("vectors", ["hated", "great"], subtract="awful", count=3))
         ```
     """
-    added, taken = as_words(words), as_words(subtract)
-    if bool(added) == (vector is not None):
+    added = as_words(words)
+    subtracted = as_words(subtract)
+    has_words = bool(added)
+    has_vector = vector is not None
+    if has_words == has_vector:
         raise InputError("Give either words or a vector.")
-    vectors, minus = WordVectors.from_pretrained(model), "".join(f" - {word}" for word in taken)
+    vectors = WordVectors.from_pretrained(model)
     if vector is not None:
-        return {f"vector{minus}": vectors.nearest(vector, count, subtract=taken)}
-    if together or taken:
-        return {" + ".join(added) + minus: vectors.nearest(added, count, subtract=taken)}
+        key = " - ".join(["vector", *subtracted])
+        return {key: vectors.nearest(vector, count, subtract=subtracted)}
+    if together or subtracted:
+        key = " - ".join([" + ".join(added), *subtracted])
+        return {key: vectors.nearest(added, count, subtract=subtracted)}
     return {word: vectors.nearest(word, count) for word in added}
 
 

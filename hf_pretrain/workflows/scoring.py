@@ -58,25 +58,26 @@ def evaluate(
         ```
     """
     loaded, tokenizer = load_for_inference(model, device, quantize)
-    columns = with_learnt_columns(
-        Columns(
-            text_column,
-            label_column,
-            pair_column,
-            header,
-            encoding,
-            sheet,
-            separator,
-            skip_rows,
-            documents,
-            unlabeled_value,
-        ),
-        loaded.config,
+    columns = Columns(
+        text=text_column,
+        label=label_column,
+        pair=pair_column,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        skip_rows=skip_rows,
+        documents=documents,
+        unlabeled_value=unlabeled_value,
     )
-    if task := trained_task(loaded.config):
-        return task.evaluate(loaded, tokenizer, task.load(data, columns, "test"), report)
+    columns = with_learnt_columns(columns, loaded.config)
+    task = trained_task(loaded.config)
+    if task is not None:
+        examples = task.load(data, columns, "test")
+        return task.evaluate(loaded, tokenizer, examples, report)
     if report:
         raise InputError(f"--report is for classifiers and taggers, and {model} is neither.")
-    if (scores := method_of(loaded.config).score(loaded, tokenizer, data, columns)) is None:
+    scores = method_of(loaded.config).score(loaded, tokenizer, data, columns)
+    if scores is None:
         raise InputError(f"{model} has no head that can be scored here. Give it one with `train`.")
     return scores

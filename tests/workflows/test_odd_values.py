@@ -38,25 +38,34 @@ cells = st.none() | st.integers() | st.text('a=-\r\n",', max_size=3) | st.lists(
 @given(st.lists(st.dictionaries(st.sampled_from(["a", "b", "labels"]), cells), min_size=1, max_size=7))
 def test_a_table_has_every_field_of_every_row(tmp_path_factory, others):
     def written(name, value):
+        if value is None:
+            return ""
         if isinstance(value, list):
-            return (";" if name == "labels" else " ").join(map(str, value))
+            separator = ";" if name == "labels" else " "
+            return separator.join(map(str, value))
         is_formula = isinstance(value, str) and (value.lstrip()[:1] in ("=", "-") or value[:1] == "\r")
-        return "" if value is None else "'" * is_formula + str(value)
+        if is_formula:
+            return f"'{value}"
+        return str(value)
 
     rows = [{"text": "t"} | row for row in others]
+    path = tmp_path_factory.getbasetemp() / "fields.csv"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(result_tables, "_ROWS_AT_ONCE", 2)
-        write_results(rows, path := tmp_path_factory.getbasetemp() / "fields.csv")
+        write_results(rows, path)
     names = list(dict.fromkeys(name for row in rows for name in row))
     with path.open(encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file)) == [names, *([written(name, row.get(name)) for name in names] for row in rows)]
 
 
 def test_a_large_table_gives_what_its_rows_give_one_by_one(model, file):
-    rows = [[str(number), row["text"] if number % 7 else ""] for number, row in enumerate(reviews(2100))]
+    rows = [[str(number), row["text"]] for number, row in enumerate(reviews(2100))]
+    for row in rows[::7]:
+        row[1] = ""
     rows[5].append("a note")
     lines = ["ID,Body,", *(",".join(f'"{cell}"' for cell in row) for row in rows)]
-    expected = predict(model, data := file("a.csv", "\n".join(lines)), threshold=0.0)
+    data = file("a.csv", "\n".join(lines))
+    expected = predict(model, data, threshold=0.0)
     found = predict(model, data)
     assert [row["ID"] for row in found] == [row[0] for row in rows] and found[5]["column 3"] == "a note"
     assert nearly([row for row in found if row["text"]], 0) == nearly([row for row in expected if row["text"]])
@@ -79,7 +88,8 @@ def test_a_mean_pooled_classifier_gives_its_encoders_word_vectors(tiny_bert, tmp
 
 
 def test_a_long_text_gets_the_same_answer_without_a_vector_for_every_token(model, tmp_path, monkeypatch):
-    folder, texts = shaken(model, tmp_path), [" unknown ".join(row["text"] for row in reviews(n, n)) for n in (3, 9)]
+    folder = shaken(model, tmp_path)
+    texts = [" unknown ".join(row["text"] for row in reviews(n, n)) for n in (3, 9)]
     expected = [predict(folder, texts=[text], top_k=2) for text in texts]
     monkeypatch.setattr(classification, "TOKEN_BUDGET", 5)
     monkeypatch.setattr(word_vectors, "_WORDS_AT_ONCE", 4)
@@ -106,8 +116,10 @@ def test_a_long_text_is_embedded_in_parts(model, tmp_path, monkeypatch):
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_only_the_needed_part_of_a_huge_text_is_tokenized(side, tiny_bert, monkeypatch):
     tokenizer = hf_pretrain.hub.loading.load_model(tiny_bert)[1]
-    tokenizer.truncation_side, text = side, " ".join(row["text"] for row in reviews(900))
-    expected, encoder = tokenizer(text, truncation=True, max_length=16)["input_ids"], encoding.Encoder(tokenizer, 16)
+    tokenizer.truncation_side = side
+    text = " ".join(row["text"] for row in reviews(900))
+    expected = tokenizer(text, truncation=True, max_length=16)["input_ids"]
+    encoder = encoding.Encoder(tokenizer, 16)
     monkeypatch.setattr(encoding, "_LONG_TEXT", 50)
     assert len(encoder._needed_part(text)) < len(text) / 10
     assert (encoder.texts([{"text": text}])[0].inputs["input_ids"], encoder.cut) == (expected, 1)

@@ -51,9 +51,11 @@ def test_a_workbook_keeps_text_as_text(model, file, tmp_path):
 
 @given(st.lists(st.text('a\r\n",\té').map("x{}".format), min_size=1, max_size=3), st.sampled_from([".csv", ".tsv"]))
 def test_any_text_survives_a_written_table(tmp_path_factory, texts, ending):
-    write_results(({"text": text, "n": 1} for text in texts), path := tmp_path_factory.getbasetemp() / f"out{ending}")
+    path = tmp_path_factory.getbasetemp() / f"out{ending}"
+    write_results(({"text": text, "n": 1} for text in texts), path)
+    delimiter = "," if ending == ".csv" else "\t"
     with path.open(encoding="utf-8-sig", newline="") as file:
-        assert [row["text"] for row in csv.DictReader(file, delimiter="," if ending == ".csv" else "\t")] == texts
+        assert [row["text"] for row in csv.DictReader(file, delimiter=delimiter)] == texts
     assert path.read_bytes().endswith(b"1\n")
 
 
@@ -67,28 +69,31 @@ def test_top_k_threshold_and_least_sure_follow_the_scores(unsure):
     plain = predict(unsure, texts=texts, top_k=5)
     for row in plain:
         assert row["top"][0] == {"label": row["label"], "score": row["score"]}
-        assert (len(row["top"]), sum(one["score"] for one in row["top"])) == (2, pytest.approx(1, abs=1e-5))
+        assert (len(row["top"]), sum(choice["score"] for choice in row["top"])) == (2, pytest.approx(1, abs=1e-5))
     order = sorted(range(5), key=lambda index: plain[index]["score"])
     between = (plain[order[1]]["score"] + plain[order[2]]["score"]) / 2
     kept = [row["label"] is not None for row in predict(unsure, texts=texts, threshold=between)]
     assert kept == [index in order[2:] for index in range(5)]
     assert [row["row"] - 1 for row in predict(unsure, texts=texts, least_sure=2)] == order[:2]
-    sheet = [{"text": text, "label": "pos" * (index == order[0])} for index, text in enumerate(texts)]
+    sheet = [{"text": text, "label": ""} for text in texts]
+    sheet[order[0]]["label"] = "pos"
     assert [row["row"] - 1 for row in predict(unsure, sheet, least_sure=2)] == order[1:3]
 
 
 def test_a_words_weight_is_the_fall_in_log_odds_without_it(unsure):
     result, without = predict(unsure, texts=["the film was poor", "the film was "], explain=True, top_k=2)
-    chance = next(one["score"] for one in without["top"] if one["label"] == "neg")
-    fall = math.log(result["score"] / result["top"][1]["score"]) - math.log(chance / (1 - chance))
+    probability = next(choice["score"] for choice in without["top"] if choice["label"] == "neg")
+    fall = math.log(result["score"] / result["top"][1]["score"]) - math.log(probability / (1 - probability))
     assert result["words"][0] == {"word": "poor", "weight": pytest.approx(fall, abs=0.05)}
 
 
 def test_a_classifiers_report_agrees_with_scikit_learn(model, file):
     rows = reviews(30, 2)
-    rows[0]["label"] = rows[2]["label"] = "neg"
+    rows[0]["label"] = "neg"
+    rows[2]["label"] = "neg"
     sides = [[row["label"] for row in side] for side in (rows, predict(model, rows))]
-    report, expected = hf_pretrain.evaluate(model, rows, report=True), classification_report(*sides, output_dict=True)
+    report = hf_pretrain.evaluate(model, rows, report=True)
+    expected = classification_report(*sides, output_dict=True)
     for label in ("neg", "pos"):
         assert list(report["per_class"][label].values()) == pytest.approx(list(expected[label].values()))
     assert [list(row.values()) for row in report["confusion"].values()] == confusion_matrix(*sides).tolist()
@@ -98,9 +103,12 @@ def test_a_classifiers_report_agrees_with_scikit_learn(model, file):
 
 
 def test_a_taggers_report_agrees_with_seqeval(saved):
-    model, rows = saved("word2vec", "tagging"), tagged_sentences(20, 2)
+    model = saved("word2vec", "tagging")
+    rows = tagged_sentences(20, 2)
     rows[0]["tags"][1] = "O"
-    expected = span_report(*([row["tags"] for row in side] for side in (rows, predict(model, rows))), output_dict=True)
+    true_tags = [row["tags"] for row in rows]
+    predicted_tags = [result["tags"] for result in predict(model, rows)]
+    expected = span_report(true_tags, predicted_tags, output_dict=True)
     found = hf_pretrain.evaluate(model, rows, report=True)["per_class"]["THING"]
     assert list(found.values()) == pytest.approx(list(expected["THING"].values()))
     assert found["f1"] < 1
