@@ -4,8 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable
-from importlib.metadata import distributions
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +20,36 @@ from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import TRAINING_LOG
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_config, model_file, model_files
+from .fonts import font_families
 from .queries import as_words
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.transforms import Bbox
+
+_PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
+_DOTS_PER_INCH = 150
+# In SVG, text stays text, so the viewer's own fonts draw it. A word with $ is not mathematics.
+_MATPLOTLIB_SETTINGS = {"svg.fonttype": "none", "text.parse_math": False}
+
+_CURVES_MARGIN_INCHES = 1
+_STAGE_WIDTH_INCHES = 4
+_CURVES_HEIGHT_INCHES = 6
+_LEARNING_RATE_HEADROOM = 1.1
+
+_MAP_INCHES = (9, 7)
+_MAP_MARGIN = 0.12
+_DOT_AREA = 14
+_N_COLOURS = 10  # This is the length of matplotlib's cycle.
+_MIN_WORDS_FOR_TSNE = 4
+_ASKED_FONT_SIZE = 14
+_NEIGHBOUR_FONT_SIZE = 9
+# A label may stand at these offsets from its dot, in points, of which the nearest come first.
+_LABEL_HEIGHTS = (0, 9, -9, 18, -18, 27, -27)
+_LABEL_GAPS = (4, -4)
+
+_LogRow = dict[str, Any]
 
 
 @checked
@@ -54,111 +78,128 @@ def plot(
     import matplotlib
     from matplotlib.figure import Figure
 
-    check_result_file(
-        path := Path(out), model_files(model, ALL_MODEL_FILES), overwrite, "plot", (".png", ".pdf", ".svg")
-    )
-    # In SVG, text stays text, so the viewer's own fonts draw it. A word with $ is not mathematics.
-    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # `_fonts_for` has checked all but SVG.
-        figure, is_svg = Figure(layout="constrained"), path.suffix.lower() == ".svg"
+    path = Path(out)
+    check_result_file(path, model_files(model, ALL_MODEL_FILES), overwrite, "plot", _PICTURE_SUFFIXES)
+    with matplotlib.rc_context(_MATPLOTLIB_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # `font_families` has checked all but SVG.
+        figure = Figure(layout="constrained")
         if words is None:
             _draw_curves(figure, model)
         else:
+            is_svg = path.suffix.lower() == ".svg"
             _draw_map(figure, WordVectors.from_pretrained(model), as_words(words), count, is_svg)
         with replacing(path) as partial:
-            figure.savefig(partial, dpi=150)
+            figure.savefig(partial, dpi=_DOTS_PER_INCH)
     remember_result(path, "plot")
     return path
 
 
 def _draw_curves(figure: "Figure", model: ModelName) -> None:
-    load_config(model)  # For its errors.
-    path = model_file(model, TRAINING_LOG)
-    try:
-        log = {} if path is None else json.loads(path.read_text("utf-8"))
-    except ValueError:
-        log = {}
-    stages = {name: rows for name, rows in log.items() if isinstance(rows, list) and any("loss" in row for row in rows)}
+    """Draw a column for each training stage, with its losses above its learning rate."""
+    load_config(model)  # This explains a name that is not a model's.
+    stages = _logged_stages(model)
     if not stages:
         raise InputError(f"{model} has no {TRAINING_LOG} with losses to plot. For a map of words, give --words.")
-    figure.set_size_inches(1 + 4 * len(stages), 6)
-    for (name, rows), (top, bottom) in zip(
-        stages.items(), figure.subplots(2, len(stages), sharex="col", squeeze=False).T, strict=True
-    ):
-        for key in dict.fromkeys(key for row in rows for key in row if key != "train_loss"):
-            if key.endswith("loss") or key == "learning_rate":
-                steps, values = zip(*((row["step"], row[key]) for row in rows if key in row), strict=True)
-                (top if key.endswith("loss") else bottom).plot(steps, values, ".-", label=key.replace("_", " "))
-        top.set(title=visible(name).capitalize(), ylabel="Loss")
-        bottom.set(xlabel="Step", ylabel="Learning rate", ylim=(0, 1.1 * bottom.get_ylim()[1]))
-        if len(top.lines) > 1:
-            top.legend()
+    figure.set_size_inches(_CURVES_MARGIN_INCHES + _STAGE_WIDTH_INCHES * len(stages), _CURVES_HEIGHT_INCHES)
+    loss_row, rate_row = figure.subplots(nrows=2, ncols=len(stages), sharex="col", squeeze=False)
+    for name, loss_axes, rate_axes in zip(stages, loss_row, rate_row, strict=True):
+        _draw_stage(name, stages[name], loss_axes, rate_axes)
+
+
+def _logged_stages(model: ModelName) -> dict[str, list[_LogRow]]:
+    """Return the rows of each stage that logged a loss. A log that is missing or damaged has no stages."""
+    path = model_file(model, TRAINING_LOG)
+    if path is None:
+        return {}
+    try:
+        log = json.loads(path.read_text("utf-8"))
+    except ValueError:
+        return {}
+    stages = {}
+    for name, rows in log.items():
+        if isinstance(rows, list) and any("loss" in row for row in rows):
+            stages[name] = rows
+    return stages
+
+
+def _draw_stage(name: str, rows: list[_LogRow], loss_axes: "Axes", rate_axes: "Axes") -> None:
+    logged_keys = dict.fromkeys(key for row in rows for key in row)
+    for key in logged_keys:
+        # `train_loss` is not a curve, but the mean over the whole stage.
+        if key.endswith("loss") and key != "train_loss":
+            _draw_curve(loss_axes, rows, key)
+        elif key == "learning_rate":
+            _draw_curve(rate_axes, rows, key)
+    loss_axes.set(title=visible(name).capitalize(), ylabel="Loss")
+    _, highest_rate = rate_axes.get_ylim()
+    rate_axes.set(xlabel="Step", ylabel="Learning rate", ylim=(0, _LEARNING_RATE_HEADROOM * highest_rate))
+    if len(loss_axes.lines) > 1:
+        loss_axes.legend()
+
+
+def _draw_curve(axes: "Axes", rows: list[_LogRow], key: str) -> None:
+    steps = [row["step"] for row in rows if key in row]
+    values = [row[key] for row in rows if key in row]
+    axes.plot(steps, values, ".-", label=key.replace("_", " "))
 
 
 def _draw_map(figure: "Figure", vectors: WordVectors, words: list[str], count: int, is_svg: bool) -> None:
-    from sklearn.manifold import TSNE  # scikit-learn is slow to import.
-
+    """Draw each word with `count` of its neighbours, in a colour of their own."""
     if not words or count < 0:
         raise InputError("--words needs at least one word, and --count cannot be negative.")
-    asked = {"".join(tokens): tokens for tokens in map(vectors.tokens, words)}
-    groups = {word: group for group, word in enumerate(asked)}
-    for group, tokens in enumerate(asked.values()):
-        found = (
-            word for word, _ in vectors.nearest(vectors.unit_vector(tokens), count + len(tokens)) if word not in tokens
-        )
-        groups |= {word: group for word in islice(found, count) if word not in groups}
-    unit = torch.stack([vectors.unit_vector(asked.get(word, [word])) for word in groups]).numpy()
-    points = np.eye(len(unit), 2)
-    if min(unit.shape) > 1 and len(unit) > 3:
-        points = TSNE(
-            perplexity=min(2 * count + 1, len(unit) - 1), method="exact", learning_rate=10, random_state=0
-        ).fit_transform(unit)
-    labels = list(map(visible, groups))
-    fonts, axes = ["sans-serif"] if is_svg else _fonts_for("".join(labels)), figure.subplots()
-    figure.set_size_inches(9, 7)
-    axes.scatter(points[:, 0], points[:, 1], s=14, c=[f"C{group % 10}" for group in groups.values()])
-    axes.margins(0.12)
+    asked_tokens = {"".join(tokens): tokens for tokens in map(vectors.tokens, words)}
+    groups = _word_groups(vectors, asked_tokens, count)
+    unit_vectors = [vectors.unit_vector(asked_tokens.get(word, [word])) for word in groups]
+    points = _layout(torch.stack(unit_vectors).numpy(), count)
+    labels = [visible(word) for word in groups]
+    families = ["sans-serif"]
+    if not is_svg:
+        families = font_families("".join(labels))
+
+    axes = figure.subplots()
+    figure.set_size_inches(*_MAP_INCHES)
+    colours = [f"C{group % _N_COLOURS}" for group in groups.values()]
+    axes.scatter(points[:, 0], points[:, 1], s=_DOT_AREA, c=colours)
+    axes.margins(_MAP_MARGIN)
     axes.set(xticks=[], yticks=[])
-    figure.draw_without_rendering()
+    figure.draw_without_rendering()  # The labels can be measured only once the axes have their size.
+    _draw_labels(axes, labels, points, len(asked_tokens), families)
+
+
+def _word_groups(vectors: WordVectors, asked_tokens: dict[str, list[str]], count: int) -> dict[str, int]:
+    """Return the asked words and then their neighbours, each with the index of the first asked word it belongs to."""
+    groups = {word: group for group, word in enumerate(asked_tokens)}
+    for group, tokens in enumerate(asked_tokens.values()):
+        nearest = vectors.nearest(vectors.unit_vector(tokens), count + len(tokens))
+        neighbours = [word for word, _ in nearest if word not in tokens]
+        for word in neighbours[:count]:
+            groups.setdefault(word, group)
+    return groups
+
+
+def _layout(unit_vectors: np.ndarray, count: int) -> np.ndarray:
+    """Return a point (words, 2) for each vector, by t-SNE. Too few vectors for that get corners of a square."""
+    from sklearn.manifold import TSNE  # scikit-learn is slow to import.
+
+    n_words, size = unit_vectors.shape
+    if n_words < _MIN_WORDS_FOR_TSNE or size == 1:
+        return np.eye(n_words, 2)
+    perplexity = min(2 * count + 1, n_words - 1)
+    tsne = TSNE(perplexity=perplexity, method="exact", learning_rate=10, random_state=0)
+    return tsne.fit_transform(unit_vectors)
+
+
+def _draw_labels(axes: "Axes", labels: list[str], points: np.ndarray, n_asked: int, families: list[str]) -> None:
+    """Put each label in the nearest place beside its point that no other label has. The asked words come first."""
     taken: list[Bbox] = []
     for index, (label, (x, y)) in enumerate(zip(labels, points, strict=True)):
-        style: dict[str, Any] = {"family": fonts, "size": 14 if index < len(asked) else 9, "in_layout": False}
-        text = axes.annotate(label, (x, y), (0, 0), textcoords="offset points", va="center", **style)
-        # It takes the nearest place beside its point that no other label has.
-        for height, side in product((0, 9, -9, 18, -18, 27, -27), (1, -1)):
-            text.set(position=(4 * side, height), horizontalalignment="left" if side > 0 else "right")
+        size = _ASKED_FONT_SIZE if index < n_asked else _NEIGHBOUR_FONT_SIZE
+        text = axes.annotate(
+            label, (x, y), (0, 0), textcoords="offset points", va="center", family=families, size=size, in_layout=False
+        )
+        for height, gap in product(_LABEL_HEIGHTS, _LABEL_GAPS):
+            alignment = "left" if gap > 0 else "right"
+            text.set(position=(gap, height), horizontalalignment=alignment)
             if not text.get_window_extent().count_overlaps(taken):
                 break
         taken.append(text.get_window_extent())
-
-
-def _fonts_for(text: str) -> list[str]:
-    """Families that together have every character: the default, and as few of the others as will do."""
-    from matplotlib import font_manager
-
-    # Only its font is read; none of its code is imported.
-    packaged = [
-        file.locate()
-        for one in distributions(name="noto-cjk-sans-otc")
-        for file in one.files or ()
-        if "SansCJK" in file.name
-    ]
-    paths, missing, families = (
-        [font_manager.findfont(font_manager.FontProperties()), *packaged, *sorted(font_manager.findSystemFonts())],
-        set(map(ord, text)),
-        [],
-    )
-    for path in paths:
-        try:
-            font = font_manager.get_font(path := str(path))
-            if missing & font.get_charmap().keys():
-                font_manager.fontManager.addfont(path)
-                missing -= font.get_charmap().keys()
-                families.append(font.family_name)
-        except RuntimeError:
-            continue  # Such as a font of bitmaps.
-        if not missing:
-            return families
-    raise InputError(
-        f"No font on this machine has {chr(min(missing))!r}. Install one, or write .svg, whose viewer draws the text."
-    )
