@@ -13,7 +13,7 @@ from ..layers.recurrent import Lstm, State, lstm_steps
 from ..layers.softmax import WordSoftmax
 
 _LARGEST_WEIGHT_CODE = 127
-# Inputs get seven bits, since AVX2's products would overflow on eight.
+# Inputs get seven bits, since AVX2's products would overflow on eight. Torch calls this reducing the range.
 _LARGEST_INPUT_CODE = 127
 
 # These floors keep zeros out of divisions.
@@ -117,6 +117,8 @@ class Int8Linear(nn.Module):
         """Keep the weights in the form that torch's engine takes, and return the codes that torch rounded them to."""
         with warnings.catch_warnings(action="ignore"):  # Torch deprecates these operators, and has none as fast.
             _choose_engine()
+            # QNNPACK always rounds inputs to eight bits, and prints a warning if it is asked for seven.
+            self._reduces_range = torch.backends.quantized.engine != "qnnpack"
             scales = self._steps[:, 0].double()
             zero_points = torch.zeros_like(scales, dtype=torch.long)
             rounded = torch.quantize_per_channel(weight, scales, zero_points, axis=0, dtype=torch.qint8)
@@ -150,7 +152,7 @@ class Int8Linear(nn.Module):
 
     def _torch_product(self, rows: Tensor, span: Tensor) -> Tensor:
         """Return the int8 product of the weights and `rows`, each of which runs from 0 to its `span` and is changed."""
-        product = torch.ops.quantized.linear_dynamic(rows.div_(span), self._packed_weight, reduce_range=True)
+        product = torch.ops.quantized.linear_dynamic(rows.div_(span), self._packed_weight, self._reduces_range)
         return product.mul_(span)
 
     def _onnx_product(self, rows: Tensor, span: Tensor) -> Tensor:

@@ -45,6 +45,18 @@ def test_a_row_does_not_depend_on_its_batch():
     torch.testing.assert_close(rounded(rows), torch.stack([rounded(row) for row in rows]))
 
 
+@pytest.mark.skipif("qnnpack" not in torch.backends.quantized.supported_engines, reason="needs QNNPACK")
+def test_qnnpack_is_not_asked_to_reduce_the_range_which_it_ignores(monkeypatch, capfd):
+    monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
+    torch.manual_seed(0)
+    layer = Int8Linear(torch.randn(24, 64), None)
+    rows = torch.randn(5, 64)
+    outputs = layer(rows)
+    assert "reduce_range" not in capfd.readouterr().err
+    layer._reduces_range = True
+    assert torch.equal(layer(rows), outputs)
+
+
 def test_statistics_save_the_features_beside_a_large_one():
     torch.manual_seed(0)
     rows = torch.randn(200, 64)
