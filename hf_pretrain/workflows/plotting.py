@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 
 _PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 _DOTS_PER_INCH = 150
-# In SVG, text stays text, so the viewer's own fonts draw it. A word with $ is not mathematics.
-_MATPLOTLIB_SETTINGS = {"svg.fonttype": "none", "text.parse_math": False}
 
 _CURVES_MARGIN_INCHES = 1
 _STAGE_WIDTH_INCHES = 4
@@ -80,7 +78,8 @@ def plot(
 
     path = Path(out)
     check_result_file(path, model_files(model, ALL_MODEL_FILES), overwrite, "plot", _PICTURE_SUFFIXES)
-    with matplotlib.rc_context(_MATPLOTLIB_SETTINGS), warnings.catch_warnings():
+    # In SVG, text stays text, so the viewer's own fonts draw it. A word with $ is not mathematics.
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # `font_families` has checked all but SVG.
         figure = Figure(layout="constrained")
         if words is None:

@@ -1,6 +1,7 @@
 """One way to call `tokenizers`, whose versions 0.23 and 1.x share little but the file format."""
 
 import logging
+from typing import Any
 
 import tokenizers
 
@@ -13,7 +14,7 @@ class Backend:
     It does only what both can: version 1 gives no offsets and takes no lists of words.
 
     Args:
-        tokenizer: A tokenizer that neither truncates nor pads.
+        tokenizer: A `tokenizers.Tokenizer` of either version, which neither truncates nor pads.
         special_tokens_as_text: Whether a special token's name in a text is split like any other word.
         max_length: The number of tokens at which `encode` cuts an input.
         truncation_side: The end at which it cuts.
@@ -21,7 +22,7 @@ class Backend:
 
     def __init__(
         self,
-        tokenizer: tokenizers.Tokenizer,
+        tokenizer: Any,
         special_tokens_as_text: bool = False,
         max_length: int | None = None,
         truncation_side: str = "right",

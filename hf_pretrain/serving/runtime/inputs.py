@@ -51,6 +51,7 @@ class _ChunkIds(dict[str, list[int]]):
         """Tokenize a chunk that is not in the cache, remember its ids, and return them."""
         if len(self) >= _MAX_REMEMBERED_CHUNKS:
             self.clear()
+        ids: list[Any]  # `token_to_id` gives None for an unknown token.
         if self._ascii_pattern is not None and chunk.isascii():
             normalized = chunk
             if self._lowercases:
