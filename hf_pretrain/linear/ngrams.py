@@ -73,10 +73,8 @@ def ngram_view(
     table.idf = torch.from_numpy(idf)
 
     features = normalize(presence[:, kept] @ diags(idf)).tocsr()
-    if by_unit:
-        subwords = _unit_subwords(kept_keys, words)
-    else:
-        subwords = _character_subwords(kept_keys, words)
+    subwords_of_keys = _unit_subwords if by_unit else _character_subwords
+    subwords = subwords_of_keys(kept_keys, words)
     return table, View(features, _PENALTY, _SUBWORD_GAIN * subwords)
 
 

@@ -66,11 +66,7 @@ def _sparse_ridge(view: View, rows: Indices, targets: Array, sample_weights: Arr
     all_features = view.features[rows]
     used = np.unique(all_features.indices)
     features = all_features[:, used]  # (rows, used)
-    if view.subwords is None:
-        subwords = csr_matrix((len(used), 1), dtype=np.float32)
-    else:
-        subwords = view.subwords[used]
-    subwords = subwords[:, np.unique(subwords.indices)]  # (used, their subwords)
+    subwords = _subwords_of(view, used)
     root_weights = np.sqrt(sample_weights)[:, None]
     shares = sample_weights / sample_weights.sum()
 
@@ -101,13 +97,24 @@ def _sparse_ridge(view: View, rows: Indices, targets: Array, sample_weights: Arr
     return Head(weight, bias)
 
 
+def _subwords_of(view: View, used: Indices) -> csr_matrix:
+    """Return the matrix (used, subwords) of just those subwords that the `used` features have."""
+    if view.subwords is None:
+        return csr_matrix((len(used), 0), dtype=np.float32)
+    subwords = view.subwords[used]
+    return subwords[:, np.unique(subwords.indices)]
+
+
+def _strata(targets: Array) -> Indices:
+    """Return each row's quintile of the scores, or else its first most probable label."""
+    if is_regression(targets):
+        return strata_of(targets)
+    return targets.argmax(1)
+
+
 def stratified_order(targets: Array, seed: int) -> Indices:
     """Return an order of the rows in which every prefix is stratified."""
-    if is_regression(targets):
-        strata = strata_of(targets)
-    else:
-        strata = targets.argmax(1)
-    examples = [{"label": stratum, "row": row} for row, stratum in enumerate(strata.tolist())]
+    examples = [{"label": stratum, "row": row} for row, stratum in enumerate(_strata(targets).tolist())]
     ordered, _ = split_sample(examples, len(examples), seed)
     return np.array([example["row"] for example in ordered])
 
@@ -126,7 +133,7 @@ class LinearTask:
 
     @property
     def self_trained_rows(self) -> int:
-        """The number of raw texts from which `fit` takes pseudo-labels."""
+        """Return the number of raw texts from which `fit` takes pseudo-labels."""
         if is_regression(self.targets):
             return 0
         return self.views[0].features.shape[0] - len(self.targets)
