@@ -1,1 +1,1 @@
-"""Metrics and benchmarks."""
+"""Metrics, intervals, folds, the tasks' baselines, and benchmarks of word vectors."""

@@ -1,7 +1,7 @@
 """`evaluate` modules that need no network."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import datasets
 import evaluate
@@ -10,27 +10,34 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
 from ..base.scripts import is_chinese
-from ..data.tag_schemes import span_reader
+from ..data.tag_schemes import Spans, span_reader
+
+Tree = dict[str, list[Any]]  # A sentence's `heads` and `relations`.
+
+_REFERENCES_TO_DETECT_CHINESE = 1000
 
 
 class _OfflineMetric(evaluate.Metric):
+    """A metric that keeps its inputs in memory. `value_types` are the forms that one prediction may have."""
+
     value_types: tuple[Any, ...]
 
     def __init__(self, **kwargs: Any) -> None:
         # On disk, two runs at once would wait for the same lock.
-        super().__init__(**{"keep_in_memory": True} | kwargs)
+        kwargs.setdefault("keep_in_memory", True)
+        super().__init__(**kwargs)
 
     def _build_data_dir(self) -> str:
-        """Nothing is written there, so it is not made, and the home folder may be read-only."""
+        """Return the cache's path without making it. Nothing is written there, and the home folder may be read-only."""
         return self._data_dir_root
 
     def _info(self) -> evaluate.MetricInfo:
-        features = [datasets.Features(predictions=kind, references=kind) for kind in self.value_types]
+        features = [datasets.Features(predictions=form, references=form) for form in self.value_types]
         return evaluate.MetricInfo(description=self.__doc__, citation="", features=features)
 
 
 class ClassificationMetric(_OfflineMetric):
-    """`accuracy`, and `f1` averaged equally over the classes. Labels are strings or integers.
+    """This metric gives `accuracy`, and `f1` averaged equally over the classes. Labels are strings or integers.
 
     Examples:
         ```python
@@ -46,7 +53,7 @@ class ClassificationMetric(_OfflineMetric):
 
 
 class TaggingMetric(_OfflineMetric):
-    """Token `accuracy`; and, where the tags mark spans, `precision`, `recall` and `f1` over exact spans.
+    """This metric gives token `accuracy` and, if the tags mark spans, `precision`, `recall` and `f1` of exact spans.
 
     Examples:
         ```python
@@ -57,20 +64,47 @@ class TaggingMetric(_OfflineMetric):
     value_types = (datasets.List(datasets.Value("string")),)
 
     def _compute(self, predictions: Sequence[list[str]], references: Sequence[list[str]]) -> dict[str, float]:
-        sentences = list(zip(predictions, references, strict=True))
-        right = [guess == truth for tags in sentences for guess, truth in zip(*tags, strict=True)]
-        scores = {"accuracy": sum(right) / max(len(right), 1)}
-        # Each span that either side has is one yes-or-no decision.
-        spans = span_reader(tag for tags in (*references, *predictions) for tag in tags)
-        pairs = (map(spans, tags) for tags in sentences) if spans else ()
-        if decisions := [(span in true, span in found) for found, true in pairs for span in found | true]:
-            values = precision_recall_fscore_support(*zip(*decisions, strict=True), average="binary", zero_division=0)
-            scores |= zip(("precision", "recall", "f1"), map(float, values[:3]), strict=True)
+        scores = {"accuracy": _token_accuracy(predictions, references)}
+        find_spans = span_reader(tag for tags in (*references, *predictions) for tag in tags)
+        if find_spans is not None:
+            scores |= _span_scores(predictions, references, find_spans)
         return scores
 
 
+def _token_accuracy(predictions: Sequence[list[str]], references: Sequence[list[str]]) -> float:
+    n_correct = 0
+    n_tokens = 0
+    for predicted_tags, expected_tags in zip(predictions, references, strict=True):
+        n_tokens += len(expected_tags)
+        for predicted, expected in zip(predicted_tags, expected_tags, strict=True):
+            if predicted == expected:
+                n_correct += 1
+    return n_correct / max(n_tokens, 1)
+
+
+def _span_scores(
+    predictions: Sequence[list[str]], references: Sequence[list[str]], find_spans: Callable[[Sequence[str]], Spans]
+) -> dict[str, float]:
+    """Return the precision, recall and F1 of exact spans, or nothing if neither side has a span."""
+    # Each span that either side has is one yes-or-no decision.
+    is_expected = []
+    is_predicted = []
+    for predicted_tags, expected_tags in zip(predictions, references, strict=True):
+        predicted = find_spans(predicted_tags)
+        expected = find_spans(expected_tags)
+        for span in predicted | expected:
+            is_expected.append(span in expected)
+            is_predicted.append(span in predicted)
+    if not is_expected:
+        return {}
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        is_expected, is_predicted, average="binary", zero_division=0
+    )
+    return {"precision": float(precision), "recall": float(recall), "f1": float(f1)}
+
+
 class SimilarityMetric(_OfflineMetric):
-    """`pearson` and `spearman` correlation of scores; 0 if either side never varies.
+    """This metric gives the `pearson` and `spearman` correlation of scores, or 0 if either side never varies.
 
     Examples:
         ```python
@@ -81,15 +115,19 @@ class SimilarityMetric(_OfflineMetric):
     value_types = (datasets.Value("float64"),)
 
     def _compute(self, predictions: Sequence[float], references: Sequence[float]) -> dict[str, float]:
-        varies = np.ptp(predictions) > 0 and np.ptp(references) > 0
-        tests = {"pearson": pearsonr, "spearman": spearmanr}
-        return {name: float(test(predictions, references).statistic) if varies else 0.0 for name, test in tests.items()}
+        both_vary = np.ptp(predictions) > 0 and np.ptp(references) > 0
+        if not both_vary:
+            return {"pearson": 0.0, "spearman": 0.0}
+        return {
+            "pearson": float(pearsonr(predictions, references).statistic),
+            "spearman": float(spearmanr(predictions, references).statistic),
+        }
 
 
 class ParsingMetric(_OfflineMetric):
-    """`uas` and `las` as the official UD scorer has them: punctuation counts, and a relation's subtype does not.
+    """This metric gives `uas` and `las` as the official UD scorer has them.
 
-    A sentence is `{"heads": [...], "relations": [...]}`.
+    Punctuation counts, and a relation's subtype does not. A sentence is `{"heads": [...], "relations": [...]}`.
 
     Examples:
         ```python
@@ -102,20 +140,35 @@ class ParsingMetric(_OfflineMetric):
         {"heads": datasets.List(datasets.Value("int64")), "relations": datasets.List(datasets.Value("string"))},
     )
 
-    def _compute(self, predictions: Sequence[Any], references: Sequence[Any]) -> dict[str, float]:
-        def arcs(tree: Any) -> list[tuple[int, str]]:
-            return [(head, name.partition(":")[0]) for head, name in zip(tree["heads"], tree["relations"], strict=True)]
+    def _compute(self, predictions: Sequence[Tree], references: Sequence[Tree]) -> dict[str, float]:
+        n_words = 0
+        n_correct_heads = 0
+        n_correct_arcs = 0
+        for predicted_tree, expected_tree in zip(predictions, references, strict=True):
+            for predicted, expected in zip(_arcs(predicted_tree), _arcs(expected_tree), strict=True):
+                n_words += 1
+                if predicted.head == expected.head:
+                    n_correct_heads += 1
+                if predicted == expected:
+                    n_correct_arcs += 1
+        return {"uas": n_correct_heads / max(n_words, 1), "las": n_correct_arcs / max(n_words, 1)}
 
-        trees = zip(predictions, references, strict=True)
-        pairs = [pair for guess, truth in trees for pair in zip(arcs(guess), arcs(truth), strict=True)]
-        return {
-            "uas": sum(guess[0] == truth[0] for guess, truth in pairs) / max(len(pairs), 1),
-            "las": sum(guess == truth for guess, truth in pairs) / max(len(pairs), 1),
-        }
+
+class _Arc(NamedTuple):
+    head: int
+    relation: str
+
+
+def _arcs(tree: Tree) -> list[_Arc]:
+    """Return each word's head, and its relation without any subtype."""
+    relations = [relation.partition(":")[0] for relation in tree["relations"]]
+    return [_Arc(head, relation) for head, relation in zip(tree["heads"], relations, strict=True)]
 
 
 class TranslationMetric(_OfflineMetric):
-    """sacreBLEU's `bleu`, from 0 to 100, with its default tokenizer, or its Chinese one for Chinese references.
+    """This metric gives sacreBLEU's `bleu`, from 0 to 100.
+
+    It uses sacreBLEU's default tokenizer, or its Chinese one for Chinese references.
 
     Examples:
         ```python
@@ -128,5 +181,7 @@ class TranslationMetric(_OfflineMetric):
     def _compute(self, predictions: Sequence[str], references: Sequence[str]) -> dict[str, float]:
         from sacrebleu import BLEU
 
-        tokenize = "zh" if is_chinese(references[:1000]) else "13a"
-        return {"bleu": BLEU(force=True, tokenize=tokenize).corpus_score(predictions, [references]).score}
+        has_chinese_references = is_chinese(references[:_REFERENCES_TO_DETECT_CHINESE])
+        tokenizer = "zh" if has_chinese_references else "13a"
+        bleu = BLEU(force=True, tokenize=tokenizer)
+        return {"bleu": bleu.corpus_score(predictions, [references]).score}

@@ -13,16 +13,17 @@ logger = logging.getLogger(__name__)
 
 _WORD = regex.compile(r"\w+")
 _MOST_PHRASES = 400_000  # Of all the rows together. The rows after these are not compared.
-_MOST_TESTED = 500
-_MOST_CHARACTERS = 3000
+_MOST_TESTED_ROWS = 500
+_MOST_CHARACTERS = 3000  # Of each row.
 _PHRASE_WORDS = 3
 _PHRASE_CHARACTERS = 12  # In a script without spaces.
 _LEAST_SHARED_PHRASES = 4  # So six words in a row. Short queries often have fewer in common.
-_CONTAINED = 0.8  # Of the shorter text's weight, where a phrase weighs more the rarer it is.
-_MANY = 0.2
+_LEAST_SHARED_WEIGHT = 0.8  # Of the shorter text's weight, where a phrase weighs more the rarer it is.
+_SHARE_TO_WARN = 0.2
 
 
 def _phrases(example: Example) -> list[str]:
+    """Return every run of a few words in the example, or of some characters if its script has no spaces."""
     text = " ".join(texts_of(example))[:_MOST_CHARACTERS].casefold()
     units = _WORD.findall(text)
     size = _PHRASE_WORDS
@@ -32,36 +33,49 @@ def _phrases(example: Example) -> list[str]:
     return [" ".join(units[start : start + size]) for start in range(len(units) - size + 1)]
 
 
+def _phrases_of_first_rows(examples: list[Example]) -> list[list[str]]:
+    """Return each example's phrases, until there are too many in all."""
+    phrases_by_row = []
+    n_phrases = 0
+    for example in examples:
+        phrases = _phrases(example)
+        phrases_by_row.append(phrases)
+        n_phrases += len(phrases)
+        if n_phrases > _MOST_PHRASES:
+            break
+    return phrases_by_row
+
+
 def near_copy_share(examples: list[Example]) -> float:
     """Return the share of the examples that nearly contain, or lie inside, one of another group."""
     from sklearn.feature_extraction.text import CountVectorizer  # scikit-learn is slow to import.
 
-    phrases = []
-    total = 0
-    for example in examples:
-        phrases.append(_phrases(example))
-        total += len(phrases[-1])
-        if total > _MOST_PHRASES:
-            break
-    examples = examples[: len(phrases)]
-    if not any(phrases):
+    phrases_by_row = _phrases_of_first_rows(examples)
+    if not any(phrases_by_row):
         return 0.0
-    present = CountVectorizer(analyzer=list, binary=True, dtype=np.float32).fit_transform(phrases)  # (rows, phrases)
-    # A signature that most rows have then weighs almost nothing.
-    weights = np.log((1 + len(examples)) / np.asarray(present.sum(0)).ravel()) ** 2
-    totals = present @ weights
-    by_phrase = present.T.tocsr()
-    groups = group_numbers(examples)
-    tested = np.random.default_rng(0).permutation(len(examples))[:_MOST_TESTED]
-    count = 0
-    for row in tested:
-        own = present[row].indices
-        holders = by_phrase[own].T  # (rows, this row's phrases)
-        is_contained = holders @ weights[own] >= _CONTAINED * np.minimum(totals, totals[row])
-        shares_enough = holders @ np.ones(len(own)) >= _LEAST_SHARED_PHRASES
-        if (is_contained & shares_enough & (groups != groups[row])).any():
-            count += 1
-    return count / len(tested)
+    n_rows = len(phrases_by_row)
+    groups = group_numbers(examples[:n_rows])
+    vectorizer = CountVectorizer(analyzer=list, binary=True, dtype=np.float32)
+    presence = vectorizer.fit_transform(phrases_by_row)  # (rows, phrases)
+    presence_by_phrase = presence.T.tocsr()
+    rows_per_phrase = np.asarray(presence.sum(0)).ravel()
+    # A signature that most rows have weighs almost nothing.
+    phrase_weights = np.log((1 + n_rows) / rows_per_phrase) ** 2
+    row_weights = presence @ phrase_weights
+
+    tested_rows = np.random.default_rng(0).permutation(n_rows)[:_MOST_TESTED_ROWS]
+    n_near_copies = 0
+    for row in tested_rows:
+        phrase_ids = presence[row].indices
+        shared = presence_by_phrase[phrase_ids].T  # (rows, this row's phrases)
+        shared_weights = shared @ phrase_weights[phrase_ids]
+        shared_counts = shared @ np.ones(len(phrase_ids))
+        is_contained = shared_weights >= _LEAST_SHARED_WEIGHT * np.minimum(row_weights, row_weights[row])
+        shares_enough = shared_counts >= _LEAST_SHARED_PHRASES
+        is_of_another_group = groups != groups[row]
+        if (is_contained & shares_enough & is_of_another_group).any():
+            n_near_copies += 1
+    return n_near_copies / len(tested_rows)
 
 
 def warn_of_near_copies(examples: list[Example]) -> str:
@@ -69,7 +83,7 @@ def warn_of_near_copies(examples: list[Example]) -> str:
     if any("group" in example for example in examples):
         return ""
     share = near_copy_share(examples)
-    if share < _MANY:
+    if share < _SHARE_TO_WARN:
         return ""
     logger.warning(
         f"About {share:.0%} of the labelled rows nearly repeat others, so a held-out score may be too high. "

@@ -9,26 +9,39 @@ from transformers import PreTrainedModel
 
 from ..base.losses import IGNORED
 
-
-@torch.no_grad()
-def stream_perplexity(model: PreTrainedModel, batches: Iterable[dict[str, Tensor]], carry: bool = True) -> float:
-    """Of consecutive windows of text, by default with the state carried from each batch to the next."""
-    model.eval()
-    total, count, cache = 0.0, 0, None
-    for batch in batches:
-        output = model(**{name: value.to(model.device) for name, value in batch.items()}, cache=cache, use_cache=carry)
-        scored = int((batch["targets"] != IGNORED).sum())
-        total, count, cache = total + float(output.loss) * scored, count + scored, output.cache
-    return math.exp(total / count)
+Batch = dict[str, Tensor]
 
 
 @torch.no_grad()
-def sentence_perplexity(model: PreTrainedModel, batches: Iterable[dict[str, Tensor]]) -> float:
-    """Of a model that predicts each separate text's tokens and one marker."""
+def stream_perplexity(model: PreTrainedModel, batches: Iterable[Batch], carry: bool = True) -> float:
+    """Return the perplexity of consecutive windows of text. With `carry`, each batch starts in the last one's state."""
     model.eval()
-    total, count = 0.0, 0
+    total_loss = 0.0
+    total_tokens = 0
+    cache = None
     for batch in batches:
-        scored = int(batch["attention_mask"].sum()) + len(batch["input_ids"])
-        total += float(model(**{name: value.to(model.device) for name, value in batch.items()}).loss) * scored
-        count += scored
-    return math.exp(total / count)
+        output = model(**_on_device(batch, model.device), cache=cache, use_cache=carry)
+        n_tokens = int((batch["targets"] != IGNORED).sum())
+        total_loss += float(output.loss) * n_tokens
+        total_tokens += n_tokens
+        cache = output.cache
+    return math.exp(total_loss / total_tokens)
+
+
+@torch.no_grad()
+def sentence_perplexity(model: PreTrainedModel, batches: Iterable[Batch]) -> float:
+    """Return the perplexity of a model that predicts each separate text's tokens and one marker."""
+    model.eval()
+    total_loss = 0.0
+    total_tokens = 0
+    for batch in batches:
+        output = model(**_on_device(batch, model.device))
+        n_markers = len(batch["input_ids"])
+        n_tokens = int(batch["attention_mask"].sum()) + n_markers
+        total_loss += float(output.loss) * n_tokens
+        total_tokens += n_tokens
+    return math.exp(total_loss / total_tokens)
+
+
+def _on_device(batch: Batch, device: torch.device) -> Batch:
+    return {name: tensor.to(device) for name, tensor in batch.items()}

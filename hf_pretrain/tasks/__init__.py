@@ -2,5 +2,6 @@
 
 from pkgutil import iter_modules
 
-# From the file names, so that `--help` can list them without importing torch.
-TASK_MODULES = [module.name for module in iter_modules(__path__) if module.name not in ("base", "lookup")]
+_SHARED_MODULES = ("base", "lookup")
+# These come from the file names, so that `--help` can list them without importing torch.
+TASK_MODULES = [module.name for module in iter_modules(__path__) if module.name not in _SHARED_MODULES]

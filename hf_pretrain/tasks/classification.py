@@ -22,9 +22,20 @@ from ..errors import InputError
 from ..evaluation.folds import Indices
 from ..evaluation.inference import TOKEN_BUDGET, run_model
 from ..hub.cards import CardKind
-from .base import Labeller, Result, Task, metric, require_two
+from .base import SCORE_DECIMALS, Labeller, Result, Task, metric, require_two
 
 logger = logging.getLogger(__name__)
+
+# With this many examples or more, and more than this many labels for each, the label column is probably the wrong one.
+_EXAMPLES_TO_DOUBT_LABELS = 20
+_MOST_LABELS_PER_EXAMPLE = 0.9
+_CHARACTERS_SHOWN = 40
+
+
+def label_cell(record: Record, columns: Columns, role: str) -> object:
+    """Return what the row holds in the column that has this `role`, or None if it has no such column."""
+    name = columns.find(role, record.fields)
+    return record.fields.get(name or "")
 
 
 def joined_texts(examples: list[Example]) -> list[str]:
@@ -33,119 +44,149 @@ def joined_texts(examples: list[Example]) -> list[str]:
 
 
 class TextLabels(Task):
-    """One label for a text or a pair of texts."""
+    """A task that gives one label to a text or a pair of texts."""
 
     head = "ForSequenceClassification"
     card = CardKind("text-classification", "A text classifier.")
-    label_role = "label"
+    label_role = "label"  # Which of the usual column names its label goes by.
     sample_line = '{"text": "My parcel is late.", "label": "delivery"}'
 
     @property
     def ranks_labels(self) -> bool:
+        """Return whether the output is a score for each label, and not one number."""
         return True
 
     def read_texts(self, record: Record, columns: Columns) -> Example:
-        return dict(zip(("text", "text_pair"), texts_of(text_input(record, columns)), strict=False))
+        """Return the row's `text`, and its `text_pair` if it has one."""
+        texts = texts_of(text_input(record, columns))
+        return dict(zip(("text", "text_pair"), texts, strict=False))
 
     def read(self, record: Record, columns: Columns) -> Example | None:
         example = self.read_texts(record, columns)
-        names = columns.label_columns(self.label_role, record)
-        if columns.chosen("text") and (name := columns.find("text", record.fields)) in names:
-            raise InputError(
-                f"{record.where}: the column {name!r} is both text and label. The columns are {[*record.fields]}."
-            )
-        label = LEVEL_SEPARATOR.join(filter(None, (single_label(record, name) for name in names)))
-        return example | {"label": label} if label and example["text"].strip() else None
+        label_columns = columns.label_columns(self.label_role, record)
+        if columns.chosen("text"):
+            text_column = columns.find("text", record.fields)
+            if text_column in label_columns:
+                raise InputError(
+                    f"{record.where}: the column {text_column!r} is both text and label. "
+                    f"The columns are {list(record.fields)}."
+                )
+        levels = [single_label(record, name) for name in label_columns]
+        label = LEVEL_SEPARATOR.join(filter(None, levels))
+        if not label or not example["text"].strip():
+            return None
+        return example | {"label": label}
 
     def reader(self, records: list[Record], columns: Columns) -> Reader:
-        def cell(record: Record) -> str:
-            return str(record.fields.get(columns.find(self.label_role, record.fields) or "") or "").strip()
+        def written_label(record: Record) -> str:
+            return str(label_cell(record, columns, self.label_role) or "").strip()
 
         label_yes_or_no(records, columns, self.labels)
-        cells = set(map(cell, records)) - {""}
+        written_labels = set(map(written_label, records)) - {""}
         spell = one_spelling(self.labels, records, columns)
-        # SNLI writes a dash where its annotators did not agree.
-        is_dash_a_class = "-" in self.labels if self.labels else "+" in cells or len(cells) <= 2
-        combined = combined_labels(cells) if self.label_key and not columns.named["label"][1:] else set()
+        is_dash_a_class = self._is_dash_a_class(written_labels)
+        kept_as_written: set[str] = set()
+        if self.label_key and len(columns.named["label"]) < 2:
+            kept_as_written = combined_labels(written_labels)
 
         def read(record: Record, columns: Columns) -> Example | None:
             example = self.read(record, columns)
-            if example is None or (example["label"] == "-" and not is_dash_a_class):
+            if example is None:
                 return None
-            return example | {"label": spell(cell(record) if cell(record) in combined else example["label"])}
+            label = example["label"]
+            if label == "-" and not is_dash_a_class:
+                return None
+            written = written_label(record)
+            if written in kept_as_written:
+                label = written
+            return example | {"label": spell(label)}
 
         return read
 
+    def _is_dash_a_class(self, written_labels: set[str]) -> bool:
+        """Return whether `-` is a label. SNLI instead writes it where its annotators did not agree."""
+        if self.labels:
+            return "-" in self.labels
+        return "+" in written_labels or len(written_labels) <= 2
+
     def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
         labels = require_two(class_names({example["label"] for example in examples}))
-        if len(examples) >= 20 and len(labels) > 0.9 * len(examples):
+        if len(examples) >= _EXAMPLES_TO_DOUBT_LABELS and len(labels) > _MOST_LABELS_PER_EXAMPLE * len(examples):
             logger.warning(
-                f"Nearly every example has a different label, such as {labels[0][:40]!r}. Check --label-column."
+                f"Nearly every example has a different label, such as {labels[0][:_CHARACTERS_SHOWN]!r}. "
+                "Check --label-column."
             )
         return type(self)(labels)
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
-        if "probabilities" in example:  # A teacher's.
+        if "probabilities" in example:  # These are a teacher's.
             return {"labels": tuple(example["probabilities"][label] for label in self.labels)}
-        return {"labels": self.ids[example["label"]]} if example["label"] in self.ids else None
+        if example["label"] not in self.ids:
+            return None
+        return {"labels": self.ids[example["label"]]}
 
     def outputs(self, model: PreTrainedModel, encoded: list[Encoded]) -> list[Any]:
         def logits(**batch: Tensor) -> Tensor:
-            is_long = len(batch["input_ids"]) == 1 and batch["input_ids"].shape[1] > TOKEN_BUDGET
-            if is_long and getattr(model, "reads_distinct_words", False):
-                return model.classify_long(batch["input_ids"])
+            input_ids = batch["input_ids"]
+            is_one_long_text = len(input_ids) == 1 and input_ids.shape[1] > TOKEN_BUDGET
+            if is_one_long_text and getattr(model, "reads_distinct_words", False):
+                return model.classify_long(input_ids)
             return model(**batch).logits
 
         return run_model(model, encoded, logits)
 
     def probabilities(self, logits: Tensor) -> Tensor:
+        """Return the probability of each label."""
         return logits.softmax(-1)
 
     def top(self, output: Tensor, count: int) -> list[Result]:
+        """Return the `count` most probable labels, each with its score."""
         scores, indices = self.probabilities(output).sort(descending=True, stable=True)
-        pairs = zip(indices[:count].tolist(), scores[:count].tolist(), strict=True)
-        return [{"label": self.labels[index], "score": round(score, 6)} for index, score in pairs]
+        ranked = zip(indices[:count].tolist(), scores[:count].tolist(), strict=True)
+        return [{"label": self.labels[index], "score": round(score, SCORE_DECIMALS)} for index, score in ranked]
 
     def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
         score, index = output.softmax(-1).max(-1)
-        return {"label": self.labels[int(index)], "score": round(float(score), 6)}
+        return {"label": self.labels[int(index)], "score": round(float(score), SCORE_DECIMALS)}
 
     def results(self, texts: list[str], logits: Tensor) -> list[Result]:
-        """Each text followed by its `result`, for a whole batch at once."""
+        """Return each text followed by its `result`, for a whole batch at once."""
         scores, indices = logits.softmax(-1).max(-1)
-        rows = zip(
-            texts,
-            map(self.labels.__getitem__, indices.tolist()),
-            scores.double().round(decimals=6).tolist(),
-            strict=True,
-        )
-        return [{"text": text, "label": label, "score": score} for text, label, score in rows]
+        rounded_scores = scores.double().round(decimals=SCORE_DECIMALS)
+        rows = zip(texts, indices.tolist(), rounded_scores.tolist(), strict=True)
+        return [{"text": text, "label": self.labels[index], "score": score} for text, index, score in rows]
 
     def above(self, output: Tensor, threshold: float) -> Result:
-        """What a threshold changes in the result."""
-        return {} if self.top(output, 1)[0]["score"] >= threshold else {"label": None}
+        """Return the fields of the result that a threshold changes."""
+        best = self.top(output, 1)[0]
+        if best["score"] >= threshold:
+            return {}
+        return {"label": None}
 
     def confidence(self, result: Result) -> float:
         return result["score"]
 
+    def score(self, results: list[Result], examples: list[Example]) -> dict[str, float]:
+        expected = [example["label"] for example in examples]
+        self.report_unseen(expected)
+        return metric("ClassificationMetric", [result["label"] for result in results], expected)
+
     def report(self, results: list[Result], examples: list[Example]) -> dict[str, Any]:
-        from ..evaluation.reports import confusion, per_class
+        from ..evaluation.reports import confusion, per_class  # scikit-learn is slow to import.
 
         if not self.ranks_labels:
             return super().report(results, examples)
-        expected, predicted = ([row["label"] for row in rows] for rows in (examples, results))
+        expected = [example["label"] for example in examples]
+        predicted = [result["label"] for result in results]
         return {
-            "per_class": per_class([[one] for one in expected], [[one] for one in predicted]),
+            "per_class": per_class([[label] for label in expected], [[label] for label in predicted]),
             "confusion": confusion(expected, predicted),
         }
 
-    def score(self, results: list[Result], examples: list[Example]) -> dict[str, float]:
-        references = [example["label"] for example in examples]
-        self.report_unseen(references)
-        return metric("ClassificationMetric", [result["label"] for result in results], references)
-
 
 class Classification(TextLabels):
+    """The task of giving each text one of several classes."""
+
     name = "classification"
     label_key = "label"
     baseline_name = "TF-IDF"
@@ -160,10 +201,15 @@ class Classification(TextLabels):
         return examples
 
     def warn_of_odd_labels(self, examples: list[Example], is_table: bool, columns: Columns) -> None:
+        """Warn of training labels that look like mistakes in the file."""
         warn_of_odd_classes([example["label"] for example in examples], is_table, columns)
 
     def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
         return "accuracy", lambda label: {label}
+
+    def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:
+        text = "\n".join(texts_of(example))
+        return [{"expected": example["label"], "predicted": result["label"], "score": result["score"], "text": text}]
 
     def baseline(self, examples: list[Example]) -> tuple[Labeller, int]:
         from ..evaluation.tfidf import TfidfClassifier  # scikit-learn is slow to import.
@@ -180,7 +226,8 @@ class Classification(TextLabels):
         from ..evaluation.tfidf import held_out_labels  # scikit-learn is slow to import.
 
         names, truths = self._truths(examples)
-        return self._answers(names, held_out_labels(joined_texts(examples), truths, self._is_multi_label, folds))
+        is_chosen = held_out_labels(joined_texts(examples), truths, self._is_multi_label, folds)
+        return self._answers(names, is_chosen)
 
     def _truths(self, examples: list[Example]) -> tuple[list[str], NDArray[np.bool_]]:
         """Return the labels that `examples` have, and which of them each example has, as (examples, labels)."""
@@ -195,7 +242,3 @@ class Classification(TextLabels):
     def _answers(self, names: list[str], is_chosen: NDArray[np.bool_]) -> list[Any]:
         """Return what each row of `is_chosen` (texts, labels) says, in the form in which an example holds it."""
         return [names[column] for column in is_chosen.argmax(1)]
-
-    def cases(self, example: Example, result: Result) -> list[dict[str, Any]]:
-        text = "\n".join(texts_of(example))
-        return [{"expected": example["label"], "predicted": result["label"], "score": result["score"], "text": text}]

@@ -22,22 +22,55 @@ from ..errors import InputError
 from ..evaluation.folds import Indices
 from ..hub.cards import CardKind
 from .base import Labeller, Result, Task, metric
-from .classification import Classification, joined_texts
+from .classification import Classification, joined_texts, label_cell
 
 SCORE = "score"  # The name of a regressor's one label.
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_LARGEST = 1e18  # The square of a larger score is past float32.
+_MAY_MARK_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # Such as 1,250.
+_LARGEST_SCORE = 1e18  # The square of a larger score is past float32.
 
 
 def is_regressor(config: PreTrainedConfig) -> bool:
-    """Whether a model scores single texts or ordered pairs. Most regressors on the Hub are of similarity instead."""
+    """Return whether a model scores single texts or ordered pairs. Most regressors on the Hub are of similarity."""
     if config.problem_type != "regression" or getattr(config, "symmetric", False):
         return False
     return isinstance(config, EncoderConfig) or list(config.id2label.values()) == [SCORE]
 
 
+def _has_decimal_commas(written_scores: list[str]) -> bool:
+    """Return whether some score has a comma that cannot mark thousands."""
+    with_comma = [written for written in written_scores if "," in written]
+    return not all(_MAY_MARK_THOUSANDS.fullmatch(written) for written in with_comma)
+
+
+def _doubt_decimal_points(written_scores: list[str], columns: Columns) -> None:
+    """Note a doubt in `columns` if every point in the scores could mark thousands."""
+    with_point = [written for written in written_scores if "." in written]
+    if with_point and all(_MAY_MARK_THOUSANDS.fullmatch(written.replace(".", ",")) for written in with_point):
+        doubt = (
+            f"The point in scores such as {with_point[0]} is read as a decimal point. "
+            "If it marks thousands, write the scores without it."
+        )
+        columns.doubts[doubt] = None
+
+
+def _parse_score(written: str, has_decimal_commas: bool, where: str) -> float:
+    """Return the number that `written` stands for, or refuse it if that is in doubt."""
+    if _MAY_MARK_THOUSANDS.fullmatch(written) and not has_decimal_commas:
+        raise InputError(
+            f"{where}: the comma in {written} could mark decimals or thousands. "
+            "Write the scores with a decimal point, and with no separator for thousands."
+        )
+    score = as_number(written)
+    if score is None or abs(score) > _LARGEST_SCORE:
+        raise InputError(
+            f"{where}: the score {written!r:.60} is not a plain number of at most {_LARGEST_SCORE:g}. "
+            "Fix it, check --label-column, or pass it as --unlabeled-value if it stands for no score."
+        )
+    return score
+
+
 class Regression(Classification):
-    """It has a classifier's head, with one output, and so every method has it."""
+    """The task of giving each text a number. It has a classifier's head with one output, so every method has it."""
 
     name = "regression"
     label_key = ""
@@ -60,34 +93,20 @@ class Regression(Classification):
         return is_regressor(config)
 
     def reader(self, records: list[Record], columns: Columns) -> Reader:
-        cells = (record.fields.get(columns.find(self.label_role, record.fields) or "") for record in records)
-        texts = [cell.strip() for cell in cells if isinstance(cell, str)]
-        has_decimal_commas = not all(_THOUSANDS.fullmatch(text) for text in texts if "," in text)
-        with_point = [text for text in texts if "." in text]
-        if with_point and all(_THOUSANDS.fullmatch(text.replace(".", ",")) for text in with_point):
-            doubt = f"The point in scores such as {with_point[0]} is read as a decimal point."
-            columns.doubts[f"{doubt} If it marks thousands, write the scores without it."] = None
+        cells = [label_cell(record, columns, self.label_role) for record in records]
+        written_scores = [cell.strip() for cell in cells if isinstance(cell, str)]
+        has_decimal_commas = _has_decimal_commas(written_scores)
+        _doubt_decimal_points(written_scores, columns)
 
         def read(record: Record, columns: Columns) -> Example | None:
-            if (example := self.read(record, columns)) is None:
+            example = self.read(record, columns)
+            if example is None:
                 return None
             if len(record.fields) == 1:
                 raise InputError(f"{record.where} has only one column. Regression needs a text and a score.")
-            written = example["label"]
-            if written == "-":
+            if example["label"] == "-":
                 return None
-            if _THOUSANDS.fullmatch(written) and not has_decimal_commas:
-                raise InputError(
-                    f"{record.where}: the comma in {written} could mark decimals or thousands. "
-                    "Write the scores with a decimal point, and with no separator for thousands."
-                )
-            score = as_number(written)
-            if score is None or abs(score) > _LARGEST:
-                raise InputError(
-                    f"{record.where}: the score {written!r:.60} is not a plain number of at most {_LARGEST:g}. "
-                    "Fix it, check --label-column, or pass it as --unlabeled-value if it stands for no score."
-                )
-            return example | {"label": score}
+            return example | {"label": _parse_score(example["label"], has_decimal_commas, record.where)}
 
         return read
 

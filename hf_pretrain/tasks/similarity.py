@@ -13,14 +13,19 @@ from ..data.examples import Example
 from ..data.labelled import as_number
 from ..data.records import Columns, Record
 from ..errors import InputError
-from .base import Result, metric
+from .base import SCORE_DECIMALS, Result, metric
 from .classification import TextLabels
 from .regression import is_regressor
 
 
 @dataclass
 class Similarity(TextLabels):
-    """Pairs whose order does not matter. Numbers with more than two values are a score; anything else is classes."""
+    """The task of scoring or classifying pairs whose order does not matter.
+
+    Attributes:
+        mean: The mean of the training scores.
+        scale: Their standard deviation.
+    """
 
     name = "similarity"
     card = TextLabels.card._replace(
@@ -30,11 +35,13 @@ class Similarity(TextLabels):
     problem_types = ("regression", "single_label_classification")
     sample_line = '{"text": "It is late.", "text_pair": "It is not on time.", "score": 4.5}'
     reset_fields = TextLabels.reset_fields | {"symmetric": False, "score_mean": 0.0, "score_scale": 1.0}
+
     mean: float = 0.0
     scale: float = 1.0
 
     @property
     def is_score(self) -> bool:
+        """Return whether a pair gets a number, and not a class."""
         return len(self.labels) == 1
 
     @property
@@ -47,44 +54,67 @@ class Similarity(TextLabels):
 
     @classmethod
     def claims(cls, config: PreTrainedConfig) -> bool | None:
-        return not is_regressor(config) and (getattr(config, "symmetric", False) or config.problem_type == "regression")
+        if is_regressor(config):
+            return False
+        return getattr(config, "symmetric", False) or config.problem_type == "regression"
 
     def read(self, record: Record, columns: Columns) -> Example | None:
-        if columns.text_columns(record)[1] is None:
+        _, pair_column = columns.text_columns(record)
+        if pair_column is None:
             raise InputError(f"{record.where}: similarity needs a second text. Name its column with --pair-column.")
         return super().read(record, columns)
 
     @staticmethod
     def _number(example: Example) -> float:
-        if (number := as_number(example["label"])) is None:
+        """Return the example's label as a number, or refuse it."""
+        number = as_number(example["label"])
+        if number is None:
             raise InputError(f"The score {example['label']!r} is not a number. Fix it, or check --label-column.")
         return number
 
     def fitted(self, examples: list[Example], settings: Mapping[str, Any]) -> Self:
-        numbers = {as_number(example["label"]) for example in examples} - {None}
-        if (settings.get("problem_type") or ("regression" if len(numbers) > 2 else None)) != "regression":
+        if not _has_scores(examples, settings):
             return super().fitted(examples, settings)
-        scores = list(map(self._number, examples))
+        scores = [self._number(example) for example in examples]
         return type(self)(["similarity"], fmean(scores), pstdev(scores) or 1.0)
 
     def config_fields(self) -> dict[str, Any]:
-        scoring = {"problem_type": "regression", "score_mean": self.mean, "score_scale": self.scale}
-        return super().config_fields() | {"symmetric": True} | (scoring if self.is_score else {})
+        fields = super().config_fields() | {"symmetric": True}
+        if self.is_score:
+            fields |= {"problem_type": "regression", "score_mean": self.mean, "score_scale": self.scale}
+        return fields
 
     def encode(self, encoder: Encoder, examples: list[Example]) -> list[Encoded]:
-        if any("text_pair" not in example for example in examples):
-            raise InputError("A similarity model reads pairs. Give columns such as sentence1 and sentence2.")
-        # In one order, so that neither cutting nor a model that reads only one can tell (a, b) from (b, a).
-        pairs = (sorted([example["text"], example["text_pair"]]) for example in examples)
-        return encoder.texts([{"text": first, "text_pair": second} for first, second in pairs])
+        pairs = []
+        for example in examples:
+            if "text_pair" not in example:
+                raise InputError("A similarity model reads pairs. Give columns such as sentence1 and sentence2.")
+            # In one order, so that neither cutting nor a model that reads only one can tell (a, b) from (b, a).
+            first, second = sorted([example["text"], example["text_pair"]])
+            pairs.append({"text": first, "text_pair": second})
+        return encoder.texts(pairs)
 
     def targets(self, example: Example, encoded: Encoded, tokenizer: TokenizersBackend) -> dict[str, Any] | None:
-        return {"labels": self._number(example)} if self.is_score else super().targets(example, encoded, tokenizer)
+        if not self.is_score:
+            return super().targets(example, encoded, tokenizer)
+        return {"labels": self._number(example)}
 
     def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
-        return {"score": round(float(output), 6)} if self.is_score else super().result(encoded, output, tokenizer)
+        if not self.is_score:
+            return super().result(encoded, output, tokenizer)
+        return {"score": round(float(output), SCORE_DECIMALS)}
 
     def score(self, results: list[Result], examples: list[Example]) -> dict[str, float]:
         if not self.is_score:
             return super().score(results, examples)
-        return metric("SimilarityMetric", [result["score"] for result in results], list(map(self._number, examples)))
+        predicted = [result["score"] for result in results]
+        expected = [self._number(example) for example in examples]
+        return metric("SimilarityMetric", predicted, expected)
+
+
+def _has_scores(examples: list[Example], settings: Mapping[str, Any]) -> bool:
+    """Return whether the labels are scores. Unless the user says which, they are if over two numbers occur in them."""
+    if settings.get("problem_type"):
+        return settings["problem_type"] == "regression"
+    numbers = {as_number(example["label"]) for example in examples} - {None}
+    return len(numbers) > 2
