@@ -31,8 +31,16 @@ from hf_pretrain.tasks.lookup import TASKS, Task
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
+TEST_SIZE = 2000  # Set aside from a dataset that has no test file.
+VALIDATION_SIZE = 1000
+STRENGTHS = [1.0, 3.0, 10.0, 30.0, 100.0, 300.0]  # Among which the head on the frozen encoder chooses.
+
+Measures = dict[str, Any]
+
 
 class Dataset(NamedTuple):
+    """A training file, with the number of its labels that are used and the encoder that its peers get."""
+
     train: str
     labels: int | None  # None is all of them.
     task: str = "classification"
@@ -58,6 +66,8 @@ CLASSIFIED = [name for name in DATASETS if name not in TAGGED]
 
 
 class Trial(NamedTuple):
+    """One sample of a dataset's labels, on which every route is trained and scored."""
+
     dataset: Dataset
     task: Task
     labelled: list[Example]
@@ -67,9 +77,10 @@ class Trial(NamedTuple):
     seed: int
 
     def score(self, labels: list[Any]) -> float:
-        """Accuracy, micro F1 for several labels, or span F1."""
-        metric = self.task.items(self.labelled)[0]
-        return self.task.score([{self.task.label_key: label} for label in labels], self.test)[metric]
+        """Return the accuracy of `labels` on the test set, their micro F1 if a text has several, or span F1."""
+        metric, _ = self.task.items(self.labelled)
+        results = [{self.task.label_key: label} for label in labels]
+        return self.task.score(results, self.test)[metric]
 
 
 def texts(rows: list[Example]) -> list[str]:
@@ -81,86 +92,105 @@ def unlabelled(rows: list[Example]) -> list[Example]:
 
 
 def prepare(name: str, args: argparse.Namespace) -> Trial:
+    """Read a dataset, and split it into labelled, raw and test examples."""
     dataset = DATASETS[name]
-    task, path = TASKS[dataset.task](), args.data / dataset.train
-    pool = task.load(path, Columns(), "train")
-    if (published := path.with_name(path.name.replace("train", "test"))) != path:
-        test = task.load(published, Columns(), "test")
+    task = TASKS[dataset.task]()
+    train_file = args.data / dataset.train
+    pool = task.load(train_file, Columns(), "train")
+    if "train" in train_file.name:
+        test_file = train_file.with_name(train_file.name.replace("train", "test"))
+        test = task.load(test_file, Columns(), "test")
     else:
-        test, pool = split_sample(pool, 2000, 0)
+        test, pool = split_sample(pool, TEST_SIZE, 0)
     if args.split == "validation":
-        test, pool = split_sample(pool, 1000, 0)
+        test, pool = split_sample(pool, VALIDATION_SIZE, 0)
+    test, _ = split_sample(test, args.most_scored, 0)
     labelled, rest = split_sample(pool, dataset.labels or len(pool), args.seed)
     folder = args.out / f"{name}-{args.split}-{args.seed}"
-    test = split_sample(test, args.most_scored, 0)[0]
     return Trial(dataset, task.fitted(labelled, {}), labelled, unlabelled(rest), test, folder, args.seed)
 
 
-def baseline(trial: Trial) -> dict[str, float]:
-    return {"score": trial.score(trial.task.baseline(trial.labelled)[0](trial.test))}
+def baseline(trial: Trial) -> Measures:
+    """Score the task's own baseline: TF-IDF, or CRFsuite for tags."""
+    label, _ = trial.task.baseline(trial.labelled)
+    return {"score": trial.score(label(trial.test))}
 
 
-def frozen(trial: Trial) -> dict[str, float]:
-    """Logistic regression on the encoder's unit-length sentence vectors, with C by cross-validation."""
+def frozen(trial: Trial) -> Measures:
+    """Score logistic regression on the encoder's unit-length sentence vectors, with C by cross-validation."""
     from sentence_transformers import SentenceTransformer
 
-    encoder, strengths = SentenceTransformer(trial.dataset.encoder, device="cpu"), [1.0, 3.0, 10.0, 30.0, 100.0, 300.0]
-    train, test = (encoder.encode(texts(rows), normalize_embeddings=True) for rows in (trial.labelled, trial.test))
+    encoder = SentenceTransformer(trial.dataset.encoder, device="cpu")
+    train_vectors = encoder.encode(texts(trial.labelled), normalize_embeddings=True)
+    test_vectors = encoder.encode(texts(trial.test), normalize_embeddings=True)
     groups = group_numbers(trial.labelled)
     if trial.dataset.task == "classification":
         labels = [row["label"] for row in trial.labelled]
-        fitted = fit_logistic(train, labels, search_strength(train, labels, strengths, groups, 0))
-        return {"score": trial.score(list(fitted.predict(test)))}
+        strength = search_strength(train_vectors, labels, STRENGTHS, groups, seed=0)
+        head = fit_logistic(train_vectors, labels, strength)
+        return {"score": trial.score(list(head.predict(test_vectors)))}
+
     names = np.array(trial.task.labels)
-    weights, biases, _ = fit_each_label(
-        train, np.array([np.isin(names, row["labels"]) for row in trial.labelled]), strengths, groups, 0
-    )
-    return {"score": trial.score([list(names[(row > 0) | (row == row.max())]) for row in test @ weights.T + biases])}
+    truths = np.array([np.isin(names, row["labels"]) for row in trial.labelled])
+    weight, bias, _ = fit_each_label(train_vectors, truths, STRENGTHS, groups, seed=0)
+    label_sets = []
+    for logits in test_vectors @ weight.T + bias:
+        is_chosen = (logits > 0) | (logits == logits.max())
+        label_sets.append(list(names[is_chosen]))
+    return {"score": trial.score(label_sets)}
 
 
-def setfit(trial: Trial) -> dict[str, float]:
+def setfit(trial: Trial) -> Measures:
+    """Train and score SetFit on the dataset's encoder."""
     import datasets
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     model = SetFitModel.from_pretrained(trial.dataset.encoder, device="cpu")
-    options = {"num_iterations": 10, "seed": trial.seed, "save_strategy": "no", "report_to": "none"}
-    trainer = Trainer(
-        model, TrainingArguments(str(trial.folder), **options), datasets.Dataset.from_list(trial.labelled)
+    arguments = TrainingArguments(
+        str(trial.folder), num_iterations=10, seed=trial.seed, save_strategy="no", report_to="none"
     )
+    trainer = Trainer(model, arguments, datasets.Dataset.from_list(trial.labelled))
     began = time.monotonic()
     trainer.train()
-    return {"tuning": time.monotonic() - began, "score": trial.score(list(model.predict(texts(trial.test))))}
+    seconds = time.monotonic() - began
+    labels = list(model.predict(texts(trial.test)))
+    return {"tuning": seconds, "score": trial.score(labels)}
 
 
-def scored(trial: Trial, folder: Path) -> dict[str, float]:
+def measure_model(trial: Trial, folder: Path) -> Measures:
+    """Return a saved model's score, and its speed in texts a second."""
     model, tokenizer = load_model(folder, "cpu")
     began = time.monotonic()
-    labels = [
-        result[trial.task.label_key] for result in trial.task.of(model.config).predict(model, tokenizer, trial.test)
-    ]
-    return {"speed": len(labels) / (time.monotonic() - began), "score": trial.score(labels)}
+    results = trial.task.of(model.config).predict(model, tokenizer, trial.test)
+    labels = [result[trial.task.label_key] for result in results]
+    seconds = time.monotonic() - began
+    return {"speed": len(labels) / seconds, "score": trial.score(labels)}
 
 
-def auto(trial: Trial, encoder: str | None) -> dict[str, float]:
+def auto(trial: Trial, encoder: str | None) -> Measures:
+    """Run `train auto`, and return its measures beside its own estimate."""
     out = trial.folder / (encoder or "auto")
     options = {"task": trial.dataset.task, "seed": trial.seed, "device": "cpu", "overwrite": True}
     began = time.monotonic()
     hf_pretrain.train("auto", trial.labelled, out, unlabeled=trial.raw or None, encoder=encoder, **options)
-    seconds, log = time.monotonic() - began, json.loads((out / "training_log.json").read_text())
-    tuning = log.get("fine-tuning", [{}])[-1].get("train_runtime")
-    return (
-        scored(trial, out)
-        | log["auto"]["estimate"]
-        | {"seconds": seconds, "tuning": tuning, "route": log["auto"]["route"]}
-    )
+    seconds = time.monotonic() - began
+
+    log = json.loads((out / "training_log.json").read_text())
+    tuning_seconds = None
+    if "fine-tuning" in log:
+        tuning_seconds = log["fine-tuning"][-1].get("train_runtime")
+    training = {"seconds": seconds, "tuning": tuning_seconds, "route": log["auto"]["route"]}
+    return measure_model(trial, out) | log["auto"]["estimate"] | training
 
 
-def student(trial: Trial) -> dict[str, float]:
-    raw, out = [*trial.raw, *unlabelled(trial.labelled)], trial.folder / "student"
-    return scored(trial, hf_pretrain.distill(trial.folder / "auto", raw, out, seed=trial.seed, overwrite=True))
+def student(trial: Trial) -> Measures:
+    """Distil the model that the route `auto` left, and measure the student."""
+    raw = [*trial.raw, *unlabelled(trial.labelled)]
+    out = hf_pretrain.distill(trial.folder / "auto", raw, trial.folder / "student", seed=trial.seed, overwrite=True)
+    return measure_model(trial, out)
 
 
-ROUTES: dict[str, Callable[[Trial], dict[str, float]]] = {
+ROUTES: dict[str, Callable[[Trial], Measures]] = {
     "tfidf": baseline,
     "crfsuite": baseline,
     "frozen": frozen,
@@ -170,8 +200,47 @@ ROUTES: dict[str, Callable[[Trial], dict[str, float]]] = {
     "student": student,
 }
 SHORT_ENGLISH = ["rotten_tomatoes", "trec", "ag_news", "clinc150"]
-ONLY_ON = {"tfidf": CLASSIFIED, "frozen": CLASSIFIED, "crfsuite": TAGGED}
-ONLY_ON |= {"setfit": SHORT_ENGLISH, "student": SHORT_ENGLISH + TAGGED}
+ONLY_ON = {
+    "tfidf": CLASSIFIED,
+    "crfsuite": TAGGED,
+    "frozen": CLASSIFIED,
+    "setfit": SHORT_ENGLISH,
+    "student": SHORT_ENGLISH + TAGGED,
+}
+
+
+def measure_routes(name: str, args: argparse.Namespace) -> dict[str, Measures]:
+    """Run those of the chosen routes that OUT lacks on one dataset, and return all the results that it then holds."""
+    trial = prepare(name, args)
+    trial.folder.mkdir(parents=True, exist_ok=True)
+    results = {}
+    for route, measure in ROUTES.items():
+        path = trial.folder / f"{route}.json"
+        is_wanted = route in args.routes and name in ONLY_ON.get(route, DATASETS)
+        if is_wanted and not path.exists():
+            path.write_text(json.dumps(measure(trial)))
+        if path.exists():
+            results[route] = json.loads(path.read_text())
+    return results
+
+
+def score_table(results: dict[str, dict[str, Measures]]) -> str:
+    """Return a table of percentages, with a row for each dataset and a last one for each route's mean."""
+    rows = [[name] for name in results]
+    means = ["mean"]
+    for route in ROUTES:
+        percentages = []
+        for row, by_route in zip(rows, results.values(), strict=True):
+            cell = ""
+            if route in by_route:
+                cell = f"{100 * by_route[route]['score']:.1f}"
+                percentages.append(float(cell))
+            row.append(cell)
+        mean = ""
+        if percentages:
+            mean = f"{fmean(percentages):.1f}"
+        means.append(mean)
+    return table([["", *ROUTES], *rows, means])
 
 
 def main() -> None:
@@ -184,23 +253,16 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the labelled sample and of training")
     parser.add_argument("--most-scored", type=int, default=5000, help="a larger test set is sampled")
     args = parser.parse_args()
+
     print(f"{torch.get_num_threads()} thread(s)")
-    rows: list[list[str]] = []
+    results = {}
     for name in args.datasets:
-        trial, results = prepare(name, args), {}
-        trial.folder.mkdir(parents=True, exist_ok=True)
-        for route, run in ROUTES.items():
-            path = trial.folder / f"{route}.json"
-            if route in args.routes and name in ONLY_ON.get(route, DATASETS) and not path.exists():
-                path.write_text(json.dumps(run(trial)))
-            results |= {route: json.loads(path.read_text())} if path.exists() else {}
-        print(name, json.dumps(results), flush=True)
-        rows.append([name, *(f"{100 * results[route]['score']:.1f}" if route in results else "" for route in ROUTES)])
+        results[name] = measure_routes(name, args)
+        print(name, json.dumps(results[name]), flush=True)
     for group in (CLASSIFIED, TAGGED):
-        if own := [row for row in rows if row[0] in group]:
-            columns = list(zip(*own, strict=True))[1:]
-            means = [f"{fmean(map(float, filter(None, one))):.1f}" if any(one) else "" for one in columns]
-            print(table([["", *ROUTES], *own, ["mean", *means]]))
+        group_results = {name: by_route for name, by_route in results.items() if name in group}
+        if group_results:
+            print(score_table(group_results))
 
 
 if __name__ == "__main__":
