@@ -14,9 +14,10 @@ def test_spans_are_seqevals(tags):
     assert spans(tags) == {(kind, start, end + 1) for kind, start, end in get_entities(tags)}
 
 
-@pytest.mark.parametrize("kind", [int, str])
-def test_classification_equals_scikit_learn(kind):
-    predictions, references = [*map(kind, "0122310")], [*map(kind, "0112210")]
+@pytest.mark.parametrize("label_type", [int, str])
+def test_classification_equals_scikit_learn(label_type):
+    predictions = [*map(label_type, "0122310")]
+    references = [*map(label_type, "0112210")]
     scores = evaluate.combine([ClassificationMetric()]).compute(predictions=predictions, references=references)
     expected = {
         "accuracy": accuracy_score(references, predictions),

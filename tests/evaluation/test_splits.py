@@ -28,7 +28,7 @@ def sentence(rng, count=8):
 
 
 def tickets(replies):
-    """Sixty tickets whose labels are arbitrary, so that no honest score is far from a third."""
+    """Return sixty tickets whose labels are arbitrary, so that no honest score is far from a third."""
     rng = random.Random(0)
     openings = [sentence(rng) for _ in range(60)]
     return [
@@ -54,8 +54,8 @@ def test_the_same_text():
 
 
 def test_a_text_in_two_groups_joins_them_and_a_blank_group_is_none():
-    rows = [("a", "1"), ("b", "1"), ("B", "2"), ("c", "2"), ("d", None), ("e", None), ("f", "3")]
-    examples = [{"text": text} | ({"group": group} if group else {}) for text, group in rows]
+    joined = [{"text": text, "group": group} for text, group in zip("abBc", "1122", strict=True)]
+    examples = [*joined, {"text": "d"}, {"text": "e"}, {"text": "f", "group": "3"}]
     assert group_numbers(examples).tolist() == [0, 0, 0, 0, 1, 2, 3]
 
 
@@ -108,7 +108,7 @@ def test_auto_estimates_by_groups_and_otherwise_suggests_them(tmp_path, caplog):
 def test_a_taggers_passages_keep_their_documents_group():
     rows = [{"tokens": [f"w{n}", "."] * 100, "tags": ["B-X", "O"] * 100, "group": str(n // 2)} for n in range(4)]
     passages, groups = Tagging().grouped_passages(rows)
-    assert len(passages) > 4 and groups.tolist() == [int(one["tokens"][0][1]) // 2 for one in passages]
+    assert len(passages) > 4 and groups.tolist() == [int(passage["tokens"][0][1]) // 2 for passage in passages]
 
 
 def test_a_linear_start_is_calibrated_on_whole_groups(tmp_path):
@@ -145,7 +145,9 @@ def test_a_missing_group_column_and_a_single_group_are_refused(tmp_path):
 
 
 def test_a_run_of_an_earlier_release_resumes_with_its_own_split(file, tmp_path, monkeypatch):
-    path, out, sizes = file("a.jsonl", json_lines(COPIES)), tmp_path / "m", []
+    path = file("a.jsonl", json_lines(COPIES))
+    out = tmp_path / "m"
+    sizes = []
 
     def stop(run, request, stages):
         run.folder.stage("fine-tuning")

@@ -23,16 +23,19 @@ TAG_SETS = [BIO, ["O", "B-X", "I-X", "B-ONE"], ["NOUN", "VERB", "O"]]
 
 
 def path_scores(crf, names, emissions):
-    """The score of every well-formed sequence of tags, with the states worked out from the tags themselves."""
-    is_bio, splits = "NOUN" not in names, [name for name in names if f"I-{name[2:]}" in names]
+    """Return the score of every well-formed sequence of tags, with the states worked out from the tags themselves."""
+    is_bio = "NOUN" not in names
+    splits = [name for name in names if f"I-{name[2:]}" in names]
     scores = {}
     for tags in product(names, repeat=len(emissions)):
         if is_bio and in_scheme(tags, "BIO") != list(tags):
             continue
-        states = [
-            len(names) + splits.index(tag) if following.startswith("I-") else names.index(tag)
-            for tag, following in zip(tags, [*tags[1:], ""], strict=True)
-        ]
+        states = []
+        for tag, following in zip(tags, [*tags[1:], ""], strict=True):
+            if following.startswith("I-"):
+                states.append(len(names) + splits.index(tag))
+            else:
+                states.append(names.index(tag))
         steps = sum(crf.transitions[a, b] for a, b in zip([-1, *states], [*states, -1], strict=True))
         scores[tags] = steps + emissions[range(len(tags)), states].sum()
     return scores
@@ -42,33 +45,39 @@ def path_scores(crf, names, emissions):
 @pytest.mark.parametrize("seed", range(4))
 def test_loss_marginals_and_decoding_agree_with_exhaustive_search(names, seed):
     torch.manual_seed(seed)
-    crf, lengths = Crf(names), [4, 1, 3]
+    crf = Crf(names)
+    lengths = [4, 1, 3]
     crf.transitions.data.normal_()
     emissions = (2 * torch.randn(3, 4, crf.size)).requires_grad_()
     mask = torch.arange(4) < torch.tensor(lengths)[:, None]
-    logits, marginals = crf.decode(emissions, mask), crf.by_label(crf.marginals(emissions, mask)).exp()
+    logits = crf.decode(emissions, mask)
+    marginals = crf.by_label(crf.marginals(emissions, mask)).exp()
     for row, length in enumerate(lengths):
         scores = path_scores(crf, names, emissions[row, :length])
-        paths, chances = list(scores), torch.stack(list(scores.values())).log_softmax(0)
-        assert tuple(names[label] for label in logits[row, :length].argmax(1)) == paths[chances.argmax()]
+        paths = list(scores)
+        log_probabilities = torch.stack(list(scores.values())).log_softmax(0)
+        assert tuple(names[label] for label in logits[row, :length].argmax(1)) == paths[log_probabilities.argmax()]
         ids = torch.tensor([[names.index(tag) for tag in path] for path in paths])
-        expected = (chances.exp()[:, None, None] * F.one_hot(ids, len(names))).sum(0)
+        expected = (log_probabilities.exp()[:, None, None] * F.one_hot(ids, len(names))).sum(0)
         torch.testing.assert_close(marginals[row, :length], expected, atol=1e-5, rtol=1e-4)
 
         gold = ids[int(torch.randint(len(paths), ()))]
         for labels in (gold, gold.index_fill(0, torch.tensor(0), -100)):
-            wanted = -chances[((ids == labels) | (labels < 0)).all(1)].logsumexp(0)
+            wanted = -log_probabilities[((ids == labels) | (labels < 0)).all(1)].logsumexp(0)
             loss = crf.loss(emissions, F.pad(labels, (0, 4 - length), value=-100).expand(3, -1), mask)[row]
             torch.testing.assert_close(loss, wanted, atol=1e-4, rtol=1e-4)
             gradients = [
-                torch.autograd.grad(one, (emissions, crf.transitions), retain_graph=True) for one in (loss, wanted)
+                torch.autograd.grad(value, (emissions, crf.transitions), retain_graph=True) for value in (loss, wanted)
             ]
             torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 
 def test_the_miss_cost_is_added_for_each_missed_word_and_ill_formed_gold_begins_a_span():
     torch.manual_seed(0)
-    crf, emissions, mask, gold = Crf(BIO), torch.randn(1, 3, 9), torch.ones(1, 3, dtype=torch.bool), ("O", "B-X", "I-X")
+    crf = Crf(BIO)
+    emissions = torch.randn(1, 3, 9)
+    mask = torch.ones(1, 3, dtype=torch.bool)
+    gold = ("O", "B-X", "I-X")
     scores = path_scores(crf, BIO, emissions[0])
     costly = torch.stack([score + 2.0 * tags[1:].count("O") for tags, score in scores.items()])
     for labels in ([4, 0, 2], [4, 2, 2]):
@@ -78,7 +87,8 @@ def test_the_miss_cost_is_added_for_each_missed_word_and_ill_formed_gold_begins_
 
 def test_a_long_document_with_extreme_scores_stays_finite_and_well_formed():
     torch.manual_seed(0)
-    crf, mask = Crf(BIO), torch.ones(1, 1500, dtype=torch.bool)
+    crf = Crf(BIO)
+    mask = torch.ones(1, 1500, dtype=torch.bool)
     emissions = (100 * torch.randn(1, 1500, 9)).requires_grad_()
     with torch.autocast("cpu", torch.bfloat16):
         logits = crf.decode(emissions.detach(), mask)
@@ -97,10 +107,12 @@ def test_the_linear_fit_ends_where_the_gradient_of_the_crf_loss_balances_the_pen
         for n in [1, 2, 3, 4, 5, 6] * 3
     ]
     fitted = linear_crf.fit_crf(sentences, names, CrfSettings(l2=0.7, margin=0.0, miss_cost=1.5, iterations=300))
-    crf, fitted = Crf(names), fitted._replace(key_weights=fitted.key_weights.requires_grad_())
+    crf = Crf(names)
+    fitted = fitted._replace(key_weights=fitted.key_weights.requires_grad_())
     crf.transitions.data = fitted.transitions
-    for one in sentences:
-        crf.loss(fitted.emissions(one)[None], one.labels[None], one.labels[None] >= 0, 1.5).sum().backward()
+    for sentence in sentences:
+        labels = sentence.labels[None]
+        crf.loss(fitted.emissions(sentence)[None], labels, labels >= 0, 1.5).sum().backward()
     root = linear_crf._sharing(names, crf)
     assert fitted.key_weights.abs().max() > 0.3
     torch.testing.assert_close(crf.transitions.grad, -0.7 * fitted.transitions, atol=0.03, rtol=0)
@@ -125,9 +137,10 @@ def test_a_word_is_the_mean_of_its_tokens_and_its_later_tokens_continue_its_span
 @given(st.integers(3, 80), st.integers(3, 20), st.integers(0, 1), st.integers(0, 1))
 def test_each_position_comes_from_a_window_that_gives_it_context_on_both_sides(length, size, before, after):
     cut = windows(length, size, (before, after))
-    assert all(len(one) <= size and one[:before] == [0] * before for one in cut.positions)
+    assert all(len(window) <= size and window[:before] == [0] * before for window in cut.positions)
     for position, (number, place) in enumerate(cut.sources):
-        window, margin = cut.positions[number], max((size - before - after) // 4 - 1, 0)
+        window = cut.positions[number]
+        margin = max((size - before - after) // 4 - 1, 0)
         assert window[place] == position
         assert {*range(max(position - margin, 0), min(position + margin + 1, length))} <= {*window}
 
@@ -140,7 +153,8 @@ def test_windows_give_a_local_encoder_the_states_of_the_whole_input():
     def whole(ids):
         return F.pad(ids, (1, -1)) * 100 + ids + F.pad(ids, (-1, 1)) * 10000
 
-    ids, mask = torch.randint(1, 99, (3, 50)), torch.arange(50) >= torch.tensor([0, 20, 45])[:, None]
+    ids = torch.randint(1, 99, (3, 50))
+    mask = torch.arange(50) >= torch.tensor([0, 20, 45])[:, None]
     assert torch.equal(in_windows(encode, ids, mask, 16, (1, 1))[mask], whole(ids * mask)[mask])
 
 

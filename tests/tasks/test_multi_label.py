@@ -1,4 +1,4 @@
-"""`test_tasks.py` also has every method learn this task."""
+"""`--task multi-label`. `test_tasks.py` also has every method learn this task."""
 
 import json
 
@@ -22,6 +22,12 @@ def cells(write):
     return "text\tlabels\n" + "".join(f"{row['text']}\t{write(row['labels'])}\n" for row in ROWS)
 
 
+def label_studio_cell(labels):
+    if len(labels) == 1:
+        return labels[0]
+    return json.dumps({"choices": labels})
+
+
 FILES = {
     "lists.jsonl": json_lines(ROWS),
     "semicolons.tsv": cells("; ".join),
@@ -31,7 +37,7 @@ FILES = {
     "tuples.tsv": cells(lambda labels: repr(tuple(labels))),
     "sets.tsv": cells(lambda labels: repr(set(labels))),
     "brackets.tsv": cells(lambda labels: f"[{', '.join(labels)}]"),
-    "label studio.tsv": cells(lambda labels: json.dumps({"choices": labels}) if labels[1:] else labels[0]),
+    "label studio.tsv": cells(label_studio_cell),
     "label studio.jsonl": json_lines(row | {"labels": {"choices": row["labels"]}} for row in ROWS),
     "withheld.csv": "text,delay,staff\nlate and rude,Y,Y\nvery late,Y,N\nnew,-1,-1\nso rude,N,Y\n",
     "python.tsv": cells(repr),
@@ -71,16 +77,19 @@ def test_numbers_with_commas_are_not_decimals(file, caplog):
 
 
 def test_scores_agree_with_scikit_learn(saved):
-    model, rows = saved("word2vec", "multi-label"), topics(60, 3)
+    model = saved("word2vec", "multi-label")
+    rows = topics(60, 3)
     for row in rows[::4]:
         row["labels"] = ["strong", "neg"]
     binarizer = MultiLabelBinarizer().fit(row["labels"] for row in rows)
     sides = [binarizer.transform(row["labels"] for row in side) for side in (rows, hf_pretrain.predict(model, rows))]
     scores = hf_pretrain.evaluate(model, rows, report=True)
     assert (scores["f1"], scores["micro_f1"]) == pytest.approx(
-        [f1_score(*sides, average=one) for one in ("macro", "micro")]
+        [f1_score(*sides, average=average) for average in ("macro", "micro")]
     )
-    assert [one["f1"] for one in scores["per_class"].values()] == pytest.approx(f1_score(*sides, average=None))
+    assert [of_class["f1"] for of_class in scores["per_class"].values()] == pytest.approx(
+        f1_score(*sides, average=None)
+    )
     assert scores["f1"] < 0.95
 
 
@@ -88,8 +97,8 @@ def assert_the_pipeline_agrees(folder):
     text = "The meal was great and fine , we adored it"
     ranked = transformers.pipeline("text-classification", str(folder), device="cpu")(text, top_k=None)
     (result,) = hf_pretrain.predict(folder, texts=[text], threshold=0.0)
-    assert result["labels"] == [one["label"] for one in ranked]
-    assert result["scores"] == pytest.approx([one["score"] for one in ranked], abs=1e-5)
+    assert result["labels"] == [entry["label"] for entry in ranked]
+    assert result["scores"] == pytest.approx([entry["score"] for entry in ranked], abs=1e-5)
     assert set(hf_pretrain.predict(folder, texts=[text])[0]["labels"]) == {"pos", "strong"}
 
 
@@ -106,15 +115,15 @@ def test_another_head_forgets_that_it_had_several_labels(saved, tmp_path):
     rows = [{"text": row["text"], "label": row["labels"][0]} for row in topics(20)]
     out = hf_pretrain.train(saved("word2vec", "multi-label"), rows, tmp_path, size="tiny")
     ranked = transformers.pipeline("text-classification", str(out), device="cpu")("a great meal", top_k=None)
-    assert sum(one["score"] for one in ranked) == pytest.approx(1)
+    assert sum(entry["score"] for entry in ranked) == pytest.approx(1)
 
 
 def test_the_loss_is_binary_cross_entropy(saved):
     model = transformers.AutoModelForSequenceClassification.from_pretrained(saved("lm-lstm", "multi-label"))
     labels = torch.tensor([[1.0, 0, 1]])
     output = model(torch.tensor([[4, 5, 6]]), labels=labels)
-    chances = torch.where(labels > 0, output.logits, -output.logits).sigmoid()
-    assert output.loss.item() == pytest.approx(-chances.log().mean().item(), rel=1e-4)
+    probabilities = torch.where(labels > 0, output.logits, -output.logits).sigmoid()
+    assert output.loss.item() == pytest.approx(-probabilities.log().mean().item(), rel=1e-4)
 
 
 def test_compare(tmp_path):

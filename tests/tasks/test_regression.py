@@ -25,7 +25,8 @@ def scores_of(model, rows=TEST):
 
 def test_the_metrics_and_the_pipeline(saved):
     model = saved("word2vec", "regression")
-    found, expected = scores_of(model), np.array([row["score"] for row in TEST])
+    found = scores_of(model)
+    expected = np.array([row["score"] for row in TEST])
     wanted = {"pearson": pearsonr(found, expected)[0], "spearman": spearmanr(found, expected)[0]}
     assert evaluate(model, TEST) == pytest.approx(wanted | {"mae": abs(found - expected).mean(), "examples": 40})
     assert list(predict(model, texts=["great"])[0]) == ["text", "score"]
@@ -43,7 +44,8 @@ def test_the_unit_of_the_scores_changes_nothing_else(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["word2vec", "gpt"])
 def test_a_saved_regressor_goes_on_from_its_own_scores(name, saved, tmp_path):
-    model, options = saved(name, "regression"), {"max_steps": 1, "learning_rate": 0, "linear_probe": False}
+    model = saved(name, "regression")
+    options = {"max_steps": 1, "learning_rate": 0, "linear_probe": False}
     again = train(model, ratings(200), tmp_path, task="regression", size="tiny", set=options)
     np.testing.assert_allclose(scores_of(again), scores_of(model), atol=3)
 
@@ -57,19 +59,23 @@ def test_a_hub_model_through_to_the_export(start, request, tmp_path):
     )
     if start == "tiny_bert":
         assert evaluate(model, TEST)["pearson"] > 0.8
-        folder, texts = hf_pretrain.export(model, "onnx", tmp_path / "onnx"), [row["text"] for row in TEST]
+        folder = hf_pretrain.export(model, "onnx", tmp_path / "onnx")
+        texts = [row["text"] for row in TEST]
         results = runpy.run_path(str(folder / "predict.py"))["Predictor"](folder)(texts)
         assert nearly(results, 0) == nearly(predict(model, texts=texts), 0.05)
 
 
-@pytest.mark.parametrize("has_encoder", [False, True])
-def test_auto_estimates_the_correlation(has_encoder, tiny_bert, tmp_path, caplog):
+@pytest.mark.parametrize(("has_encoder", "n_routes"), [(False, 1), (True, 2)])
+def test_auto_estimates_the_correlation(has_encoder, n_routes, tiny_bert, tmp_path, caplog):
     caplog.set_level("INFO")
-    options = {"encoder": tiny_bert, "set": {"max_steps": 2}} if has_encoder else {"encoder": "none"}
+    options = {"encoder": "none"}
+    if has_encoder:
+        options = {"encoder": tiny_bert, "set": {"max_steps": 2}}
     model = train("auto", ratings(150), tmp_path, task="regression", size="tiny", unlabeled=ratings(99, 3), **options)
-    report, scores = json.loads((model / "training_log.json").read_text())["auto"], evaluate(model, TEST)
+    report = json.loads((model / "training_log.json").read_text())["auto"]
+    scores = evaluate(model, TEST)
     estimate = report["estimate"]
-    assert len(report["brier_scores"]) == 1 + has_encoder
+    assert len(report["brier_scores"]) == n_routes
     assert 0.9 < estimate["low"] <= estimate["estimate"] <= estimate["high"] and scores["pearson"] > 0.9
     assert max(scores["mae"], estimate["mae"]) < estimate["mae_of_the_median"] / 3
     assert "Estimated pearson" in caplog.text
@@ -107,7 +113,11 @@ def test_scores_as_people_write_them():
 def test_a_total_and_a_placeholder_among_the_scores_get_a_warning(scores, warning, caplog):
     load([{"text": f"text {number}", "score": score} for number, score in enumerate(scores)], "regression")
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
-    assert [warning in message for message in warnings] == ([True] if warning else [])
+    if warning is None:
+        assert warnings == []
+    else:
+        [message] = warnings
+        assert warning in message
 
 
 def test_a_typeset_minus_is_read_and_a_lone_column_is_refused(file):

@@ -58,7 +58,7 @@ def test_a_tagger_learns_bio_and_answers_in_the_users_scheme(scheme, tmp_path):
     out = hf_pretrain.train("cvt", rows, tmp_path, task="tagging", size="tiny")
     assert hf_pretrain.predict(out, ["a b c d e f"])[0]["tags"] == rows[0]["tags"]
     groups = pipeline("token-classification", out, aggregation_strategy="simple")("a b c d e f")
-    assert [(one["entity_group"], one["start"], one["end"]) for one in groups] == [
+    assert [(group["entity_group"], group["start"], group["end"]) for group in groups] == [
         ("A", 0, 1),
         ("A", 2, 7),
         ("B", 10, 11),
@@ -73,11 +73,17 @@ def test_no_scheme_loses_a_span(tags, scheme):
 def test_conllu_comes_back_whole_and_the_official_scorer_agrees(saved, treebank, tmp_path):
     parser = saved("cvt", "parsing")
     written = hf_pretrain.predict(parser, treebank, tmp_path / "out.conllu").read_text()
-    for old, new in zip((CONLLU * 2).split("\n"), written.split("\n"), strict=True):
-        old, new = old.split("\t"), new.split("\t")
-        assert (new[:6], new[8:]) == (old[:6], old[8:]) if old[0].isdecimal() else new == old
+    for old_line, new_line in zip((CONLLU * 2).split("\n"), written.split("\n"), strict=True):
+        old = old_line.split("\t")
+        new = new_line.split("\t")
+        is_word = old[0].isdecimal()
+        if is_word:  # Only its head and relation may differ.
+            assert (new[:6], new[8:]) == (old[:6], old[8:])
+        else:
+            assert new == old
     gold, system = (udeval.load_conllu(io.StringIO(text), "", {}) for text in (CONLLU * 2, written))
-    official, ours = udeval.evaluate(gold, system), hf_pretrain.evaluate(parser, treebank)
+    official = udeval.evaluate(gold, system)
+    ours = hf_pretrain.evaluate(parser, treebank)
     assert 0 < ours["las"] < 1
     assert (ours["uas"], ours["las"]) == pytest.approx((official["UAS"].f1, official["LAS"].f1))
 
@@ -103,7 +109,7 @@ def test_the_new_pipelines_agree_with_predict(batch_size, saved):
     assert [[word["head"] for word in words] for words in parses] == [result["heads"] for result in expected]
     found = pipeline("text-translation", saved("cvt", "translation"))(texts, batch_size=batch_size)
     expected = hf_pretrain.predict(saved("cvt", "translation"), texts)
-    assert [one["translation_text"] for one in found] == [one["translation"] for one in expected]
+    assert [output["translation_text"] for output in found] == [result["translation"] for result in expected]
 
 
 def test_several_tasks_share_one_checkpoint_and_one_pass(treebank, tmp_path):
@@ -159,7 +165,8 @@ def test_a_wrong_task_is_explained(model, task, message, tmp_path):
 
 
 def test_parallel_files_and_bleu(saved, tmp_path):
-    rows, source = translations(9, seed=2), f"{tmp_path / 'a, b.en'},{tmp_path / 'b.de'}"
+    rows = translations(9, seed=2)
+    source = f"{tmp_path / 'a, b.en'},{tmp_path / 'b.de'}"
     references = [row["target"].replace("das", "die", index % 2) for index, row in enumerate(rows)]
     (tmp_path / "a, b.en").write_text("\n".join(row["source"] for row in rows))
     (tmp_path / "b.de").write_text("\n".join(references) + "\n\n \n")
@@ -172,7 +179,8 @@ def test_parallel_files_and_bleu(saved, tmp_path):
 
 
 def test_similarity_reads_decimal_commas_and_is_symmetric(saved, tmp_path):
-    rows, model = pairs(30, seed=3), saved("gpt", "similarity")
+    rows = pairs(30, seed=3)
+    model = saved("gpt", "similarity")
     scores = [row["score"] + index % 4 / 4 for index, row in enumerate(rows)]
     lines = [
         f"{row['text']};{row['text_pair']};{score}".replace(".", ",") for row, score in zip(rows, scores, strict=True)
@@ -202,7 +210,8 @@ def test_similarity_with_two_values_is_classes(tmp_path):
 @pytest.mark.parametrize("answers", [["0", "1"], ["1", "2"], ["A", "b"], ["tea", "rain"]])
 def test_an_answer_is_a_number_a_letter_or_a_text(answers):
     rows = [
-        {"premise": "So.", "question": "Why?", "choice2": "rain", "choice1": "tea", "label": one} for one in answers
+        {"premise": "So.", "question": "Why?", "choice2": "rain", "choice1": "tea", "label": answer}
+        for answer in answers
     ]
     expected = [{"text": "So. Why?", "choices": ["tea", "rain"], "label": index} for index in (0, 1)]
     assert TASKS["multiple-choice"]().load(rows, Columns(), "train") == expected
