@@ -36,7 +36,7 @@ def word_weights(example: Example, probabilities: Callable[[list[Example]], Tens
 
 def _texts_by_key(example: Example) -> dict[str, str]:
     """Return the example's `text` and any `text_pair`. An example with only tokens gets a text made of them."""
-    texts = {key: example[key] for key in ("text", "text_pair") if key in example}
+    texts: dict[str, str] = {key: example[key] for key in ("text", "text_pair") if key in example}
     return texts or {"text": " ".join(example["tokens"])}
 
 

@@ -1,6 +1,6 @@
 """The baseline for texts: a linear model on the TF-IDF of their words, word pairs and character n-grams.
 
-Labels get one linear SVM each, and a number gets ridge regression. With 100 to 1,500 labels on nine data sets, the SVM
+Labels get one linear SVM each, and a number gets ridge regression. With 100 to 1,500 labels on eight data sets, the SVM
 on words and characters together was on average a point above both a tuned logistic regression and an SVM on the better
 of the two alone. Its strength made no difference between 0.5 and 2, so there is no search for one.
 """
