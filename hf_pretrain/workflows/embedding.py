@@ -140,11 +140,23 @@ class _Embedder:
                 yield from self.vectors(texts[:-1])
             yield self._mean_in_parts(texts[-1])
             return
-        for text, states in zip(texts, run_model(self._model, texts, self._hidden_states), strict=True):
+        for text, states in zip(texts, self._states(texts), strict=True):
             if self._by_word:
                 yield _word_means(text, states)
             else:
                 yield states[:, : len(text)].sum(1) / max(len(text), 1)
+
+    def _states(self, texts: list[Encoded]) -> Iterator[Tensor]:
+        """Yield (layers, positions, size) for each text. Words that do not fit the model are read in windows."""
+        whole_texts = [text for text in texts if not _needs_windows(text)]
+        whole_states = iter(run_model(self._model, whole_texts, self._hidden_states))
+        for text in texts:
+            if _needs_windows(text):
+                windows, sources = text.in_windows()
+                window_states = run_model(self._model, windows, self._hidden_states)
+                yield torch.stack([window_states[window][:, place] for window, place in sources], 1)
+            else:
+                yield next(whole_states)
 
     def _hidden_states(self, **batch: Tensor) -> Tensor:
         """Return (batch, layers, positions, size), for the layers that were asked for."""
@@ -166,6 +178,10 @@ class _Embedder:
             states = run_model(self._model, [part], self._hidden_states)[0]
             total = total + states[:, : len(part)].sum(1)
         return total / len(text)
+
+
+def _needs_windows(text: Encoded) -> bool:
+    return text.window is not None and len(text) > text.window
 
 
 def without_head(model: PreTrainedModel) -> PreTrainedModel:

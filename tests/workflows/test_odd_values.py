@@ -87,6 +87,17 @@ def test_a_mean_pooled_classifier_gives_its_encoders_word_vectors(tiny_bert, tmp
     np.testing.assert_allclose(*vectors, atol=1e-5)
 
 
+def test_words_that_do_not_fit_the_model_are_embedded_in_windows(tiny_bert, tmp_path):
+    words = " ".join(row["text"] for row in reviews(5)).split()
+    # The model reads 14 words between its special tokens.
+    texts = [" ".join(part) for part in (words[:14], words, words[-14:])]
+    with h5py.File(hf_pretrain.embed(tiny_bert, texts=texts, out=tmp_path / "a.hdf5")) as store:
+        start, whole, end = (dataset[:] for dataset in store.values())
+    assert whole.shape == (len(words), 16)
+    np.testing.assert_allclose(whole[:7], start[:7], atol=1e-5)
+    np.testing.assert_allclose(whole[-3:], end[-3:], atol=1e-5)
+
+
 def test_a_long_text_gets_the_same_answer_without_a_vector_for_every_token(model, tmp_path, monkeypatch):
     folder = shaken(model, tmp_path)
     texts = [" unknown ".join(row["text"] for row in reviews(n, n)) for n in (3, 9)]
