@@ -24,7 +24,7 @@ _HOMES = {
     "convert": ".workflows.exchange",
     "export": ".workflows.exchange",
     "push": ".workflows.publishing",
-    "compare": ".compare.command",
+    "compare": ".comparison.command",
     "run": ".workflows.recipes",
     "demo": ".workflows.demonstration",
     "quantize": ".serving.int8",

@@ -100,7 +100,7 @@ def recipe_text(results: dict[str, dict[str, Any]]) -> str:
 
 def comparison_text(results: dict[str, Any]) -> str:
     """Return the table of the methods, the notes on it, and where the best model is."""
-    from ..compare.table import notes, table_rows
+    from ..comparison.table import notes, table_rows
 
     ending = f"The best model is in {results['best']}, beside report.html."
     remarks = "\n".join([*notes(results), ending])

@@ -12,7 +12,7 @@ from toy import reviews, synonyms, tagged_sentences
 import hf_pretrain
 from hf_pretrain import InputError
 from hf_pretrain.cli.printing import comparison_text
-from hf_pretrain.compare import runner
+from hf_pretrain.comparison import runner
 from hf_pretrain.evaluation.bootstrap import interval
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.runs.budget import Budget, Deadline, OutOfTime

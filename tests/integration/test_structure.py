@@ -16,7 +16,7 @@ from hf_pretrain.models.registry import METHODS
 
 PACKAGE = ROOT / "hf_pretrain"
 FLOORS = ["layers", "base", "data", "hub", "evaluation", "tasks", "serving", "callbacks", "linear", "runs", "training"]
-FLOORS += ["models", "auto", "workflows", "compare", "cli"]
+FLOORS += ["models", "auto", "workflows", "comparison", "cli"]
 
 
 def imports(path, package):
