@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from local_hub import local_hub
 from toy import ROOT, python
 
 import hf_pretrain
@@ -140,6 +141,32 @@ def test_pipelines_run_without_the_package(alone):
     assert len(code_files(work / "multi-task")) <= MOST_FILES
     assert report["tags"] > 0
     assert report["tasks"] == sorted(json.loads((work / "multi-task" / "config.json").read_text())["tasks"])
+
+
+PUSH_WITHOUT_THE_PACKAGE = """
+import pickle, sys
+sys.modules["hf_pretrain"] = None
+import transformers as hf
+
+for auto_class in (hf.AutoModelForSequenceClassification, hf.AutoTokenizer):
+    auto_class.from_pretrained("tester/first", trust_remote_code=True).push_to_hub("tester/second")
+tagger = hf.AutoModelForTokenClassification.from_pretrained("tester/second", trust_remote_code=True)
+print(type(pickle.loads(pickle.dumps(tagger))).__name__)
+"""
+
+
+def test_a_classifier_pushed_without_the_package_still_opens_as_a_tagger(saved, tmp_path):
+    folder = saved("word2vec")
+    with local_hub() as hub:
+        hub.repos["tester/first"] = {file.name: file.read_bytes() for file in folder.iterdir()}
+        environment = {"HF_ENDPOINT": hub.url, "HF_TOKEN": "hf_test", "HF_HOME": tmp_path.as_posix()}
+        environment |= {"HF_HUB_OFFLINE": None, "HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        # Anything aimed at another host would arrive here instead, and be refused.
+        environment |= dict.fromkeys(("https_proxy", "HTTPS_PROXY"), hub.url)
+        environment |= dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1")
+        printed = python("-c", PUSH_WITHOUT_THE_PACKAGE, cwd=tmp_path, **environment)
+    assert printed.endswith("Word2VecForTokenClassification\n")
+    assert {name for name in hub.repos["tester/second"] if name.endswith(".py")} == code_files(folder)
 
 
 @pytest.mark.parametrize("source", sorted(CHECKPOINTS.glob("*-with-code")), ids=lambda folder: folder.name)
