@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from ...data.corpus import LINE_END
 from . import kernel_word2vec as kernel
 from .modeling_word2vec import Word2VecForPreTraining
 from .sampling_word2vec import Windows, draw_windows, keep_probabilities, noise_distribution
@@ -17,25 +19,41 @@ _OBJECTIVES = {
     "softmax": kernel.SOFTMAX,
 }
 
+# The torch engine's batches, in windows.
+_WORDS_PER_WINDOW = 8  # A batch has one window for this many words of the vocabulary.
+_MIN_BATCH_SIZE = 16
+_MAX_BATCH_SIZE = 8192
+_MAX_SOFTMAX_BATCH_SIZE = 64
+
 
 class KernelEngine:
-    """Per-example updates on CPU threads, one block each at a time. A model on another device is copied to and fro."""
+    """This engine makes per-example updates on CPU threads, each of which takes one block at a time.
+
+    A model on another device is copied to and fro.
+    """
 
     def __init__(self, model: Word2VecForPreTraining, threads: int) -> None:
-        config, counts = model.config, model.output.counts.cpu()
-        self._model, self._threads = model, threads
+        config = model.config
+        self._model = model
+        self._threads = threads
         self._kernel = kernel.build_kernel(
-            config.hidden_size,
-            config.architecture == "cbow",
-            _OBJECTIVES[config.objective],
-            config.negatives,
-            not config.share_negatives,
+            size=config.hidden_size,
+            cbow=config.architecture == "cbow",
+            objective=_OBJECTIVES[config.objective],
+            negatives=config.negatives,
+            per_pair=not config.share_negatives,
         )
-        paths = [np.zeros((1, 1), np.int32), np.zeros((1, 1), np.int8)]
         if config.objective == "hierarchical-softmax":
-            paths = [part.cpu().numpy() for part in model.huffman_paths()]
-        keep = (keep_probabilities(counts, config) * (1 << 24)).int().numpy()
-        self._tables = (keep, kernel.alias_table(noise_distribution(counts, config).double().numpy()), *paths)
+            paths = model.huffman_paths()
+            path_nodes = paths.nodes.cpu().numpy()
+            path_signs = paths.signs.cpu().numpy()
+        else:
+            path_nodes = np.zeros((1, 1), np.int32)
+            path_signs = np.zeros((1, 1), np.int8)
+        counts = model.output.counts.cpu()
+        keep = (keep_probabilities(counts, config) * kernel.PROBABILITY_SCALE).int().numpy()
+        noise_table = kernel.alias_table(noise_distribution(counts, config).double().numpy())
+        self._tables = (keep, noise_table, path_nodes, path_signs)
 
     def update(
         self, blocks: Sequence[NDArray[np.int32]], learning_rate: float, seed: Sequence[int]
@@ -45,17 +63,7 @@ class KernelEngine:
         weights = [self._model.get_input_embeddings().weight.data, self._model.output.weight.data]
         on_host = [weight.cpu() for weight in weights]
         matrices = [weight.numpy() for weight in on_host]
-        # The kernel works on raw addresses.
-        shape = (config.vocab_size, config.hidden_size)
-        if any(
-            matrix.dtype != np.float32 or not matrix.flags.c_contiguous or matrix.shape != shape for matrix in matrices
-        ):
-            raise ValueError(f"The word2vec kernel needs contiguous float32 weights of the config's shape, {shape}.")
-        if (highest := max(block.max(initial=0) for block in blocks)) >= config.vocab_size:
-            raise ValueError(
-                f"The corpus holds id {highest}, but vocab_size is {config.vocab_size}. "
-                "Use the same tokenizer for the corpus and the config."
-            )
+        self._check_bounds(matrices, blocks)
 
         def train(block: NDArray[np.int32], state: np.uint64) -> tuple[float, int]:
             return self._kernel(
@@ -70,54 +78,89 @@ class KernelEngine:
                 weight.copy_(trained)
         return sum(losses), sum(predictions)
 
+    def _check_bounds(self, matrices: Sequence[np.ndarray], blocks: Sequence[NDArray[np.int32]]) -> None:
+        """Refuse what would lead the kernel, which works on raw addresses, outside the matrices."""
+        config = self._model.config
+        shape = (config.vocab_size, config.hidden_size)
+        for matrix in matrices:
+            if matrix.dtype != np.float32 or not matrix.flags.c_contiguous or matrix.shape != shape:
+                raise ValueError(
+                    f"The word2vec kernel needs contiguous float32 weights of the config's shape, {shape}."
+                )
+        highest_id = max(block.max(initial=0) for block in blocks)
+        if highest_id >= config.vocab_size:
+            raise ValueError(
+                f"The corpus holds id {highest_id}, but vocab_size is {config.vocab_size}. "
+                "Use the same tokenizer for the corpus and the config."
+            )
+
 
 class TorchEngine:
-    """Summed updates for many windows at once, on any device."""
+    """This engine sums the updates for many windows at once, on any device."""
 
     # Updates in one batch cannot see each other, so a row in more predictions gets this many times their mean.
     _MAX_REPEATS = 32
-    _MOST_PAIRS = 32_768  # In a larger batch, that would hold back too many words.
+    _MAX_PAIRS = 32_768  # In a larger batch, that would hold back too many words.
 
     def __init__(self, model: Word2VecForPreTraining) -> None:
+        config = model.config
         self._model = model
-        self._keep = keep_probabilities(model.output.counts, model.config)
-        self._batch_size = min(max(model.config.vocab_size // 8, 16), 8192, self._MOST_PAIRS // model.config.window + 1)
-        if model.config.objective == "softmax":
-            self._batch_size = min(self._batch_size, 64)
+        self._keep = keep_probabilities(model.output.counts, config)
+        batch_size = max(config.vocab_size // _WORDS_PER_WINDOW, _MIN_BATCH_SIZE)
+        self._batch_size = min(batch_size, _MAX_BATCH_SIZE, self._MAX_PAIRS // config.window + 1)
+        if config.objective == "softmax":
+            self._batch_size = min(self._batch_size, _MAX_SOFTMAX_BATCH_SIZE)
 
     def update(
         self, blocks: Sequence[NDArray[np.int32]], learning_rate: float, seed: Sequence[int]
     ) -> tuple[float, int]:
+        """Train on `blocks`; return the summed loss and the number of predictions."""
         model = self._model
-        generator = torch.Generator(model.device).manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        ids = torch.from_numpy(np.concatenate([np.append(block, -1) for block in blocks])).to(model.device).long()
+        state = np.random.SeedSequence(seed).generate_state(1)[0]
+        generator = torch.Generator(model.device).manual_seed(int(state))
+        joined = np.concatenate([np.append(block, LINE_END) for block in blocks])
+        ids = torch.from_numpy(joined).to(model.device).long()
         is_word = ids >= 0
-        windows = draw_windows(ids[is_word], (~is_word).cumsum(0)[is_word], self._keep, model.config, generator)
+        line_numbers = (~is_word).cumsum(0)
+        windows = draw_windows(ids[is_word], line_numbers[is_word], self._keep, model.config, generator)
         negatives = model.draw_negatives(windows, generator)
         order = torch.randperm(len(windows.centres), device=model.device, generator=generator)
         total = torch.zeros((), device=model.device)
         for batch in order.split(self._batch_size):
-            total += self._step(
-                Windows(*(part[batch] for part in windows)),
-                negatives if negatives is None else negatives[batch],
-                learning_rate,
-            )
+            batch_windows = Windows(windows.centres[batch], windows.neighbours[batch], windows.present[batch])
+            batch_negatives = None
+            if negatives is not None:
+                batch_negatives = negatives[batch]
+            total += self._step(batch_windows, batch_negatives, learning_rate)
         return float(total), model.count_predictions(windows)
 
-    def _step(self, windows: Windows, negatives: torch.Tensor | None, learning_rate: float) -> torch.Tensor:
-        weights = [self._model.get_input_embeddings().weight, self._model.output.weight]
+    def _step(self, windows: Windows, negatives: Tensor | None, learning_rate: float) -> Tensor:
+        """Take one SGD step on a batch, and return its summed loss."""
+        inputs = self._model.get_input_embeddings().weight
+        outputs = self._model.output.weight
         loss = self._model.summed_loss(windows, negatives, for_sgd=True)
-        # A skip-gram window's output rows are each in one prediction for every neighbour.
-        pairs = windows.present.sum(1) if self._model.config.architecture == "skip-gram" else None
-        for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
-            if not gradient.is_sparse:
-                weight.data.add_(gradient, alpha=-learning_rate)
-                continue
-            rows, values = gradient._indices()[0], gradient._values()
-            uses = values.ne(0).any(1).to(values.dtype)
-            if weight is weights[1] and pairs is not None and (negatives is None or negatives.shape[1] == 1):
-                uses = (uses.view(len(pairs), -1) * pairs[:, None]).flatten()
-            repeats = values.new_zeros(len(weight)).index_add_(0, rows, uses)
-            damping = (self._MAX_REPEATS / repeats[rows]).clamp(max=1)
-            weight.data.index_add_(0, rows, values * damping[:, None], alpha=-learning_rate)
+        input_gradient, output_gradient = torch.autograd.grad(loss, [inputs, outputs])
+        # The output rows that a skip-gram window shares are each in one prediction for every neighbour.
+        shares_rows = negatives is None or negatives.shape[1] == 1
+        pairs_per_window = None
+        if self._model.config.architecture == "skip-gram" and shares_rows:
+            pairs_per_window = windows.present.sum(1)
+        self._descend(inputs.data, input_gradient, learning_rate)
+        self._descend(outputs.data, output_gradient, learning_rate, pairs_per_window)
         return loss.detach()
+
+    def _descend(
+        self, weight: Tensor, gradient: Tensor, learning_rate: float, pairs_per_window: Tensor | None = None
+    ) -> None:
+        """Subtract the gradient, damped for the rows that are in more than `_MAX_REPEATS` predictions."""
+        if not gradient.is_sparse:
+            weight.add_(gradient, alpha=-learning_rate)
+            return
+        rows = gradient._indices()[0]
+        values = gradient._values()
+        uses = values.ne(0).any(1).to(values.dtype)
+        if pairs_per_window is not None:
+            uses = (uses.view(len(pairs_per_window), -1) * pairs_per_window[:, None]).flatten()
+        repeats = values.new_zeros(len(weight)).index_add_(0, rows, uses)
+        damping = (self._MAX_REPEATS / repeats[rows]).clamp(max=1)
+        weight.index_add_(0, rows, values * damping[:, None], alpha=-learning_rate)

@@ -1,5 +1,10 @@
-"""Per-example SGD for word2vec on the CPU. Threads share the matrices without locks, as in the authors' program."""
+"""Per-example SGD for word2vec on the CPU. Threads share the matrices without locks, as in the authors' program.
 
+`build_kernel`, at the end, holds the training loop. The functions before it are its steps, which are inlined there, so
+the settings that they take are constants. A name that ends in `_at` is a memory address.
+"""
+
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -8,66 +13,151 @@ from numba import njit
 from numpy.typing import NDArray
 
 from ..._compiling import compiled
-from .simd_word2vec import add_vector, prefetch_vector, score_rows, update_rows
+from .simd_word2vec import (
+    ADDRESS_BYTES,
+    FLOAT_BYTES,
+    add_vector,
+    borrowed,
+    keep_alive,
+    prefetch_vector,
+    score_rows,
+    update_rows,
+)
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.int32]
+Addresses = NDArray[np.int64]
 
 NEGATIVE_SAMPLING, HIERARCHICAL_SOFTMAX, SOFTMAX = range(3)
+PROBABILITY_SCALE = 1 << 24  # The kernel's tables hold probabilities as whole numbers out of this.
 
-_STEPS_PER_UNIT, _LIMIT = 64, 12
-_MIDDLE = _STEPS_PER_UNIT * _LIMIT
-_MARGINS = np.arange(-_MIDDLE, _MIDDLE + 1) / _STEPS_PER_UNIT
+# Knuth's 64-bit linear congruential generator. Only its high bits are used.
+_RANDOM_MULTIPLIER = np.uint64(6364136223846793005)
+_RANDOM_INCREMENT = np.uint64(1442695040888963407)
+_HALF_OF_BITS = np.uint64(32)
+
+_ENTRIES_PER_UNIT = 64
+_MAX_MARGIN = 12
+_MIDDLE_ENTRY = _ENTRIES_PER_UNIT * _MAX_MARGIN
+_MARGINS = np.arange(-_MIDDLE_ENTRY, _MIDDLE_ENTRY + 1) / _ENTRIES_PER_UNIT
 # For each margin m = sign * score: sigmoid(-m), the size of the gradient, and -log sigmoid(m), the loss.
 _LOGISTIC = np.stack([1 / (1 + np.exp(_MARGINS)), np.logaddexp(0, -_MARGINS)], 1).astype(np.float32)
-# Output rows scored in one pass over the input vector; more would not fit in the registers.
-_MAX_GROUP = 6
+_LOWEST_SCORE = -1e30
 
+# A group is the output rows that are scored in one pass over an input vector.
+_MAX_GROUP_SIZE = 6  # More would not fit in the registers.
+_PATH_GROUP_SIZE = 4  # For hierarchical softmax.
+
+# The rows of the scratch matrix: CBOW's mean, its change, and a spare row for the unused slots of a group.
+_MEAN, _CHANGE, _SPARE = range(3)
 
 _compiled = compiled(nogil=True, fastmath=True, error_model="numpy")
+_inlined = njit(inline="always")
 
 
-@njit(inline="always")
+@_inlined
 def _next_random(state: np.uint64) -> np.uint64:
-    """Knuth's 64-bit linear congruential generator. Only its high bits are used."""
-    return state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return state * _RANDOM_MULTIPLIER + _RANDOM_INCREMENT
 
 
-@njit(inline="always")
-def _below(state: np.uint64, bound: int) -> np.int64:
-    return np.int64(((state >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
+@_inlined
+def _random_below(state: np.uint64, bound: int) -> np.int64:
+    """Return the whole number in [0, bound) that the generator's state stands for."""
+    return np.int64(((state >> _HALF_OF_BITS) * np.uint64(bound)) >> _HALF_OF_BITS)
 
 
-@njit(inline="always")
-def _draw(state: np.uint64, table: NDArray[np.int32]) -> tuple[np.uint64, np.int64]:
+@_inlined
+def _draw_noise_word(state: np.uint64, table: Ids) -> tuple[np.uint64, np.int64]:
+    """Return the generator's next state, and a word drawn from an alias table."""
     state = _next_random(state)
-    column = _below(state, len(table))
+    word = _random_below(state, len(table))
     state = _next_random(state)
-    return state, column if _below(state, 1 << 24) < table[column, 0] else np.int64(table[column, 1])
+    keeps_word = _random_below(state, PROBABILITY_SCALE) < table[word, 0]
+    return state, word if keeps_word else np.int64(table[word, 1])
 
 
 @_compiled
-def alias_table(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
-    """Walker's table for draws in constant time: row i is (chance in 2^24 of i itself, the id drawn otherwise)."""
+def alias_table(probabilities: NDArray[np.float64]) -> Ids:
+    """Return Walker's table for draws in constant time. Row i is (the probability of i, the id drawn otherwise)."""
     size = len(probabilities)
     scaled = probabilities * size
     table = np.zeros((size, 2), np.int32)
     table[:, 1] = np.argmax(probabilities)
-    small = [index for index in range(size) if scaled[index] < 1]
-    large = [index for index in range(size) if scaled[index] >= 1]
+    small = [word for word in range(size) if scaled[word] < 1]
+    large = [word for word in range(size) if scaled[word] >= 1]
     while small and large:
-        short, donor = small.pop(), large[-1]
-        table[short, 1] = donor
-        scaled[donor] -= 1 - scaled[short]
+        receiver = small.pop()
+        donor = large[-1]
+        table[receiver, 1] = donor
+        scaled[donor] -= 1 - scaled[receiver]
         if scaled[donor] < 1:
             small.append(large.pop())
-    for index in range(size):
-        table[index, 0] = int(min(scaled[index], 1.0) * (1 << 24))
+    for word in range(size):
+        table[word, 0] = int(min(scaled[word], 1.0) * PROBABILITY_SCALE)
     return table
+
+
+@_inlined
+def _subsample(ids: Ids, keep: Ids, words: Ids, state: np.uint64) -> tuple[np.uint64, int]:
+    """Copy the line ends and the surviving words to `words`. Return the generator's next state, and their number."""
+    length = 0
+    for word in ids:
+        state = _next_random(state)
+        survives = word < 0 or _random_below(state, PROBABILITY_SCALE) < keep[word]
+        # Without a branch on a random outcome: a word that does not survive is overwritten by the next.
+        words[length] = word
+        length += int(survives)
+    return state, length
+
+
+@_inlined
+def _draw_noise_words(state: np.uint64, table: Ids, count: int) -> tuple[np.uint64, NDArray[np.int64]]:
+    """Return the generator's next state, and `count` words drawn from an alias table."""
+    noise_words = np.zeros(count, np.int64)
+    for slot in range(count):
+        state, noise_words[slot] = _draw_noise_word(state, table)
+    return state, noise_words
+
+
+@_inlined
+def _find_neighbours(
+    words: Ids, position: int, start: int, stop: int, inputs_at: int, row_bytes: int, neighbours: Addresses
+) -> int:
+    """Put the input rows of the other words from `start` to `stop` or a line end in `neighbours`, and count them."""
+    n_neighbours = 0
+    for other in range(start, stop):
+        if words[other] < 0:
+            break
+        if other != position:
+            neighbours[n_neighbours] = inputs_at + row_bytes * np.int64(words[other])
+            n_neighbours += 1
+    return n_neighbours
+
+
+@_inlined
+def _average_neighbours(scratch: Floats, mean_at: int, neighbours: Addresses, n_neighbours: int, size: int) -> None:
+    """Set CBOW's mean to that of the neighbours' vectors, and its change to zero."""
+    for axis in range(size):
+        scratch[_CHANGE, axis] = 0
+        scratch[_MEAN, axis] = 0
+    for index in range(n_neighbours):
+        add_vector(mean_at, neighbours[index], size)
+    for axis in range(size):
+        scratch[_MEAN, axis] /= np.float32(n_neighbours)
+
+
+@_inlined
+def _add_to_neighbours(neighbours: Addresses, n_neighbours: int, change_at: int, size: int) -> None:
+    for index in range(n_neighbours):
+        add_vector(neighbours[index], change_at, size)
 
 
 @_compiled
 def _softmax_step(
-    vector: NDArray, change: NDArray, outputs: NDArray, target: int, learning_rate: float, scores: NDArray
+    vector: Floats, change: Floats, outputs: Floats, target: int, learning_rate: float, scores: Floats
 ) -> float:
-    highest, total = np.float32(-1e30), np.float32(0)
+    """Update `outputs` for one prediction by the full softmax, add the vector's step to `change`, return the loss."""
+    highest = np.float32(_LOWEST_SCORE)
     for word in range(len(outputs)):
         score = np.float32(0)
         for axis in range(len(vector)):
@@ -75,32 +165,163 @@ def _softmax_step(
         scores[word] = score
         highest = max(highest, score)
     loss = highest - scores[target]
+    total = np.float32(0)
     for word in range(len(outputs)):
         scores[word] = np.exp(scores[word] - highest)
         total += scores[word]
     for word in range(len(outputs)):
-        step = learning_rate * (np.float32(word == target) - scores[word] / total)
+        label = np.float32(word == target)
+        step = learning_rate * (label - scores[word] / total)
         for axis in range(len(vector)):
             change[axis] += step * outputs[word, axis]
             outputs[word, axis] += step * vector[axis]
     return loss + np.log(total)
 
 
+@_inlined
+def _softmax_turn(
+    scratch: Floats, neighbour_at: int, outputs: Floats, centre: int, learning_rate: np.float32, scores: Floats,
+    cbow: bool, size: int,
+) -> float:  # fmt: skip
+    """Predict the centre by the full softmax, from CBOW's mean or from skip-gram's neighbour. Return the loss."""
+    mean_at = np.int64(scratch.ctypes.data)
+    if not cbow:
+        scratch[:_SPARE] = 0
+        add_vector(mean_at, neighbour_at, size)
+    loss = _softmax_step(scratch[_MEAN], scratch[_CHANGE], outputs, centre, learning_rate, scores)
+    if not cbow:
+        add_vector(neighbour_at, mean_at + _CHANGE * FLOAT_BYTES * size, size)
+    return loss
+
+
+@_inlined
+def _choose_path_rows(
+    rows: Addresses, signs: Floats, centre: int, path_nodes: Ids, path_signs: NDArray[np.int8],
+    outputs_at: int, spare_at: int, row_bytes: int, group_size: int,
+) -> int:  # fmt: skip
+    """Fill `rows` and `signs` with the centre's Huffman path, padded to whole groups. Return the number of groups."""
+    depth = 0
+    while depth < path_signs.shape[1] and path_signs[centre, depth] != 0:
+        rows[depth] = outputs_at + row_bytes * np.int64(path_nodes[centre, depth])
+        signs[depth] = path_signs[centre, depth]
+        depth += 1
+    n_groups = (depth + group_size - 1) // group_size
+    for slot in range(depth, n_groups * group_size):
+        rows[slot] = spare_at
+        signs[slot] = 0
+    return n_groups
+
+
+@_inlined
+def _choose_sampled_rows(
+    rows: Addresses, signs: Floats, centre: int, noise_words: NDArray[np.int64], noise_table: Ids, state: np.uint64,
+    outputs_at: int, row_bytes: int, negatives: int,
+) -> np.uint64:  # fmt: skip
+    """Fill `rows` and `signs` with the centre and the noise words, and draw the next. Return the generator's state."""
+    rows[0] = outputs_at + row_bytes * np.int64(centre)
+    signs[0] = 1
+    for slot in range(negatives):
+        rows[slot + 1] = outputs_at + row_bytes * noise_words[slot]
+        signs[slot + 1] = 0 if noise_words[slot] == centre else -1
+        state, noise_words[slot] = _draw_noise_word(state, noise_table)
+    return state
+
+
+@_inlined
+def _scores_to_steps(
+    steps: Floats, first_step: int, signs: Floats, first_sign: int, group_size: int, learning_rate: np.float32,
+    loss: np.float32,
+) -> np.float32:  # fmt: skip
+    """Replace a group's scores with their SGD steps, and return `loss` plus theirs. A sign of 0 gives neither."""
+    for slot in range(group_size):
+        sign = signs[np.uint64(first_sign + slot)]
+        step = np.uint64(first_step + slot)
+        nearest = int(sign * steps[step] * np.float32(_ENTRIES_PER_UNIT) + np.float32(_MIDDLE_ENTRY + 0.5))
+        entry = np.uint64(min(max(nearest, 0), 2 * _MIDDLE_ENTRY))
+        steps[step] = learning_rate * sign * _LOGISTIC[entry, 0]
+        loss += sign * sign * _LOGISTIC[entry, 1]
+    return loss
+
+
+@_inlined
+def _compute_steps(
+    steps: Floats, vectors: Addresses, first_vector: int, n_vectors: int, rows_at: int, signs: Floats, n_groups: int,
+    learning_rate: np.float32, noise_words: NDArray[np.int64], n_unfetched: int, outputs_at: int, size: int,
+    group_size: int,
+) -> float:  # fmt: skip
+    """Fill `steps` (groups, vectors, group_size) with the logistic loss's SGD steps, and return the summed loss.
+
+    Meanwhile the rows of the next `n_unfetched` noise words are prefetched, one at a time: a burst of prefetches would
+    stall the arithmetic.
+    """
+    steps_at = np.int64(steps.ctypes.data)
+    row_bytes = FLOAT_BYTES * size
+    for group in range(n_groups):
+        group_at = rows_at + ADDRESS_BYTES * group * group_size
+        for index in range(n_vectors):
+            scores_at = steps_at + FLOAT_BYTES * (group * n_vectors + index) * group_size
+            score_rows(vectors[first_vector + index], group_at, scores_at, size, group_size)
+            if n_unfetched:
+                n_unfetched -= 1
+                prefetch_vector(outputs_at + row_bytes * noise_words[n_unfetched], size)
+    loss = np.float32(0)
+    for group in range(n_groups):
+        for index in range(n_vectors):
+            first_step = (group * n_vectors + index) * group_size
+            loss = _scores_to_steps(steps, first_step, signs, group * group_size, group_size, learning_rate, loss)
+            if n_unfetched:
+                n_unfetched -= 1
+                prefetch_vector(outputs_at + row_bytes * noise_words[n_unfetched], size)
+    for slot in range(n_unfetched):
+        prefetch_vector(outputs_at + row_bytes * noise_words[slot], size)
+    return float(loss)
+
+
+@_inlined
+def _prefetch_centre(centre: int, outputs_at: int, objective: int, size: int) -> None:
+    """Prefetch a coming centre's own output row, if the objective will score it."""
+    if objective == NEGATIVE_SAMPLING:
+        prefetch_vector(outputs_at + FLOAT_BYTES * size * max(centre, 0), size)
+
+
+@_inlined
+def _apply_steps(
+    steps_at: int, vectors_at: int, n_vectors: int, rows_at: int, n_groups: int, cbow: bool, size: int, group_size: int
+) -> None:
+    """Update the output rows and the input vectors. CBOW's mean stays, and its steps are summed in its change."""
+    targets_at = vectors_at
+    if cbow:
+        targets_at += _CHANGE * ADDRESS_BYTES
+    for group in range(n_groups):
+        group_at = rows_at + ADDRESS_BYTES * group * group_size
+        group_steps_at = steps_at + FLOAT_BYTES * group * n_vectors * group_size
+        update_rows(vectors_at, targets_at, n_vectors, group_at, group_steps_at, size, group_size)
+
+
+def _group_shape(objective: int, negatives: int) -> tuple[int, int]:
+    """Return the number of groups that the centre and its noise words fill, and the number of rows in a group."""
+    n_groups = math.ceil((negatives + 1) / _MAX_GROUP_SIZE)
+    if objective == NEGATIVE_SAMPLING:
+        return n_groups, math.ceil((negatives + 1) / n_groups)
+    return n_groups, _PATH_GROUP_SIZE
+
+
 @cache
 def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair: bool) -> Callable[..., tuple]:
     """Compile the training loop with these settings as constants. Numba keeps the result on disk."""
-    row_bytes = 4 * size
-    sampled_groups = -(-(negatives + 1) // _MAX_GROUP)
-    group = -(-(negatives + 1) // sampled_groups) if objective == NEGATIVE_SAMPLING else 4
-    one_by_one = not cbow and (objective == SOFTMAX or (objective == NEGATIVE_SAMPLING and per_pair))
+    row_bytes = FLOAT_BYTES * size
+    n_sampled_groups, group_size = _group_shape(objective, negatives)
+    n_noise_words = negatives if objective == NEGATIVE_SAMPLING else 0
+    # A turn scores one set of output rows. A window takes one turn, unless each neighbour needs a set of its own.
+    turn_per_neighbour = not cbow and (objective == SOFTMAX or (objective == NEGATIVE_SAMPLING and per_pair))
 
     def train_block(
-        ids: NDArray[np.int32],  # (tokens,), negative at line ends
-        inputs: NDArray[np.float32],  # (vocabulary, size)
-        outputs: NDArray[np.float32],  # (vocabulary, size)
-        keep: NDArray[np.int32],  # (vocabulary,): chance in 2^24 to survive subsampling
-        noise: NDArray[np.int32],  # from `alias_table`
-        path_nodes: NDArray[np.int32],  # (vocabulary, depth)
+        ids: Ids,  # (tokens,), negative at line ends
+        inputs: Floats,  # (vocabulary, size)
+        outputs: Floats,  # (vocabulary, size)
+        keep: Ids,  # (vocabulary,): the probability to survive subsampling
+        noise_table: Ids,  # from `alias_table`
+        path_nodes: Ids,  # (vocabulary, depth)
         path_signs: NDArray[np.int8],  # (vocabulary, depth)
         window: int,
         shrink: bool,
@@ -108,130 +329,81 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
         state: np.uint64,
     ) -> tuple[float, int]:
         """Train on one block of text; return its summed loss and its number of predictions."""
-        input_base, output_base = np.int64(inputs.ctypes.data), np.int64(outputs.ctypes.data)
-        words = np.full(len(ids) + window + 2, -1, np.int32)
-        length = 0
-        for word in ids:
-            state = _next_random(state)
-            words[length] = word
-            length += word < 0 or _below(state, 1 << 24) < keep[word]
-
-        most_groups = max(sampled_groups, path_nodes.shape[1] // group + 1)
-        # CBOW's mean, its change, and a spare row for the unused slots of a group.
-        local = np.zeros((3, size), np.float32)
-        mean_at = np.int64(local.ctypes.data)
-        change_at, spare_at = mean_at + row_bytes, mean_at + 2 * row_bytes
-        # Addresses: of the neighbours' rows, of CBOW's mean and change, and of the output rows to score.
-        neighbours, averaged = np.empty(2 * window, np.int64), np.array([mean_at, change_at])
-        rows, signs = np.full(most_groups * group, spare_at), np.zeros(most_groups * group, np.float32)
-        steps = np.zeros(most_groups * 2 * window * group, np.float32)  # (groups, vectors, group)
-        scores = np.empty(len(outputs) if objective == SOFTMAX else 0, np.float32)
-        rows_at, steps_at = np.int64(rows.ctypes.data), np.int64(steps.ctypes.data)
+        words = np.full(len(ids) + window + 2, -1, np.int32)  # The prefetches look past the end.
+        state, length = _subsample(ids, keep, words, state)
         # Noise words are drawn one turn ahead, so that their rows are in the cache when their turn comes.
-        drawn = np.zeros(negatives, np.int64)
-        for slot in range(negatives):
-            state, drawn[slot] = _draw(state, noise)
+        state, noise_words = _draw_noise_words(state, noise_table, negatives)
 
-        loss, predictions, line_start = 0.0, 0, 0
+        inputs_at = np.int64(inputs.ctypes.data)
+        outputs_at = np.int64(outputs.ctypes.data)
+        scratch = np.zeros((_SPARE + 1, size), np.float32)
+        mean_at = np.int64(scratch.ctypes.data)
+        change_at = mean_at + _CHANGE * row_bytes
+        spare_at = mean_at + _SPARE * row_bytes
+        neighbours = np.empty(2 * window, np.int64)
+        mean_and_change = np.array([mean_at, change_at])
+        vectors = mean_and_change if cbow else neighbours  # The centre is predicted from these.
+        max_rows = group_size * max(n_sampled_groups, path_nodes.shape[1] // group_size + 1)
+        rows = np.full(max_rows, spare_at)  # The output rows to score.
+        signs = np.zeros(max_rows, np.float32)
+        steps = np.zeros(max_rows * 2 * window, np.float32)
+        n_scores = len(outputs) if objective == SOFTMAX else 0
+        scores = np.empty(n_scores, np.float32)
+        vectors_at = np.int64(vectors.ctypes.data)
+        rows_at = np.int64(rows.ctypes.data)
+        steps_at = np.int64(steps.ctypes.data)
+        # Handing an array to an inlined step counts a reference to it, which would take a tenth of the time.
+        arrays = (words, noise_words, noise_table, scratch, neighbours, vectors, rows, signs, steps)
+        words, noise_words, noise_table, scratch, neighbours, vectors, rows, signs, steps = borrowed(arrays)
+        path_nodes, path_signs = borrowed((path_nodes, path_signs))  # Like `noise_table`, these are the caller's.
+
+        loss = 0.0
+        n_predictions = 0
+        line_start = 0
         for position in range(length):
             centre = words[position]
             if centre < 0:
                 line_start = position + 1
                 continue
             state = _next_random(state)
-            radius = 1 + _below(state, window) if shrink else window
-            found = 0
-            for other in range(max(line_start, position - radius), min(position + radius + 1, length)):
-                if words[other] < 0:
-                    break
-                if other != position:
-                    neighbours[found] = input_base + row_bytes * np.int64(words[other])
-                    found += 1
-            if found == 0:
+            radius = 1 + _random_below(state, window) if shrink else window
+            start = max(line_start, position - radius)
+            stop = min(position + radius + 1, length)
+            n_neighbours = _find_neighbours(words, position, start, stop, inputs_at, row_bytes, neighbours)
+            if n_neighbours == 0:
                 continue
-            prefetch_vector(input_base + row_bytes * max(words[position + window + 1], 0), size)
-
-            groups = sampled_groups
-            if objective == HIERARCHICAL_SOFTMAX:
-                depth = 0
-                while depth < path_signs.shape[1] and path_signs[centre, depth] != 0:
-                    rows[depth] = output_base + row_bytes * np.int64(path_nodes[centre, depth])
-                    signs[depth] = path_signs[centre, depth]
-                    depth += 1
-                groups = (depth + group - 1) // group
-                for slot in range(depth, groups * group):
-                    rows[slot], signs[slot] = spare_at, 0
-
+            prefetch_vector(inputs_at + row_bytes * max(words[position + window + 1], 0), size)
             if cbow:
-                for axis in range(size):
-                    local[0, axis] = local[1, axis] = 0
-                for index in range(found):
-                    add_vector(mean_at, neighbours[index], size)
-                for axis in range(size):
-                    local[0, axis] /= np.float32(found)
+                _average_neighbours(scratch, mean_at, neighbours, n_neighbours, size)
 
-            vectors = 1 if cbow or one_by_one else found
-            for turn in range(found if one_by_one else 1):
-                predictions += vectors
+            n_turns = n_neighbours if turn_per_neighbour else 1
+            n_vectors = 1 if cbow or turn_per_neighbour else n_neighbours
+            for turn in range(n_turns):
+                n_predictions += n_vectors
                 if objective == SOFTMAX:
-                    if not cbow:
-                        local[:2] = 0
-                        add_vector(mean_at, neighbours[turn], size)
-                    loss += _softmax_step(local[0], local[1], outputs, centre, learning_rate, scores)
-                    if not cbow:
-                        add_vector(neighbours[turn], change_at, size)
+                    loss += _softmax_turn(scratch, neighbours[turn], outputs, centre, learning_rate, scores, cbow, size)
                     continue
-
-                waiting = 0
                 if objective == NEGATIVE_SAMPLING:
-                    rows[0], signs[0] = output_base + row_bytes * np.int64(centre), 1
-                    for slot in range(negatives):
-                        rows[slot + 1] = output_base + row_bytes * drawn[slot]
-                        signs[slot + 1] = 0 if drawn[slot] == centre else -1
-                        state, drawn[slot] = _draw(state, noise)
-                    waiting = negatives
-
-                for part in range(groups):
-                    for index in range(vectors):
-                        vector_at = mean_at if cbow else neighbours[turn + index]
-                        first = (part * vectors + index) * group
-                        score_rows(vector_at, rows_at + 8 * part * group, steps_at + 4 * first, size, group)
-                        # One row at a time: a burst of prefetches would stall the arithmetic.
-                        if waiting:
-                            waiting -= 1
-                            prefetch_vector(output_base + row_bytes * drawn[waiting], size)
-                turn_loss = np.float32(0)
-                for part in range(groups):
-                    for index in range(vectors):
-                        for slot in range(group):
-                            sign, at = (
-                                signs[np.uint64(part * group + slot)],
-                                np.uint64((part * vectors + index) * group + slot),
-                            )
-                            nearest = int(sign * steps[at] * np.float32(_STEPS_PER_UNIT) + np.float32(_MIDDLE + 0.5))
-                            entry = np.uint64(min(max(nearest, 0), 2 * _MIDDLE))
-                            steps[at] = learning_rate * sign * _LOGISTIC[entry, 0]
-                            turn_loss += sign * sign * _LOGISTIC[entry, 1]
-                        if waiting:
-                            waiting -= 1
-                            prefetch_vector(output_base + row_bytes * drawn[waiting], size)
-                loss += float(turn_loss)
-                for slot in range(waiting):
-                    prefetch_vector(output_base + row_bytes * drawn[slot], size)
-                if objective == NEGATIVE_SAMPLING:
-                    prefetch_vector(output_base + row_bytes * max(words[position + 1], 0), size)
-
-                sources = np.int64(averaged.ctypes.data) if cbow else np.int64(neighbours.ctypes.data) + 8 * turn
-                targets = sources + 8 if cbow else sources
-                for part in range(groups):
-                    part_steps = steps_at + 4 * part * vectors * group
-                    update_rows(sources, targets, vectors, rows_at + 8 * part * group, part_steps, size, group)
+                    n_groups = n_sampled_groups
+                    state = _choose_sampled_rows(
+                        rows, signs, centre, noise_words, noise_table, state, outputs_at, row_bytes, negatives
+                    )
+                else:
+                    n_groups = _choose_path_rows(
+                        rows, signs, centre, path_nodes, path_signs, outputs_at, spare_at, row_bytes, group_size
+                    )
+                loss += _compute_steps(
+                    steps, vectors, turn, n_vectors, rows_at, signs, n_groups,
+                    learning_rate, noise_words, n_noise_words, outputs_at, size, group_size,
+                )  # fmt: skip
+                _prefetch_centre(words[position + 1], outputs_at, objective, size)
+                turn_vectors_at = vectors_at + ADDRESS_BYTES * turn
+                _apply_steps(steps_at, turn_vectors_at, n_vectors, rows_at, n_groups, cbow, size, group_size)
 
             if cbow:
-                for index in range(found):
-                    add_vector(neighbours[index], change_at, size)
-        # Numba frees an array after its last use by name, and these were used by address.
-        return loss + 0.0 * (local.size + rows.size + steps.size + neighbours.size + averaged.size), predictions
+                _add_to_neighbours(neighbours, n_neighbours, change_at, size)
+        keep_alive(arrays)
+        return loss, n_predictions
 
     # Numba names machine code and cache files after the function, so each variant needs its own name.
     train_block.__qualname__ = f"train_block_{size}_{cbow}_{objective}_{negatives}_{per_pair}"

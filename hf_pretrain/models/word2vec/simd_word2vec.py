@@ -2,139 +2,209 @@
 
 LLVM's own vectoriser reloads the input vector for every row and leaves a scalar remainder. These emit portable
 vector instructions directly. Vectors are passed as addresses, which also avoids reference counting.
+
+An intrinsic is called with its arguments' types, and returns its signature and a function that emits its code.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-_FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+FLOAT_BYTES = 4
+ADDRESS_BYTES = 8
+
+_Intrinsic = tuple[Signature, Callable[..., ir.Value | None]]
+_BYTE = ir.IntType(8)
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
+_FLOAT = ir.FloatType()
+_ADDRESS = types.int64
 _FAST = ("fast",)
-_CACHE_LINE = 64
+_LANE_COUNTS = (8, 4, 2, 1)
+_CACHE_LINE_BYTES = 64
+_PREFETCH_OPTIONS = (_INT32(1), _INT32(3), _INT32(1))  # For writing, into every cache level, as data.
 
 
 def _slices(size: int) -> Iterator[tuple[int, int]]:
-    """(start, lanes) pieces that cover `size` floats, widest first."""
+    """Yield the (start, lanes) of slices that cover `size` floats, widest first."""
     start = 0
-    for lanes in (8, 4, 2, 1):
+    for lanes in _LANE_COUNTS:
         while size - start >= lanes:
             yield start, lanes
             start += lanes
 
 
 class _Emitter:
-    def __init__(self, builder: Any) -> None:
+    """An emitter writes the LLVM instructions for operations on vectors of floats at given addresses."""
+
+    def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
 
-    def pointer(self, address: Any, element: Any, offset_bytes: int) -> Any:
-        return self.builder.inttoptr(self.builder.add(address, _INT64(offset_bytes)), element.as_pointer())
+    def pointer(self, address: ir.Value, element: ir.Type, offset_bytes: int) -> ir.Value:
+        moved = self.builder.add(address, _INT64(offset_bytes))
+        return self.builder.inttoptr(moved, element.as_pointer())
 
-    def load(self, address: Any, start: int, lanes: int) -> Any:
-        return self.builder.load(self.pointer(address, ir.VectorType(_FLOAT, lanes), 4 * start), align=4)
+    def advance(self, address: ir.Value, index: ir.Value, item_bytes: int) -> ir.Value:
+        """Return the address of the item at `index`, which is known only at run time."""
+        return self.builder.add(address, self.builder.mul(index, _INT64(item_bytes)))
 
-    def store(self, value: Any, address: Any, start: int) -> None:
-        self.builder.store(value, self.pointer(address, value.type, 4 * start), align=4)
+    def load(self, address: ir.Value, start: int, lanes: int) -> ir.Value:
+        pointer = self.pointer(address, ir.VectorType(_FLOAT, lanes), FLOAT_BYTES * start)
+        return self.builder.load(pointer, align=FLOAT_BYTES)
 
-    def addresses(self, table: Any, count: int) -> list[Any]:
-        return [self.builder.load(self.pointer(table, _INT64, 8 * index)) for index in range(count)]
+    def store(self, value: ir.Value, address: ir.Value, start: int) -> None:
+        pointer = self.pointer(address, value.type, FLOAT_BYTES * start)
+        self.builder.store(value, pointer, align=FLOAT_BYTES)
 
-    def pick(self, vector: Any, lanes: list[int]) -> Any:
-        return self.builder.shuffle_vector(vector, vector, ir.VectorType(_INT32, len(lanes))(lanes))
+    def load_address(self, table: ir.Value, index: int = 0) -> ir.Value:
+        return self.builder.load(self.pointer(table, _INT64, ADDRESS_BYTES * index))
 
-    def multiply_add(self, first: Any, second: Any, total: Any) -> Any:
+    def pick(self, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        """Return a vector made of these lanes of `vector`."""
+        indices = ir.VectorType(_INT32, len(lanes))(list(lanes))
+        return self.builder.shuffle_vector(vector, vector, indices)
+
+    def multiply_add(self, first: ir.Value, second: ir.Value, total: ir.Value) -> ir.Value:
         product = self.builder.fmul(first, second, flags=_FAST)
-        return product if total is None else self.builder.fadd(total, product, flags=_FAST)
+        return self.builder.fadd(total, product, flags=_FAST)
 
-    def fold(self, vector: Any, lanes: int) -> Any:
+    def fold(self, vector: ir.Value, lanes: int) -> ir.Value:
         """Add a vector's halves until `lanes` are left."""
-        while (width := vector.type.count) > lanes:
-            halves = self.pick(vector, list(range(width // 2))), self.pick(vector, list(range(width // 2, width)))
-            vector = self.builder.fadd(*halves, flags=_FAST)
+        while vector.type.count > lanes:
+            width = vector.type.count
+            low = self.pick(vector, range(width // 2))
+            high = self.pick(vector, range(width // 2, width))
+            vector = self.builder.fadd(low, high, flags=_FAST)
         return vector
 
 
 @intrinsic(prefer_literal=True)
-def score_rows(typing: Any, vector: Any, rows: Any, scores: Any, size: Any, count: Any) -> Any:
-    """scores[k] = rows[k] . vector for k < count, where `rows` is a table of addresses."""
+def score_rows(
+    typing: object, vector: types.Type, rows: types.Type, scores: types.Type, size: types.Literal, count: types.Literal
+) -> _Intrinsic:
+    """Set scores[k] = rows[k] . vector for k < count, where `rows` is a table of addresses."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: object, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]) -> None:
+        vector_at, rows_at, scores_at, _, _ = arguments
         emit = _Emitter(builder)
-        addresses = emit.addresses(arguments[1], count.literal_value)
-        totals: list[Any] = [None] * len(addresses)
+        row_addresses = [emit.load_address(rows_at, index) for index in range(count.literal_value)]
+        totals: dict[int, ir.Value] = {}
         for start, lanes in _slices(size.literal_value):
-            piece = emit.load(arguments[0], start, lanes)
-            totals = [
-                emit.multiply_add(piece, emit.load(row, start, lanes), total and emit.fold(total, lanes))
-                for row, total in zip(addresses, totals, strict=True)
-            ]
-        for index, total in enumerate(totals):
-            emit.store(emit.fold(total, 1), arguments[2], index)
+            vector_slice = emit.load(vector_at, start, lanes)
+            for index, row_at in enumerate(row_addresses):
+                row_slice = emit.load(row_at, start, lanes)
+                if start == 0:
+                    totals[index] = builder.fmul(vector_slice, row_slice, flags=_FAST)
+                else:
+                    totals[index] = emit.multiply_add(vector_slice, row_slice, emit.fold(totals[index], lanes))
+        for index, total in totals.items():
+            emit.store(emit.fold(total, 1), scores_at, index)
 
-    return types.void(types.int64, types.int64, types.int64, size, count), generate
+    return types.void(_ADDRESS, _ADDRESS, _ADDRESS, size, count), generate
 
 
 @intrinsic(prefer_literal=True)
 def update_rows(
-    typing: Any, sources: Any, targets: Any, vectors: Any, rows: Any, steps: Any, size: Any, count: Any
-) -> Any:
-    """For v < vectors and k < count: targets[v] += steps[v, k] * rows[k] and rows[k] += steps[v, k] * sources[v].
+    typing: object,
+    sources: types.Type,
+    targets: types.Type,
+    vectors: types.Type,
+    rows: types.Type,
+    steps: types.Type,
+    size: types.Literal,
+    count: types.Literal,
+) -> _Intrinsic:
+    """Add steps[v, k] * rows[k] to targets[v], and steps[v, k] * sources[v] to rows[k], for v < vectors and k < count.
 
     Each slice of the rows stays in registers while all the vectors pass, and is written once.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: object, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]) -> None:
+        sources_at, targets_at, n_vectors, rows_at, steps_at, _, _ = arguments
         emit = _Emitter(builder)
-        addresses = emit.addresses(arguments[3], count.literal_value)
+        row_addresses = [emit.load_address(rows_at, index) for index in range(count.literal_value)]
         for start, lanes in _slices(size.literal_value):
-            pieces = [emit.load(row, start, lanes) for row in addresses]
-            changes = [cgutils.alloca_once(builder, piece.type) for piece in pieces]
-            for change in changes:
-                builder.store(ir.VectorType(_FLOAT, lanes)(None), change)
-            with cgutils.for_range(builder, arguments[2]) as loop:
-                source, target = (
-                    emit.addresses(builder.add(table, builder.mul(loop.index, _INT64(8))), 1)[0]
-                    for table in arguments[:2]
-                )
-                own_steps = builder.add(arguments[4], builder.mul(loop.index, _INT64(4 * len(addresses))))
-                vector, total = emit.load(source, start, lanes), emit.load(target, start, lanes)
-                for index, (piece, change) in enumerate(zip(pieces, changes, strict=True)):
-                    step = emit.pick(emit.load(own_steps, index, 1), [0] * lanes)
-                    total = emit.multiply_add(step, piece, total)
-                    builder.store(emit.multiply_add(step, vector, builder.load(change)), change)
-                emit.store(total, target, start)
-            # Loaded again, because a noise word drawn twice must get both updates.
-            for row, change in zip(addresses, changes, strict=True):
-                emit.store(builder.fadd(emit.load(row, start, lanes), builder.load(change)), row, start)
+            slice_type = ir.VectorType(_FLOAT, lanes)
+            row_slices = [emit.load(row_at, start, lanes) for row_at in row_addresses]
+            row_changes = [cgutils.alloca_once(builder, slice_type) for _ in row_slices]
+            for change in row_changes:
+                builder.store(slice_type(None), change)  # Zeros.
+            with cgutils.for_range(builder, n_vectors) as loop:
+                source_at = emit.load_address(emit.advance(sources_at, loop.index, ADDRESS_BYTES))
+                target_at = emit.load_address(emit.advance(targets_at, loop.index, ADDRESS_BYTES))
+                vector_steps_at = emit.advance(steps_at, loop.index, FLOAT_BYTES * len(row_addresses))
+                source_slice = emit.load(source_at, start, lanes)
+                target_slice = emit.load(target_at, start, lanes)
+                for index, (row_slice, change) in enumerate(zip(row_slices, row_changes, strict=True)):
+                    step = emit.pick(emit.load(vector_steps_at, index, 1), [0] * lanes)
+                    target_slice = emit.multiply_add(step, row_slice, target_slice)
+                    builder.store(emit.multiply_add(step, source_slice, builder.load(change)), change)
+                emit.store(target_slice, target_at, start)
+            for row_at, change in zip(row_addresses, row_changes, strict=True):
+                # Loaded again, because a noise word drawn twice must get both updates.
+                row_slice = emit.load(row_at, start, lanes)
+                emit.store(builder.fadd(row_slice, builder.load(change)), row_at, start)
 
-    return types.void(*[types.int64] * 5, size, count), generate
+    return types.void(_ADDRESS, _ADDRESS, types.int64, _ADDRESS, _ADDRESS, size, count), generate
 
 
 @intrinsic(prefer_literal=True)
-def add_vector(typing: Any, target: Any, source: Any, size: Any) -> Any:
-    """target += source."""
+def add_vector(typing: object, target: types.Type, source: types.Type, size: types.Literal) -> _Intrinsic:
+    """Add the vector at `source` to the one at `target`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: object, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]) -> None:
+        target_at, source_at, _ = arguments
         emit = _Emitter(builder)
         for start, lanes in _slices(size.literal_value):
-            emit.store(builder.fadd(*(emit.load(side, start, lanes) for side in arguments[:2])), arguments[0], start)
+            target_slice = emit.load(target_at, start, lanes)
+            source_slice = emit.load(source_at, start, lanes)
+            emit.store(builder.fadd(target_slice, source_slice), target_at, start)
 
-    return types.void(types.int64, types.int64, size), generate
+    return types.void(_ADDRESS, _ADDRESS, size), generate
 
 
 @intrinsic(prefer_literal=True)
-def prefetch_vector(typing: Any, address: Any, size: Any) -> Any:
+def prefetch_vector(typing: object, address: types.Type, size: types.Literal) -> _Intrinsic:
     """Start moving a vector into the cache."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        byte = ir.IntType(8)
-        kind = ir.FunctionType(ir.VoidType(), [byte.as_pointer(), _INT32, _INT32, _INT32])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for offset in range(0, 4 * size.literal_value, _CACHE_LINE):
-            # For writing, into every cache level, as data.
-            builder.call(prefetch, [_Emitter(builder).pointer(arguments[0], byte, offset), *map(_INT32, (1, 3, 1))])
+    def generate(context: object, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]) -> None:
+        vector_at, _ = arguments
+        emit = _Emitter(builder)
+        prefetch_type = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT32, _INT32, _INT32])
+        prefetch = cgutils.get_or_insert_function(builder.module, prefetch_type, "llvm.prefetch.p0")
+        for offset in range(0, FLOAT_BYTES * size.literal_value, _CACHE_LINE_BYTES):
+            builder.call(prefetch, [emit.pointer(vector_at, _BYTE, offset), *_PREFETCH_OPTIONS])
 
-    return types.void(types.int64, size), generate
+    return types.void(_ADDRESS, size), generate
+
+
+@intrinsic
+def borrowed(typing: object, arrays: types.BaseTuple) -> _Intrinsic:
+    """Return views of a tuple of arrays that count no references. The caller has to keep the arrays alive."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
+        views = []
+        for array_type, array in zip(arrays, cgutils.unpack_tuple(builder, arguments[0]), strict=True):
+            view = context.make_array(array_type)(context, builder, array)
+            view.meminfo = cgutils.get_null_value(view.meminfo.type)
+            views.append(view._getvalue())
+        return context.make_tuple(builder, arrays, views)
+
+    return arrays(arrays), generate
+
+
+@intrinsic
+def keep_alive(typing: object, arrays: types.BaseTuple) -> _Intrinsic:
+    """Do nothing but use the arrays by name, since numba frees an array after its last such use."""
+
+    def generate(context: object, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]) -> None:
+        pass
+
+    return types.void(arrays), generate
