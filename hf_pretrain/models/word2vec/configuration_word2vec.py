@@ -4,7 +4,7 @@ from ...base.configuration_base import VectorConfig
 
 
 class Word2VecConfig(VectorConfig):
-    """Defaults are those of the authors' program.
+    """These are word2vec's settings. The defaults are those of the authors' program.
 
     Attributes:
         architecture: `skip-gram` or `cbow`.

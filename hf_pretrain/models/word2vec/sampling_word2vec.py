@@ -21,17 +21,22 @@ class HuffmanPaths(NamedTuple):
 
 
 def keep_probabilities(counts: Tensor, config: Word2VecConfig) -> Tensor:
-    """Each id's chance to survive subsampling. Padding and unknown words never do."""
+    """Return each id's probability to survive subsampling. Padding and unknown words never do."""
     keep = torch.ones(len(counts), device=counts.device)
     if config.subsample and bool(counts.any()):
         ratio = config.subsample * counts.sum() / counts  # t / f
-        keep = (ratio.sqrt() + (ratio if config.subsample_formula == "reference" else 0)).clamp(max=1)
+        keep = ratio.sqrt()
+        if config.subsample_formula == "reference":
+            keep = keep + ratio
+        keep = keep.clamp(max=1)
     return keep.index_fill(0, _special_ids(config, counts), 0)
 
 
 def noise_distribution(counts: Tensor, config: Word2VecConfig) -> Tensor:
-    """Each id's chance to be drawn as a negative; uniform over words while there are no counts."""
-    weights = counts.float() ** config.noise_exponent * (counts > 0) if bool(counts.any()) else counts + 1.0
+    """Return each id's probability to be drawn as a negative. It is uniform over words while there are no counts."""
+    weights = counts + 1.0
+    if bool(counts.any()):
+        weights = counts.float() ** config.noise_exponent * (counts > 0)
     weights = weights.index_fill(0, _special_ids(config, counts), 0)
     return weights / weights.sum()
 
@@ -40,30 +45,49 @@ def _special_ids(config: Word2VecConfig, like: Tensor) -> Tensor:
     return like.new_tensor([index for index in (config.pad_token_id, config.unk_token_id) if index is not None])
 
 
-def huffman_paths(counts: Tensor) -> HuffmanPaths:
-    """Each word's path up to the root, by the two-queue method: parents are made in order of weight."""
-    size = len(counts)
-    order = counts.cpu().argsort(stable=True)
-    weights = counts.cpu()[order].clamp(min=1).tolist()
-    root = 2 * size - 2
-    parents, signs = np.full(root + 1, root), np.zeros(root + 1, np.int8)
-    leaf, inner = 0, size
-    for parent in range(size, root + 1):
+def _huffman_tree(leaf_weights: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each node's parent and sign, by the two-queue method: parents are made in order of weight.
+
+    The leaves, in rising order of weight, are the first nodes. The root is the last, and has the sign 0.
+    """
+    weights = list(leaf_weights)
+    n_leaves = len(weights)
+    root = 2 * n_leaves - 2
+    parents = np.full(root + 1, root)
+    signs = np.zeros(root + 1, np.int8)
+    next_leaf = 0
+    next_inner = n_leaves
+    for parent in range(n_leaves, root + 1):
         weight = 0
         for sign in (1, -1):
-            if leaf < size and (inner == parent or weights[leaf] <= weights[inner]):
-                child, leaf = leaf, leaf + 1
+            if next_leaf < n_leaves and (next_inner == parent or weights[next_leaf] <= weights[next_inner]):
+                child = next_leaf
+                next_leaf += 1
             else:
-                child, inner = inner, inner + 1
-            parents[child], signs[child] = parent, sign
+                child = next_inner
+                next_inner += 1
+            parents[child] = parent
+            signs[child] = sign
             weight += weights[child]
         weights.append(weight)
-    current, levels = order.argsort().numpy(), []
+    return parents, signs
+
+
+def huffman_paths(counts: Tensor) -> HuffmanPaths:
+    """Return each word's path up to the root of the Huffman tree."""
+    order = counts.cpu().argsort(stable=True)
+    parents, signs = _huffman_tree(counts.cpu()[order].clamp(min=1).tolist())
+    current = order.argsort().numpy()  # Each word's node, from its leaf upwards.
+    nodes_by_level = []
+    signs_by_level = []
     while signs[current].any():
-        levels.append(((parents[current] - size).astype(np.int32), signs[current]))
+        nodes_by_level.append((parents[current] - len(counts)).astype(np.int32))
+        signs_by_level.append(signs[current])
         current = parents[current]
-    nodes, path_signs = (torch.from_numpy(np.stack(part, 1)).to(counts.device) for part in zip(*levels, strict=True))
-    return HuffmanPaths(nodes, path_signs)
+    return HuffmanPaths(
+        nodes=torch.from_numpy(np.stack(nodes_by_level, 1)).to(counts.device),
+        signs=torch.from_numpy(np.stack(signs_by_level, 1)).to(counts.device),
+    )
 
 
 def draw_windows(
@@ -71,7 +95,8 @@ def draw_windows(
 ) -> Windows:
     """Subsample the flat `ids`, then give every survivor its neighbours among those with the same `lines` number."""
     kept = torch.rand(len(ids), device=ids.device, generator=generator) < keep[ids]
-    ids, lines = ids[kept], lines[kept]
+    ids = ids[kept]
+    lines = lines[kept]
     span = torch.arange(-config.window, config.window + 1, device=ids.device)
     offsets = span[span != 0]
     positions = torch.arange(len(ids), device=ids.device)[:, None] + offsets  # (windows, 2 * window)
@@ -80,5 +105,5 @@ def draw_windows(
     if config.shrink_window:
         radii = torch.randint(1, config.window + 1, (len(ids), 1), device=ids.device, generator=generator)
         present &= offsets.abs() <= radii
-    useful = present.any(1)
-    return Windows(ids[useful], ids[clamped][useful], present[useful])
+    has_neighbours = present.any(1)
+    return Windows(ids[has_neighbours], ids[clamped][has_neighbours], present[has_neighbours])

@@ -11,69 +11,92 @@ from tokenizers import Regex, Tokenizer, normalizers
 from ...base.scripts import HAN, LETTER, UNIT_BOUNDARY
 from ...base.tokenization_base import WordTokenizer, spelling_rules
 
-_WORD_START = rf"(?<!{LETTER})(?<!{LETTER}['’])"
-_CLITIC = r"'(?i:s|re|ve|ll|d|m)\b"
-_WORD_END = rf"(?!['’]?{LETTER})"
+_BEFORE_WORD = rf"(?<!{LETTER})(?<!{LETTER}['’])"
+_AFTER_WORD = rf"(?!['’]?{LETTER})"
+_CLITIC_PATTERN = r"'(?i:s|re|ve|ll|d|m)\b"
+_PREFIX_TREE_DEPTH = 3
+_MIN_KEYS_TO_BRANCH = 4
+_MAX_CASED_SHARE = 0.01  # A few marks such as "[UNK]" or "NUMBER" do not make a vocabulary cased.
+_KEYS_PER_DECOMPOSED_KEY = 10  # A vocabulary counts as composed if at most one in this many non-ASCII keys is not.
 
 
-def _literal(text: str) -> str:
+def _escaped_for_regex(text: str) -> str:
     return re.sub(r"[\\.^$|?*+()\[\]{}]", r"\\\g<0>", text)
 
 
-def _prefix_tree(endings: dict[str, str], depth: int = 3) -> str:
-    """A pattern for any key followed by its value, branching letter by letter so that few choices are ever tried."""
-    if depth == 0 or len(endings) < 4:
-        return "(?:" + "|".join(_literal(key) + ending for key, ending in endings.items()) + ")"
-    branches: dict[str, dict[str, str]] = defaultdict(dict)
-    for key, ending in endings.items():
-        branches[key[:1]][key[1:]] = ending
-    return "(?:" + "|".join(_literal(first) + _prefix_tree(rest, depth - 1) for first, rest in branches.items()) + ")"
+def _prefix_tree(endings: dict[str, str], depth: int = _PREFIX_TREE_DEPTH) -> str:
+    """Return a pattern for any key followed by its value. It branches letter by letter, so few choices are tried."""
+    if depth == 0 or len(endings) < _MIN_KEYS_TO_BRANCH:
+        choices = [_escaped_for_regex(key) + ending for key, ending in endings.items()]
+    else:
+        branches: dict[str, dict[str, str]] = defaultdict(dict)
+        for key, ending in endings.items():
+            branches[key[:1]][key[1:]] = ending
+        choices = [_escaped_for_regex(letter) + _prefix_tree(rest, depth - 1) for letter, rest in branches.items()]
+    return "(?:" + "|".join(choices) + ")"
 
 
 def _phrase_rule(pairs: Iterable[tuple[str, str]]) -> normalizers.Normalizer:
-    """Replaces the space inside each pair with `_`, left to right and without overlap."""
+    """Return a rule that replaces the space inside each pair with `_`, left to right and without overlap."""
     followers: dict[str, dict[str, str]] = defaultdict(dict)
     for first, second in pairs:
         followers[first][second] = ""
     # \K limits the replacement to the space. \G is the end of the last match, whose second word is taken.
-    gaps = {first: rf"\K[\s\x1c-\x1f]+(?={_prefix_tree(seconds)}{_WORD_END})" for first, seconds in followers.items()}
-    return normalizers.Replace(Regex(rf"{_WORD_START}(?:\A|(?!\G)){_prefix_tree(gaps)}"), "_")
+    gaps = {first: rf"\K[\s\x1c-\x1f]+(?={_prefix_tree(seconds)}{_AFTER_WORD})" for first, seconds in followers.items()}
+    return normalizers.Replace(Regex(rf"{_BEFORE_WORD}(?:\A|(?!\G)){_prefix_tree(gaps)}"), "_")
+
+
+def _splits_clitics(keys: Sequence[str]) -> bool:
+    """Return whether the keys spell "don't" as `do n't`. Of the two spellings, the more frequent comes first."""
+    for key in keys:
+        if key.endswith("n't"):
+            return key == "n't"
+    return False
 
 
 class Word2VecTokenizer(WordTokenizer):
-    """Words, punctuation marks and learned phrases: "New York" becomes `new_york`."""
+    """This tokenizer gives words, punctuation marks and learned phrases: "New York" becomes `new_york`."""
 
     @classmethod
     def from_keys(cls, keys: Sequence[str]) -> Self:
-        """A tokenizer for vectors trained elsewhere. Ids are the rows; missing special tokens follow the last."""
-        specials = [token for token in cls.named_tokens.values() if token not in keys]
-        # A few marks such as "[UNK]" or "NUMBER" do not make a vocabulary cased.
-        is_cased = sum(key != key.lower() for key in keys) > 0.01 * len(keys)
-        has_chinese_words = any(re.search(HAN * 2, key) for key in keys)
-        spaced = sorted((key for key in keys if len(key.split()) > 1), key=len, reverse=True)
-        foreign, lowercase = [key for key in keys if not key.isascii()], not is_cased
-        # Each rule holds only if the keys were spelt by it.
-        is_composed = (
-            sum(not unicodedata.is_normalized("NFC", key) or "i\u0307" in key for key in foreign) <= len(foreign) / 10
-        )
-        rules = [*spelling_rules(lowercase) * is_composed, cls._basic_normalizer(lowercase, not has_chinese_words)]
-        rules += [normalizers.Replace(Regex(UNIT_BOUNDARY), " ")] * (
-            not any(re.search(UNIT_BOUNDARY, key) for key in foreign)
-        )
-        # Of two spellings, the more frequent comes first.
-        splits_clitics = next((key for key in keys if key.endswith("n't")), None) == "n't"
+        """Return a tokenizer for vectors trained elsewhere. Ids are the rows; missing special tokens come last."""
+        missing_specials = [token for token in cls.named_tokens.values() if token not in keys]
+        rules = cls._rules_that_spelt(keys)
+        spaced_keys = sorted((key for key in keys if len(key.split()) > 1), key=len, reverse=True)
+        patterns = [_escaped_for_regex(key) + _AFTER_WORD for key in spaced_keys]
+        splits_clitics = _splits_clitics(keys)
         if splits_clitics:
-            rules += [
-                normalizers.Replace("’", "'"),
-                normalizers.Replace(Regex(rf"(?<={LETTER})(?=(?i:n't)\b|{_CLITIC})"), " "),
-            ]
-        pattern = "|".join(
-            [*(_literal(key) + _WORD_END for key in spaced), *[_CLITIC] * splits_clitics, cls.token_pattern]
+            rules.append(normalizers.Replace("’", "'"))
+            rules.append(normalizers.Replace(Regex(rf"(?<={LETTER})(?=(?i:n't)\b|{_CLITIC_PATTERN})"), " "))
+            patterns.append(_CLITIC_PATTERN)
+        patterns.append(cls.token_pattern)
+        return cls._build(
+            [*keys, *missing_specials],
+            rules,
+            "|".join(patterns),
+            spans_whitespace=bool(spaced_keys),
+            own_pattern=splits_clitics,
         )
-        return cls._build([*keys, *specials], rules, pattern, spans_whitespace=bool(spaced), own_pattern=splits_clitics)
+
+    @classmethod
+    def _rules_that_spelt(cls, keys: Sequence[str]) -> list[normalizers.Normalizer]:
+        """Return the normalizers for these keys. Each rule holds only if the keys were spelt by it."""
+        cased = [key for key in keys if key != key.lower()]
+        lowercase = len(cased) <= _MAX_CASED_SHARE * len(keys)
+        non_ascii = [key for key in keys if not key.isascii()]
+        decomposed = [key for key in non_ascii if not unicodedata.is_normalized("NFC", key) or "i\u0307" in key]
+        has_chinese_words = any(re.search(HAN + HAN, key) for key in keys)
+
+        rules = []
+        if len(decomposed) <= len(non_ascii) / _KEYS_PER_DECOMPOSED_KEY:
+            rules.extend(spelling_rules(lowercase))
+        rules.append(cls._basic_normalizer(lowercase, split_chinese=not has_chinese_words))
+        if not any(re.search(UNIT_BOUNDARY, key) for key in non_ascii):
+            rules.append(normalizers.Replace(Regex(UNIT_BOUNDARY), " "))
+        return rules
 
     def with_phrases(self, passes: Sequence[Sequence[tuple[str, str]]]) -> Self:
-        """A copy that joins each pass's pairs of words in turn. Add the joined words with `with_words`."""
+        """Return a copy that joins each pass's pairs of words in turn. Add the joined words with `with_words`."""
         rules = [_phrase_rule(pairs) for pairs in passes if pairs]
         if not rules:
             return self
@@ -82,7 +105,7 @@ class Word2VecTokenizer(WordTokenizer):
         return self._rebuilt(backend, spans_whitespace=True, phrase_rules=self._phrase_rules + len(rules))
 
     def for_task(self, task: str) -> Self:
-        """A tagger's joins no phrases, since every word needs its own tag."""
+        """Return the tokenizer for a task. A tagger's joins no phrases, since every word needs its own tag."""
         if task != "tagging" or not self._phrase_rules:
             return super().for_task(task)
         backend = Tokenizer.from_str(self.backend_tokenizer.to_str())
@@ -91,4 +114,5 @@ class Word2VecTokenizer(WordTokenizer):
 
     @property
     def _phrase_rules(self) -> int:
+        """Return how many of the normalizers, at the end, join phrases."""
         return self.init_kwargs.get("phrase_rules", 0)

@@ -16,15 +16,17 @@ from .modeling_word2vec import Word2VecForPreTraining
 
 # Averaging dilutes each process's changes, so each trains at this times the learning rate. Much more would diverge.
 _MULTI_PROCESS_FACTOR = 2
+_MIN_BLOCKS = 2048  # Small corpora still need enough steps for the learning rate to fall smoothly.
+_MAX_BLOCK_TOKENS = 10_000
 
 
 class _Blocks(Dataset):
-    """The corpus in pieces that end at line ends where they can; a thread trains on one at a time."""
+    """This is the corpus in blocks that end at line ends where they can. A thread trains on one at a time."""
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
-        # Small corpora still need enough steps for the learning rate to fall smoothly.
-        self._bounds = corpus.block_bounds(min(max(len(corpus) // 2048, 1), 10_000))
+        block_tokens = max(len(corpus) // _MIN_BLOCKS, 1)
+        self._bounds = corpus.block_bounds(min(block_tokens, _MAX_BLOCK_TOKENS))
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -76,16 +78,27 @@ class Word2VecTrainer(KernelTrainer):
         self._uses_kernel = engine != "torch"
         self._engine: KernelEngine | TorchEngine | None = None
 
-    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
+    def training_step(
+        self, model: torch.nn.Module, inputs: dict[str, Any], num_items_in_batch: object = None
+    ) -> torch.Tensor:
+        """Update the model on a batch of blocks, and return the mean loss of a prediction."""
         if self._engine is None:
-            self._engine = KernelEngine(self.model, self.threads) if self._uses_kernel else TorchEngine(self.model)
+            self._engine = self._new_engine()
         blocks = inputs["blocks"]
         # Derived from the step, so that resuming needs no generator state.
         seed = (self.args.seed, self.state.global_step, len(blocks[0]), self.args.process_index)
-        shared = [(weight.data, weight.data.clone()) for weight in self.model.parameters() if self.args.world_size > 1]
-        learning_rate = self.optimizer.param_groups[0]["lr"] * (_MULTI_PROCESS_FACTOR if shared else 1)
+        learning_rate = self.optimizer.param_groups[0]["lr"]
+        weights_to_merge = []
+        if self.args.world_size > 1:
+            weights_to_merge = [(weight.data, weight.data.clone()) for weight in self.model.parameters()]
+            learning_rate = learning_rate * _MULTI_PROCESS_FACTOR
         loss, predictions = self._engine.update(blocks, learning_rate, seed)
-        for weight, before in shared:
+        for weight, before in weights_to_merge:
             merge_changes(weight, before, 1 / _MULTI_PROCESS_FACTOR)
-        mean = loss / max(predictions, 1) / self.current_gradient_accumulation_steps
-        return torch.tensor(mean, device=self.args.device)
+        mean_loss = loss / max(predictions, 1) / self.current_gradient_accumulation_steps
+        return torch.tensor(mean_loss, device=self.args.device)
+
+    def _new_engine(self) -> KernelEngine | TorchEngine:
+        if self._uses_kernel:
+            return KernelEngine(self.model, self.threads)
+        return TorchEngine(self.model)
