@@ -4,7 +4,7 @@ from ...base.configuration_base import VectorConfig
 
 
 class GloveConfig(VectorConfig):
-    """Defaults are those of the authors' program.
+    """These are GloVe's settings. The defaults are those of the authors' program.
 
     Attributes:
         hidden_size: The length of a word's vector.

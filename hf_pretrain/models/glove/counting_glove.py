@@ -4,12 +4,13 @@ X is symmetric, so only the cells with context <= word are stored. They lie tile
 so that the vectors which a stretch of them updates stay in the processor's cache.
 """
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,32 +22,43 @@ from ...data.corpus import LINE_END, Corpus
 from ...data.examples import batched
 
 CELL = np.dtype([("word", np.int32), ("context", np.int32), ("count", np.float32)])
-Cells = NDArray[Any]
-Integers = NDArray[Any]
-TILE = 128
+Cells = NDArray[np.void]
+Integers = NDArray[np.signedinteger]
+Span = tuple[int, int]  # Where a stretch of cells starts and stops.
+TILE = 128  # The side of a tile, in words. A band is a row of tiles.
 PIECE = 1 << 22  # Tokens that each thread counts in memory.
+_PIECES_PER_MERGE = 16
+_BANDS_PER_THREAD = 4  # Merged bands that wait in memory to be written.
+_SEED_LIMIT = 2**32
 
 
 class _CellFile:
-    """A temporary file that has no name, so nothing is left of it however the process ends. Threads may share it."""
+    """This temporary file has no name, so nothing is left of it however the process ends. Threads may share it."""
 
     def __init__(self) -> None:
-        self._file, self._lock, self.length = TemporaryFile(), threading.Lock(), 0  # noqa: SIM115
+        self._file = TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
+        self.length = 0
 
-    def append(self, cells: Cells) -> int:
-        """Returns where they start."""
+    def append(self, cells: Cells) -> Span:
+        """Write the cells at the end, and return where they lie."""
         with self._lock, writing_to(Path(gettempdir())):
-            self._file.seek((start := self.length) * CELL.itemsize)
+            start = self.length
+            self._file.seek(start * CELL.itemsize)
             self._file.write(cells.view(np.uint8).data)
             self.length += len(cells)
-        return start
+        return start, start + len(cells)
 
-    def read(self, spans: Sequence[tuple[int, int]]) -> Cells:
-        cells, filled = np.empty(sum(stop - start for start, stop in spans), CELL), 0
+    def read(self, spans: Sequence[Span]) -> Cells:
+        """Return the cells of these spans, one span after another."""
+        cells = np.empty(sum(stop - start for start, stop in spans), CELL)
+        filled = 0
         with self._lock:
             for start, stop in spans:
+                end = filled + stop - start
                 self._file.seek(start * CELL.itemsize)
-                self._file.readinto(cells[filled : (filled := filled + stop - start)].view(np.uint8).data)
+                self._file.readinto(cells[filled:end].view(np.uint8).data)
+                filled = end
         return cells
 
     def close(self) -> None:
@@ -56,11 +68,13 @@ class _CellFile:
 
 
 @compiled(nogil=True)
-def _occurrences(ids: Integers, size: int) -> tuple[Integers, Integers]:
-    """The positions sorted by their word, and where each word's start."""
-    starts = np.zeros(size + 2, np.int64)
+def _occurrences(ids: Integers, vocab_size: int) -> tuple[Integers, Integers]:
+    """Return the positions sorted by their word, and where each word's positions start."""
+    # A counting sort. The counts lie two places on, so that placing the positions moves each start to its own place.
+    starts = np.zeros(vocab_size + 2, np.int64)
     for word in ids:
-        starts[word + 2] += word >= 0
+        if word >= 0:
+            starts[word + 2] += 1
     starts = np.cumsum(starts)
     positions = np.empty(starts[-1], np.int32)
     for position in range(len(ids)):
@@ -73,66 +87,87 @@ def _occurrences(ids: Integers, size: int) -> tuple[Integers, Integers]:
 
 @compiled(nogil=True)
 def _count_band(
-    ids: Integers, first: int, positions: Integers, starts: Integers, low: int, window: int, totals: NDArray[np.float64]
+    ids: Integers,
+    first_new: int,
+    positions: Integers,
+    starts: Integers,
+    low: int,
+    window: int,
+    totals: NDArray[np.float64],
 ) -> Cells:
-    """The cells of the `TILE` words from `low`. Pairs that lie wholly before `first` are the last piece's."""
+    """Return the cells of the `TILE` words from `low`. Pairs that lie wholly before `first_new` are the last piece's.
+
+    `totals` has a zero for each word and a spare one at the end, and is left that way.
+    """
     high = min(low + TILE, len(starts) - 1)
-    most = min((starts[high] - starts[low]) * 2 * window, TILE * high)
-    cells, count = np.empty(most, CELL), 0
-    touched, weights = np.empty(high + 2, np.int32), 1 / np.arange(1, window + 1)
+    max_cells = min((starts[high] - starts[low]) * 2 * window, TILE * high)
+    cells = np.empty(max_cells, CELL)
+    n_cells = 0
+    contexts = np.empty(high + 2, np.int32)  # Those that one word has met.
+    weights = 1 / np.arange(1, window + 1)
+    spare = len(totals) - 1
     for word in range(low, high):
-        found = 0
+        n_contexts = 0
         for position in positions[starts[word] : starts[word + 1]]:
-            for step in (-1, 1):
+            for direction in (-1, 1):
                 for distance in range(1, window + 1):
-                    at = position + step * distance
-                    if ids[at] == LINE_END:
+                    other = position + direction * distance
+                    if ids[other] == LINE_END:
                         break
-                    # Without a branch: whatever is not counted here goes to the spare total at the end.
-                    context = ids[at] if ids[at] <= word and max(at, position) >= first else len(totals) - 1
-                    touched[found] = context
-                    found += totals[context] == 0
+                    # Without a branch: whatever is not counted here goes to the spare total,
+                    # and a context that was met before is overwritten by the next.
+                    context = ids[other] if ids[other] <= word and max(other, position) >= first_new else spare
+                    contexts[n_contexts] = context
+                    n_contexts += int(totals[context] == 0)
                     totals[context] += weights[distance - 1]
-        for context in touched[:found]:
+        for context in contexts[:n_contexts]:
             if context <= word:
-                cells[count].word, cells[count].context, cells[count].count = word, context, totals[context]
-                count += 1
+                cells[n_cells].word = word
+                cells[n_cells].context = context
+                cells[n_cells].count = totals[context]
+                n_cells += 1
             totals[context] = 0
-    return cells[:count]
+    return cells[:n_cells]
 
 
 @compiled(nogil=True)
 def _merged_tiles(cells: Cells, low: int, seed: int) -> Cells:
-    """Adds up the pieces' cells of one band, and lays them out tile after tile."""
-    starts = np.zeros(low // TILE + 3, np.int64)
+    """Add up the pieces' cells of the band from `low`, and return them tile after tile. This overwrites `cells`."""
+    n_tiles = low // TILE + 1
+    # A counting sort, as in `_occurrences`.
+    starts = np.zeros(n_tiles + 2, np.int64)
     for cell in cells:
         starts[cell.context // TILE + 2] += 1
-    starts, by_tile = np.cumsum(starts), np.empty_like(cells)
+    starts = np.cumsum(starts)
+    by_tile = np.empty_like(cells)
     for cell in cells:
         by_tile[starts[cell.context // TILE + 1]] = cell
         starts[cell.context // TILE + 1] += 1
+
     np.random.seed(seed)
-    places, count = np.full((TILE, TILE), -1, np.int64), 0
-    for tile in range(low // TILE + 1):
-        begin = count
+    places = np.full((TILE, TILE), -1, np.int64)  # Where in `cells` each of a tile's cells has been put.
+    n_cells = 0
+    for tile in range(n_tiles):
+        tile_start = n_cells
         for cell in by_tile[starts[tile] : starts[tile + 1]]:
             place = places[cell.word - low, cell.context % TILE]
-            if place >= begin:
+            if place >= tile_start:
                 cells[place].count += cell.count
             else:
-                places[cell.word - low, cell.context % TILE] = count
-                cells[count] = cell
-                count += 1
-        for index in range(count - 1, begin, -1):
-            other = begin + int(np.random.random() * (index - begin + 1))
+                places[cell.word - low, cell.context % TILE] = n_cells
+                cells[n_cells] = cell
+                n_cells += 1
+        # Shuffle the tile.
+        for index in range(n_cells - 1, tile_start, -1):
+            other = tile_start + int(np.random.random() * (index - tile_start + 1))
             by_tile[0] = cells[index]  # Already read, so it can hold the cell that is being swapped.
             cells[index] = cells[other]
             cells[other] = by_tile[0]
-    return cells[:count]
+    return cells[:n_cells]
 
 
 def _pieces(corpus: Corpus, window: int, skipped: Sequence[int]) -> Iterator[tuple[Integers, int]]:
-    """Ids between line ends, and where the new ones start: before that is the end of the last piece."""
+    """Yield each piece's ids between line ends, and where its new ids start: before that is the last piece's end."""
     tail = np.zeros(0, np.int32)
     for start in range(0, len(corpus), PIECE):
         ids = corpus.read(start, start + PIECE)
@@ -141,36 +176,50 @@ def _pieces(corpus: Corpus, window: int, skipped: Sequence[int]) -> Iterator[tup
         tail = ids[-window:]
 
 
+def _count_piece(piece: tuple[Integers, int], vocab_size: int, window: int, file: _CellFile) -> Integers:
+    """Write a piece's cells to `file`, and return the (bands, 2) spans in which they lie."""
+    ids, first_new = piece
+    totals = np.zeros(vocab_size + 1)
+    positions, starts = _occurrences(ids, vocab_size)
+    spans = []
+    for low in range(0, vocab_size, TILE):
+        cells = _count_band(ids, first_new, positions, starts, low, window, totals)
+        spans.append(file.append(cells))
+    return np.array(spans)
+
+
+def _merge_band(band: int, spans_by_piece: list[Integers], file: _CellFile, seed: int) -> Cells:
+    """Return one band's cells, added up over all the pieces in `file`."""
+    band_seed = (seed + band) % _SEED_LIMIT
+    merged = np.zeros(0, CELL)
+    for spans in batched((piece[band] for piece in spans_by_piece), _PIECES_PER_MERGE):
+        cells = np.concatenate([merged, file.read(spans)])
+        merged = _merged_tiles(cells, band * TILE, band_seed)
+    return merged
+
+
 class Cooccurrences:
-    """Memory is set by the vocabulary and `PIECE`, and not by the amount of text."""
+    """These are the cells of a corpus. Memory is set by the vocabulary and `PIECE`, and not by the amount of text."""
 
     def __init__(self, corpus: Corpus, size: int, window: int, skipped: Sequence[int], threads: int, seed: int) -> None:
-        self._file, runs, bands = _CellFile(), _CellFile(), range(0, size, TILE)
-
-        def count(piece: tuple[Integers, int]) -> list[tuple[int, int]]:
-            (ids, first), totals = piece, np.zeros(size + 1)
-            positions, starts = _occurrences(ids, size)
-            found = (_count_band(ids, first, positions, starts, low, window, totals) for low in bands)
-            return [(start := runs.append(cells), start + len(cells)) for cells in found]
-
-        def merge(band: int) -> Cells:
-            merged = np.zeros(0, CELL)
-            for some in batched((piece[band] for piece in spans), 16):
-                merged = _merged_tiles(np.concatenate([merged, runs.read(some)]), bands[band], (seed + band) % 2**32)
-            return merged
-
+        self._file = _CellFile()
+        unmerged = _CellFile()
+        spans_by_piece: list[Integers] = []
+        count = partial(_count_piece, vocab_size=size, window=window, file=unmerged)
+        merge = partial(_merge_band, spans_by_piece=spans_by_piece, file=unmerged, seed=seed)
+        n_bands = math.ceil(size / TILE)
         with ThreadPoolExecutor(threads) as pool, progress(None, "Counting", "tokens", total=len(corpus)) as bar:
-            spans: list[Integers] = []  # For each piece, where each band's cells lie in `runs`.
             for pieces in batched(_pieces(corpus, window, skipped), threads):
-                spans += map(np.array, pool.map(count, pieces))
+                spans_by_piece.extend(pool.map(count, pieces))
                 bar.update(min(PIECE * threads, len(corpus) - bar.n))
-            for some in batched(range(len(bands)), 4 * threads):
-                for cells in pool.map(merge, some):
+            for bands in batched(range(n_bands), _BANDS_PER_THREAD * threads):
+                for cells in pool.map(merge, bands):
                     self._file.append(cells)
-        runs.close()
+        unmerged.close()
 
     def __len__(self) -> int:
         return self._file.length
 
-    def read(self, spans: Sequence[tuple[int, int]]) -> Cells:
+    def read(self, spans: Sequence[Span]) -> Cells:
+        """Return the cells of these spans, one span after another."""
         return self._file.read(spans)

@@ -4,4 +4,4 @@ from ...base.tokenization_base import WordTokenizer
 
 
 class GloveTokenizer(WordTokenizer):
-    """Words and punctuation marks."""
+    """This tokenizer gives words and punctuation marks."""

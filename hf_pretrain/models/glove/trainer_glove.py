@@ -4,18 +4,32 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import TrainingArguments
 
 from ...data.corpus import Corpus
 from ...data.examples import batched
 from ...errors import InputError
 from ...training.kernel_trainer import KernelTrainer, merge_changes
-from .counting_glove import Cooccurrences
+from .counting_glove import Cooccurrences, Span
 from .kernel_glove import CONTEXT, FIXED, WORD, build_kernel, row_width
 from .modeling_glove import GloveForPreTraining
 
-_CELLS_AT_ONCE, _SMALL_TEXT = 1 << 17, 2_000_000
+_CELLS_AT_ONCE = 1 << 17  # What a thread reads from the disk at a time.
+_MIN_BLOCKS = 2048
+# Longer blocks learn worse. But a step copies the matrices, which a large vocabulary needs many cells to repay.
+_USUAL_BLOCK_CELLS = 512
+_WORDS_PER_BLOCK_CELL = 128
+_AUTHORS_BIAS_LEARNING_RATE = 1.0
+_SMALL_TEXT_TOKENS = 2_000_000  # See `bias_learning_rate`.
+_MIN_LEARNING_RATE = 1e-12  # It is divided by.
+
+
+def _blocks(n_cells: int, vocab_size: int) -> list[Span]:
+    """Return the spans of cells that batches are made of."""
+    max_size = max(_USUAL_BLOCK_CELLS, vocab_size // _WORDS_PER_BLOCK_CELL)
+    size = min(max(n_cells // _MIN_BLOCKS, 1), max_size)
+    return [(start, min(start + size, n_cells)) for start in range(0, n_cells, size)]
 
 
 class GloveTrainer(KernelTrainer):
@@ -65,59 +79,92 @@ class GloveTrainer(KernelTrainer):
         self._cells = Cooccurrences(
             train_dataset, config.vocab_size, config.window, model.skipped_ids, threads, args.seed
         )
-        if not (total := len(self._cells)):
+        if not len(self._cells):
             raise InputError("No text has two known words, so nothing co-occurs. Add text, or lower min_count.")
-        # Longer blocks learn worse. But a step copies the matrices, which a large vocabulary needs many cells to repay.
-        size = min(max(total // 2048, 1), max(512, config.vocab_size // 128))
-        blocks: Any = [(start, min(start + size, total)) for start in range(0, total, size)]
+        blocks: Any = _blocks(len(self._cells), config.vocab_size)  # A list serves as a `Dataset`.
         super().__init__(model, args, blocks, threads, **kwargs)
-        self._bias_learning_rate = bias_learning_rate or (1.0 if train_dataset.tokens >= _SMALL_TEXT else None)
+        if not bias_learning_rate and train_dataset.tokens >= _SMALL_TEXT_TOKENS:
+            bias_learning_rate = _AUTHORS_BIAS_LEARNING_RATE
+        self._bias_learning_rate = bias_learning_rate
         self._rows = torch.zeros(config.vocab_size, 2, row_width(config.hidden_size))
 
-    def _sums(self) -> Tensor:
-        """AdaGrad's, in the optimizer's state so that checkpoints hold them."""
-        state, size = self.optimizer.state[self.model.output.weight], self.model.config.hidden_size
+    @torch.no_grad()
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: object = None) -> Tensor:
+        """Update the model on a batch of blocks, and return the mean loss of an update."""
+        sums = self._adagrad_sums()
+        self._copy_model_to_rows()
+        before = None
+        if self.args.world_size > 1:
+            before = (self._rows.clone(), sums.clone())
+        loss = self._train_on_blocks(inputs["blocks"], sums)
+        if before is not None:
+            self._merge(sums, *before)
+        self._copy_rows_to_model()
+        return torch.tensor(loss / self.current_gradient_accumulation_steps, device=self.args.device)
+
+    def _first_learning_rate(self) -> float:
+        return max(self.args.learning_rate, _MIN_LEARNING_RATE)
+
+    def _adagrad_sums(self) -> Tensor:
+        """Return AdaGrad's sums, which lie in the optimizer's state so that checkpoints hold them."""
+        state = self.optimizer.state[self.model.output.weight]
         if "sum" not in state:
-            state["sum"] = sums = torch.full_like(self._rows, FIXED)
-            sums[:, :, :size] = (learning_rate := max(self.args.learning_rate, 1e-12)) ** -2
-            sums[:, WORD, size] = sums[:, CONTEXT, size + 1] = (self._bias_learning_rate or learning_rate) ** -2
+            size = self.model.config.hidden_size
+            learning_rate = self._first_learning_rate()
+            bias_learning_rate = self._bias_learning_rate or learning_rate
+            sums = torch.full_like(self._rows, FIXED)
+            sums[:, :, :size] = learning_rate**-2
+            sums[:, WORD, size] = bias_learning_rate**-2
+            sums[:, CONTEXT, size + 1] = bias_learning_rate**-2
+            state["sum"] = sums
         state["sum"] = state["sum"].cpu().float()
         return state["sum"]
 
-    @torch.no_grad()
-    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
-        config, output, embeddings = self.model.config, self.model.output, self.model.get_input_embeddings().weight
-        rows, sums, size, blocks = self._rows, self._sums(), config.hidden_size, inputs["blocks"]
-        words, contexts = rows[:, WORD, :size], rows[:, CONTEXT, :size]
-        torch.sub(embeddings.cpu(), contexts.copy_(output.weight), out=words)
-        rows[:, WORD, size], rows[:, CONTEXT, size + 1] = output.biases.cpu().T
-        rows[:, WORD, size + 1] = rows[:, CONTEXT, size] = 1
-        before = (rows.clone(), sums.clone()) if self.args.world_size > 1 else None
-        kernel, scale = (
-            build_kernel(rows.shape[2]),
-            self.optimizer.param_groups[0]["lr"] / max(self.args.learning_rate, 1e-12),
-        )
+    def _copy_model_to_rows(self) -> None:
+        """Fill the kernel's rows, [w, b, 1] and [u, 1, c], from the model, whose embeddings are w + u."""
+        size = self.model.config.hidden_size
+        words = self._rows[:, WORD]
+        contexts = self._rows[:, CONTEXT]
+        contexts[:, :size] = self.model.output.weight
+        torch.sub(self.model.get_input_embeddings().weight.cpu(), contexts[:, :size], out=words[:, :size])
+        biases = self.model.output.biases.cpu()
+        words[:, size] = biases[:, WORD]
+        words[:, size + 1] = 1
+        contexts[:, size] = 1
+        contexts[:, size + 1] = biases[:, CONTEXT]
 
-        def train(some: list[tuple[int, int]]) -> tuple[float, int]:
-            return kernel(
-                self._cells.read(some), rows.numpy(), sums.numpy(), float(config.x_max), float(config.alpha), scale
-            )
+    def _copy_rows_to_model(self) -> None:
+        """Put the kernel's rows back into the model. This overwrites w in the rows."""
+        size = self.model.config.hidden_size
+        words = self._rows[:, WORD]
+        contexts = self._rows[:, CONTEXT]
+        self.model.output.weight.copy_(contexts[:, :size])
+        self.model.output.biases.copy_(torch.stack([words[:, size], contexts[:, size + 1]], 1))
+        embeddings = words[:, :size].add_(contexts[:, :size])
+        self.model.get_input_embeddings().weight.copy_(embeddings)
 
-        at_once = max(_CELLS_AT_ONCE // max(stop - start for start, stop in blocks), 1)
+    def _train_on_blocks(self, blocks: list[Span], sums: Tensor) -> float:
+        """Run the kernel on the blocks' cells, and return the mean loss of an update."""
+        config = self.model.config
+        kernel = build_kernel(self._rows.shape[2])
+        # The first learning rate is in the sums, so the kernel needs only what the scheduler has made of it.
+        scale = self.optimizer.param_groups[0]["lr"] / self._first_learning_rate()
+
+        def train(spans: list[Span]) -> tuple[float, int]:
+            cells = self._cells.read(spans)
+            return kernel(cells, self._rows.numpy(), sums.numpy(), float(config.x_max), float(config.alpha), scale)
+
+        longest = max(stop - start for start, stop in blocks)
+        blocks_at_once = max(_CELLS_AT_ONCE // longest, 1)
         with ThreadPoolExecutor(self.threads) as pool:
-            losses, updates = zip(*pool.map(train, batched(blocks, at_once)), strict=True)
-        if before is not None:
-            self._merge(sums, *before)
-        output.weight.copy_(contexts)
-        output.biases.copy_(torch.stack([rows[:, WORD, size], rows[:, CONTEXT, size + 1]], 1))
-        embeddings.copy_(words.add_(contexts))
-        return torch.tensor(
-            sum(losses) / sum(updates) / self.current_gradient_accumulation_steps, device=self.args.device
-        )
+            losses, updates = zip(*pool.map(train, batched(blocks, blocks_at_once)), strict=True)
+        return sum(losses) / sum(updates)
 
     def _merge(self, sums: Tensor, rows_before: Tensor, sums_before: Tensor) -> None:
+        """Merge the changes that the processes have made to the rows and to their sums."""
         device = self.args.device  # Where the processes can exchange tensors.
-        rows, added = self._rows.to(device).flatten(0, 1), (sums - sums_before).to(device)
+        rows = self._rows.to(device).flatten(0, 1)
+        added = (sums - sums_before).to(device)
         merge_changes(rows, rows_before.to(device).flatten(0, 1))
         torch.distributed.all_reduce(added)
         self._rows.copy_(rows.view_as(self._rows))
