@@ -4,11 +4,11 @@ from dataclasses import field
 
 from ...base.configuration_base import EncoderConfig
 
-_FILTERS = ((1, 32), (2, 32), (3, 64), (4, 128), (5, 256), (6, 512), (7, 1024))
+_ELMO_FILTERS = ((1, 32), (2, 32), (3, 64), (4, 128), (5, 256), (6, 512), (7, 1024))
 
 
 class ElmoConfig(EncoderConfig):
-    """Defaults are the paper's.
+    """These are ELMo's settings. The defaults are the paper's.
 
     Attributes:
         vocab_size: The words that the softmax predicts, or that a task model has embeddings for. Any word can be read.
@@ -52,7 +52,7 @@ class ElmoConfig(EncoderConfig):
     eos_token_id: int = 3
     max_characters: int = 50
     character_size: int = 16
-    filters: list[list[int]] = field(default_factory=lambda: [list(pair) for pair in _FILTERS])
+    filters: list[list[int]] = field(default_factory=lambda: [list(pair) for pair in _ELMO_FILTERS])
     activation: str = "relu"
     highways: int = 2
     cell_clip: float | None = 3.0
@@ -83,7 +83,11 @@ class ElmoConfig(EncoderConfig):
 
     @property
     def task_size(self) -> int:
-        return 2 * self.task_hidden_size + self.mix_outputs * self.hidden_size
+        """Return the width of the states that a task's head reads."""
+        size = 2 * self.task_hidden_size
+        if self.mix_outputs:
+            size += self.hidden_size
+        return size
 
     def check(self) -> None:
         super().check()

@@ -7,9 +7,12 @@ from typing import Self
 from ...base.scripts import VISIBLE
 from ...base.spelling import SpellingTokenizer
 
+_MARKS_PER_WORD = 2  # Its start and its end.
+_MAX_BYTES_PER_CHARACTER = 4
+
 
 class ElmoTokenizer(SpellingTokenizer):
-    """Gives `char_ids` for the biLM, and `input_ids` for its softmax or a task's embedding matrix.
+    """This tokenizer gives `char_ids` for the biLM, and `input_ids` for its softmax or a task's embedding matrix.
 
     The model adds the sentence markers.
     """
@@ -22,13 +25,14 @@ class ElmoTokenizer(SpellingTokenizer):
 
     @classmethod
     def for_imported_weights(cls) -> Self:
-        """Splits at white space alone, as the original tools do."""
+        """Return a tokenizer that splits at white space alone, as the original tools do."""
         rules = [cls._basic_normalizer(lowercase=False, split_chinese=False)]
         return cls._build(list(cls.named_tokens.values()), rules, f"{VISIBLE}+", spans_whitespace=True)
 
     def spell(self, words: list[str]) -> list[list[int]]:
-        room = self.max_characters - 2
-        if any(len(word) * 4 > room and len(word.encode()) > room for word in words):
+        """Return each word's character ids, with a warning if a word is too long for them."""
+        room = self.max_characters - _MARKS_PER_WORD
+        if any(len(word) * _MAX_BYTES_PER_CHARACTER > room and len(word.encode()) > room for word in words):
             # Python shows this once, since the message does not vary.
             warnings.warn(
                 f"ELMo reads only the first {room} UTF-8 bytes of a word, and some words are longer. "

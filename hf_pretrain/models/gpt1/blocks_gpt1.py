@@ -1,6 +1,6 @@
 """The Transformer block of GPT-1 and GPT-2."""
 
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -12,35 +12,42 @@ from ...layers.exporting import is_exporting
 from ...layers.linear import Linear
 from .configuration_gpt1 import Gpt1Config
 
-_ACTIVATIONS: dict[str, Any] = {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_new": lambda inputs: F.gelu(inputs, approximate="tanh"),
     "gelu": F.gelu,
     "relu": F.relu,
     "silu": F.silu,
 }
+_FEED_FORWARD_RATIO = 4  # The default `intermediate_size`, over `hidden_size`.
 
 
 class Gpt1Attention(nn.Module):
     def __init__(self, config: Gpt1Config, index: int) -> None:
         super().__init__()
-        self.heads, self.dropout, self.index = config.num_attention_heads, config.attention_dropout, index
+        self.heads = config.num_attention_heads
+        self.dropout = config.attention_dropout
+        self.index = index
         self.input = Linear(config.hidden_size, 3 * config.hidden_size)
         self.output = Linear(config.hidden_size, config.hidden_size)
 
     def forward(
         self, states: Tensor, visible: Tensor | None, gives_weights: bool, cache: Cache | None
     ) -> tuple[Tensor, Tensor | None]:
-        """The new states, and if asked the weights (batch, heads, tokens, all tokens)."""
+        """Return the new states and, if asked, the weights (batch, heads, tokens, all tokens)."""
         # Each is (batch, heads, tokens, head size).
         queries, keys, values = self.input(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if cache is not None:
             keys, values = cache.update(keys, values, self.index)
-        is_causal, dropout, weights = visible is None and states.shape[1] > 1, self.dropout * self.training, None
+        is_causal = visible is None and states.shape[1] > 1
+        dropout = self.dropout if self.training else 0.0
+        weights = None
         # On MPS the fused kernel has no dropout for inputs that need no gradient, as under gradual unfreezing.
         if gives_weights or (dropout and states.device.type == "mps"):
             scores = queries @ keys.mT * queries.shape[-1] ** -0.5
-            visible = torch.ones_like(scores[0, 0], dtype=torch.bool).tril() if is_causal else visible
-            scores = scores if visible is None else scores.masked_fill(~visible, -torch.inf)
+            if is_causal:
+                visible = torch.ones_like(scores[0, 0], dtype=torch.bool).tril()
+            if visible is not None:
+                scores = scores.masked_fill(~visible, -torch.inf)
             weights = F.dropout(scores.softmax(-1), dropout).to(values.dtype)
             mixed = weights @ values
         else:
@@ -51,22 +58,28 @@ class Gpt1Attention(nn.Module):
 class Gpt1Block(GradientCheckpointingLayer):
     def __init__(self, config: Gpt1Config, index: int) -> None:
         super().__init__()
-        size, inner = config.hidden_size, config.intermediate_size or 4 * config.hidden_size
-        self.pre_norm, self.activation = config.pre_norm, config.activation
+        size = config.hidden_size
+        inner_size = config.intermediate_size or _FEED_FORWARD_RATIO * size
+        self.pre_norm = config.pre_norm
+        self.activation = config.activation
         self.attention = Gpt1Attention(config, index)
         self.attention_norm = nn.LayerNorm(size, config.layer_norm_eps)
-        self.expand = Linear(size, inner)
-        self.contract = Linear(inner, size)
+        self.expand = Linear(size, inner_size)
+        self.contract = Linear(inner_size, size)
         self.feed_forward_norm = nn.LayerNorm(size, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.residual_dropout)
 
     def _feed_forward(self, states: Tensor) -> Tensor:
-        return self.dropout(self.contract(_ACTIVATIONS[self.activation](self.expand(states))))
+        activate = _ACTIVATIONS[self.activation]
+        expanded = activate(self.expand(states))
+        return self.dropout(self.contract(expanded))
 
     def forward(
         self, states: Tensor, visible: Tensor | None, gives_weights: bool = False, cache: Cache | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        inputs = self.attention_norm(states) if self.pre_norm else states
+        inputs = states
+        if self.pre_norm:
+            inputs = self.attention_norm(states)
         attended, weights = self.attention(inputs, visible, gives_weights, cache)
         states = states + self.dropout(attended)
         if self.pre_norm:
@@ -76,7 +89,7 @@ class Gpt1Block(GradientCheckpointingLayer):
 
 
 def visible_keys(mask: Tensor, new: int) -> Tensor | None:
-    """(batch, 1, new, all): what each of the `new` last tokens attends to. None stands for plain causal attention."""
+    """Return (batch, 1, new, all): what the `new` last tokens attend to. None stands for plain causal attention."""
     if not is_exporting() and new == mask.shape[1] and bool((mask[:, :-1] >= mask[:, 1:]).all()):
         return None  # No real token comes after padding.
     if not is_exporting() and new == 1 and bool(mask.all()):

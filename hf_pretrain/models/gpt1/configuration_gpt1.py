@@ -6,10 +6,11 @@ from ...base.configuration_base import EncoderConfig
 
 # Start, delimiter and extract, in the order of their ids.
 TASK_TOKENS = ("<start>", "<delimiter>", "<extract>")
+_MIN_POSITIONS = 8
 
 
 class Gpt1Config(EncoderConfig):
-    """Defaults are the paper's.
+    """These are GPT-1's settings. The defaults are the paper's.
 
     Attributes:
         vocab_size: The tokens that the language model predicts. The three task tokens come after them.
@@ -78,7 +79,7 @@ class Gpt1Config(EncoderConfig):
         super().check()
         self._check_choice("activation", "gelu_new", "gelu", "relu", "silu")
         self._check_at_least(1, "num_hidden_layers", "num_attention_heads")
-        self._check_at_least(8, "max_position_embeddings")
+        self._check_at_least(_MIN_POSITIONS, "max_position_embeddings")
         self._check_at_least(0, "softmax_samples", "lm_loss_weight")
         if self.hidden_size % self.num_attention_heads:
             raise ValueError(

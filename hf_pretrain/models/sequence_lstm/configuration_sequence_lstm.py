@@ -4,7 +4,9 @@ from ...base.configuration_base import RecurrentConfig
 
 
 class SequenceLstmConfig(RecurrentConfig):
-    """Defaults are the paper's, or the authors' later code's where it is silent.
+    """These are the settings of LM-LSTM and SA-LSTM.
+
+    The defaults are the paper's, or the authors' later code's where it is silent.
 
     Attributes:
         embedding_size: Width of the embedding matrix.
@@ -43,7 +45,7 @@ class SequenceLstmConfig(RecurrentConfig):
 
     @property
     def layer_sizes(self) -> list[int]:
-        return [self.embedding_size, *[self.hidden_size] * self.num_hidden_layers]
+        return [self.embedding_size] + [self.hidden_size] * self.num_hidden_layers
 
     def check(self) -> None:
         super().check()

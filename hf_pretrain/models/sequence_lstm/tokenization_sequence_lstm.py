@@ -4,6 +4,9 @@ from ...base.tokenization_base import WordTokenizer
 
 
 class SequenceLstmTokenizer(WordTokenizer):
-    """Words and punctuation marks. It adds no marker: the autoencoder and the text stream place `</s>` themselves."""
+    """This tokenizer gives words and punctuation marks.
+
+    It adds no marker: the autoencoder and the text stream place `</s>` themselves.
+    """
 
     named_tokens = WordTokenizer.named_tokens | {"eos_token": "</s>"}

@@ -2,9 +2,11 @@
 
 from ...base.configuration_base import RecurrentConfig
 
+_DROPOUT_PLACES = ("embedding", "input", "weight", "hidden", "output")
+
 
 class UlmfitConfig(RecurrentConfig):
-    """Defaults are the paper's.
+    """These are ULMFiT's settings. The defaults are the paper's.
 
     Attributes:
         hidden_size: Width of the embeddings and of the top layer, which the tied decoder makes equal.
@@ -53,14 +55,15 @@ class UlmfitConfig(RecurrentConfig):
 
     @property
     def layer_sizes(self) -> list[int]:
-        return [self.hidden_size, *[self.lstm_size] * (self.num_hidden_layers - 1), self.hidden_size]
+        inner_sizes = [self.lstm_size] * (self.num_hidden_layers - 1)
+        return [self.hidden_size, *inner_sizes, self.hidden_size]
 
     @property
     def reads_backward(self) -> bool:
         return self.direction == "backward"
 
     def dropout(self, kind: str) -> float:
-        """One of the five probabilities, multiplier included."""
+        """Return one of the five dropout probabilities, multiplier included."""
         return getattr(self, f"{kind}_dropout") * self.dropout_multiplier
 
     def check(self) -> None:
@@ -69,7 +72,7 @@ class UlmfitConfig(RecurrentConfig):
         self._check_at_least(1, "lstm_size", "num_hidden_layers", "bptt")
         self._check_at_least(0, "softmax_samples", "dropout_multiplier")
         self._check_at_least(self.bptt, "max_pooled_tokens")
-        if max(map(self.dropout, ("embedding", "input", "weight", "hidden", "output"))) >= 1:
+        if max(self.dropout(place) for place in _DROPOUT_PLACES) >= 1:
             raise ValueError(
                 f"dropout_multiplier {self.dropout_multiplier} raises a dropout probability to 1 or more. Lower it."
             )

@@ -27,7 +27,7 @@ _PAPER_ERA_TOKENS = {
     "tk_wrep": "xxwrep",
 }
 # fastai's key, without its `0.` or `0.module.`, and ours. None marks a copy of another tensor.
-_KEYS = {
+_KEYS: dict[str, str | None] = {
     r"encoder\.weight": "model.embeddings.weight",
     r"(encoder_dp\.emb|encoder_with_dropout\.embed)\.weight": None,
     r"rnns\.(\d+)\.(?:module\.)?weight_hh_l0_raw": r"model.layers.\1.weight_hh_l0",
@@ -39,72 +39,95 @@ _KEYS = {
     r"1\.layers\.(?:4|1\.0)\.([a-z_]+)": r"classifier.hidden.2.\1",
     r"1\.layers\.(?:6|1\.2)\.([a-z_]+)": r"classifier.output.\1",
 }
+_EMBEDDINGS = "model.embeddings.weight"
+_FIRST_RECURRENT_WEIGHT = "model.layers.0.weight_hh_l0"
+_OPTIONAL_SUFFIXES = (".bias", ".counts", ".num_batches_tracked")  # What fastai leaves out starts at zero here.
+_BACKWARD_IN_NAME = re.compile(r"(?i)(?<![a-z])(bwd|backwards?)(?![a-z])")
+
+# The fewest repeats that fastai marks, before and since v2.
+_V1_SHORTEST_RUN = 4
+_V2_SHORTEST_RUN = 3
+# How v2's classifier reads a document.
+_V2_BPTT = 72
+_V2_MAX_POOLED_TOKENS = 1440
 
 
 def recognizes(paths: Sequence[Path]) -> bool:
-    return len(paths) == 2 and (all(path.is_dir() for path in paths) or all(map(is_pickle, paths)))
+    """Return whether the paths are two folders or two pickles."""
+    if len(paths) != 2:
+        return False
+    return all(path.is_dir() for path in paths) or all(is_pickle(path) for path in paths)
 
 
 def convert(paths: Sequence[Path]) -> tuple[UlmfitPreTrainedModel, UlmfitTokenizer]:
+    """Return the ensemble of two classifiers' folders, or the model in fastai's weights and vocabulary."""
     if paths[0].is_dir():
         return _ensemble(paths)
     contents = {path: read_pickle(path) for path in paths}
     weights_path, words_path = sorted(paths, key=lambda path: not isinstance(contents[path], dict))
-    weights, words = contents[weights_path], contents[words_path]
+    weights = contents[weights_path]
+    words = contents[words_path]
     if not isinstance(weights, dict) or not isinstance(words, list) or not all(isinstance(word, str) for word in words):
         raise InputError(f"Expected fastai's weights and a pickled list of words in {paths[0]} and {paths[1]}.")
-    state = _renamed(weights.get("model", weights), weights_path)
-    if (rows := len(state["model.embeddings.weight"])) != len(words):
+    weights = weights.get("model", weights)
+    state = _renamed(weights, weights_path)
+    n_rows = len(state[_EMBEDDINGS])
+    if n_rows != len(words):
         raise InputError(
-            f"{weights_path} has {rows:,} words and {words_path} has {len(words):,}. Give the matching vocabulary."
+            f"{weights_path} has {n_rows:,} words and {words_path} has {len(words):,}. Give the matching vocabulary."
         )
-    tokenizer = _tokenizer(
-        words, words_path, is_v1=any(key.endswith("module.weight_hh_l0") for key in weights.get("model", weights))
-    )
+    is_v1 = any(key.endswith("module.weight_hh_l0") for key in weights)
+    tokenizer = _tokenizer(words, words_path, is_v1)
     # The weights cannot show which way they read, but fastai's published files say so in their names.
-    backward = re.search(r"(?i)(?<![a-z])(bwd|backwards?)(?![a-z])", weights_path.name) is not None
-    logger.info(
-        f"Taking {weights_path.name} for a {'backward' if backward else 'forward'} model; `bwd` in the file name marks "
-        "a backward model."
-    )
-    return _model(state, weights_path, tokenizer, "backward" if backward else "forward"), tokenizer
+    direction = "backward" if _BACKWARD_IN_NAME.search(weights_path.name) else "forward"
+    logger.info(f"Taking {weights_path.name} for a {direction} model; `bwd` in the file name marks a backward model.")
+    return _model(state, weights_path, tokenizer, direction), tokenizer
 
 
 def _renamed(weights: dict[str, Any], path: Path) -> dict[str, Tensor]:
+    """Return fastai's tensors under our names, without the copies."""
     state = {}
     for key, tensor in weights.items():
-        short = re.sub(r"^0\.(module\.)?", "", str(key))
-        pattern = next((pattern for pattern in _KEYS if re.fullmatch(pattern, short)), None)
+        short_key = re.sub(r"^0\.(module\.)?", "", str(key))
+        pattern = next((pattern for pattern in _KEYS if re.fullmatch(pattern, short_key)), None)
         if pattern is None or not isinstance(tensor, Tensor):
             raise InputError(
                 f"{path}: {key!r} is not part of a standard AWD-LSTM. QRNNs and custom heads cannot be read."
             )
-        if (name := _KEYS[pattern]) is not None:
-            state[re.sub(pattern, name, short)] = tensor
-    if not {"model.embeddings.weight", "model.layers.0.weight_hh_l0"} <= state.keys():
+        replacement = _KEYS[pattern]
+        if replacement is not None:
+            state[re.sub(pattern, replacement, short_key)] = tensor
+    if _EMBEDDINGS not in state or _FIRST_RECURRENT_WEIGHT not in state:
         raise InputError(f"{path} holds no AWD-LSTM. Give the file that fastai's `save` or `save_encoder` wrote.")
     return state
 
 
 def _tokenizer(words: list[str], path: Path, is_v1: bool) -> UlmfitTokenizer:
+    """Return a tokenizer with fastai's ids, which marks repeats as that version of fastai did."""
     is_paper_era = "_unk_" in words[:2]
+    if is_paper_era:
+        words = [_PAPER_ERA_TOKENS.get(word, word) for word in words]
     keys: dict[str, None] = {}
     for row, word in enumerate(words):
-        key = _PAPER_ERA_TOKENS.get(word, word) if is_paper_era else word
         # v2 fills its vocabulary up with `xxfake`, and every row needs its own name.
-        keys[f"{key} {row}" if key in keys else key] = None
-    if missing := [token for token in ("xxunk", "xxpad") if token not in keys]:
-        raise InputError(f"{path} lacks {missing[0]!r}, so it is not a fastai word vocabulary.")
-    return UlmfitTokenizer.from_keys(list(keys), shortest_run=4 if is_v1 or is_paper_era else 3)
+        key = f"{word} {row}" if word in keys else word
+        keys[key] = None
+    for token in ("xxunk", "xxpad"):
+        if token not in keys:
+            raise InputError(f"{path} lacks {token!r}, so it is not a fastai word vocabulary.")
+    shortest_run = _V1_SHORTEST_RUN if is_v1 or is_paper_era else _V2_SHORTEST_RUN
+    return UlmfitTokenizer.from_keys(list(keys), shortest_run)
 
 
 def _model(state: dict[str, Tensor], path: Path, tokenizer: UlmfitTokenizer, direction: str) -> UlmfitPreTrainedModel:
-    matrix = state["model.embeddings.weight"]
+    """Return the language model, classifier or bare encoder that `state` holds."""
+    embeddings = state[_EMBEDDINGS]
+    recurrent_weights = [key for key in state if key.endswith("weight_hh_l0")]
     config = UlmfitConfig(
-        hidden_size=matrix.shape[1],
-        lstm_size=state["model.layers.0.weight_hh_l0"].shape[1],
-        num_hidden_layers=sum(key.endswith("weight_hh_l0") for key in state),
-        tie_word_embeddings=torch.equal(state.get("lm_head.weight", matrix), matrix),
+        hidden_size=embeddings.shape[1],
+        lstm_size=state[_FIRST_RECURRENT_WEIGHT].shape[1],
+        num_hidden_layers=len(recurrent_weights),
+        tie_word_embeddings=torch.equal(state.get("lm_head.weight", embeddings), embeddings),
         direction=direction,
         **vocabulary_settings(tokenizer),
     )
@@ -113,39 +136,50 @@ def _model(state: dict[str, Tensor], path: Path, tokenizer: UlmfitTokenizer, dir
         model = UlmfitForCausalLM(config)
     elif "classifier.output.weight" in state:
         config.num_labels, config.classifier_hidden_size = state["classifier.output.weight"].shape
-        if "classifier.output.bias" not in state:  # v2, which also reads in other chunks.
-            config.bptt, config.max_pooled_tokens = 72, 1440
+        is_v2 = "classifier.output.bias" not in state
+        if is_v2:
+            config.bptt = _V2_BPTT
+            config.max_pooled_tokens = _V2_MAX_POOLED_TOKENS
         model = UlmfitForSequenceClassification(config)
         logger.warning("fastai's weights do not name their classes; they are LABEL_0, LABEL_1, ... in fastai's order.")
     else:
-        model, state = UlmfitModel(config), {key.removeprefix("model."): value for key, value in state.items()}
+        model = UlmfitModel(config)
+        state = {key.removeprefix("model."): value for key, value in state.items()}
+    _load_state(model, state, path)
+    return model.eval()
+
+
+def _load_state(model: UlmfitPreTrainedModel, state: dict[str, Tensor], path: Path) -> None:
     fresh = model.state_dict()
-    # What fastai leaves out starts at zero here.
-    optional = (".bias", ".counts", ".num_batches_tracked")
-    faulty = [key for key in state if key not in fresh or state[key].shape != fresh[key].shape]
-    if faulty := faulty + [key for key in fresh if key not in state and not key.endswith(optional)]:
+    misfits = [key for key in state if key not in fresh or state[key].shape != fresh[key].shape]
+    missing = [key for key in fresh if key not in state and not key.endswith(_OPTIONAL_SUFFIXES)]
+    faulty = misfits + missing
+    if faulty:
         raise InputError(
             f"{path}: {faulty[0]} is missing or has the wrong shape. Only one-direction AWD-LSTMs can be read."
         )
     model.load_state_dict(fresh | state)
-    return model.eval()
+
+
+def _load_classifier(path: Path) -> tuple[UlmfitForSequenceClassification, UlmfitTokenizer]:
+    saved_config = {}
+    if (path / "config.json").exists():
+        saved_config, _ = UlmfitConfig.get_config_dict(path)
+    if saved_config.get("architectures") != [UlmfitForSequenceClassification.__name__]:
+        raise InputError(f"{path} is not a ULMFiT classifier. An ensemble needs two ULMFiT classifiers.")
+    return UlmfitForSequenceClassification.from_pretrained(path), UlmfitTokenizer.from_pretrained(path)
 
 
 def _ensemble(paths: Sequence[Path]) -> tuple[UlmfitPreTrainedModel, UlmfitTokenizer]:
-    members = []
-    for path in paths:
-        saved_as = (
-            UlmfitConfig.get_config_dict(path)[0].get("architectures") if (path / "config.json").exists() else None
-        )
-        if saved_as != [UlmfitForSequenceClassification.__name__]:
-            raise InputError(f"{path} is not a ULMFiT classifier. An ensemble needs two ULMFiT classifiers.")
-        members.append((UlmfitForSequenceClassification.from_pretrained(path), UlmfitTokenizer.from_pretrained(path)))
-    (forward, tokenizer), (backward, other) = sorted(members, key=lambda member: member[0].config.reads_backward)
-    if set(tokenizer.words) != set(other.words):
+    """Return one classifier that averages a forward and a backward one, and the forward one's tokenizer."""
+    members = [_load_classifier(path) for path in paths]
+    members.sort(key=lambda member: member[0].config.reads_backward)
+    (forward, tokenizer), (backward, backward_tokenizer) = members
+    if set(tokenizer.words) != set(backward_tokenizer.words):
         raise InputError("The two classifiers have different vocabularies. Train both directions on the same text.")
     try:
-        return UlmfitForSequenceClassification.from_directions(
-            forward, transfer_vocabulary(backward, other, tokenizer)
-        ), tokenizer
+        backward = transfer_vocabulary(backward, backward_tokenizer, tokenizer)
+        ensemble = UlmfitForSequenceClassification.from_directions(forward, backward)
     except ValueError as error:
         raise InputError(str(error)) from None
+    return ensemble, tokenizer

@@ -10,34 +10,45 @@ from ...base.scripts import LETTER, VISIBLE
 from ...base.tokenization_base import WordTokenizer
 
 # `tokenizers` cannot put a count into a replacement, so each length of run has its own rule. Longer runs are split.
-_LONGEST_CHARACTER_RUN, _LONGEST_WORD_RUN = 12, 6
+_LONGEST_CHARACTER_RUN = 12
+_LONGEST_WORD_RUN = 6
+_SHORTEST_MARKED_RUN = 3
 _LINE_BREAK = r"<br ?/?>"
 _PYTHON_LINE_BREAK = re.compile(_LINE_BREAK)
 _REPEATED_WORD = re.compile(r"(?<!\S)((\S++)(?:\s++\2(?!\S)){2,})")
 
 
-def _replace(pattern: str, content: str) -> normalizers.Normalizer:
+def _regex_rule(pattern: str, content: str) -> normalizers.Normalizer:
     return normalizers.Replace(Regex(pattern), content)
 
 
 def _marker_rules(shortest_run: int, marks_capitals: bool = True) -> list[normalizers.Normalizer]:
-    # Inserting at position 0 panics in Rust, hence the leading space.
-    rules = [normalizers.Prepend(" "), _replace(_LINE_BREAK, " "), _replace("<unk>", " xxunk ")]
+    """Return the rules that mark repeated words, repeated characters and capitals."""
+    rules = [
+        normalizers.Prepend(" "),  # Inserting at position 0 panics in Rust.
+        _regex_rule(_LINE_BREAK, " "),
+        _regex_rule("<unk>", " xxunk "),
+    ]
     for run in range(_LONGEST_WORD_RUN, shortest_run - 1, -1):
         whole_run = rf"(?=(\w+)(?:\s+\1){{{run - 1}}}(?!\S))"
-        rules.append(_replace(rf"(?<=\s){whole_run}(?:\w+\s+){{{run - 1}}}", f"xxwrep {run} "))
+        all_but_last = rf"(?:\w+\s+){{{run - 1}}}"
+        rules.append(_regex_rule(rf"(?<=\s){whole_run}{all_but_last}", f"xxwrep {run} "))
     for run in range(_LONGEST_CHARACTER_RUN, shortest_run - 1, -1):
-        rules.append(_replace(rf"({VISIBLE})\1{{{run - 2}}}(?=\1(?!\1))", f" xxrep {run} "))
-    return [
-        *rules,
-        _replace(r"xxrep \d+ \S\K(?=\S)", " "),
-        _replace(r"(?<![\w'’])(?=\p{Lu}[\p{Lu}\d]+(?!\w))", " xxup "),
-        _replace(r"(?<![\w'’])(?=\p{Lu}\p{Ll})|(?<=\W['’])(?=\p{Lu}\p{Ll})", " xxmaj " if marks_capitals else " "),
-    ]
+        all_but_last = rf"({VISIBLE})\1{{{run - 2}}}"
+        rules.append(_regex_rule(rf"{all_but_last}(?=\1(?!\1))", f" xxrep {run} "))
+    after_repeated_character = r"xxrep \d+ \S\K(?=\S)"
+    before_word_in_capitals = r"(?<![\w'’])(?=\p{Lu}[\p{Lu}\d]+(?!\w))"
+    before_capitalised_word = r"(?<![\w'’])(?=\p{Lu}\p{Ll})|(?<=\W['’])(?=\p{Lu}\p{Ll})"
+    rules.append(_regex_rule(after_repeated_character, " "))
+    rules.append(_regex_rule(before_word_in_capitals, " xxup "))
+    rules.append(_regex_rule(before_capitalised_word, " xxmaj " if marks_capitals else " "))
+    return rules
 
 
 class UlmfitTokenizer(WordTokenizer):
-    """`xxbos` opens a text, `xxmaj` precedes a Capitalised word and `xxup` one in CAPITALS; `xxrep 4 !` stands for
+    """This tokenizer gives lower-cased words, and markers for case and repetition.
+
+    `xxbos` opens a text, `xxmaj` precedes a Capitalised word and `xxup` one in CAPITALS; `xxrep 4 !` stands for
     "!!!!" and `xxwrep 3 so` for "so so so". Clitics split as in spaCy: "don't" is `do n't`. `<br />` is a space.
     """
 
@@ -52,27 +63,33 @@ class UlmfitTokenizer(WordTokenizer):
         if not lowercase:
             raise ValueError("ULMFiT's tokenizer always lower-cases, and marks the case. Leave lowercase on.")
         vocabulary = dict.fromkeys([*cls.named_tokens.values(), *cls.markers, *words])
-        return cls._build(list(vocabulary), [normalizers.NFC(), *_marker_rules(3), *cls._rules(True, split_chinese)])
+        spelling = cls._rules(lowercase=True, split_chinese=split_chinese)
+        rules = [normalizers.NFC(), *_marker_rules(_SHORTEST_MARKED_RUN), *spelling]
+        return cls._build(list(vocabulary), rules)
 
     @classmethod
-    def from_keys(cls, keys: Sequence[str], shortest_run: int = 3) -> Self:
-        """A tokenizer whose ids are the positions in `keys`, which must hold `xxunk` and `xxpad`."""
-        rules = [*_marker_rules(shortest_run, marks_capitals="xxmaj" in keys), cls._basic_normalizer(True, False)]
-        return cls._build(keys, rules, bos_token="xxbos" if "xxbos" in keys else "xxunk")
+    def from_keys(cls, keys: Sequence[str], shortest_run: int = _SHORTEST_MARKED_RUN) -> Self:
+        """Return a tokenizer whose ids are the positions in `keys`, which must hold `xxunk` and `xxpad`."""
+        rules = _marker_rules(shortest_run, marks_capitals="xxmaj" in keys)
+        rules.append(cls._basic_normalizer(lowercase=True, split_chinese=False))
+        bos_token = "xxbos" if "xxbos" in keys else "xxunk"
+        return cls._build(keys, rules, bos_token=bos_token)
 
     def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
-        """A token such as `[E1]` is looked for before the markers of case go in, since they would respell it."""
-        tokens = [
-            AddedToken(one, normalized=False, special=special_tokens)
-            if isinstance(one, str) and not (one.isalpha() and one.islower())
-            else one
-            for one in (new_tokens if isinstance(new_tokens, list | tuple) else [new_tokens])
-        ]
+        """Add tokens. One such as `[E1]` is looked for before the markers of case go in, which would respell it."""
+        if not isinstance(new_tokens, list | tuple):
+            new_tokens = [new_tokens]
+        tokens = []
+        for token in new_tokens:
+            if isinstance(token, str) and not (token.isalpha() and token.islower()):
+                token = AddedToken(token, normalized=False, special=special_tokens)
+            tokens.append(token)
         return super().add_tokens(tokens, special_tokens)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
-        """The text with its markers applied."""
-        text = re.sub(r"xxrep (\d\d?) (\S)", lambda match: match[2] * int(match[1]), " ".join(tokens))
+        """Return the text with its markers applied."""
+        text = " ".join(tokens)
+        text = re.sub(r"xxrep (\d\d?) (\S)", lambda match: match[2] * int(match[1]), text)
         text = re.sub(r"xxmaj (?!xx)(\S+)", lambda match: match[1].capitalize(), text)
         text = re.sub(r"xxup (?!xx)(\S+)", lambda match: match[1].upper(), text)
         text = re.sub(r"xxwrep (\d\d?) (\S+)", lambda match: " ".join([match[2]] * int(match[1])), text)
@@ -80,7 +97,9 @@ class UlmfitTokenizer(WordTokenizer):
 
     def _decode(self, token_ids: Any, skip_special_tokens: bool = False, **kwargs: Any) -> str:
         text = super()._decode(token_ids, skip_special_tokens, **kwargs)
-        return self.convert_tokens_to_string(text.split(" ")) if skip_special_tokens else text
+        if not skip_special_tokens:
+            return text
+        return self.convert_tokens_to_string(text.split(" "))
 
     def _convert_encoding(self, *args: Any, **kwargs: Any) -> Any:
         # A case marker inherits the span of the character before its word, where an entity would then start.
@@ -88,16 +107,20 @@ class UlmfitTokenizer(WordTokenizer):
         for offsets, encoding in zip(fields.get("offset_mapping", []), encodings, strict=False):
             for index, token in enumerate(encoding.tokens[:-1]):
                 if token in ("xxmaj", "xxup") and offsets[index + 1][1] >= offsets[index][1]:
-                    offsets[index] = (offsets[index + 1][0],) * 2
+                    word_start = offsets[index + 1][0]
+                    offsets[index] = (word_start, word_start)
         return fields, encodings
 
     def split_chunks(self, text: str) -> list[str]:
+        """Split a text at the white space that no rule looks across."""
         text = _PYTHON_LINE_BREAK.sub(" ", text).replace("<unk>", " xxunk ")
         # Only a repeated word, or a marker typed out, makes a rule look across white space.
         if "xxrep" in text:
             return [text]
-        before, *rest = _REPEATED_WORD.split(text)
+        # Each run leaves three parts: the run, its word, and the text up to the next run.
+        before, *parts = _REPEATED_WORD.split(text)
         chunks = before.split()
-        for run, after in zip(rest[::3], rest[2::3], strict=True):
-            chunks += [run, *after.split()]
+        for run, after in zip(parts[::3], parts[2::3], strict=True):
+            chunks.append(run)
+            chunks.extend(after.split())
         return chunks
