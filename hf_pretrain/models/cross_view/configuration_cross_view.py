@@ -7,7 +7,7 @@ from ...base.configuration_base import EncoderConfig
 
 
 class CrossViewConfig(EncoderConfig):
-    """Defaults are the paper's.
+    """These are Cross-View Training's settings. The defaults are the paper's.
 
     Attributes:
         embedding_size: Width of the embedding matrix.
@@ -69,25 +69,30 @@ class CrossViewConfig(EncoderConfig):
 
     @property
     def layer_sizes(self) -> list[int]:
-        spelt = sum(count for _, count in self.filters) * (self.combine == "concatenate")
-        return [self.embedding_size + spelt, 2 * (self.projection_size or self.lstm_size), self.hidden_size]
+        input_size = self.embedding_size
+        if self.combine == "concatenate":
+            input_size += sum(count for _, count in self.filters)
+        first_layer_size = 2 * (self.projection_size or self.lstm_size)
+        return [input_size, first_layer_size, self.hidden_size]
 
     def narrow_to(self, kind: str) -> str:
-        """The name of the head for a single-task class. If it is one of `tasks`, the config becomes that task's."""
-        names = [name for name, head in (self.tasks or {}).items() if head["kind"] == kind]
-        if self.tasks and self.selected_task is not None and self.selected_task not in names:
+        """Return the name of a single-task class's head. If it is one of `tasks`, the config becomes that task's."""
+        tasks = self.tasks or {}
+        names = [name for name, task in tasks.items() if task["kind"] == kind]
+        if tasks and self.selected_task is not None and self.selected_task not in names:
             raise ValueError(
-                f"This model has no {kind} task called {self.selected_task!r}. It has: {', '.join(self.tasks)}."
+                f"This model has no {kind} task called {self.selected_task!r}. It has: {', '.join(tasks)}."
             )
-        if not self.tasks or not names:
-            self.tasks = None
+        self.tasks = None
+        if not names:
             return self.selected_task or kind
         self.selected_task = self.selected_task or names[0]
-        head, self.tasks = self.tasks[self.selected_task], None
-        self.id2label = dict(enumerate(head["labels"]))
+        task = tasks[self.selected_task]
+        self.id2label = dict(enumerate(task["labels"]))
         self.label2id = {label: index for index, label in self.id2label.items()}
-        self.tag_scheme, self.tag_column = head.get("tag_scheme"), head.get("tag_column")
-        self.tag_from_spans = head.get("tag_from_spans", False)
+        self.tag_scheme = task.get("tag_scheme")
+        self.tag_column = task.get("tag_column")
+        self.tag_from_spans = task.get("tag_from_spans", False)
         return self.selected_task
 
     def check(self) -> None:

@@ -18,7 +18,16 @@ from .heads_cross_view import Head
 
 # Scores grow with the square of the length, so a batch is scored in parts of about this many.
 _SCORES_AT_ONCE = 1 << 22
-_NEVER = -1e4
+_FORBIDDEN_ARC_SCORE = -1e4
+_ARC_WEIGHT_STD = 0.02
+# For each student, the view that it has of the head and of the dependent.
+_PARSER_STUDENT_VIEWS = {
+    "forward_forward": ("forward", "forward"),
+    "forward_backward": ("forward", "backward"),
+    "backward_forward": ("backward", "forward"),
+    "backward_backward": ("backward", "backward"),
+    "full": ("full", "full"),
+}
 
 
 class ArcScorer(nn.Module):
@@ -33,17 +42,23 @@ class ArcScorer(nn.Module):
         self.scale = nn.Parameter(torch.empty(()))
 
     def initial_values(self) -> dict[str, Tensor]:
-        drawn = {name: 0.02 * torch.randn(self.get_parameter(name).shape) for name in ("by_relation", "shared", "root")}
-        return drawn | {"scale": torch.tensor(len(self.root) ** 0.25)}
+        values = {}
+        for name in ("by_relation", "shared", "root"):
+            values[name] = _ARC_WEIGHT_STD * torch.randn(self.get_parameter(name).shape)
+        # Both sides are divided by this, so their product is divided by the square root of `relation_size`.
+        values["scale"] = torch.tensor(len(self.root) ** 0.25)
+        return values
 
     def sides(self, heads: Tensor, dependents: Tensor, noise: float) -> list[Tensor]:
-        """Each word as a head (batch, words, head_size) and as a dependent (batch, words, relation_size)."""
-        heads, dependents = dropout(self.head(heads).relu(), noise), dropout(self.dependent(dependents).relu(), noise)
+        """Return each word as a head (batch, words, head_size) and as a dependent (batch, words, relation_size)."""
+        heads = dropout(self.head(heads).relu(), noise)
+        dependents = dropout(self.dependent(dependents).relu(), noise)
         return [heads / self.scale, self.narrow(dependents) / self.scale]
 
     def log_probabilities(self, heads: Tensor, dependents: Tensor, mask: Tensor) -> Tensor:
-        """(batch, words, (1 + words) * relations). Candidate 0 is ROOT, which alone has relation 0."""
-        (rows, words), (relations, size, _) = mask.shape, self.by_relation.shape
+        """Return (batch, words, (1 + words) * relations). Candidate 0 is ROOT, which alone has relation 0."""
+        rows, words = mask.shape
+        relations, size, _ = self.by_relation.shape
         # ROOT is a row in front with a feature of its own, so that one product makes every candidate.
         heads = F.pad(heads, (0, 1, 1, 0))
         heads[:, 0, -1] = 1
@@ -51,13 +66,13 @@ class ArcScorer(nn.Module):
         candidates = linear(heads, weights.flatten(0, 1)).view(rows, (1 + words) * relations, size)
         is_root = torch.arange(relations, device=mask.device) == 0
         allowed = torch.cat([is_root.expand(rows, 1, -1), mask[..., None] & ~is_root], 1).view(rows, 1, -1)
-        return (
-            torch.baddbmm((~allowed * _NEVER).to(dependents.dtype), dependents, candidates.mT).float().log_softmax(-1)
-        )
+        penalties = (~allowed * _FORBIDDEN_ARC_SCORE).to(dependents.dtype)
+        scores = torch.baddbmm(penalties, dependents, candidates.mT)
+        return scores.float().log_softmax(-1)
 
 
-def _parts(lengths: list[int], relations: int) -> Iterator[tuple[list[int], int]]:
-    """Rows to score together, and the longest of them."""
+def _batch_parts(lengths: list[int], relations: int) -> Iterator[tuple[list[int], int]]:
+    """Yield the rows to score together, and the length of the longest of them."""
     if max(lengths) > MAX_WORDS:
         raise ValueError(f"A sentence has {max(lengths):,} words, and the parser's limit is {MAX_WORDS:,}. Split it.")
     rows = sorted(range(len(lengths)), key=lambda row: -lengths[row])
@@ -69,36 +84,42 @@ def _parts(lengths: list[int], relations: int) -> Iterator[tuple[list[int], int]
 
 
 class Parser(Head):
-    """A word's label is `head * relations + relation`, where head 0 is ROOT and relation 0 is the root's."""
+    """This head finds each word's head and relation.
 
-    _PAIRS = {"forward_forward": (0, 0), "forward_backward": (0, 1), "backward_forward": (1, 0)}
-    _PAIRS |= {"backward_backward": (1, 1), "full": (2, 2)}
+    A word's label is `head * relations + relation`, where head 0 is ROOT and relation 0 is the root's.
+    """
 
     def __init__(self, config: CrossViewConfig, labels: Sequence[str]) -> None:
         super().__init__()
         self.relations = len(labels)
-        sizes = [config.layer_sizes[1] // 2] * 2 + [sum(config.layer_sizes[1:])]
-        self.primary = ArcScorer(sizes[2], sizes[2], config, self.relations)
-        self.students = nn.ModuleDict(
-            {name: ArcScorer(sizes[u], sizes[t], config, self.relations) for name, (u, t) in self._PAIRS.items()}
-        )
+        direction_size = config.layer_sizes[1] // 2
+        sizes = {"forward": direction_size, "backward": direction_size, "full": sum(config.layer_sizes[1:])}
+        self.primary = ArcScorer(sizes["full"], sizes["full"], config, self.relations)
+        self.students = nn.ModuleDict()
+        for name, (head_view, dependent_view) in _PARSER_STUDENT_VIEWS.items():
+            self.students[name] = ArcScorer(sizes[head_view], sizes[dependent_view], config, self.relations)
 
     def teach(self, views: Views) -> list[Tensor]:
-        """Only the two sides: the targets themselves are too large to keep for a whole batch."""
+        """Return only the two sides, since the targets themselves are too large to keep for a whole batch."""
         full = views.full
         return self.primary.sides(full, full, views.noise)
 
     def _mean_over_words(self, loss: Callable[..., Tensor], mask: Tensor, tensors: list[Tensor]) -> Tensor:
-        """`loss(mask, *tensors)` summed over parts of the batch, each with its real words first."""
+        """Return `loss(mask, *tensors)` per word. It is summed over parts of the batch, with the real words first."""
         order = ReadingOrder(mask)
         arranged = [order.arrange(tensor) for tensor in (mask, *tensors)]
-        parts = list(_parts(order.lengths.tolist(), self.relations))
-        # The backward pass works each part out again, so memory holds one at a time.
-        recomputes = len(parts) > 1 and torch.is_grad_enabled()
+        parts = list(_batch_parts(order.lengths.tolist(), self.relations))
         total = torch.zeros((), device=mask.device)
         for rows, longest in parts:
-            inputs = [(tensor[rows] if len(parts) > 1 else tensor)[:, :longest] for tensor in arranged]
-            total = total + (checkpoint(loss, *inputs, use_reentrant=False) if recomputes else loss(*inputs))
+            if len(parts) > 1:
+                inputs = [tensor[rows][:, :longest] for tensor in arranged]
+            else:
+                inputs = [tensor[:, :longest] for tensor in arranged]
+            if len(parts) > 1 and torch.is_grad_enabled():
+                # The backward pass works each part out again, so memory holds one at a time.
+                total = total + checkpoint(loss, *inputs, use_reentrant=False)
+            else:
+                total = total + loss(*inputs)
         return total / mask.sum().clamp(min=1)
 
     def supervised(self, views: Views, labels: Tensor) -> tuple[Tensor, None]:
@@ -109,34 +130,45 @@ class Parser(Head):
         return self._mean_over_words(loss, views.mask, [*self.teach(views), labels.long()]), None
 
     def student_inputs(self, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
-        """For each view, the states of the heads and of the dependents."""
-        states = [*views.directions, views.full]
-        return {name: (states[head], states[dependent]) for name, (head, dependent) in self._PAIRS.items()}
+        """Return, for each student, the states of the heads and of the dependents."""
+        forward, backward = views.directions
+        states = {"forward": forward, "backward": backward, "full": views.full}
+        return {name: (states[head], states[dependent]) for name, (head, dependent) in _PARSER_STUDENT_VIEWS.items()}
 
     def student_loss(self, views: Views, targets: list[Tensor]) -> Tensor:
-        def loss(mask: Tensor, *sides: Tensor) -> Tensor:
+        def divergence(mask: Tensor, teacher_heads: Tensor, teacher_dependents: Tensor, *sides: Tensor) -> Tensor:
+            """Return the summed KL(teacher || student). `sides` holds each student's heads, then its dependents."""
             with torch.no_grad():
-                log_targets = self.primary.log_probabilities(sides[0], sides[1], mask)
+                log_targets = self.primary.log_probabilities(teacher_heads, teacher_dependents, mask)
                 weights = log_targets.exp().mul_(mask[..., None]).flatten()
-            students = zip(self.students.values(), sides[2::2], sides[3::2], strict=True)
-            agreement = sum(weights @ one.log_probabilities(*both, mask).flatten() for one, *both in students)
-            return len(self.students) * (weights @ log_targets.flatten()) - agreement
+            agreements = []
+            for student, heads, dependents in zip(self.students.values(), sides[::2], sides[1::2], strict=True):
+                agreements.append(weights @ student.log_probabilities(heads, dependents, mask).flatten())
+            return len(self.students) * (weights @ log_targets.flatten()) - sum(agreements)
 
-        inputs = self.student_inputs(views).items()
-        sides = [side for name, states in inputs for side in self.students[name].sides(*states, views.noise)]
-        return self._mean_over_words(loss, views.mask, [*targets, *sides])
+        sides = []
+        for name, (heads, dependents) in self.student_inputs(views).items():
+            sides.extend(self.students[name].sides(heads, dependents, views.noise))
+        return self._mean_over_words(divergence, views.mask, [*targets, *sides])
 
     @torch.no_grad()
     def predict(self, views: Views) -> Tensor:
-        """(batch, words, 2): each word's head and relation in the likeliest tree with a single root."""
-        order, (rows, width) = ReadingOrder(views.mask), views.mask.shape
+        """Return (batch, words, 2): each word's head and relation in the likeliest tree with a single root."""
+        order = ReadingOrder(views.mask)
         mask, heads, dependents = (order.arrange(tensor) for tensor in (views.mask, *self.teach(views)))
-        lengths, result = order.lengths.tolist(), torch.zeros(rows, width, 2, dtype=torch.long)
-        for part, longest in _parts(lengths, self.relations) if width else ():
-            scores = self.primary.log_probabilities(*(tensor[part, :longest] for tensor in (heads, dependents, mask)))
-            arcs, relations = (best.cpu() for best in scores.unflatten(2, (-1, self.relations)).max(3))
-            for row, row_arcs, row_relations in zip(part, arcs, relations, strict=True):
+        lengths = order.lengths.tolist()
+        n_rows, width = views.mask.shape
+        result = torch.zeros(n_rows, width, 2, dtype=torch.long)
+        if width == 0:
+            return order.restore(result.to(mask.device))
+        for rows, longest in _batch_parts(lengths, self.relations):
+            scores = self.primary.log_probabilities(
+                heads[rows, :longest], dependents[rows, :longest], mask[rows, :longest]
+            )
+            # Each arc takes its best relation: (rows, words, 1 + words).
+            arc_scores, relations = scores.unflatten(2, (-1, self.relations)).max(3)
+            for row, row_scores, row_relations in zip(rows, arc_scores.cpu(), relations.cpu(), strict=True):
                 words = lengths[row]
-                chosen = torch.from_numpy(best_tree(row_arcs[:words, : words + 1].numpy()))
+                chosen = torch.from_numpy(best_tree(row_scores[:words, : words + 1].numpy()))
                 result[row, :words] = torch.stack([chosen, row_relations[torch.arange(words), chosen]], 1)
         return order.restore(result.to(mask.device))

@@ -14,11 +14,12 @@ from ...base.spelling import SpellingTokenizer
 from ...base.tokenization_base import encodable
 from .decoder_cross_view import END, TARGET_TOKENS
 
-_NOT = r"[nN]['’][tT]\b"
+_NEGATION_CLITIC = r"[nN]['’][tT]\b"
+_DEFAULT_MAX_CHARACTERS = 22  # As in `CrossViewConfig`.
 
 
 class CrossViewTokenizer(SpellingTokenizer):
-    """The embedding matrix sees a word lower-cased, and `char_ids` keep its true spelling.
+    """This tokenizer gives the embedding matrix a word lower-cased, while `char_ids` keep its true spelling.
 
     Raw text is split much as treebanks do it: `do n't`, `she 's`, `3.14`, `U.S.`. A translator's tokenizer also takes
     `text_target`, and decodes target ids.
@@ -30,8 +31,8 @@ class CrossViewTokenizer(SpellingTokenizer):
             "<unk>",
             r"[0-9]+(?:[.,:][0-9]+)+",
             r"(?:[A-Za-z]\.){2,}",
-            rf"[A-Za-z]{{1,6}}(?={_NOT})",
-            _NOT,
+            rf"[A-Za-z]{{1,6}}(?={_NEGATION_CLITIC})",
+            _NEGATION_CLITIC,
             rf"(?<={LETTER})['’](?i:s|re|ve|ll|d|m)\b",
             f"{LETTER}+",
             VISIBLE,
@@ -41,11 +42,12 @@ class CrossViewTokenizer(SpellingTokenizer):
 
     @classmethod
     def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
-        empty = cls._build(list(cls.named_tokens.values()), cls._rules(lowercase, split_chinese), max_characters=22)
+        rules = cls._rules(lowercase, split_chinese)
+        empty = cls._build(list(cls.named_tokens.values()), rules, max_characters=_DEFAULT_MAX_CHARACTERS)
         return empty.with_words(map(empty.table_key, words))
 
     def with_targets(self, texts: Iterable[str], size: int) -> Self:
-        """A copy that spells translations in up to `size` byte-pair tokens, learnt from `texts`."""
+        """Return a copy that spells translations in up to `size` byte-pair tokens, learnt from `texts`."""
         split = pre_tokenizers.ByteLevel(add_prefix_space=True).pre_tokenize_str
         counts = Counter(word for text in texts for word, _ in split(encodable(text)))
         backend = byte_pair_backend(counts, size, list(TARGET_TOKENS))
@@ -54,14 +56,16 @@ class CrossViewTokenizer(SpellingTokenizer):
         return self._rebuilt(Tokenizer.from_str(self.backend_tokenizer.to_str()), target_backend=backend.to_str())
 
     def for_task(self, task: str) -> Self:
+        """Return the tokenizer for a task, which has no target language unless the task translates."""
         if self.targets is None or task in ("translation", "multi-task"):
             return self
         return self._rebuilt(Tokenizer.from_str(self.backend_tokenizer.to_str()), target_backend=None)
 
     @cached_property
     def targets(self) -> TokenizersBackend | None:
-        """The tokenizer of the translations, if there is one."""
-        if (description := self.init_kwargs.get("target_backend")) is None:
+        """Return the tokenizer of the translations, if there is one."""
+        description = self.init_kwargs.get("target_backend")
+        if description is None:
             return None
         pad, end = TARGET_TOKENS
         backend = Tokenizer.from_str(description)
@@ -81,7 +85,8 @@ class CrossViewTokenizer(SpellingTokenizer):
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
         if self._reads_targets and self.targets is not None:
-            return self.targets._encode_plus(encodable(text), **kwargs | {"split_special_tokens": True})
+            kwargs["split_special_tokens"] = True
+            return self.targets._encode_plus(encodable(text), **kwargs)
         return super()._encode_plus(text, text_pair, **kwargs)
 
     def _decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> str:

@@ -7,7 +7,7 @@ from ...base.configuration_base import EncoderConfig
 
 
 class PretrainedTaggerConfig(EncoderConfig):
-    """A tagger with this package's head on an encoder from the Hub.
+    """These are the settings of a tagger with this package's head on an encoder from the Hub.
 
     Attributes:
         encoder_config: The encoder's own config, as a dict.

@@ -1,5 +1,7 @@
 """Moves a stock tagger's encoder under this package's tagging head."""
 
+from typing import Any
+
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
@@ -17,31 +19,50 @@ TAGGER_CLASSES: tuple[type[PreTrainedConfig], type[TokenizersBackend], ModelClas
     PretrainedTaggerTokenizer,
     {"Model": PretrainedTaggerModel, Tagging.head: PretrainedTaggerForTokenClassification},
 )
-_WINDOW = 128  # Training texts are mostly sentences, and sentence encoders never read more.
-_NOT_THE_ENCODERS = {"architectures", "id2label", "label2id", "_name_or_path", "auto_map", "transformers_version"}
+_MAX_WINDOW_SIZE = 128  # Training texts are mostly sentences, and sentence encoders never read more.
+_LAYERS_READ = 3  # Evenly spaced up to the top, since the middle layers know most about single words.
+_NOT_ENCODER_FIELDS = {"architectures", "id2label", "label2id", "_name_or_path", "auto_map", "transformers_version"}
 
 
 def with_crf_head(model: PreTrainedModel, tokenizer: TokenizersBackend, miss_cost: float) -> Trained:
-    stock, own = model.config, PretrainedTaggerTokenizer.from_tokenizer(tokenizer)
-    if stock.is_encoder_decoder or stock.model_type == "t5":
-        raise InputError(f"A CRF needs an encoder or a decoder alone, and {stock.model_type} models have both.")
-    is_special = own("a", return_special_tokens_mask=True)["special_tokens_mask"]
-    fields = {name: value for name, value in stock.to_dict().items() if name[:4] != "tag_"}
+    """Return a tagger with the stock tagger's encoder and labels under a new CRF head, and its tokenizer."""
+    stock_config = model.config
+    tagger_tokenizer = PretrainedTaggerTokenizer.from_tokenizer(tokenizer)
+    if stock_config.is_encoder_decoder or stock_config.model_type == "t5":
+        raise InputError(f"A CRF needs an encoder or a decoder alone, and {stock_config.model_type} models have both.")
+    max_length = encoder_for(model, tokenizer).max_length or _MAX_WINDOW_SIZE
     config = PretrainedTaggerConfig(
-        encoder_config={name: value for name, value in fields.items() if name not in _NOT_THE_ENCODERS},
-        # The middle layers know most about single words.
-        encoder_layers=sorted({round(stock.num_hidden_layers * third / 3) for third in (1, 2, 3)}),
-        window_size=min(_WINDOW, encoder_for(model, tokenizer).max_length or _WINDOW),
-        frame=[is_special.index(0), is_special[::-1].index(0)],
-        hidden_size=stock.hidden_size,
-        vocab_size=len(own),
-        pad_token_id=own.pad_token_id,
-        unk_token_id=own.unk_token_id,
+        encoder_config=_encoder_fields(stock_config),
+        encoder_layers=_layers_to_read(stock_config.num_hidden_layers),
+        window_size=min(_MAX_WINDOW_SIZE, max_length),
+        frame=_count_framing_tokens(tagger_tokenizer),
+        hidden_size=stock_config.hidden_size,
+        vocab_size=len(tagger_tokenizer),
+        pad_token_id=tagger_tokenizer.pad_token_id,
+        unk_token_id=tagger_tokenizer.unk_token_id,
         tagger_miss_cost=miss_cost,
         architectures=[PretrainedTaggerForTokenClassification.__name__],
     )
-    config.update(Tagging.of(stock).config_fields())
-    tagger, weights = PretrainedTaggerForTokenClassification(config), model.base_model.state_dict()
+    config.update(Tagging.of(stock_config).config_fields())
+    tagger = PretrainedTaggerForTokenClassification(config)
+    backbone = tagger.model.backbone
+    stock_weights = model.base_model.state_dict()
     with torch.no_grad():
-        tagger.model.backbone.load_state_dict({name: weights[name] for name in tagger.model.backbone.state_dict()})
-    return Trained(tagger, own)
+        backbone.load_state_dict({name: stock_weights[name] for name in backbone.state_dict()})
+    return Trained(tagger, tagger_tokenizer)
+
+
+def _encoder_fields(config: PreTrainedConfig) -> dict[str, Any]:
+    """Return the fields of a stock tagger's config that describe its encoder."""
+    fields = config.to_dict().items()
+    return {name: value for name, value in fields if not name.startswith("tag_") and name not in _NOT_ENCODER_FIELDS}
+
+
+def _layers_to_read(n_layers: int) -> list[int]:
+    return sorted({round(n_layers * step / _LAYERS_READ) for step in range(1, _LAYERS_READ + 1)})
+
+
+def _count_framing_tokens(tokenizer: TokenizersBackend) -> list[int]:
+    """Return how many special tokens the tokenizer puts before a text, and how many after it."""
+    is_special = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
+    return [is_special.index(0), is_special[::-1].index(0)]

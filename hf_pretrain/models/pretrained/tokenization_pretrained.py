@@ -9,10 +9,11 @@ from ...base.tokenization_base import TextTokenizer
 
 
 class PretrainedTaggerTokenizer(TextTokenizer):
-    """Gives the encoder's own ids, with `word_features` and without a limit on length."""
+    """This tokenizer gives the encoder's own ids, with `word_features` and without a limit on length."""
 
     @classmethod
     def from_tokenizer(cls, tokenizer: TokenizersBackend) -> Self:
+        """Return a copy of an encoder's tokenizer that neither truncates nor pads."""
         backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         backend.no_truncation()
         backend.no_padding()
