@@ -4,10 +4,10 @@ import json
 import logging
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -38,22 +38,38 @@ MODEL_FILES = (
 )  # fmt: skip
 ALL_MODEL_FILES = (*MODEL_FILES, "pytorch_model*", "*.py", "README.md", "training_log.json")
 
+# `resize_token_embeddings` can pad the embedding matrix to a round size.
+_ROUND_ROWS = 8  # A round size is a multiple of this.
+_SPARE_ROWS_LIMIT = 128  # Padding adds fewer rows than this.
+_HUB_ID_PARTS = 2  # owner/name
+_SHAPE_SETTING = re.compile("layers?$|highways|size$")  # The config's fields that decide the weights' shapes.
+_RESTORE_CONFIG = "Put back the config.json that was saved with them."
+
 
 def model_files(name: ModelName | None, patterns: Collection[str] = (*MODEL_FILES, "pytorch_model*")) -> list[Path]:
-    """A Hub id has none."""
-    return [file for pattern in patterns for file in sorted(Path(name).glob(pattern))] if name else []
+    """Return the files in a model's folder that match the patterns. A Hub id has none."""
+    if not name:
+        return []
+    files = []
+    for pattern in patterns:
+        files.extend(sorted(Path(name).glob(pattern)))
+    return files
 
 
 def pick_device(device: str | None) -> str:
-    """`device` if this machine has it; by default its accelerator, or else the CPU.
+    """Return `device` if this machine has it; by default its accelerator, or else the CPU.
 
     MPS has to be asked for: it keeps a compiled graph for each shape of batch, and cannot join several processes.
     """
+    present = ["cpu"]
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    present = ["cpu", *([accelerator.type] if accelerator else [])]
-    if device is not None and device not in present:
+    if accelerator:
+        present.append(accelerator.type)
+    if device is None:
+        return "cpu" if "mps" in present else present[-1]
+    if device not in present:
         raise InputError(f"There is no device {device!r} on this machine. Choose from: {', '.join(present)}.")
-    return device or next(name for name in reversed(present) if name != "mps")
+    return device
 
 
 @contextmanager
@@ -65,7 +81,9 @@ def opening(name: ModelName) -> Iterator[dict[str, bool]]:
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
-        with nullcontext() if Path(name).is_dir() else time_limit():
+        with ExitStack() as stack:
+            if not Path(name).is_dir():
+                stack.enter_context(time_limit())
             yield {"local_files_only": known_outage(name) is not None}
     except InputError:
         raise
@@ -78,16 +96,20 @@ def opening(name: ModelName) -> Iterator[dict[str, bool]]:
 
 
 def _loading_error(name: ModelName, error: Exception) -> InputError:
+    """Return an error that names the true cause of transformers' failure to read a model."""
     cause = cause_of(error)
     if Path(name).is_dir():
         return InputError(f"{name}: cannot load this model. {cause}")
     if is_gated(error):
         return InputError(f"{name} is a gated model. Ask for access on its page, and log in with `hf auth login`.")
-    if reason := known_outage(name) or outage(error):
+    reason = known_outage(name) or outage(error)
+    if reason:
         return outage_error(name, reason)
     if isinstance(error, OSError) and (error.errno or isinstance(error.__cause__, PermissionError)):
         return InputError(f"Could not keep {name} in the cache ({cause}). Set HF_HOME to a writable folder with room.")
-    hint = suggestion(str(name), METHOD_NAMES) if "/" not in str(name) else ""
+    hint = ""
+    if "/" not in str(name):
+        hint = suggestion(str(name), METHOD_NAMES)
     if is_offline_mode():
         return InputError(f"{name} is neither a model folder nor in the cache, and HF_HUB_OFFLINE is set.{hint}")
     if is_cached(name):
@@ -105,105 +127,161 @@ def model_file(name: ModelName, file: str) -> Path | None:
 
 
 def load_config(name: ModelName) -> PreTrainedConfig:
+    """Return a model's config, or say what `name` is if it is no model."""
     path = Path(name)
     if path.is_file():
         raise InputError(f"{name} is a file, and a model is a folder. For another tool's file, run `convert` first.")
     if path.is_dir() and not (path / "config.json").exists():
-        fix = (
-            "Finish its run with --resume." if (path / "checkpoints").is_dir() else "Give the folder of a saved model."
-        )
-        if (path / "adapter_config.json").exists():
-            fix = "It is a peft adapter: call merge_and_unload(), and save that model."
-        if (path / "predictor.json").exists():
-            fix = "It is an ONNX export: run its predict.py, as docs/deploying.md shows."
-        raise InputError(f"{name} holds no model: it has no config.json. {fix}")
-    if not path.exists() and str(name) in METHOD_NAMES:
-        raise InputError(f"{name} is a method, not a trained model. Give the folder that `pretrain` or `train` wrote.")
-    if not path.exists() and (path.is_absolute() or str(name).startswith(".") or len(path.parts) > 2):
-        raise InputError(f"{name}: no such folder. Check the path.")
+        raise InputError(f"{name} holds no model: it has no config.json. {_fix_for_missing_config(path)}")
+    if not path.exists():
+        if str(name) in METHOD_NAMES:
+            raise InputError(
+                f"{name} is a method, not a trained model. Give the folder that `pretrain` or `train` wrote."
+            )
+        if path.is_absolute() or str(name).startswith(".") or len(path.parts) > _HUB_ID_PARTS:
+            raise InputError(f"{name}: no such folder. Check the path.")
     with opening(name) as hub_options:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options)
 
 
+def _fix_for_missing_config(folder: Path) -> str:
+    if (folder / "predictor.json").exists():
+        return "It is an ONNX export: run its predict.py, as docs/deploying.md shows."
+    if (folder / "adapter_config.json").exists():
+        return "It is a peft adapter: call merge_and_unload(), and save that model."
+    if (folder / "checkpoints").is_dir():
+        return "Finish its run with --resume."
+    return "Give the folder of a saved model."
+
+
 def head_of(config: PreTrainedConfig) -> str:
-    """The suffix of the class that a checkpoint was saved from."""
-    saved_as = (config.architectures or ["Model"])[0].replace("LMHeadModel", "ForCausalLM")
-    return next((suffix for suffix in model_classes(config) if saved_as.endswith(suffix)), "Model")
+    """Return the suffix of the class that a checkpoint was saved from."""
+    architectures = config.architectures or ["Model"]
+    saved_as = architectures[0].replace("LMHeadModel", "ForCausalLM")
+    for suffix in model_classes(config):
+        if saved_as.endswith(suffix):
+            return suffix
+    return "Model"
 
 
 def load_tokenizer(name: ModelName, config: PreTrainedConfig) -> TokenizersBackend:
-    """`config` is the one that was saved with it."""
+    """Return a model's tokenizer, after checking that it fits `config`, the one that was saved with it."""
     folder = Path(name)
     if folder.is_dir() and not any(folder.glob("tokenizer*.json")):
         raise InputError(f"{name} has no tokenizer. Save it there with tokenizer.save_pretrained(...).")
     with opening(name) as hub_options:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False, **hub_options)
     if isinstance(config, EncoderConfig):
-        tokens, rows = len(tokenizer), config.token_count
-        # `resize_token_embeddings` can pad the matrix to a round size.
-        fits = tokens == rows or (0 < rows - tokens < 128 and rows % 8 == 0)
+        n_tokens = len(tokenizer)
+        n_rows = config.token_count
+        is_padded = 0 < n_rows - n_tokens < _SPARE_ROWS_LIMIT and n_rows % _ROUND_ROWS == 0
+        fits = n_tokens == n_rows or is_padded
     else:
         # Published models often have spare rows, or added tokens that they never meet.
-        tokens, rows = tokenizer.vocab_size, getattr(config, "vocab_size", tokenizer.vocab_size)
-        fits = tokens <= rows
+        n_tokens = tokenizer.vocab_size
+        n_rows = getattr(config, "vocab_size", n_tokens)
+        fits = n_tokens <= n_rows
     if not fits:
         raise InputError(
-            f"{name}: the tokenizer has {tokens:,} tokens and the weights are for {rows:,}. "
+            f"{name}: the tokenizer has {n_tokens:,} tokens and the weights are for {n_rows:,}. "
             "Put back the tokenizer that was saved with these weights."
         )
     return tokenizer
 
 
 def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head: bool = False) -> PreTrainedModel:
-    """With `new_head`, weights outside the base model may be missing or of another shape, and then start fresh."""
-    options = {"dtype": torch.float32, "trust_remote_code": False, "ignore_mismatched_sizes": True}
-    if head not in model_classes(config):
+    """Return the model with this config and head, after checking that the saved weights fit it.
+
+    With `new_head`, weights outside the base model may be missing or of another shape, and then start fresh.
+    """
+    classes = model_classes(config)
+    if head not in classes:
         raise InputError(
             f"{name} is a {config.model_type} model, which has no {head} class. Start from its base model."
         )
     with opening(name) as hub_options:
-        model, report = model_classes(config)[head].from_pretrained(
-            name, config=config, output_loading_info=True, **options, **hub_options
+        model, report = classes[head].from_pretrained(
+            name,
+            config=config,
+            output_loading_info=True,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=True,
+            **hub_options,
         )
-    faulty = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
-    faulty = {key for key in faulty if ".pooler." not in f".{key}" and (key.startswith(prefix) or not new_head)}
-    saved, wanted = load_config(name).to_dict(), config.to_dict()
-    changed = [key for key in wanted if wanted[key] != saved.get(key) and re.search("layers?$|highways|size$", key)]
-    restore = "Put back the config.json that was saved with them."
-    if faulty:
-        fix = (
-            "A trained model's sizes cannot be changed. For other sizes, start from a METHOD name."
-            if changed
-            else restore
-        )
-        raise InputError(
-            f"{name}: {len(faulty)} weight(s) are missing or do not fit the settings, such as {min(faulty)}. {fix}"
-        )
-
-    def in_any_layer(key: str) -> str:
-        return re.sub(r"\.\d+\.", ".", key.removeprefix(f"{model.base_model_prefix}."))
-
-    layered = set(map(in_any_layer, (model.base_model if new_head else model).state_dict()))
-    if dropped := [key for key in report["unexpected_keys"] if in_any_layer(key) in layered]:
+    changed_settings = _changed_shape_settings(load_config(name), config)
+    _refuse_unloaded_weights(name, _unloaded_weights(model, report, new_head), changed_settings)
+    dropped = _weights_of_dropped_layers(model, report["unexpected_keys"], new_head)
+    if dropped:
         cause = f"{name}: the config has fewer layers than the weights, which leaves out {min(dropped)} and others."
-        if all(key.endswith("size") for key in changed):
-            raise InputError(f"{cause} {restore}")
+        if all(setting.endswith("size") for setting in changed_settings):
+            raise InputError(f"{cause} {_RESTORE_CONFIG}")
         logger.warning(cause)  # The user has asked for fewer.
-    weights = (key for key, value in model.named_parameters() if not value.sum().isfinite())
-    if broken := next(chain(weights, (key for key, value in model.named_buffers() if value.isnan().any())), None):
+    broken = _first_broken_weight(model)
+    if broken:
         raise InputError(f"{name}: {broken} holds NaN or infinite values. Train again with a lower learning rate.")
     return model
 
 
+def _changed_shape_settings(saved: PreTrainedConfig, wanted: PreTrainedConfig) -> list[str]:
+    """Return the names of the sizes and numbers of layers in which `wanted` differs from the saved config."""
+    saved_values = saved.to_dict()
+    changed = [key for key, value in wanted.to_dict().items() if value != saved_values.get(key)]
+    return [key for key in changed if _SHAPE_SETTING.search(key)]
+
+
+def _unloaded_weights(model: PreTrainedModel, report: dict[str, Any], new_head: bool) -> set[str]:
+    """Return the names of the weights that the checkpoint should have given, and lacks or has in another shape."""
+    keys = set(report["missing_keys"])
+    keys.update(key for key, *_ in report["mismatched_keys"])
+    if new_head and model.base_model is not model:
+        keys = {key for key in keys if key.startswith(f"{model.base_model_prefix}.")}
+    return {key for key in keys if ".pooler." not in f".{key}"}
+
+
+def _refuse_unloaded_weights(name: ModelName, keys: set[str], changed_settings: list[str]) -> None:
+    if not keys:
+        return
+    fix = _RESTORE_CONFIG
+    if changed_settings:
+        fix = "A trained model's sizes cannot be changed. For other sizes, start from a METHOD name."
+    raise InputError(
+        f"{name}: {len(keys)} weight(s) are missing or do not fit the settings, such as {min(keys)}. {fix}"
+    )
+
+
+def _weights_of_dropped_layers(model: PreTrainedModel, unexpected_keys: Iterable[str], new_head: bool) -> list[str]:
+    """Return the names of the checkpoint's unused weights that the model has too, under another layer's number."""
+
+    def without_layer_number(key: str) -> str:
+        return re.sub(r"\.\d+\.", ".", key.removeprefix(f"{model.base_model_prefix}."))
+
+    loaded_part = model.base_model if new_head else model
+    known = {without_layer_number(key) for key in loaded_part.state_dict()}
+    return [key for key in unexpected_keys if without_layer_number(key) in known]
+
+
+def _first_broken_weight(model: PreTrainedModel) -> str | None:
+    """Return the name of the first parameter that is not finite, or of the first buffer that holds NaN."""
+    for key, parameter in model.named_parameters():
+        if not parameter.sum().isfinite():
+            return key
+    for key, buffer in model.named_buffers():
+        if buffer.isnan().any():
+            return key
+    return None
+
+
 def load_model(name: ModelName, device: str | None = None) -> tuple[PreTrainedModel, TokenizersBackend]:
-    """The model with the head that it was saved with, and its tokenizer."""
-    config, device = load_config(name), pick_device(device)
-    return load_weights(name, config, head_of(config)).to(device), load_tokenizer(name, config)
+    """Return the model with the head that it was saved with, and its tokenizer."""
+    config = load_config(name)
+    device = pick_device(device)
+    model = load_weights(name, config, head_of(config)).to(device)
+    return model, load_tokenizer(name, config)
 
 
 def save_tokenizer(tokenizer: TokenizersBackend, folder: Path) -> None:
-    """Save it so that transformers 4, which optimum and many servers still use, loads a stock one too."""
+    """Save a tokenizer so that transformers 4, which optimum and many servers still use, loads a stock one too."""
     tokenizer.save_pretrained(folder)
     path = folder / "tokenizer_config.json"
     settings = json.loads(path.read_text("utf-8"))

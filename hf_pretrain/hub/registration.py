@@ -13,6 +13,7 @@ _CLASSES: dict[str, ModelClasses] = {}  # by model type
 
 
 def register_classes(config: type[PreTrainedConfig], tokenizer: type[TokenizersBackend], models: ModelClasses) -> None:
+    """Register a method's config, tokenizer and models with transformers' Auto classes."""
     _CLASSES[config.model_type] = models
     transformers.AutoConfig.register(config.model_type, config, exist_ok=True)
     transformers.AutoTokenizer.register(config, tokenizer, exist_ok=True)
@@ -21,6 +22,9 @@ def register_classes(config: type[PreTrainedConfig], tokenizer: type[TokenizersB
 
 
 def model_classes(config: PreTrainedConfig) -> ModelClasses:
-    """For a model from elsewhere, the Auto classes of the heads that the commands can use."""
+    """Return the config's model classes. A model from elsewhere gets the Auto classes that the commands can use."""
+    registered = _CLASSES.get(config.model_type)
+    if registered:
+        return registered
     heads = AUTO_CLASSES.keys() - {"ForConditionalGeneration"}
-    return _CLASSES.get(config.model_type) or {head: getattr(transformers, AUTO_CLASSES[head]) for head in heads}
+    return {head: getattr(transformers, AUTO_CLASSES[head]) for head in heads}
