@@ -42,15 +42,12 @@ def layers_of(model, *sentences):
 
 @pytest.fixture
 def exported(tmp_path):
-    """A model with weights large enough to reach both clips, and its files in the original format."""
+    """Return a model with weights large enough to reach both clips, and its two files in the original format."""
     model = build(scale=2.0)
     model.save_pretrained(tmp_path / "model")
     TOKENIZER.save_pretrained(tmp_path / "model")
-    return (
-        model,
-        tmp_path / "weights.options.json",
-        hf_pretrain.export(tmp_path / "model", "elmo-hdf5", tmp_path / "weights.hdf5"),
-    )
+    weights = hf_pretrain.export(tmp_path / "model", "elmo-hdf5", tmp_path / "weights.hdf5")
+    return model, tmp_path / "weights.options.json", weights
 
 
 def test_spelling():
@@ -59,7 +56,9 @@ def test_spelling():
         spelt = TOKENIZER(["今天", "U.S.", "", "好" * 17], is_split_into_words=True)["char_ids"]
     assert [word.index(260) - 1 for word in spelt] == [6, 4, 0, 48]
     pair = TOKENIZER("a Cat", "sat!")["char_ids"]
-    assert pair.pop(2) == [259, 258, 260, *[261] * 47] and pair == TOKENIZER.spell(["a", "Cat", "sat", "!"])
+    separator = pair.pop(2)
+    assert separator == [259, 258, 260, *[261] * 47]
+    assert pair == TOKENIZER.spell(["a", "Cat", "sat", "!"])
     assert TOKENIZER(["a", "dog"], is_split_into_words=True)["input_ids"] == [4, 1]
 
 
@@ -78,7 +77,9 @@ def test_stock_collator_pads_the_spellings(side):
 def test_matches_the_authors_outputs_with_state_carried(name, tmp_path):
     folder = shared_data(f"reference/{name}")
     converted = hf_pretrain.convert([folder / "options.json", folder / "lm_weights.hdf5.gz"], tmp_path)
-    model, tokenizer, cache = AutoModel.from_pretrained(converted), AutoTokenizer.from_pretrained(converted), None
+    model = AutoModel.from_pretrained(converted)
+    tokenizer = AutoTokenizer.from_pretrained(converted)
+    cache = None
     for index, sentences in enumerate(zip(*json.loads((folder / "sentences.json").read_text()), strict=True)):
         output = model(**tokenizer(list(sentences), padding=True, return_tensors="pt"), cache=cache, use_cache=True)
         cache = output.cache
@@ -100,9 +101,16 @@ def test_the_token_layer_matches_the_authors(tmp_path):
 
 
 def test_a_corpus_is_embedded_in_order_under_a_token_budget(saved, tmp_path, monkeypatch):
-    texts, shapes, read = [["a", "b" * (1 + index % 5)][: 1 + index % 2] for index in range(10_000)], [], ElmoModel.read
+    texts = [["a", "b" * (1 + index % 5)][: 1 + index % 2] for index in range(10_000)]
     texts.insert(777, ["long"] * 5000)
-    monkeypatch.setattr(ElmoModel, "read", lambda self, *args: shapes.append(args[1].shape) or read(self, *args))
+    shapes = []
+    read = ElmoModel.read
+
+    def recording_read(self, char_ids, mask, *args):
+        shapes.append(mask.shape)
+        return read(self, char_ids, mask, *args)
+
+    monkeypatch.setattr(ElmoModel, "read", recording_read)
     with h5py.File(hf_pretrain.embed(saved("elmo"), texts, tmp_path / "v.hdf5")) as file:
         assert [len(file[str(index)]) for index in range(len(file))] == list(map(len, texts))
         np.testing.assert_allclose(file["1"], file["9992"], atol=1e-5)
@@ -114,58 +122,78 @@ def test_pretraining_carries_state_and_saves_a_warm_start_which_convert_can_add(
     warmed = hf_pretrain.convert([options, weights], tmp_path / "warmed", warm_start=["a cat sat", "on it"])
     for folder in (saved("elmo"), warmed):
         batch = AutoTokenizer.from_pretrained(folder)("the film", return_tensors="pt")
-        warm, cold = (AutoModel.from_pretrained(folder, **flag)(**batch)[0] for flag in ({}, {"warm_start": False}))
+        warm = AutoModel.from_pretrained(folder)(**batch).last_hidden_state
+        cold = AutoModel.from_pretrained(folder, warm_start=False)(**batch).last_hidden_state
         assert not torch.allclose(warm, cold, atol=1e-3)
+
+
+def sigmoid(values):
+    return (1 + np.tanh(values / 2)) / 2
+
+
+def plain_token_vector(arrays, ids):
+    """Return a word's vector from the arrays of an exported file, by the authors' definition."""
+    spelling = ([258, *ids, 259] + [260] * 50)[:50]
+    characters = arrays["char_embed"][spelling]
+    features = []
+    for index in range(2):
+        weight = arrays[f"CNN/W_cnn_{index}"][0]
+        width = len(weight)
+        scores = [np.tensordot(characters[start : start + width], weight) for start in range(51 - width)]
+        features.extend((np.max(scores, 0) + arrays[f"CNN/b_cnn_{index}"]).clip(0))
+    x = np.array(features)
+    for index in range(2):
+        highway = f"CNN_high_{index}"
+        gate = sigmoid(x @ arrays[f"{highway}/W_carry"] + arrays[f"{highway}/b_carry"])
+        transformed = x @ arrays[f"{highway}/W_transform"] + arrays[f"{highway}/b_transform"]
+        x = gate * transformed.clip(0) + (1 - gate) * x
+    return x @ arrays["CNN_proj/W_proj"] + arrays["CNN_proj/b_proj"]
+
+
+def plain_lstm_layer(arrays, direction, layer, inputs, clipped):
+    """Return one layer's outputs in one direction, and add to `clipped` the names of the clips that were reached."""
+
+    def clip(name, values):
+        if abs(values).max() > 3:
+            clipped.add(name)
+        return values.clip(-3, 3)
+
+    cell = f"RNN_{direction}/RNN/MultiRNNCell/Cell{layer}/LSTMCell"
+    h = np.zeros(3)
+    c = np.zeros(5)
+    outputs = []
+    for x in inputs:
+        i, j, f, o = np.split(np.concatenate([x, h]) @ arrays[f"{cell}/W_0"] + arrays[f"{cell}/B"], 4)
+        c = clip("cell", sigmoid(f + 1) * c + sigmoid(i) * np.tanh(j))
+        h = clip("projection", (sigmoid(o) * np.tanh(c)) @ arrays[f"{cell}/W_P_0"])
+        if layer == 0:
+            outputs.append(h)
+        else:
+            outputs.append(h + x)  # The skip connection.
+    return outputs
 
 
 def test_matches_a_plain_loop_over_the_exported_file(exported):
     model, _, path = exported
-    words, clipped = ["a", "zebra-like", "x" * 48, *["so"] * 8], set()
+    words = ["a", "zebra-like", "x" * 48, *["so"] * 8]
     with h5py.File(path) as file:
         names = []
         file.visit(names.append)
-        saved = {name: np.asarray(file[name], float) for name in names if isinstance(file[name], h5py.Dataset)}
+        arrays = {name: np.asarray(file[name], float) for name in names if isinstance(file[name], h5py.Dataset)}
 
-    def sigmoid(values):
-        return (1 + np.tanh(values / 2)) / 2
-
-    def clip(kind, values):
-        clipped.update([kind] if abs(values).max() > 3 else [])
-        return values.clip(-3, 3)
-
-    def token(ids):
-        characters, features = saved["char_embed"][([258, *ids, 259] + [260] * 50)[:50]], []
-        for index in range(2):
-            weight = saved[f"CNN/W_cnn_{index}"][0]
-            scores = [
-                np.tensordot(characters[start : start + len(weight)], weight) for start in range(51 - len(weight))
-            ]
-            features.extend((np.max(scores, 0) + saved[f"CNN/b_cnn_{index}"]).clip(0))
-        x = np.array(features)
-        for index in range(2):
-            gate, new = (
-                x @ saved[f"CNN_high_{index}/W_{part}"] + saved[f"CNN_high_{index}/b_{part}"]
-                for part in ("carry", "transform")
-            )
-            x = sigmoid(gate) * new.clip(0) + (1 - sigmoid(gate)) * x
-        return x @ saved["CNN_proj/W_proj"] + saved["CNN_proj/b_proj"]
-
-    sides = []
-    for side, step in enumerate((1, -1)):
-        layers = [[token(ids) for ids in [[256], *(word.encode() for word in words), [257]]][::step]]
+    spellings = [[256], *(word.encode() for word in words), [257]]
+    tokens = [plain_token_vector(arrays, ids) for ids in spellings]
+    clipped = set()
+    directions = []
+    for direction, step in enumerate((1, -1)):
+        layers = [tokens[::step]]
         for layer in range(2):
-            prefix, h, c, outputs = f"RNN_{side}/RNN/MultiRNNCell/Cell{layer}/LSTMCell/", np.zeros(3), np.zeros(5), []
-            for x in layers[-1]:
-                i, j, f, o = np.split(np.concatenate([x, h]) @ saved[prefix + "W_0"] + saved[prefix + "B"], 4)
-                c = clip("cell", sigmoid(f + 1) * c + sigmoid(i) * np.tanh(j))
-                h = clip("projection", (sigmoid(o) * np.tanh(c)) @ saved[prefix + "W_P_0"])
-                outputs.append(h + x * layer)
-            layers.append(outputs)
-        sides.append(np.array(layers)[:, ::step][:, 1:-1])
+            layers.append(plain_lstm_layer(arrays, direction, layer, layers[-1], clipped))
+        in_text_order = np.array(layers)[:, ::step]
+        directions.append(in_text_order[:, 1:-1])
     assert clipped == {"cell", "projection"}
-    np.testing.assert_allclose(
-        layers_of(model.double(), " ".join(words))[0].detach(), np.concatenate(sides, -1), atol=1e-6
-    )
+    ours = layers_of(model.double(), " ".join(words))[0].detach()
+    np.testing.assert_allclose(ours, np.concatenate(directions, -1), atol=1e-6)
 
 
 def test_each_direction_sees_only_its_own_side():
@@ -194,7 +222,8 @@ def test_a_sentence_depends_on_nothing_else(warm, tmp_path):
 
 
 def test_scores_equal_the_softmax_on_each_directions_states():
-    model, batch = build(ElmoForPreTraining), encode("a cat sat", "dog")
+    model = build(ElmoForPreTraining)
+    batch = encode("a cat sat", "dog")
     scores = model.score(**batch)
     top = model.model.read(batch["char_ids"][:1], torch.ones(1, 3, dtype=torch.bool))[0][-1]
     forward, backward = (model.lm_head(states).log_softmax(1) for states in top.chunk(2, 1))
@@ -238,19 +267,17 @@ def test_options_need_no_edits_and_variants_are_named(section, change, message, 
         with pytest.raises(InputError, match=message):
             hf_pretrain.convert([path, weights], tmp_path / "out")
         return
-    out = hf_pretrain.embed(
-        hf_pretrain.convert([path, weights], tmp_path / "out"),
-        [[], ["今天", "天气", "很好"], ["\ud800"]],
-        tmp_path / "v.hdf5",
-        layers="all",
-    )
+    converted = hf_pretrain.convert([path, weights], tmp_path / "out")
+    texts = [[], ["今天", "天气", "很好"], ["\ud800"]]
+    out = hf_pretrain.embed(converted, texts, tmp_path / "v.hdf5", layers="all")
     with h5py.File(out) as file:
         assert [file[name].shape for name in "012"] == [(3, 0, 6), (3, 3, 6), (3, 1, 6)]
         assert np.isfinite(file["2"]).all()
 
 
 def test_mix_starts_as_the_mean_and_is_penalised():
-    model, batch = ElmoForTokenClassification(ElmoConfig(**SIZES, mix_outputs=True)), encode("a cat")
+    model = ElmoForTokenClassification(ElmoConfig(**SIZES, mix_outputs=True))
+    batch = encode("a cat")
     layers = layers_of(model.model.eval(), "a cat").unbind(1)
     torch.testing.assert_close(model.task.input_mix(layers, batch["attention_mask"].bool()), sum(layers) / 3)
     model.task.output_mix.scalars.data += 2
@@ -272,7 +299,8 @@ def test_normalised_mix_ignores_batch_mates():
 
 
 def test_a_frozen_bilm_reads_each_training_sentence_once():
-    model, read = build(ElmoForTokenClassification, task_dropout=0.0, word_dropout=0.0, tagger_dropout=0.0), []
+    model = build(ElmoForTokenClassification, task_dropout=0.0, word_dropout=0.0, tagger_dropout=0.0)
+    read = []
     expected = model(**encode("new one", "a cat")).logits
     model.model.register_forward_pre_hook(lambda module, args: read.append(len(args[1])))
     model.train()(**encode("a cat", "it sat down"))

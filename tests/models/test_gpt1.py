@@ -20,7 +20,8 @@ from hf_pretrain.models.gpt1 import modeling_gpt1
 
 TOKENIZER = Gpt1Tokenizer.from_words().with_counts({"Ġthe": 9, "Ġcat": 5, "Ġsat": 3}, 300).for_task()
 START, DELIMITER, EXTRACT = TOKENIZER.convert_tokens_to_ids(["<start>", "<delimiter>", "<extract>"])
-FIRST, SECOND = ["the cat", "", "a dog sat"], ["sat down here", "the", "no"]
+FIRST = ["the cat", "", "a dog sat"]
+SECOND = ["sat down here", "the", "no"]
 
 
 def build(cls, **settings):
@@ -38,12 +39,15 @@ def original(request, tmp_path):
 
 
 def test_converted_model_has_transformers_tokens_and_logits(original, tmp_path):
-    folders, text = (original, hf_pretrain.convert(original, tmp_path / "ours")), "The cat,  the hat!\n"
-    theirs, ours = (AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")["input_ids"] for folder in folders)
+    converted = hf_pretrain.convert(original, tmp_path / "ours")
+    text = "The cat,  the hat!\n"
+    theirs = AutoTokenizer.from_pretrained(original)(text, return_tensors="pt")["input_ids"]
+    ours = AutoTokenizer.from_pretrained(converted)(text, return_tensors="pt")["input_ids"]
     assert torch.equal(ours, theirs)
-    expected, found = (AutoModelForCausalLM.from_pretrained(folder)(ours, labels=ours) for folder in folders)
+    expected = AutoModelForCausalLM.from_pretrained(original)(ours, labels=ours)
+    found = AutoModelForCausalLM.from_pretrained(converted)(ours, labels=ours)
     torch.testing.assert_close((found.logits, found.loss), (expected.logits, expected.loss), atol=1e-4, rtol=0)
-    tuned = hf_pretrain.pretrain(folders[1], ["the cat"] * 20, tmp_path / "tuned", set={"max_steps": 2})
+    tuned = hf_pretrain.pretrain(converted, ["the cat"] * 20, tmp_path / "tuned", set={"max_steps": 2})
     assert hf_pretrain.evaluate(tuned, ["the cat"])["perplexity"] > 1
     for task, rows in (("similarity", pairs(8)), ("multiple-choice", questions(8))):
         out = hf_pretrain.train(tuned, rows, tmp_path / task, task=task, set={"max_steps": 1})
@@ -68,7 +72,8 @@ def test_later_tokens_never_alter_earlier_logits(pre_norm):
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_cache_and_left_padding_change_no_generation(beams):
-    model, texts = build(Gpt1ForCausalLM), ["the cat sat", "a"]
+    model = build(Gpt1ForCausalLM)
+    texts = ["the cat sat", "a"]
     options = {"max_new_tokens": 8, "num_beams": beams}
     together = model.generate(**encode(texts, padding_side="left", add_special_tokens=False), **options)
     for text, row in zip(texts, together, strict=True):
@@ -77,10 +82,12 @@ def test_cache_and_left_padding_change_no_generation(beams):
 
 
 def test_the_cache_reads_each_token_once_and_the_pipeline_writes_words(saved):
-    generator, widths = pipeline("text-generation", saved("gpt")), []
+    generator = pipeline("text-generation", saved("gpt"))
+    widths = []
     generator.model.model.register_forward_pre_hook(lambda module, args: widths.append(args[0].shape[1]))
     text = generator("The film", max_new_tokens=3, do_sample=False)[0]["generated_text"]
-    assert (widths, text.split()[:3]) == ([2, 1, 1], ["The", "film", "was"])
+    assert widths == [2, 1, 1]
+    assert text.split()[:3] == ["The", "film", "was"]
 
 
 def test_a_text_past_the_positions_is_refused():
@@ -90,15 +97,16 @@ def test_a_text_past_the_positions_is_refused():
 
 def test_checkpointing_keeps_the_gradients():
     gradients = []
-    for checkpointing in (False, True):
-        model, runs = build(Gpt1ForSequenceClassification).train(), []
+    for checkpointing, expected_runs in ((False, 1), (True, 2)):
+        model = build(Gpt1ForSequenceClassification).train()
+        runs = []
         model.model.layers[0].attention.register_forward_pre_hook(lambda *args, runs=runs: runs.append(1))
         if checkpointing:
             model.gradient_checkpointing_enable()
         torch.manual_seed(0)
         model(**encode(FIRST, SECOND), labels=torch.tensor([0, 1, 0])).loss.backward()
         gradients.append([parameter.grad for parameter in model.parameters()])
-        assert len(runs) == 1 + checkpointing
+        assert len(runs) == expected_runs
     torch.testing.assert_close(*gradients)
 
 
@@ -113,15 +121,18 @@ def test_formats_and_truncation_keep_the_task_tokens():
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_loss_is_the_tasks_plus_the_weighted_language_models(side):
-    model, labels = build(Gpt1ForSequenceClassification, lm_loss_weight=0.7), torch.tensor([0, 1, 1])
+    model = build(Gpt1ForSequenceClassification, lm_loss_weight=0.7)
+    labels = torch.tensor([0, 1, 1])
     output = model(**encode(FIRST, SECOND, padding_side=side), labels=labels)
-    table, lm_losses = torch.cat([model.model.embeddings.weight, model.model.task_embeddings.weight]), []
+    table = torch.cat([model.model.embeddings.weight, model.model.task_embeddings.weight])
+    lm_losses = []
     for first, second, logits in zip(FIRST, SECOND, output.logits, strict=True):
         ids = encode([first], [second])["input_ids"]
         states = model.model(ids).last_hidden_state[0]
         torch.testing.assert_close(logits, model.classifier.output(states[-1]))
         lm_losses.append(F.cross_entropy(states[:-1] @ table.T, ids[0, 1:]))
-    task_loss, lm_loss = F.cross_entropy(output.logits, labels), torch.stack(lm_losses).mean()
+    task_loss = F.cross_entropy(output.logits, labels)
+    lm_loss = torch.stack(lm_losses).mean()
     torch.testing.assert_close((output.loss, output.lm_loss), (task_loss + 0.7 * lm_loss, lm_loss))
     model.config.lm_loss_weight = 0
     torch.testing.assert_close(model(**encode(FIRST, SECOND), labels=labels).loss, task_loss)
@@ -129,7 +140,8 @@ def test_loss_is_the_tasks_plus_the_weighted_language_models(side):
 
 def test_the_sampled_auxiliary_loss_is_the_full_one_if_every_token_is_drawn(monkeypatch):
     quiet = dict.fromkeys(("embedding_dropout", "attention_dropout", "residual_dropout"), 0.0)
-    model, batch = build(Gpt1ForSequenceClassification, softmax_samples=250, **quiet), encode(FIRST, SECOND)
+    model = build(Gpt1ForSequenceClassification, softmax_samples=250, **quiet)
+    batch = encode(FIRST, SECOND)
     full = model(**batch, labels=torch.zeros(3)).lm_loss.item()
     assert model.train()(**batch, labels=torch.zeros(3)).lm_loss.item() != pytest.approx(full)
     monkeypatch.setattr(modeling_gpt1, "inclusion_probabilities", lambda shares, samples: torch.ones_like(shares))
@@ -139,9 +151,8 @@ def test_the_sampled_auxiliary_loss_is_the_full_one_if_every_token_is_drawn(monk
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_similarity_adds_the_states_of_both_orders(side):
     model = build(Gpt1ForSequenceClassification, symmetric=True, num_labels=1, score_mean=2.0, score_scale=3.0)
-    forward, backward = (
-        model(**encode(*texts, padding_side=side)).logits for texts in ((FIRST, SECOND), (SECOND, FIRST))
-    )
+    forward = model(**encode(FIRST, SECOND, padding_side=side)).logits
+    backward = model(**encode(SECOND, FIRST, padding_side=side)).logits
     torch.testing.assert_close(forward, backward)
     states = model.model(**encode([FIRST[0], SECOND[0]], [SECOND[0], FIRST[0]])).last_hidden_state[:, -1]
     torch.testing.assert_close(forward[0], 2 + 3 * model.classifier.output(states.sum(0)))
@@ -159,7 +170,8 @@ def test_permuting_choices_permutes_scores_and_they_share_a_dropout_mask():
 
 @pytest.mark.parametrize("cls", [Gpt1ForSequenceClassification, Gpt1ForMultipleChoice])
 def test_ragged_inputs_train_on_the_stock_trainer_with_both_terms_logged(cls, tmp_path):
-    texts, collator = [row["text"][: 3 + index] for index, row in enumerate(reviews(8))], None
+    texts = [row["text"][: 3 + index] for index, row in enumerate(reviews(8))]
+    collator = None
     rows = [dict(TOKENIZER(text, "sat")) | {"labels": len(text) % 2} for text in texts]
     if cls is Gpt1ForMultipleChoice:
         rows = [dict(TOKENIZER([text] * 2, ["sat", "the cat"])) | {"labels": len(text) % 2} for text in texts]

@@ -30,10 +30,11 @@ def build(cls, **settings):
 
 
 def only(kind):
-    return {f"{name}_dropout": 0.5 * (name == kind) for name in DROPOUTS} | {
-        "activation_penalty": 0,
-        "temporal_penalty": 0,
-    }
+    """Return settings with this one dropout, or none, and no other regularisation."""
+    settings = {f"{name}_dropout": 0.0 for name in DROPOUTS}
+    if kind is not None:
+        settings[f"{kind}_dropout"] = 0.5
+    return settings | {"activation_penalty": 0, "temporal_penalty": 0}
 
 
 @pytest.mark.parametrize(
@@ -161,8 +162,10 @@ def test_vocabulary_transfer_goes_by_word():
 
 
 def test_backward_model_is_the_forward_one_on_reversed_text():
-    forward, backward = build(UlmfitForCausalLM), build(UlmfitForCausalLM, direction="backward")
-    ours, mirrored = backward(IDS, labels=IDS), forward(IDS.flip(1), labels=IDS.flip(1))
+    forward = build(UlmfitForCausalLM)
+    backward = build(UlmfitForCausalLM, direction="backward")
+    ours = backward(IDS, labels=IDS)
+    mirrored = forward(IDS.flip(1), labels=IDS.flip(1))
     torch.testing.assert_close((ours.logits, ours.loss), (mirrored.logits.flip(1), mirrored.loss))
     with pytest.raises(ValueError, match="reads backward"):
         backward.generate(IDS)
@@ -192,23 +195,23 @@ def test_three_stages_in_both_directions_make_one_ensemble(tmp_path):
     "name", ["v2_language_model", "v2_encoder", "v2_classifier", "v1_language_model", "v1_classifier"]
 )
 def test_agrees_with_real_fastai(name, tmp_path):
-    expected = load_file(FASTAI / f"{name[:2]}_outputs.safetensors")
-    model, tokenizer = load_model(
-        hf_pretrain.convert([FASTAI / f"{name[:2]}_vocabulary.pkl", FASTAI / f"{name}.pth"], tmp_path)
-    )
-    torch.testing.assert_close(model.cpu()(expected["input_ids"])[0], expected[name[3:]], atol=1e-5, rtol=0)
+    version, _, part = name.partition("_")
+    expected = load_file(FASTAI / f"{version}_outputs.safetensors")
+    folder = hf_pretrain.convert([FASTAI / f"{version}_vocabulary.pkl", FASTAI / f"{name}.pth"], tmp_path)
+    model, tokenizer = load_model(folder)
+    torch.testing.assert_close(model.cpu()(expected["input_ids"])[0], expected[part], atol=1e-5, rtol=0)
     assert tokenizer.tokenize("The film", add_special_tokens=True) == ["xxbos", "xxmaj", "the", "film"]
 
 
 def test_paper_era_files(tmp_path):
     state = torch.load(FASTAI / "v1_language_model.pth")["model"]
-    renamed = {
-        key.replace("encoder_dp.emb", "encoder_with_dropout.embed").replace(
-            "weight_hh_l0_raw", "module.weight_hh_l0_raw"
-        ): value
-        for key, value in state.items()
-        if not key.endswith(("decoder.bias", "weight_hh_l0"))
-    }
+    renamed = {}
+    for key, value in state.items():
+        if key.endswith(("decoder.bias", "weight_hh_l0")):
+            continue
+        key = key.replace("encoder_dp.emb", "encoder_with_dropout.embed")
+        key = key.replace("weight_hh_l0_raw", "module.weight_hh_l0_raw")
+        renamed[key] = value
     torch.save(renamed, tmp_path / "fwd_wt103.h5", _use_new_zipfile_serialization=False)
     words = ["_unk_", "_pad_", "xbos", "t_up", *(f"w{index}" for index in range(len(state["0.encoder.weight"]) - 4))]
     (tmp_path / "itos.pkl").write_bytes(pickle.dumps(words))
@@ -234,7 +237,10 @@ def test_pickled_code_is_refused_and_not_run(poisoned, tmp_path):
     shutil.copy(FASTAI / "v2_encoder.pth", tmp_path / "weights.pth")
     shutil.copy(FASTAI / "v2_vocabulary.pkl", tmp_path / "words.pkl")
     with open(tmp_path / poisoned, "wb") as file:
-        (torch.save if poisoned.endswith("pth") else pickle.dump)([Trap()], file)
+        if poisoned.endswith("pth"):
+            torch.save([Trap()], file)
+        else:
+            pickle.dump([Trap()], file)
     with pytest.raises(InputError, match=r"carries code \(\w+\.mkdir\)"):
         hf_pretrain.convert([tmp_path / "weights.pth", tmp_path / "words.pkl"], tmp_path / "model")
     assert not (tmp_path / "ran").exists()

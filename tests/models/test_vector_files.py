@@ -60,11 +60,11 @@ def test_every_format_gives_one_table(content, compress, file):
 
 def test_tokens_with_spaces(file, tmp_path):
     keys = ["route 66", "new york", ".\u00a0."]
-    folder = hf_pretrain.convert(
-        file("".join(f"{key} {n} 0.5\n" for n, key in enumerate(keys)).encode()), tmp_path / "m"
-    )
+    content = "".join(f"{key} {row} 0.5\n" for row, key in enumerate(keys))
+    folder = hf_pretrain.convert(file(content.encode()), tmp_path / "m")
     vectors = WordVectors.from_pretrained(folder)
-    assert (vectors.words, vectors.vectors.tolist()) == (keys, [[0, 0.5], [1, 0.5], [2, 0.5]])
+    assert vectors.words == keys
+    assert vectors.vectors.tolist() == [[0, 0.5], [1, 0.5], [2, 0.5]]
     assert AutoTokenizer.from_pretrained(folder)("New York route 66")["input_ids"] == [1, 0]
     with pytest.raises(InputError, match="'route 66'"):
         hf_pretrain.export(folder, "word2vec-text", tmp_path / "out.txt")
@@ -104,20 +104,15 @@ def test_other_files_are_refused_by_name(content, message, file):
         read_vectors(file(content))
 
 
-@given(
-    st.lists(
-        st.text(st.characters(codec="utf-8", exclude_characters=" \t\r\n"), min_size=1),
-        min_size=1,
-        max_size=5,
-        unique=True,
-    )
-)
+ANY_WORD = st.text(st.characters(codec="utf-8", exclude_characters=" \t\r\n"), min_size=1)
+
+
+@given(st.lists(ANY_WORD, min_size=1, max_size=5, unique=True))
 def test_any_words_are_read_back(tmp_path_factory, words):
     path = tmp_path_factory.getbasetemp() / "any-words"
-    for rows in (
-        binary_rows(keys=[word.encode() for word in words]),
-        "".join(f"{word} 1 2 3\n" for word in words).encode(),
-    ):
+    binary = binary_rows(keys=[word.encode() for word in words])
+    text = "".join(f"{word} 1 2 3\n" for word in words).encode()
+    for rows in (binary, text):
         path.write_bytes(b"%d 3\n" % len(words) + rows)
         assert read_vectors(path)[0] == words
 
@@ -135,7 +130,11 @@ def test_gensim_loads_exports_exactly(kind, name, saved, tmp_path):
 
 def test_queries_and_benchmarks_agree_with_gensim(tmp_path):
     rng = random.Random(0)
-    words = [f"{letter}{number}" for number in range(30) for letter in "wW"[: 1 + (number % 5 == 0)]]
+    words = []
+    for number in range(30):
+        words.append(f"w{number}")
+        if number % 5 == 0:
+            words.append(f"W{number}")
     theirs = KeyedVectors(5)
     theirs.add_vectors(words, np.random.default_rng(0).normal(size=(len(words), 5)))
     theirs.save_word2vec_format(tmp_path / "vectors.bin", binary=True)
@@ -147,9 +146,8 @@ def test_queries_and_benchmarks_agree_with_gensim(tmp_path):
     )
 
     asked = [*words, "missing"]
-    (tmp_path / "analogies.txt").write_text(
-        ": all\n" + "".join(" ".join(rng.sample(asked, 4)) + "\n" for _ in range(2000))
-    )
+    questions = [" ".join(rng.sample(asked, 4)) + "\n" for _ in range(2000)]
+    (tmp_path / "analogies.txt").write_text(": all\n" + "".join(questions))
     accuracy = hf_pretrain.evaluate(folder, tmp_path / "analogies.txt")["accuracy"]
     assert 0 < accuracy == theirs.evaluate_word_analogies(tmp_path / "analogies.txt")[0]
 

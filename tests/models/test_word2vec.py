@@ -27,7 +27,7 @@ OBJECTIVES = ["negative-sampling", "hierarchical-softmax", "softmax"]
 
 
 def build(counts, **settings):
-    """Ids 0 and 1 are the special tokens, and `counts` are those of the ids from 2."""
+    """Return a model whose ids 0 and 1 are the special tokens. `counts` are those of the ids from 2."""
     defaults = {"hidden_size": 12, "subsample": 0.0, "shrink_window": False, "window": 2, "architecture": "skip-gram"}
     model = Word2VecForPreTraining(Word2VecConfig(vocab_size=len(counts) + 2, **defaults | settings))
     model.observe_counts(torch.tensor([0, 0, *counts]))
@@ -36,7 +36,8 @@ def build(counts, **settings):
 
 def windows_of(model, ids, lines=None):
     keep = keep_probabilities(model.output.counts, model.config)
-    return draw_windows(torch.tensor(ids), torch.tensor(lines or [0] * len(ids)), keep, model.config)
+    lines = lines or [0] * len(ids)
+    return draw_windows(torch.tensor(ids), torch.tensor(lines), keep, model.config)
 
 
 def tiny(texts, out, **settings):
@@ -80,15 +81,16 @@ def test_counts_of_16_to_1_give_negatives_8_to_1():
 def test_alias_table_holds_the_distribution(counts):
     shares = np.array(counts) / sum(counts)
     table = alias_table(shares)
-    own = table[:, 0] / 2**24
-    implied = (own + np.bincount(table[:, 1], 1 - own, len(counts))) / len(counts)
+    kept = table[:, 0] / 2**24
+    implied = (kept + np.bincount(table[:, 1], 1 - kept, len(counts))) / len(counts)
     np.testing.assert_allclose(implied, shares, atol=1e-6)
 
 
 @given(st.lists(st.integers(1, 1000), min_size=2, max_size=30))
 def test_huffman_code_is_optimal_and_sums_to_one(counts):
     nodes, signs = huffman_paths(torch.tensor(counts))
-    heap, cost = sorted(counts), 0
+    heap = sorted(counts)
+    cost = 0
     while len(heap) > 1:
         merged = heapq.heappop(heap) + heapq.heappop(heap)
         cost += merged
@@ -109,11 +111,16 @@ def test_initial_loss(architecture):
 def test_loss_equals_a_plain_loop(architecture, objective):
     model = randomize(build([5, 4, 3, 2, 1], architecture=architecture, objective=objective, share_negatives=False))
     windows = windows_of(model, [2, 3, 4, 2, 6])
-    negatives, (nodes, signs) = model.draw_negatives(windows), model.huffman_paths()
-    inputs, outputs, expected = model.model.embeddings.weight, model.output.weight, 0
+    negatives = model.draw_negatives(windows)
+    nodes, signs = model.huffman_paths()
+    inputs = model.model.embeddings.weight
+    outputs = model.output.weight
+    expected = 0
     for index, (centre, neighbours, present) in enumerate(zip(*windows, strict=True)):
         vectors = {slot: inputs[word] for slot, word in enumerate(neighbours) if present[slot]}
-        for slot, vector in ({0: sum(vectors.values()) / len(vectors)} if architecture == "cbow" else vectors).items():
+        if architecture == "cbow":
+            vectors = {0: sum(vectors.values()) / len(vectors)}
+        for slot, vector in vectors.items():
             scores = outputs @ vector
             if objective == "softmax":
                 expected -= scores.softmax(0)[centre].log()
@@ -136,30 +143,37 @@ VARIANTS = [{"objective": objective} for objective in OBJECTIVES] + [
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
 def test_update_equals_autograd(engine, architecture, variant):
-    # Only id 9 has a count, so it is every noise word; and as a centre it must skip them all.
-    counts = (
-        [2**index for index in range(9)]
-        if "objective" in variant and variant["objective"] != OBJECTIVES[0]
-        else [0] * 7 + [1, 0]
-    )
+    if variant.get("objective", "negative-sampling") == "negative-sampling":
+        # Only id 9 has a count, so it is every noise word; and as a centre it must skip them all.
+        counts = [0] * 7 + [1, 0]
+    else:
+        counts = [2**index for index in range(9)]
     model = randomize(build(counts, architecture=architecture, **variant), 0.3)
-    reference, rate = copy.deepcopy(model), 2e-4
+    reference = copy.deepcopy(model)
+    rate = 2e-4
     windows = windows_of(reference, [2, 3, 1, 4, 9, 2, 5, 6], lines=[0, 0, 0, 0, 0, 0, 1, 1])
     expected_loss = 0
-    for one in zip(*windows, strict=True):
-        window = Windows(*(part[None] for part in one))
+    for parameter in reference.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    for parts in zip(*windows, strict=True):
+        window = Windows(*(part[None] for part in parts))
         loss = reference.summed_loss(window, reference.draw_negatives(window))
         inputs, outputs = torch.autograd.grad(loss, list(reference.parameters()))
-        # The authors give each CBOW neighbour the whole gradient of the mean.
-        scale = window.present.sum() if architecture == "cbow" else 1
-        for parameter, gradient in zip(reference.parameters(), (inputs * scale, outputs), strict=True):
-            parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
+        if architecture == "cbow":
+            # The authors give each CBOW neighbour the whole gradient of the mean.
+            inputs = inputs * window.present.sum()
+        for parameter, gradient in zip(reference.parameters(), (inputs, outputs), strict=True):
+            parameter.grad += gradient
         expected_loss += loss.item()
 
-    runner = KernelEngine(model, 1) if engine == "kernel" else TorchEngine(model)
-    runner._MAX_REPEATS = 1000
+    if engine == "kernel":
+        runner = KernelEngine(model, 1)
+    else:
+        runner = TorchEngine(model)
+        runner._MAX_REPEATS = 1000
     loss, predictions = runner.update([np.array([2, 3, 1, 4, 9, 2, -1, 5, 6, -1], np.int32)], rate, [0])
-    assert (loss, predictions) == (pytest.approx(expected_loss, rel=0.03), reference.count_predictions(windows))
+    assert loss == pytest.approx(expected_loss, rel=0.03)
+    assert predictions == reference.count_predictions(windows)
     for after, before in zip(model.parameters(), reference.parameters(), strict=True):
         step = (before - after).detach() / rate
         assert (step - before.grad).norm() < 0.03 * before.grad.norm()
@@ -175,7 +189,8 @@ def test_kernel_refuses_ids_outside_the_table():
 @pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize("engine", ["kernel", "torch"])
 def test_trainer_groups_words_by_their_contexts(architecture, objective, engine, tmp_path):
-    rng, topics = random.Random(0), [[f"{letter}{number}" for number in range(6)] for letter in "abc"]
+    rng = random.Random(0)
+    topics = [[f"{letter}{number}" for number in range(6)] for letter in "abc"]
     tokenizer = Word2VecTokenizer.from_words(word for topic in topics for word in topic)
     corpus = Corpus.from_texts((" ".join(rng.choices(rng.choice(topics), k=8)) for _ in range(600)), tokenizer)
     model = build([0] * 18, architecture=architecture, objective=objective)
@@ -206,29 +221,22 @@ def test_the_torch_engine_follows_the_kernel_with_a_wide_window_on_real_text(tmp
             "threads": 1,
         }
         out = hf_pretrain.pretrain("word2vec", texts, tmp_path / engine, set=settings | {"num_train_epochs": 2})
-        return [one["loss"] for one in json.loads((out / "training_log.json").read_text())["pre-training"][:-1]]
+        log = json.loads((out / "training_log.json").read_text())["pre-training"]
+        return [entry["loss"] for entry in log[:-1]]
 
     texts = [row["text"] for row in _reviews()[:200]]
-    kernel, batched = losses("kernel"), losses("torch")
-    assert max(batched) < 4.2 and np.mean(batched[-9:]) == pytest.approx(np.mean(kernel[-9:]), rel=0.05)
+    kernel = losses("kernel")
+    batched = losses("torch")
+    assert max(batched) < 4.2
+    assert np.mean(batched[-9:]) == pytest.approx(np.mean(kernel[-9:]), rel=0.05)
 
 
 def test_one_thread_repeats_exactly_under_any_hash_seed(tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(row["text"] for row in reviews(200)))
-    command = [
-        "-m",
-        "hf_pretrain",
-        "pretrain",
-        "word2vec",
-        "--text",
-        "text.txt",
-        "--size",
-        "tiny",
-        "--set",
-        "threads=1",
-    ]
+    command = ["-m", "hf_pretrain", "pretrain", "word2vec", "--text", "text.txt", "--size", "tiny"]
+    settings = ["--set", "threads=1", "--set", "phrases=3"]
     for seed in "12":
-        assert python(*command, "--set", "phrases=3", "--out", seed, cwd=tmp_path, PYTHONHASHSEED=seed) == ""
+        assert python(*command, *settings, "--out", seed, cwd=tmp_path, PYTHONHASHSEED=seed) == ""
     for name in ("model.safetensors", "tokenizer.json"):
         assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 
@@ -242,9 +250,8 @@ def test_the_end_of_a_very_long_line_is_trained(tmp_path):
 
 def test_a_generator_trains_for_every_epoch(tmp_path):
     texts = [row["text"] for row in reviews(50)]
-    once, listed = (
-        tiny(data, tmp_path / name, num_train_epochs=2, threads=1) for name, data in (("a", iter(texts)), ("b", texts))
-    )
+    once = tiny(iter(texts), tmp_path / "a", num_train_epochs=2, threads=1)
+    listed = tiny(texts, tmp_path / "b", num_train_epochs=2, threads=1)
     assert (once / "model.safetensors").read_bytes() == (listed / "model.safetensors").read_bytes()
     assert json.loads((once / "training_log.json").read_text())["pre-training"][-1]["epoch"] == 2
 
@@ -257,7 +264,8 @@ def test_strings_are_split_into_words_and_an_empty_vocabulary_names_min_count(tm
 
 def test_imported_vectors_train_further(tmp_path, caplog):
     (tmp_path / "old.txt").write_text("flu 1 0\nvirus 0.5 0.5\ncar 0 -1\n")
-    old, texts = hf_pretrain.convert(tmp_path / "old.txt", tmp_path / "old"), ["covid virus flu"] * 200
+    old = hf_pretrain.convert(tmp_path / "old.txt", tmp_path / "old")
+    texts = ["covid virus flu"] * 200
     with caplog.at_level(logging.WARNING, "hf_pretrain"):
         before = WordVectors.from_pretrained(hf_pretrain.pretrain(old, texts, tmp_path / "a", set={"max_steps": 0}))
     assert "output weights are newly initialised" in caplog.text
@@ -271,10 +279,10 @@ def test_imported_vectors_train_further(tmp_path, caplog):
 def test_phrases_are_one_token_after_loading(tmp_path):
     rng = random.Random(0)
     names = ["New York", "New York Times", "nothing"]
-    texts = [
-        f"w{rng.randrange(40)} w{rng.randrange(40)} {names[index % 3] if index % 5 == 0 else ''} ."
-        for index in range(900)
-    ]
+    texts = []
+    for index in range(900):
+        name = names[index % 3] if index % 5 == 0 else ""
+        texts.append(f"w{rng.randrange(40)} w{rng.randrange(40)} {name} .")
     folder = tiny(texts, tmp_path / "model", phrases=[15, 8], min_count=5)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     assert tokenizer.tokenize("New  York. The New York Times") == ["new_york", ".", "<unk>", "new_york_times"]
@@ -288,45 +296,42 @@ def test_phrases_are_one_token_after_loading(tmp_path):
     assert len(AutoTokenizer.from_pretrained(tagger).tokenize("New York")) == 2
 
 
-@given(
-    st.lists(
-        st.lists(
-            st.sampled_from(["a", "b", "B", "c", "ab", "a's", "é", "好", ",", "a,", "a_b"]), min_size=1, max_size=12
-        ),
-        min_size=1,
-        max_size=8,
-    )
-)
+def join_phrases_plainly(lines, threshold):
+    """Join, in place, the pairs of words that score above `threshold` with a `min_count` of 1."""
+    flat = [word for line in lines for word in [*line, None]]
+    pairs = list(pairwise(flat))
+    n_tokens = len(flat) - len(lines)
+    for line in lines:
+        index = 0
+        while index + 1 < len(line):
+            first, second = line[index : index + 2]
+            score = (pairs.count((first, second)) - 1) / flat.count(first) / flat.count(second) * n_tokens
+            if "," not in (first, second) and score > threshold:
+                line[index : index + 2] = [f"{first}_{second}"]
+            index += 1
+
+
+PHRASE_WORDS = st.sampled_from(["a", "b", "B", "c", "ab", "a's", "é", "好", ",", "a,", "a_b"])
+
+
+@given(st.lists(st.lists(PHRASE_WORDS, min_size=1, max_size=12), min_size=1, max_size=8))
 def test_phrase_learning_equals_a_plain_loop_and_the_tokenizer(lines):
-    texts, tokenizer = [" ".join(line) for line in lines], Word2VecTokenizer.from_words()
+    texts = [" ".join(line) for line in lines]
+    tokenizer = Word2VecTokenizer.from_words()
+    thresholds = (1.1, 0.4)
     expected = [tokenizer.word_splitter()(text) for text in texts]
-    for threshold in (1.1, 0.4):
-        flat = [word for line in expected for word in [*line, None]]
-        pairs, tokens = list(pairwise(flat)), len(flat) - len(lines)
-        for line in expected:
-            for index, first in enumerate(line):
-                second = line[index + 1] if index + 1 < len(line) else ","
-                if (
-                    "," not in (first, second)
-                    and (pairs.count((first, second)) - 1) / flat.count(first) / flat.count(second) * tokens > threshold
-                ):
-                    line[index : index + 2] = [f"{first}_{second}"]
-    corpus, passes = learn_phrases(Corpus.scan(texts, tokenizer), (1.1, 0.4), 1)
-    assert [corpus.words[index] for index in corpus.read(0, len(corpus)) if index >= 0] == [
-        word for line in expected for word in line
-    ]
+    for threshold in thresholds:
+        join_phrases_plainly(expected, threshold)
+    corpus, passes = learn_phrases(Corpus.scan(texts, tokenizer), thresholds, 1)
+    words = [corpus.words[index] for index in corpus.read(0, len(corpus)) if index >= 0]
+    assert words == [word for line in expected for word in line]
     assert [tokenizer.with_phrases(passes).word_splitter()(text) for text in texts] == expected
 
 
 def test_chinese_goes_by_character_unless_segmented(tmp_path):
     assert WordVectors.from_pretrained(tiny(["今天天气很好。"], tmp_path / "a")).words == list("天今气很好。")
-    assert WordVectors.from_pretrained(tiny(["今天 天气 很 好 。"], tmp_path / "b")).words == [
-        "今天",
-        "天气",
-        "很",
-        "好",
-        "。",
-    ]
+    segmented = WordVectors.from_pretrained(tiny(["今天 天气 很 好 。"], tmp_path / "b"))
+    assert segmented.words == ["今天", "天气", "很", "好", "。"]
 
 
 def test_classifier_pools_each_known_word_once():
