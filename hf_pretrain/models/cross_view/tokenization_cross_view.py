@@ -15,7 +15,7 @@ from ...base.tokenization_base import encodable
 from .decoder_cross_view import END, TARGET_TOKENS
 
 _NEGATION_CLITIC = r"[nN]['’][tT]\b"
-_DEFAULT_MAX_CHARACTERS = 22  # As in `CrossViewConfig`.
+_CROSS_VIEW_MAX_CHARACTERS = 22  # As in `CrossViewConfig`.
 
 
 class CrossViewTokenizer(SpellingTokenizer):
@@ -43,7 +43,7 @@ class CrossViewTokenizer(SpellingTokenizer):
     @classmethod
     def from_words(cls, words: Iterable[str] = (), *, lowercase: bool = True, split_chinese: bool = True) -> Self:
         rules = cls._rules(lowercase, split_chinese)
-        empty = cls._build(list(cls.named_tokens.values()), rules, max_characters=_DEFAULT_MAX_CHARACTERS)
+        empty = cls._build(list(cls.named_tokens.values()), rules, max_characters=_CROSS_VIEW_MAX_CHARACTERS)
         return empty.with_words(map(empty.table_key, words))
 
     def with_targets(self, texts: Iterable[str], size: int) -> Self:
