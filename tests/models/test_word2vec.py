@@ -19,7 +19,13 @@ from hf_pretrain import Corpus, InputError, Word2VecConfig, Word2VecForPreTraini
 from hf_pretrain.models.word2vec.engines_word2vec import KernelEngine, TorchEngine
 from hf_pretrain.models.word2vec.kernel_word2vec import alias_table
 from hf_pretrain.models.word2vec.phrases_word2vec import learn_phrases
-from hf_pretrain.models.word2vec.sampling_word2vec import Windows, draw_windows, huffman_paths, keep_probabilities
+from hf_pretrain.models.word2vec.sampling_word2vec import (
+    Windows,
+    draw_windows,
+    huffman_paths,
+    keep_probabilities,
+    noise_distribution,
+)
 from hf_pretrain.workflows.demonstration import _reviews
 
 ARCHITECTURES = ["skip-gram", "cbow"]
@@ -75,6 +81,11 @@ def test_counts_of_16_to_1_give_negatives_8_to_1():
     # The kernel skips a draw of the centre, so its initial loss tells how often it drew the other word.
     loss, predictions = KernelEngine(model, 1).update([np.full(20000, 2, np.int32)], 0.0, [0])
     assert (loss / predictions / math.log(2) - 1) / 5 == pytest.approx(1 / 9, rel=0.05)
+
+
+def test_a_word_without_a_count_is_no_negative_under_a_negative_exponent():
+    model = build([16, 0, 1], noise_exponent=-0.5)
+    assert noise_distribution(model.output.counts, model.config).tolist() == pytest.approx([0, 0, 0.2, 0, 0.8])
 
 
 @given(st.lists(st.integers(0, 1000), min_size=1, max_size=30).filter(any))

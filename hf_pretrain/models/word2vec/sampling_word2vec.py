@@ -36,7 +36,7 @@ def noise_distribution(counts: Tensor, config: Word2VecConfig) -> Tensor:
     """Return each id's probability to be drawn as a negative. It is uniform over words while there are no counts."""
     weights = counts + 1.0
     if bool(counts.any()):
-        weights = counts.float() ** config.noise_exponent * (counts > 0)
+        weights = torch.where(counts > 0, counts.float() ** config.noise_exponent, 0)
     weights = weights.index_fill(0, _special_ids(config, counts), 0)
     return weights / weights.sum()
 
