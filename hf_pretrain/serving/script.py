@@ -156,7 +156,11 @@ class _Script:
         docstring = self._entry.source(self._entry.statements[0])
         imports = set().union(*self._outside_imports.values())
         sections = [f"{docstring}\n\n{_import_block(imports)}"]
-        for module in self._in_import_order(self._entry, set()):
+        modules = self._in_import_order(self._entry, set())
+        # The entry's own folder comes last, in one piece. No other module imports from it.
+        folder = self._entry.name.rpartition(".")[0]
+        modules.sort(key=lambda module: module.name.startswith(f"{folder}."))
+        for module in modules:
             statements = [statement for statement in module.statements if statement in self._needed]
             if statements:
                 sections.append(self._section(module, statements))

@@ -5,8 +5,8 @@
 
 As a script, it reads a text on each line and writes JSON Lines: python predict.py < texts.txt
 
-To read the code, start at `TextPredictor`, near the end. It turns each text into ids, runs the model, and names
-the outputs. The helpers that it needs come before it.
+To read the code, start at `TextPredictor`. It turns each text into ids, runs the model, and names the outputs.
+`Predictor`, at the end, adds what a model needs to tag or spell words. Helpers come before the code that uses them.
 """
 
 from typing import Any
