@@ -57,42 +57,54 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         if self.fails():
             return None
-        body, path = self.rfile.read(int(self.headers["Content-Length"])), urlsplit(self.path).path
-        self.server.tokens.add(token := self.headers.get("Authorization", "").removeprefix("Bearer "))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        path = urlsplit(self.path).path
+        token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        self.server.tokens.add(token)
         if token == "hf_read_only":
             reason = "You don't have the rights to create a model here"
             return self.reply({"error": reason}, 403, X_Error_Message=reason, X_Request_Id="Root=1")
         if path == "/api/repos/create":
-            request = json.loads(body)
-            repo = f"{request['organization']}/{request['name']}"
-            if repo not in self.server.repos and (request.get("private") or request.get("visibility") == "private"):
-                self.server.private.add(repo)
-            self.server.repos.setdefault(repo, {})
-            return self.reply({"url": f"{self.server.url}/{repo}"})
+            return self.create_repo(json.loads(body))
         if path == "/api/validate-yaml":
-            if b"license: mine" in body:
-                return self.reply({"errors": [{"message": '"license" must be one of the known ones'}]}, 400)
-            return self.reply({})
+            return self.validate_card(body)
         repo, action, branch = re.match(r"/api/\w+/([^/]+/[^/]+)/([\w-]+)/([^/]+)", path).groups()
         if action == "branch":
             self.server.repos.setdefault(f"{repo}@{unquote(branch)}", dict(self.server.repos[repo]))
             return self.reply({})
-        name, repo = repo, self.at(repo, branch)
         if action == "preupload":
             files = json.loads(body)["files"]
             return self.reply(
                 {"files": [{"path": file["path"], "uploadMode": "regular", "shouldIgnore": False} for file in files]}
             )
         if action == "paths-info":
-            return self.reply([entry for entry in self.listing(repo) if entry["path"] in unquote(body.decode())])
+            listing = self.listing(self.at(repo, branch))
+            return self.reply([entry for entry in listing if entry["path"] in unquote(body.decode())])
+        return self.commit(repo, branch, body)
+
+    def create_repo(self, request):
+        repo = f"{request['organization']}/{request['name']}"
+        if repo not in self.server.repos and (request.get("private") or request.get("visibility") == "private"):
+            self.server.private.add(repo)
+        self.server.repos.setdefault(repo, {})
+        return self.reply({"url": f"{self.server.url}/{repo}"})
+
+    def validate_card(self, body):
+        if b"license: mine" in body:
+            return self.reply({"errors": [{"message": '"license" must be one of the known ones'}]}, 400)
+        return self.reply({})
+
+    def commit(self, repo, branch, body):
+        key = self.at(repo, branch)
+        files = self.server.repos[key]
         for entry in map(json.loads, body.splitlines()):
             if entry["key"] == "file":
-                self.server.repos[repo][entry["value"]["path"]] = base64.b64decode(entry["value"]["content"])
+                files[entry["value"]["path"]] = base64.b64decode(entry["value"]["content"])
             if entry["key"] == "deletedFile":
-                del self.server.repos[repo][entry["value"]["path"]]
-        self.server.commits.append((repo, set(self.server.repos[repo])))
-        revision = self.revision(repo)
-        return self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{revision}", "commitOid": revision})
+                del files[entry["value"]["path"]]
+        self.server.commits.append((key, set(files)))
+        revision = self.revision(key)
+        return self.reply({"commitUrl": f"{self.server.url}/{repo}/commit/{revision}", "commitOid": revision})
 
     def do_GET(self):
         if self.fails():

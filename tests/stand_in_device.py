@@ -56,26 +56,41 @@ class StandIn(TorchFunctionMode):
             raise TypeError(f"A tensor on {self.device} cannot become an array.")
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
+        kwargs = dict(kwargs or {})
+        name = getattr(function, "__name__", "")
         if name == "__get__" and _is_there(args[0]):
             answers = {"device": self.device, "is_cpu": False, f"is_{self.device.type}": True}
-            if (field := function.__self__.__name__) in answers:
+            field = function.__self__.__name__
+            if field in answers:
                 return answers[field]
         if name == "cpu":
             return self._move(args[0], False)
         if name in ("to", "type_as") and not args[0].is_meta:
-            if len(args) > 1 and isinstance(args[1], torch.Tensor):
-                return self._move(args[0], _is_there(args[1]), args[1].dtype)
-            device, dtype, *_ = torch._C._nn._parse_to(
-                *args[1:], **{key: kwargs[key] for key in kwargs.keys() - {"copy"}}
-            )
-            if device is not None and device.type != "meta":
-                return self._move(args[0], self._is_ours(device), dtype)
+            moved = self._move_as_asked(args, kwargs)
+            if moved is not None:
+                return moved
         if kwargs.get("device") is not None and name != "_parse_to":
-            if not self._is_ours(kwargs["device"]):
-                return function(*args, **kwargs)
-            result = function(*args, **kwargs | {"device": "cpu"})
-            return self._move(result, True)
+            return self._create(function, args, kwargs)
+        return self._compute(function, name, args, kwargs)
+
+    def _move_as_asked(self, args, kwargs):
+        """Return the result of `to` or `type_as`, or None if the arguments name no device that holds data."""
+        if len(args) > 1 and isinstance(args[1], torch.Tensor):
+            return self._move(args[0], _is_there(args[1]), args[1].dtype)
+        device, dtype, *_ = torch._C._nn._parse_to(*args[1:], **{key: kwargs[key] for key in kwargs.keys() - {"copy"}})
+        if device is None or device.type == "meta":
+            return None
+        return self._move(args[0], self._is_ours(device), dtype)
+
+    def _create(self, function, args, kwargs):
+        """Return the result of a function that was given a `device`."""
+        if not self._is_ours(kwargs["device"]):
+            return function(*args, **kwargs)
+        result = function(*args, **kwargs | {"device": "cpu"})
+        return self._move(result, True)
+
+    def _compute(self, function, name, args, kwargs):
+        """Return the result of any other function, which is on the device if its inputs are."""
         inputs = _tensors((args, kwargs))
         if not any(map(_is_there, inputs)):
             return function(*args, **kwargs)
