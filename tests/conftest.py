@@ -1,5 +1,7 @@
-import gc
 import os
+import shutil
+import sys
+import tempfile
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -7,6 +9,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Test files that run themselves as scripts import the helpers in this folder.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), os.path.dirname(__file__)]))
 
+import overheads  # noqa: F401
 import pytest
 import torch
 import transformers
@@ -20,10 +23,24 @@ from hf_pretrain.models.registry import METHODS
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+MEMORY_FOLDER = "/dev/shm"
+ROOM_NEEDED = 4 << 30  # Bytes. The whole suite writes about a quarter of this.
 
-def pytest_runtest_teardown():
-    """Trainer collects garbage at every start, and would walk through all of torch and transformers each time."""
-    gc.freeze()
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Keep the tests' files in memory, since runs write and delete many small ones. `--basetemp` keeps them on disk."""
+    if config.option.basetemp is None and memory_can_hold_the_files():
+        config.option.basetemp = tempfile.mkdtemp(prefix="pytest-", dir=MEMORY_FOLDER)
+        config.add_cleanup(lambda: shutil.rmtree(config.option.basetemp, ignore_errors=True))
+
+
+def memory_can_hold_the_files():
+    if sys.platform != "linux" or not os.access(MEMORY_FOLDER, os.W_OK):
+        return False
+    # One test installs libraries there.
+    can_execute = not os.statvfs(MEMORY_FOLDER).f_flag & os.ST_NOEXEC
+    return can_execute and shutil.disk_usage(MEMORY_FOLDER).free > ROOM_NEEDED
 
 
 @pytest.fixture(params=METHODS.values(), ids=list(METHODS))

@@ -9,6 +9,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import fork_server
 import pytest
 import torch
 import transformers
@@ -20,6 +21,7 @@ from hf_pretrain.tasks.lookup import TASKS
 
 ROOT = Path(__file__).parent.parent
 LOOPBACK = "lo" if sys.platform == "linux" else None
+TIMEOUT_SECONDS = 600
 OPINIONS = {
     "pos": (["great", "lovely", "fine"], ["enjoyed", "adored"]),
     "neg": (["awful", "dull", "poor"], ["hated", "regretted"]),
@@ -214,12 +216,19 @@ def assert_same_weights(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
-def python(*arguments, cwd=None, **environment):
-    """Standard output of a fresh interpreter, which must succeed."""
-    environment = {name: value for name, value in (os.environ | environment).items() if value is not None}
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, env=environment, timeout=600
-    )
+def python(*arguments, cwd=None, **variables):
+    """Return the standard output of another interpreter, which must succeed. A variable that is None is unset.
+
+    The interpreter is a fork with torch already imported, unless `fork_server.can_run` finds that this could show.
+    """
+    arguments = list(map(str, arguments))
+    environment = {name: value for name, value in (os.environ | variables).items() if value is not None}
+    # A GPU's driver does not survive a fork.
+    if fork_server.can_run(arguments, variables) and not torch.accelerator.is_available():
+        done = fork_server.run(arguments, cwd, environment, TIMEOUT_SECONDS)
+    else:
+        options = {"cwd": cwd, "env": environment, "timeout": TIMEOUT_SECONDS}
+        done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout
 

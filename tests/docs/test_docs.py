@@ -116,7 +116,7 @@ def test_the_page_on_old_weights_runs(users_files, saved, tiny_gpt2):
 @pytest.mark.parametrize("page", ["callbacks.md", "architecture.md", "commands.md"])
 def test_a_pages_first_example_runs(page, users_files):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
-    python("-c", code, PYTHONPATH=str(ROOT / "tests" / "fixtures"))
+    python("-c", f"import sys; sys.path.append(sys.argv.pop())\n{code}", ROOT / "tests" / "fixtures")
     assert json.loads(next(Path().glob("*classifier/config.json")).read_text())["label2id"] == {"neg": 0, "pos": 1}
 
 

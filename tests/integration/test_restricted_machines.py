@@ -65,7 +65,9 @@ def test_a_file_system_without_flock(number, tmp_path, monkeypatch):
 
 
 def test_a_script_with_the_commands_name_gets_the_models(file):
-    assert python(file("hf-pretrain.py", "import hf_pretrain; print(hf_pretrain.ElmoConfig.model_type)")) == "elmo\n"
+    script = file("hf-pretrain.py", "import hf_pretrain; print(hf_pretrain.ElmoConfig.model_type)")
+    # By its bare name, it gets a fresh interpreter and not a fork.
+    assert python(script.name, cwd=script.parent) == "elmo\n"
 
 
 def test_auto_with_a_torch_that_cannot_list_the_processors_capabilities(tiny_bert, tmp_path, monkeypatch, caplog):
