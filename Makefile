@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadgroup
 
 # Installing compiles nothing, which saves a minute, so Python must keep what it compiles when it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-gpu
+.PHONY: all-tests check demo docs lint quick-tests test test-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/hf-pretrain demo --out runs/demo --overwrite
@@ -16,11 +17,24 @@ docs: $(VENV)/.test
 	cp -RL README.md README.zh.md docs model_cards notebooks benchmarks build/docs
 	$(BIN)/mkdocs build --strict
 
-test: $(VENV)/.test docs
+# mypy and mkdocs each keep to one core, so they run beside pytest.
+check: $(VENV)/.test
+	@$(MAKE) --no-print-directory --jobs 2 quick-tests lint
+
+test: $(VENV)/.test
+	@$(MAKE) --no-print-directory --jobs 2 all-tests lint docs
+
+lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q --numprocesses 2 --dist loadgroup
+
+# tests/slowness.py says which tests are slow. The longest of the others are listed, in case one should be.
+quick-tests: $(VENV)/.test
+	$(PYTEST) -m "not slow" --durations 5
+
+all-tests: $(VENV)/.test
+	$(PYTEST)
 
 test-gpu: $(VENV)/.test
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.accelerator.is_available() else 'torch finds no GPU.')"

@@ -15,6 +15,7 @@ import torch
 import transformers
 from filelock import FileLock
 from hypothesis import settings
+from slowness import is_slow
 from toy import TOY_TASKS, reviews, save_original_gpt, split_rows
 
 import hf_pretrain
@@ -29,10 +30,17 @@ ROOM_NEEDED = 4 << 30  # Bytes. The whole suite writes about a quarter of this.
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
-    """Keep the tests' files in memory, since runs write and delete many small ones. `--basetemp` keeps them on disk."""
+    config.addinivalue_line("markers", "slow: left out of `make check`; see tests/slowness.py")
+    # Runs write and delete many small files. To look at them afterwards, pass `--basetemp`.
     if config.option.basetemp is None and memory_can_hold_the_files():
         config.option.basetemp = tempfile.mkdtemp(prefix="pytest-", dir=MEMORY_FOLDER)
         config.add_cleanup(lambda: shutil.rmtree(config.option.basetemp, ignore_errors=True))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in filter(is_slow, items):
+        item.add_marker("slow")
 
 
 def memory_can_hold_the_files():

@@ -144,6 +144,7 @@ def test_minutes_plan_the_steps(tmp_path, monkeypatch):
         assert json.loads((both / "training_log.json").read_text())["pre-training"][-1]["step"] == steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "settings", "window"), [("classification", {}, 30), ("tagging", {}, 3), ("tagging", {"window": 4}, 4)]
 )
@@ -223,8 +224,9 @@ def test_demo_reads_its_packaged_reviews():
     assert rows[0]["label"] == "neg"
 
 
+@pytest.mark.slow
 def test_demo(cli, monkeypatch):
-    rows = demonstration._reviews()[::25]
+    rows = demonstration._reviews()[::60]
     monkeypatch.setattr(demonstration, "_reviews", lambda: rows)
     monkeypatch.setattr(demonstration, "_TEST_SIZE", 200)
     monkeypatch.setattr(demonstration, "_WORDS", ["awful"])

@@ -46,6 +46,7 @@ def finished(tiny_bert, tmp_path_factory):
     return folder, compare(folder, labels="10,40", methods=["gpt", "cvt", "self-training", str(tiny_bert)])
 
 
+@pytest.mark.slow
 def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finished, tiny_bert):
     folder, results = finished
     assert results == json.loads((folder / "results.json").read_text())
@@ -76,6 +77,7 @@ def test_each_method_runs_with_and_without_raw_text_and_validation_chooses(finis
     assert {path.name for path in folder.iterdir()} == {"best", "results.json", "report.html", "learning_curve.svg"}
 
 
+@pytest.mark.slow
 def test_the_report_stands_alone_and_text_stays_text(finished):
     class Page(HTMLParser):
         def handle_starttag(self, tag, attributes):
@@ -93,6 +95,7 @@ def test_the_report_stands_alone_and_text_stays_text(finished):
     assert re.search(r"TF-IDF, baseline +40 ", comparison_text(results))
 
 
+@pytest.mark.slow
 def test_test_labels_choose_nothing(tmp_path):
     # Only raw text shows what the words of the test texts mean, so the two candidates are far apart.
     (train, raw, test), winners = synonyms(), []
@@ -111,6 +114,7 @@ def test_the_best_models_card_tells_of_its_pre_training(tmp_path):
     assert "starts from" not in card
 
 
+@pytest.mark.slow
 def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, monkeypatch):
     calls, train = [], runner.train
 
@@ -136,6 +140,7 @@ def test_every_method_tags_and_one_failure_or_ctrl_c_loses_nothing(tmp_path, mon
     assert compare(tmp_path, resume=True, **options) == results
 
 
+@pytest.mark.slow
 def test_on_a_cpu_only_word2vec_is_given_more_text_than_there_is_time_for(tmp_path, monkeypatch):
     given, pretrain, texts = {}, runner.pretrain, [f"text number {number:03}" for number in range(200)]
 
@@ -151,6 +156,7 @@ def test_on_a_cpu_only_word2vec_is_given_more_text_than_there_is_time_for(tmp_pa
     assert (whole[:200], part, stride > 1) == (texts, whole[::stride], True)
 
 
+@pytest.mark.slow
 def test_the_best_tagger_knows_its_column_and_resuming_needs_the_same(tmp_path):
     def line(number, word, tag):
         return "\t".join([str(number), word, "_", "X", tag, *"_" * 5]) + "\n"
@@ -164,6 +170,7 @@ def test_the_best_tagger_knows_its_column_and_resuming_needs_the_same(tmp_path):
         compare(tmp_path, data, label_column="upos", resume=True, **options)
 
 
+@pytest.mark.slow
 def test_auto_joins_and_a_language_model_is_set_beside_its_vectors_alone(tmp_path, monkeypatch):
     lstm = METHODS["lm-lstm"]
     tiny = lstm.presets["tiny"]._replace(pretraining=lstm.presets["tiny"].pretraining | {"vector_epochs": 1})

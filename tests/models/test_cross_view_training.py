@@ -60,6 +60,7 @@ def test_the_steps_of_the_delay_are_supervised_ones(tmp_path):
     assert [joint["loss"] == plain["loss"] for joint, plain in zip(*logs, strict=True)] == [True] * 2 + [False] * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [2, 7])
 @pytest.mark.parametrize("streams", [False, True])
 def test_resuming_is_exact(stop, streams, tmp_path):

@@ -74,6 +74,7 @@ def test_a_model_trains_on_the_device_and_saves_from_it(name, task, device, save
     assert_same_weights(type(model).from_pretrained(tmp_path), model.cpu())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classification", "tagging"])
 def test_the_commands_keep_everything_on_the_device(method, task, device, tmp_path, monkeypatch):
     def probing(self, model, *args):

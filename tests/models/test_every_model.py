@@ -47,6 +47,7 @@ def test_learns_the_task(name, task, saved):
     assert hf_pretrain.evaluate(saved(name, task), unseen)[metric] > (95 if metric == "bleu" else 0.95)
 
 
+@pytest.mark.slow
 def test_raw_text_teaches_words_that_the_labels_lack(method, tmp_path):
     (rows, raw, test), scores = synonyms(), []
     stage = "pretrain." if method.pretraining else ""
@@ -68,6 +69,7 @@ def test_a_task_model_trains_on_under_bf16_and_keeps_its_head(name, task, saved,
     assert hf_pretrain.evaluate(out, data(60, seed=1))[measure] > (90 if measure == "bleu" else 0.9)
 
 
+@pytest.mark.slow
 def test_learns_from_raw_text_under_bf16(method, tmp_path):
     settings = {"bf16": True, "max_steps": 30}
     early = {f"pretrain.{key}": value for key, value in settings.items()} if method.pretraining else {}

@@ -41,6 +41,7 @@ def test_a_classifier_starts_from_its_class_means_and_pools_only_once(tiny_bert,
     assert [load_model(one)[0].config.num_hidden_layers for one in (first, second, plain)] == [2, 2, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["tiny_bert", "tiny_gpt2"])
 def test_a_saved_model_continues_with_its_own_objective(start, request, tmp_path):
     folder, settings = request.getfixturevalue(start), {"max_steps": 60, "learning_rate": 1e-2}
@@ -71,6 +72,7 @@ def test_masking_follows_the_paper_and_spares_special_tokens(tiny_bert):
     assert (batch["input_ids"][scored] == tokenizer.mask_token_id).float().mean() == pytest.approx(0.8, abs=0.05)
 
 
+@pytest.mark.slow
 def test_bert_starts_from_scratch_in_transformers_own_classes(tmp_path):
     out = hf_pretrain.pretrain("bert", RAW, tmp_path / "m", size="tiny", set={"max_steps": 300})
     fill = transformers.pipeline("fill-mask", str(out), device="cpu")

@@ -47,6 +47,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 def test_dying_at_any_change_to_the_folder_loses_nothing(tmp_path, monkeypatch):
     changes, death = count(), -1
 

@@ -33,6 +33,7 @@ def toy_rows(recipe):
     return [review | tree | {"upos": tree["tags"], "target": other["target"]} for review, tree, other in columns]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
 def test_every_recipe_runs_for_a_few_steps(path, tiny_bert, tiny_gpt2, tmp_path):
     """With its own settings, on toy data, and with each new model as narrow as a `tiny` one."""
@@ -57,6 +58,7 @@ def test_every_method_has_a_small_recipe_and_a_paper_one(method):
     assert {step.get("size", "small") for step in steps if step.get("model") == method.name} == {"small", "paper"}
 
 
+@pytest.mark.slow
 def test_seeds_step_settings_and_resuming(rows, tmp_path):
     (tmp_path / "recipe.yaml").write_text(STEPS)
     options = {"recipe": tmp_path / "recipe.yaml", "out": tmp_path / "out", "data": {"rows": rows}}
