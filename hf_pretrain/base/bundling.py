@@ -23,7 +23,8 @@ from pathlib import Path
 from typing import Any
 
 from .carried_code import AUTO_CLASSES, base_name, sibling
-from .definitions import Definition, MergedFile, MergeError, import_order, read_module, source_file
+from .definitions import Definition, MergeError, import_order, read_module, source_file
+from .merging import MergedFile
 
 __all__ = ["AUTO_CLASSES", "bundle", "carried_files", "carried_names", "merged_files"]
 
@@ -57,11 +58,14 @@ def __getattr__(name: str) -> type:
 '''
 
 Files = dict[str, str]  # Each file's source, by the name of its module.
+Elsewhere = dict[Definition, str]  # For each definition that a file already holds, the module to import it from.
+Root = tuple[str, str]  # A module, and a name in it that a file must have.
 
 
 def bundle(module: str, folder: Path) -> None:
     """Write the files that stand for `module` into `folder`, and remove those that only the replaced files imported."""
     new_files = _files_for(module)
+    # Only a folder of an earlier release has files that the new ones do not replace.
     old_files = []
     if any(file.stem in _FORMERLY_CARRIED for file in folder.iterdir()):
         old_files = carried_files(folder)
@@ -160,15 +164,20 @@ def _whole_modules(entry: str) -> Files:
 
 
 def _flat_import(match: re.Match[str]) -> str:
+    """Return the start of an import statement that finds the matched module in the same folder."""
     indent, module = match.groups()
     return f"{indent}from .{base_name(module)} import"
 
 
 def merged_files(modeling: str) -> Files:
     """Return every file for the method with this modeling module, or raise `MergeError`."""
-    entries = {role: sibling(modeling, role) for role in _ENTRY_ROLES}
-    entries = {role: module for role, module in entries.items() if source_file(module)}
+    entries = {}
+    for role in _ENTRY_ROLES:
+        module = sibling(modeling, role)
+        if source_file(module) is not None:
+            entries[role] = module
     _check_mergeable(modeling, entries)
+
     merged = {"configuration": _merge(_roots(entries["configuration"]), {})}
     elsewhere = _held_by(merged["configuration"], entries["configuration"])
     if "tokenization" in entries:
@@ -178,6 +187,7 @@ def merged_files(modeling: str) -> Files:
         files, elsewhere = _model_files(modeling, elsewhere)
     if "pipelines" in entries:
         merged["pipelines"] = _merge(_roots(entries["pipelines"]), elsewhere)
+
     for role, file in merged.items():
         files[base_name(entries[role])] = _entry_text(file, entries[role])
     return files
@@ -192,11 +202,12 @@ def _check_mergeable(modeling: str, entries: dict[str, str]) -> None:
     for module in import_order(entries.values()):
         obstacles = read_module(module).obstacles
         if obstacles:
-            raise MergeError(obstacles[0])
+            raise MergeError(obstacles[0].reason)
 
 
-def _model_files(modeling: str, elsewhere: dict[Definition, str]) -> tuple[Files, dict[Definition, str]]:
+def _model_files(modeling: str, elsewhere: Elsewhere) -> tuple[Files, Elsewhere]:
     """Return the layers, modeling and tagging files, and where to import each definition from after them."""
+    modules = import_order([modeling])
     roots = _roots(modeling)
     tagger = _separable_tagger(modeling, roots)
     roots = [(module, name) for module, name in roots if name != tagger]
@@ -205,7 +216,7 @@ def _model_files(modeling: str, elsewhere: dict[Definition, str]) -> tuple[Files
     layer_roots = [(layer.module, layer.names[0]) for layer in sorted(needed) if _is_layer(layer.module)]
     layers = _merge(layer_roots, elsewhere)
     layers_module = sibling(modeling, "layers")
-    files = {base_name(layers_module): layers.text(modeling, "The torch blocks that the models are built from.")}
+    files = {base_name(layers_module): layers.text(modules, "The torch blocks that the models are built from.")}
     elsewhere = elsewhere | _held_by(layers, layers_module)
 
     models = _merge(roots, elsewhere)
@@ -215,18 +226,20 @@ def _model_files(modeling: str, elsewhere: dict[Definition, str]) -> tuple[Files
     if tagger is not None:
         tagging_module = base_name(sibling(modeling, "tagging"))
         tagging = _merge([(modeling, tagger)], elsewhere)
-        files[tagging_module] = tagging.text(modeling, f"{tagger} and the layers that it alone uses.")
+        files[tagging_module] = tagging.text(modules, f"{tagger} and the layers that it alone uses.")
         files[base_name(modeling)] += _LAZY_TAGGER.format(tagger=tagger, module=tagging_module)
     return files, elsewhere
 
 
-def _separable_tagger(modeling: str, roots: list[tuple[str, str]]) -> str | None:
+def _separable_tagger(modeling: str, roots: list[Root]) -> str | None:
     """Return the name of the method's tagger, if it uses code that no other head uses."""
     for name in read_module(modeling).definitions:
         if name.endswith("ForTokenClassification"):
-            others = _merge([root for root in roots if root != (modeling, name)], {})
-            its_own = _merge([(modeling, name)], _held_by(others, modeling)).definitions
-            return name if len(its_own) > 1 else None
+            tagger_root = (modeling, name)
+            other_heads = _merge([root for root in roots if root != tagger_root], {})
+            tagging = _merge([tagger_root], _held_by(other_heads, modeling))
+            has_more_than_the_class = len(tagging.definitions) > 1
+            return name if has_more_than_the_class else None
     return None
 
 
@@ -236,7 +249,7 @@ def _is_layer(module: str) -> bool:
     return module.startswith("hf_pretrain.layers.") or base_name(module).startswith("blocks_")
 
 
-def _roots(entry: str) -> list[tuple[str, str]]:
+def _roots(entry: str) -> list[Root]:
     """Return each module and name that the file for `entry` must have, whether or not anything uses it."""
     roots = [(entry, name) for name in read_module(entry).definitions]
     # Nothing of another package is left out: a decorator or a string may be all that leads to it.
@@ -248,7 +261,7 @@ def _roots(entry: str) -> list[tuple[str, str]]:
     return roots
 
 
-def _merge(roots: Iterable[tuple[str, str]], elsewhere: dict[Definition, str]) -> MergedFile:
+def _merge(roots: Iterable[Root], elsewhere: Elsewhere) -> MergedFile:
     """Return a file with each module's name in `roots`, and all that those use and that is not `elsewhere`."""
     file = MergedFile(elsewhere)
     for module, name in roots:
@@ -256,10 +269,12 @@ def _merge(roots: Iterable[tuple[str, str]], elsewhere: dict[Definition, str]) -
     return file
 
 
-def _held_by(file: MergedFile, module: str) -> dict[Definition, str]:
+def _held_by(file: MergedFile, module: str) -> Elsewhere:
     """Return, for each of the file's definitions, the relative import by which the other files reach it."""
     return dict.fromkeys(file.definitions, f".{base_name(module)}")
 
 
 def _entry_text(file: MergedFile, entry: str) -> str:
-    return file.text(entry, read_module(entry).docstring or f"The code of {entry}.")
+    """Return the source of the file that stands for `entry`, with its modules in the order in which they would run."""
+    docstring = read_module(entry).docstring or f"The code of {entry}."
+    return file.text(import_order([entry]), docstring)

@@ -6,6 +6,7 @@ import textwrap
 
 import pytest
 
+from hf_pretrain.base.definitions import read_module
 from hf_pretrain.serving.runtime import for_texts, for_words
 from hf_pretrain.serving.script import standalone_script
 
@@ -22,6 +23,7 @@ def test_a_script_imports_only_what_its_requirements_install(entry):
             packages.add(node.module.partition(".")[0])
     assert packages - sys.stdlib_module_names == {"numpy", "onnxruntime", "tokenizers"}
     assert "Predictor" in names_after_running(script)
+    assert script.endswith('if __name__ == "__main__":\n    main(Predictor)\n')
 
 
 def names_after_running(script):
@@ -43,6 +45,7 @@ def assemble(tmp_path, monkeypatch):
 
     yield write_and_assemble
     sys.modules.pop("borrowed", None)
+    read_module.cache_clear()
 
 
 def test_a_definition_brings_its_helpers_constants_and_annotations_and_nothing_else(assemble):
@@ -84,6 +87,11 @@ def test_a_definition_brings_its_helpers_constants_and_annotations_and_nothing_e
     assert "torch" not in script
 
 
+def test_a_class_may_take_a_constant_under_its_own_name(assemble):
+    script = assemble(entry="from .a import size\nclass Box:\n    size = size", a="size = 3")
+    assert names_after_running(script)["Box"].size == 3
+
+
 def test_two_modules_may_use_one_private_name(assemble):
     module = "_LIMIT = {0}\ndef _limit(): return _LIMIT\ndef {1}(): return f'{{_limit()}}'"
     script = assemble(
@@ -97,9 +105,14 @@ def test_two_modules_may_use_one_private_name(assemble):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ("from .a import first\nLIMIT = 2\nRESULT = first() + LIMIT", "LIMIT would have two meanings"),
-        ("from .a import first as other\nRESULT = other()", "Import it by its own name"),
-        ("if True:\n    LIMIT = 2\nRESULT = LIMIT", "at the top level of borrowed.entry"),
+        (
+            "from .a import first\nLIMIT = 2\nRESULT = first() + LIMIT",
+            "LIMIT would mean both .*a.LIMIT",
+        ),
+        ("from .a import first as other\nRESULT = other()", "other is needed, but .* under another name"),
+        ("if True:\n    LIMIT = 2\nRESULT = LIMIT", "LIMIT is needed, but borrowed.entry, line 2, is neither"),
+        ("from .a import first\nfirst.limit = 2\nRESULT = first", "first is needed, but borrowed.entry, line 3"),
+        ("def result():\n    from .a import first\nRESULT = result()", "imports carried code inside result"),
     ],
 )
 def test_what_cannot_be_assembled_is_refused_by_name(assemble, entry, message):
