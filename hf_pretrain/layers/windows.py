@@ -12,28 +12,51 @@ _TOKENS_AT_ONCE = 8192
 
 
 class Windows(NamedTuple):
-    positions: list[list[int]]  # Of each window.
+    """These are the windows that cover one input."""
+
+    positions: list[list[int]]  # For each window, the positions in the input of its tokens.
     sources: list[tuple[int, int]]  # For each position, the window where it has the most context, and its place there.
 
 
 def special_tokens_around(word_ids: list[int | None]) -> tuple[int, int]:
-    """How many tokens come before the first word, and after the last."""
-    inside = [position for position, word in enumerate(word_ids) if word is not None] or [0, len(word_ids) - 1]
-    return inside[0], len(word_ids) - 1 - inside[-1]
+    """Return how many tokens come before the first word, and after the last."""
+    word_positions = [position for position, word_id in enumerate(word_ids) if word_id is not None]
+    if not word_positions:
+        return 0, 0
+    return word_positions[0], len(word_ids) - 1 - word_positions[-1]
 
 
 def windows(length: int, size: int, frame: tuple[int, int] = (0, 0)) -> Windows:
-    """Each has the special tokens that `frame` counts at the input's two ends, and overlaps the next by half."""
-    (before, after), width = frame, size - sum(frame)
+    """Return windows of at most `size` tokens that cover `length` tokens. Each overlaps the next by half.
+
+    `frame` counts the special tokens at the input's start and at its end. Every window has those too.
+    """
     if length <= size:
-        return Windows([list(range(length))], [(0, place) for place in range(length)])
-    if width < 1:
+        return Windows([list(range(length))], [(0, position) for position in range(length)])
+    n_before, n_after = frame
+    text_width = size - n_before - n_after
+    if text_width < 1:
         raise ValueError(f"A window of {size} tokens has no room for text. Give a greater max_length.")
-    end, stride = length - after, max(width // 2, 1)
-    starts = [*range(before, end - width, stride), end - width]
-    positions = [[*range(before), *range(start, start + width), *range(end, length)] for start in starts]
-    numbers = (min(max((at - before - (width - stride) // 2) // stride, 0), len(starts) - 1) for at in range(length))
-    return Windows(positions, [(number, before + at - starts[number]) for at, number in enumerate(numbers)])
+
+    # The last window ends where the text does, so it may overlap the one before it by more.
+    text_end = length - n_after
+    last_start = text_end - text_width
+    stride = max(text_width // 2, 1)
+    starts = [*range(n_before, last_start, stride), last_start]
+    opening = range(n_before)
+    closing = range(text_end, length)
+    positions = [[*opening, *range(start, start + text_width), *closing] for start in starts]
+
+    # Each window answers for the `stride` tokens in its middle. The first and the last also take the input's ends.
+    first_middle_start = n_before + (text_width - stride) // 2
+    last_window = len(starts) - 1
+    sources = []
+    for position in range(length):
+        window = (position - first_middle_start) // stride
+        window = min(max(window, 0), last_window)
+        place_in_window = n_before + position - starts[window]
+        sources.append((window, place_in_window))
+    return Windows(positions, sources)
 
 
 def in_windows(
