@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 
-from ..layers.ngrams import PAIR_SHIFT, NgramScores, ngram_keys
+from ..layers.ngrams import PAIR_SHIFT, TEXT_START, NgramScores, ngram_keys
 from ..layers.normalization import Standardize
 from ..layers.recurrent import Recomputed
 from ..layers.softmax import inclusion_probabilities, zipf_shares
@@ -136,7 +136,7 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
             part = input_ids[:, start : start + _WORDS_AT_ONCE + 1]  # The last word also begins the next part.
             keys = ngram_keys(part, torch.ones_like(part, dtype=torch.bool), self.config.unk_token_id)
             if start > 0:
-                keys = keys[keys >> PAIR_SHIFT != 1]  # Only the first part has the text's start.
+                keys = keys[keys >> PAIR_SHIFT != TEXT_START]  # Only the first part has the text's start.
             known_keys.append(keys[torch.isin(keys, self.ngrams.keys)])
         return logits + self.ngrams(torch.cat(known_keys).unique()[None])
 

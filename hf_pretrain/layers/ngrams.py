@@ -6,8 +6,11 @@ from torch.nn import functional as F
 
 from .exporting import nearest_rows, weighted_rows
 
-# A word's key is its id. A pair's also has its first word's id, plus 2, in the high bits; 1 there is the text's start.
+# A word's key is its id. A pair's is its second word's id, with its first word's id plus an offset in the high bits.
 PAIR_SHIFT = 32
+FIRST_WORD_OFFSET = 2
+# The high bits have this in the pair of a text's start and its first word. The start counts as a word with id -1.
+TEXT_START = FIRST_WORD_OFFSET - 1
 
 
 def ngram_keys(input_ids: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
@@ -15,7 +18,7 @@ def ngram_keys(input_ids: Tensor, mask: Tensor, unknown: int | None) -> Tensor:
     ids = input_ids.masked_fill(~mask, -1)
     previous = F.pad(ids, (1, 0), value=-1)[:, :-1]
     is_known = mask if unknown is None else mask & (ids != unknown)
-    pairs = (previous + 2) * 2**PAIR_SHIFT + ids
+    pairs = (previous + FIRST_WORD_OFFSET) * 2**PAIR_SHIFT + ids
     keys = torch.cat([ids, pairs], 1).masked_fill(~is_known.repeat(1, 2), -1).sort(1).values
     return keys.masked_fill(keys == F.pad(keys, (1, 0), value=-1)[:, :-1], -1)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._compiling import compiled
-from ..layers.ngrams import PAIR_SHIFT
+from ..layers.ngrams import FIRST_WORD_OFFSET, PAIR_SHIFT, TEXT_START
 
 Integers = NDArray[np.integer[Any]]
 Floats = NDArray[np.float32]
@@ -25,10 +25,6 @@ EMPTY_KEY = 0
 # This is 2**64 over the golden ratio, as in Fibonacci hashing. The high half of a product is the better mixed.
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _HIGH_HALF_SHIFT = np.uint64(32)
-
-# As in `layers.ngrams`, a pair's key has its first word's id plus this offset in the high bits, or else the start.
-_FIRST_WORD_OFFSET = 2
-_TEXT_START = 1
 
 
 @compiled(inline="always")
@@ -69,12 +65,12 @@ def pair_rows(ids: Integers, ends: Integers, pair_table: Integers) -> Integers:
     rows = np.empty(len(ids), np.int32)
     start = 0
     for end in ends:
-        first_word = np.int64(_TEXT_START)
+        first_word = np.int64(TEXT_START)
         for position in range(start, end):
             slot = find_slot(pair_table, (first_word << PAIR_SHIFT) + ids[position])
             row = pair_table[slot, VALUE]
             rows[position] = NO_ROW if pair_table[slot, KEY] == EMPTY_KEY else row
-            first_word = np.int64(ids[position] + _FIRST_WORD_OFFSET)
+            first_word = np.int64(ids[position] + FIRST_WORD_OFFSET)
         start = end
     return rows
 

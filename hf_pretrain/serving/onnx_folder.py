@@ -18,7 +18,7 @@ from ..data.encoding import Encoder
 from ..data.padding import PaddingCollator
 from ..errors import InputError
 from ..layers.crf import TagStates
-from ..layers.ngrams import PAIR_SHIFT
+from ..layers.ngrams import FIRST_WORD_OFFSET, PAIR_SHIFT
 from ..tasks.base import Task
 from ..tasks.classification import TextLabels
 from ..tasks.multi_label import MultiLabel
@@ -41,8 +41,6 @@ numpy>=2,<3
 onnxruntime>=1.22,<2
 tokenizers>=0.23,<2
 """
-# As in `layers.ngrams`, a pair's key has its first word's id plus this offset in the high bits.
-_FIRST_WORD_OFFSET = 2
 # The example batch of a model that has no window is made as if it had this one.
 _ASSUMED_WINDOW = 2
 
@@ -166,7 +164,7 @@ def _ngram_rows(model: PreTrainedModel, n_vectors: int) -> tuple[Tensor, Tensor]
         return keys, scores
     is_pair = keys >= 2**PAIR_SHIFT
     word_scores = scores.new_zeros(n_vectors, scores.shape[1]).index_copy(0, keys[~is_pair], scores[~is_pair])
-    first_ids = (keys[is_pair] >> PAIR_SHIFT) - _FIRST_WORD_OFFSET
+    first_ids = (keys[is_pair] >> PAIR_SHIFT) - FIRST_WORD_OFFSET
     second_ids = keys[is_pair] % 2**PAIR_SHIFT
     return first_ids * n_vectors + second_ids, torch.cat([word_scores, scores[is_pair]])
 
