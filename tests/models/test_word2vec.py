@@ -20,7 +20,7 @@ from hf_pretrain.models.word2vec.engines_word2vec import KernelEngine, TorchEngi
 from hf_pretrain.models.word2vec.kernel_word2vec import alias_table
 from hf_pretrain.models.word2vec.phrases_word2vec import learn_phrases
 from hf_pretrain.models.word2vec.sampling_word2vec import (
-    Windows,
+    ContextWindows,
     draw_windows,
     huffman_paths,
     keep_probabilities,
@@ -167,7 +167,7 @@ def test_update_equals_autograd(engine, architecture, variant):
     for parameter in reference.parameters():
         parameter.grad = torch.zeros_like(parameter)
     for parts in zip(*windows, strict=True):
-        window = Windows(*(part[None] for part in parts))
+        window = ContextWindows(*(part[None] for part in parts))
         loss = reference.summed_loss(window, reference.draw_negatives(window))
         inputs, outputs = torch.autograd.grad(loss, list(reference.parameters()))
         if architecture == "cbow":

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...data.corpus import LINE_END
 from . import kernel_word2vec as kernel
 from .modeling_word2vec import Word2VecForPreTraining
-from .sampling_word2vec import Windows, draw_windows, keep_probabilities, noise_distribution
+from .sampling_word2vec import ContextWindows, draw_windows, keep_probabilities, noise_distribution
 
 _OBJECTIVES = {
     "negative-sampling": kernel.NEGATIVE_SAMPLING,
@@ -127,14 +127,14 @@ class TorchEngine:
         order = torch.randperm(len(windows.centres), device=model.device, generator=generator)
         total = torch.zeros((), device=model.device)
         for batch in order.split(self._batch_size):
-            batch_windows = Windows(windows.centres[batch], windows.neighbours[batch], windows.present[batch])
+            batch_windows = ContextWindows(windows.centres[batch], windows.neighbours[batch], windows.present[batch])
             batch_negatives = None
             if negatives is not None:
                 batch_negatives = negatives[batch]
             total += self._step(batch_windows, batch_negatives, learning_rate)
         return float(total), model.count_predictions(windows)
 
-    def _step(self, windows: Windows, negatives: Tensor | None, learning_rate: float) -> Tensor:
+    def _step(self, windows: ContextWindows, negatives: Tensor | None, learning_rate: float) -> Tensor:
         """Take one SGD step on a batch, and return its summed loss."""
         inputs = self._model.get_input_embeddings().weight
         outputs = self._model.output.weight

@@ -23,8 +23,8 @@ from ...base.modeling_base import real_tokens
 from ...base.word_vectors import VectorClassification, VectorEncoder, VectorPreTrainedModel
 from .configuration_word2vec import Word2VecConfig
 from .sampling_word2vec import (
+    ContextWindows,
     HuffmanPaths,
-    Windows,
     draw_windows,
     huffman_paths,
     keep_probabilities,
@@ -98,7 +98,7 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
             self._tree = counts.clone(), huffman_paths(counts)
         return self._tree[1]
 
-    def draw_negatives(self, windows: Windows, generator: torch.Generator | None = None) -> Tensor | None:
+    def draw_negatives(self, windows: ContextWindows, generator: torch.Generator | None = None) -> Tensor | None:
         """(windows, 1 or 2 * window, negatives), or None if the objective needs none."""
         config = self.config
         if config.objective != "negative-sampling":
@@ -110,10 +110,10 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
         draws = torch.rand(shape, device=device, generator=generator) * cumulative[-1]
         return torch.searchsorted(cumulative, draws, right=True).clamp(max=config.vocab_size - 1)
 
-    def count_predictions(self, windows: Windows) -> int:
+    def count_predictions(self, windows: ContextWindows) -> int:
         return len(windows.centres) if self.config.architecture == "cbow" else int(windows.present.sum())
 
-    def summed_loss(self, windows: Windows, negatives: Tensor | None, for_sgd: bool = False) -> Tensor:
+    def summed_loss(self, windows: ContextWindows, negatives: Tensor | None, for_sgd: bool = False) -> Tensor:
         """The loss of all the windows' predictions.
 
         `for_sgd` keeps the value but makes the gradient the authors' update: sparse, and given whole to each CBOW

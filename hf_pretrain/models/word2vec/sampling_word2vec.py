@@ -9,7 +9,7 @@ from torch import Tensor
 from .configuration_word2vec import Word2VecConfig
 
 
-class Windows(NamedTuple):
+class ContextWindows(NamedTuple):
     centres: Tensor  # (windows,)
     neighbours: Tensor  # (windows, 2 * window)
     present: Tensor  # (windows, 2 * window): which neighbours count
@@ -92,7 +92,7 @@ def huffman_paths(counts: Tensor) -> HuffmanPaths:
 
 def draw_windows(
     ids: Tensor, lines: Tensor, keep: Tensor, config: Word2VecConfig, generator: torch.Generator | None = None
-) -> Windows:
+) -> ContextWindows:
     """Subsample the flat `ids`, then give every survivor its neighbours among those with the same `lines` number."""
     kept = torch.rand(len(ids), device=ids.device, generator=generator) < keep[ids]
     ids = ids[kept]
@@ -106,4 +106,4 @@ def draw_windows(
         radii = torch.randint(1, config.window + 1, (len(ids), 1), device=ids.device, generator=generator)
         present &= offsets.abs() <= radii
     has_neighbours = present.any(1)
-    return Windows(ids[has_neighbours], ids[clamped][has_neighbours], present[has_neighbours])
+    return ContextWindows(ids[has_neighbours], ids[clamped][has_neighbours], present[has_neighbours])
