@@ -62,6 +62,17 @@ def is_batch_of_texts(text: Any, is_split_into_words: bool) -> bool:
     return not isinstance(text, str)
 
 
+def _is_batch_of_pairs(text: Any, is_split_into_words: bool) -> bool:
+    """Return whether a tokenizer's first argument holds pairs of texts, as in `[(first, second), ...]`."""
+    if not isinstance(text, list | tuple) or not text:
+        return False
+    example = text[0]
+    if not isinstance(example, list | tuple) or len(example) != 2:
+        return False
+    # Two strings may also be the words of one text.
+    return not (is_split_into_words and isinstance(example[0], str))
+
+
 def as_requested(batch: BatchEncoding, is_batch: bool, tensor_type: str | None, has_overflow: bool) -> BatchEncoding:
     """Return a batch of lists in the form that transformers would give: as tensors, as lists, or as one row."""
     if is_batch or tensor_type is not None or has_overflow:
@@ -134,9 +145,11 @@ class TaggingTokenizer(TokenizersBackend):
         return [[visible_word(word, normalize) for word in words] for words in sentences]
 
     def __call__(self, text: Any = None, text_pair: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
-        if not self.word_rule or text is None or text_pair is not None or args:
+        is_split = kwargs.get("is_split_into_words", False)
+        has_pairs = text_pair is not None or _is_batch_of_pairs(text, is_split)
+        if not self.word_rule or text is None or has_pairs or args:
             return super().__call__(text, text_pair, *args, **kwargs)
-        is_split = kwargs.pop("is_split_into_words", False)
+        kwargs.pop("is_split_into_words", None)
         tensor_type = kwargs.pop("return_tensors", None)
         is_batch = is_batch_of_texts(text, is_split)
         texts = list(text) if is_batch else [text]
