@@ -1,1 +1,7 @@
-"""`train auto`, which chooses among the other methods."""
+"""`train auto`, which is made of the methods and is not one of them.
+
+`planning.py` has its stages, `choice.py` the rule that picks a route, and `policy.py` every constant. The routes for
+whole texts are in `text_routes.py`, and those for tags in `tag_routes.py`.
+"""
+
+NAME = "auto"

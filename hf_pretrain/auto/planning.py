@@ -1,104 +1,181 @@
-"""`auto` as a method: word vectors from the raw text, then a stage that chooses the route."""
+"""The two stages of `auto`: word vectors from the raw text, and then the choice of a route."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from pydantic import PositiveInt
 
 from ..data.copies import group_numbers
 from ..errors import InputError
-from ..models.pretrained.training_pretrained import ENCODER_TUNING, TAGGER_TUNING
+from ..models.pretrained.training_pretrained import ENCODER_TUNING, PRETRAINED, TAGGER_TUNING
 from ..models.word2vec.training_word2vec import WORD2VEC
 from ..runs.processes import processes
 from ..runs.run import Run
-from ..tasks.classification import Classification
 from ..tasks.tagging import Tagging
-from ..training.fine_tuning import FineTuning
-from ..training.method import Method
-from ..training.request import Request, Start, Trained
-from ..training.settings import SIZES, Overrides, Preset, TaskPreset, Values, field_types
-from ..training.stage import VOCABULARY_OPTIONS, Stage
+from ..training.fine_tuning import FineTuning, labels_report
+from ..training.method import settings_of_the_model
+from ..training.overrides import Overrides
+from ..training.pretraining import Pretraining
+from ..training.readers import reads
+from ..training.request import LabelledData, ModelSource, Outcome, Request, Role
+from ..training.settings import Options, Values
+from ..training.stage import Stage
+from . import NAME
+from .choice import CandidateT, Choice, Route, choose
+from .encoder import default_encoder
+from .policy import POLICY, Policy
+from .report import Estimate, report
+from .trial import Trial
 
-_VECTOR_TIME = 0.25
-_LEAST_TEXTS = 4
+# Every plan begins with new word vectors, so their config fields are the ones that `--set` may name.
+FIRST_SOURCE = ModelSource(WORD2VEC.name, WORD2VEC)
+
+_NO_ENCODER = "none"
+_HEAD_FIELD_PREFIXES = ("classifier_", "pool_", "tag")  # The routes shape their own heads.
 _LINEAR_TAGGER = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "tagger_window": 1}
+_READ_WITHOUT_ENCODER = ("take_first", "use_cpu")
 
 
-class Choosing(FineTuning):
-    """Its settings are for tuning the encoder."""
+class Problem(Protocol[CandidateT]):
+    """A problem is what differs between choosing a model for whole texts and choosing a tagger."""
+
+    def routes(self) -> Iterator[Route[CandidateT]]:
+        """Yield the routes, the simplest first."""
+
+    def estimate(self, choice: Choice[CandidateT]) -> Estimate:
+        """Return what cross-validation says of the winner."""
+
+
+def _solve(problem: Problem[CandidateT], policy: Policy) -> Outcome:
+    """Choose among the problem's routes, train the winner on all the labels, and report on it."""
+    choice = choose(problem.routes(), policy.margins.between_routes)
+    outcome = choice.best.finish()
+    return outcome.followed_by(report(choice.best.name, choice.reasons, problem.estimate(choice)))
+
+
+@dataclass(frozen=True)
+class RouteOptions(Options):
+    max_length: PositiveInt | None = None
+    take_first: bool = False
+
+
+class RouteChoice(Stage):
+    """This stage tries the routes and finishes the best. Its own settings are for fine-tuning the encoder.
+
+    Args:
+        word_stage: Builds the task's model on the word vectors.
+        has_given_vectors: Whether those started from the user's.
+    """
 
     name = "choosing a route"
+    options: RouteOptions
 
-    def __init__(self, request: Request, words: FineTuning) -> None:
-        super().__init__(request)
-        self._words = words
+    def __init__(self, request: Request, word_stage: FineTuning, has_given_vectors: bool, policy: Policy) -> None:
+        is_tagging = isinstance(request.labelled.task, Tagging)
+        super().__init__(request, {"base": TAGGER_TUNING if is_tagging else ENCODER_TUNING})
+        self._word_stage = word_stage
+        self._has_given_vectors = has_given_vectors
+        self._policy = policy
+        self._encoder = request.setup.encoder or default_encoder(request.labelled.examples, policy)
+        # By these the user is warned of a setting such as `pretrain.tagger_dropout` for a classifier.
+        self.fixed_fields = frozenset(WORD2VEC.unread_fields(word_stage.field_readers()))
 
-    def unread(self) -> set[str]:
-        given, unread = self.settings.given, {"linear_probe", "gradual_unfreezing", *self.settings.config}
-        unread |= {"linear_crf_share", *["max_length"] * self.request.task.by_word}
-        return (
-            super().unread() | unread | (given - {"take_first", "use_cpu"} if self.request.encoder == "none" else set())
+    @reads("max_length")
+    def cuts_texts(self) -> bool:
+        return not self.request.labelled.task.by_word
+
+    @reads("take_first")
+    def samples_examples(self) -> bool:
+        return self._word_stage.samples_examples()
+
+    def can_smooth_labels(self) -> bool:
+        return self._word_stage.can_smooth_labels()
+
+    def title(self) -> str:
+        return f"{self.name} ({NAME})"
+
+    def choices(self) -> dict[str, str]:
+        if self.request.setup.encoder is None:
+            return {"encoder": f"{self._encoder}, by the language"}
+        return {"encoder": self._encoder}
+
+    def run(self, run: Run, source: ModelSource) -> Outcome:
+        from .tags import TagProblem  # scikit-learn and numba are slow to import.
+        from .texts import TextProblem
+
+        labelled = self.request.labelled
+        trial = Trial(
+            run=run,
+            request=self.request,
+            encoder_settings={name: value for name, value in self.values().items() if name in self.settings.given},
+            on_word_vectors=self._word_stage.build(run, source, labelled.examples),
+            has_given_vectors=self._has_given_vectors,
+            encoder=None if self._encoder == _NO_ENCODER else self._encoder,
+            policy=self._policy,
+        )
+        if isinstance(labelled.task, Tagging):
+            outcome = _solve(TagProblem(trial, labelled.task), self._policy)
+        else:
+            outcome = _solve(TextProblem(trial), self._policy)
+        return outcome.after(labels_report("training", labelled))
+
+
+def _check_enough_texts(labelled: LabelledData, policy: Policy) -> None:
+    if isinstance(labelled.task, Tagging):
+        _, groups = labelled.task.grouped_passages(labelled.examples)
+    else:
+        groups = group_numbers(labelled.examples)
+    count = len(set(groups))
+    if count < policy.fewest_labelled_texts:
+        has_groups = any("group" in example for example in labelled.examples)
+        unit = "groups of labelled texts" if has_groups else "different labelled texts"
+        raise InputError(
+            f"auto needs cross-validation, but there are only {count} {unit}. "
+            f"Label at least {policy.fewest_labelled_texts}."
         )
 
-    def values(self) -> Values:
-        from .encoder import default_encoder
 
-        return super().values() | {
-            "encoder": self.request.encoder or f"{default_encoder(self.request.examples)}, by the language"
-        }
-
-    def run(self, run: Run, start: Start) -> Trained:
-        from .choice import choose  # scikit-learn is slow to import.
-        from .tag_choice import choose_tagger
-
-        request, own = self.request, {*self.settings.config, *VOCABULARY_OPTIONS, "threads", *self.unread()}
-        run.facts.data.append(("training", request.source, f"{len(request.examples):,} labelled examples"))
-        settings = {name: value for name, value in request.overrides.main.items() if name not in own}
-        return (choose_tagger if isinstance(request.task, Tagging) else choose)(
-            run, self._words, replace(start, method=WORD2VEC), replace(request, overrides=Overrides(settings))
-        )
+def _plan_word_vectors(request: Request, policy: Policy) -> Pretraining:
+    of_the_model = settings_of_the_model(request.overrides.main, WORD2VEC.config_class)
+    given: Values = {"small_text": True}
+    given |= {name: value for name, value in of_the_model.items() if not name.startswith(_HEAD_FIELD_PREFIXES)}
+    given |= request.overrides.pretraining
+    role = Role(may_fill_time=False)
+    vector_request = Request(request.source, request.setup, Overrides(given), request.labelled, request.raw, role=role)
+    return WORD2VEC.plan_pretraining(vector_request, policy.word_vector_time_share)
 
 
-class AutoMethod(Method):
-    def plan(self, request: Request) -> list[Stage]:
-        if request.self_train:
-            raise InputError("auto already self-trains wherever that helps. Leave out --self-train.")
-        task = request.task
-        groups = (
-            task.grouped_passages(request.examples)[1] if isinstance(task, Tagging) else group_numbers(request.examples)
-        )
-        if (count := len(set(groups))) < _LEAST_TEXTS:
-            has_groups = any("group" in example for example in request.examples)
-            what = "groups of labelled texts" if has_groups else "different labelled texts"
-            raise InputError(
-                f"auto needs cross-validation, but there are only {count} {what}. Label at least {_LEAST_TEXTS}."
-            )
-        if processes().num_processes > 1:
-            raise InputError("auto runs in one process. Start it without torchrun or accelerate launch.")
-        request = replace(request, raw=request.raw and request.raw.rereadable())
-        (main, early), start = request.overrides, Start(WORD2VEC.name, WORD2VEC)
-        shared = {*field_types(WORD2VEC.config_class), *VOCABULARY_OPTIONS, "threads", "use_cpu"}
-        given = {
-            name: main[name] for name in main if name in shared and not name.startswith(("classifier_", "pool_", "tag"))
-        }
-        own = replace(
-            request, start=start, overrides=Overrides({"small_text": True} | given | early), held_out=[], callbacks=()
-        )
-        vectors = WORD2VEC.plan_pretraining(own, _VECTOR_TIME)
-        vectors.fills_time, vectors.config.architectures = False, [vectors.head]
-        words = replace(own, start=Start(vectors.name, WORD2VEC, vectors.config), overrides=Overrides(), vectors=None)
-        if isinstance(task, Tagging):
-            words = replace(words, overrides=Overrides(_LINEAR_TAGGER))
-        return [vectors, Choosing(request, WORD2VEC.fine_tuning(words))]
+def _settings_for_encoder(request: Request) -> Values:
+    """Return the user's settings that are left for the second stage."""
+    given = request.overrides.main
+    if request.setup.encoder == _NO_ENCODER:
+        return {name: value for name, value in given.items() if name in _READ_WITHOUT_ENCODER}
+    left_out = settings_of_the_model(given, WORD2VEC.config_class).keys() - {"use_cpu"}
+    left_out.add("gradual_unfreezing")  # The fine-tuning is too short for it.
+    return {name: value for name, value in given.items() if name not in left_out}
 
 
-AUTO = AutoMethod(
-    "auto",
-    "",
-    WORD2VEC.config_class,
-    WORD2VEC.tokenizer_class,
-    dict.fromkeys(
-        SIZES, Preset({Classification: TaskPreset(ENCODER_TUNING), Tagging: TaskPreset({}, tagger=TAGGER_TUNING)})
-    ),
-    fine_tuning=Choosing,
-    default_minutes=5,
-    finds_raw_text=True,
-    takes_encoder=True,
-)
+def plan(request: Request, policy: Policy = POLICY) -> list[Stage]:
+    """Return the stages of `train auto`, for a request whose source is `FIRST_SOURCE`."""
+    if request.self_train:
+        raise InputError("auto already self-trains wherever that helps. Leave out --self-train.")
+    _check_enough_texts(request.labelled, policy)
+    if processes().num_processes > 1:
+        raise InputError("auto runs in one process. Start it without torchrun or accelerate launch.")
+    if request.raw is not None:
+        request.raw.rereadable()
+
+    vectors = _plan_word_vectors(request, policy)
+    head_shape = _LINEAR_TAGGER if isinstance(request.labelled.task, Tagging) else {}
+    word_request = Request(vectors.planned_source(), request.setup, Overrides(head_shape), request.labelled)
+    choice_request = Request(
+        source=ModelSource(NAME, PRETRAINED),  # It stands for the encoder, which is not opened before the stage runs.
+        setup=request.setup,
+        overrides=Overrides(_settings_for_encoder(request)),
+        labelled=request.labelled,
+        raw=request.raw,
+        callbacks=request.callbacks,
+    )
+    has_given_vectors = request.source.vectors is not None
+    return [vectors, RouteChoice(choice_request, WORD2VEC.fine_tuning(word_request), has_given_vectors, policy)]

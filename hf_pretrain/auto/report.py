@@ -1,102 +1,148 @@
-"""What `auto` says of the classifier or regressor that it chose, on the terminal and on the card."""
+"""What `auto` says of the model that it chose: on the terminal, on the card and in the training log."""
 
 import logging
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from ..data.examples import texts_of
-from ..data.summary import listed
-from ..evaluation import bootstrap
-from ..evaluation.baselines import tfidf_held_out, tfidf_held_out_scores
-from ..evaluation.folds import make_folds, strata_of
-from ..linear.calibration import is_regression
-from ..runs.run import Run
-from ..training.request import Request
-from .estimates import Candidate, counts_of
+from ..runs.reports import Report
+from . import NAME
 
 logger = logging.getLogger(__name__)
 
-_LABELS_FOR_ESTIMATE = 40
-_COMPARED = {"tfidf": "TF-IDF", "commonest_label": "the majority class", "without_raw_text": "without the raw text"}
+WITHOUT_RAW_TEXT = "without_raw_text"
+# The names of what the model is compared with, by their keys in the training log.
+_COMPARED = {
+    "tfidf": "TF-IDF",
+    "crfsuite": "CRFsuite",
+    "commonest_label": "Majority class",
+    WITHOUT_RAW_TEXT: "Without the raw text",
+}
 
 
-def tfidf_estimate(request: Request, candidate: Candidate) -> float:
-    """Return the baseline's score on the folds of the word route."""
-    targets = candidate.all_targets
-    texts = [" ".join(texts_of(example)) for example in request.examples]
-    folds = make_folds(strata_of(targets), candidate.all_groups, request.seed)
-    expected = targets[np.concatenate(folds)]
-    if is_regression(targets):
-        return bootstrap.correlation(tfidf_held_out_scores(texts, targets[:, 0], folds), expected[:, 0])
-    chosen = tfidf_held_out(texts, targets > 0.5, folds, candidate.is_multi_label)[1]
-    return bootstrap.score(counts_of(chosen, expected))
+@dataclass(frozen=True)
+class Estimate:
+    """This is what cross-validation says of the chosen model.
+
+    Attributes:
+        metric: The name of the score, which is a share unless it is `pearson`.
+        score: The estimate.
+        interval: Its 95% interval.
+        n_validated: How many of `unit` it rests on.
+        unit: What was held out, in the plural.
+        comparisons: The scores of baselines and controls, by the keys of `_COMPARED`.
+        routes: The score of every candidate, by its name.
+        absolute_errors: In regression, the model's mean absolute error and that of always answering the median.
+        brier_scores: Each candidate's mean squared error, where the choice went by that.
+        remarks: Further sentences for the terminal.
+        warnings: Reasons to doubt the model or the estimate.
+    """
+
+    metric: str
+    score: float
+    interval: tuple[float, float]
+    n_validated: int
+    unit: str
+    comparisons: dict[str, float]
+    routes: dict[str, float]
+    absolute_errors: tuple[float, float] | None = None
+    brier_scores: dict[str, float] | None = None
+    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_share(self) -> bool:
+        return self.metric != "pearson"
+
+    def shown(self, score: float) -> str:
+        """Return a score of this metric as people write it."""
+        return f"{score:.1%}" if self.is_share else f"{score:.3f}"
+
+    @property
+    def shown_interval(self) -> str:
+        low, high = self.interval
+        return f"95% interval {self.shown(low)} to {self.shown(high)}"
 
 
-def _raw_text_verdict(estimate: dict[str, float]) -> str:
-    if (without := estimate.get("without_raw_text")) is None:
-        return "No raw text was used."
-    if (gain := estimate["estimate"] - without) >= 0:
+def _raw_text_verdict(estimate: Estimate) -> str:
+    """Return a sentence on what the raw text was worth."""
+    control = estimate.comparisons[WITHOUT_RAW_TEXT]
+    gain = estimate.score - control
+    if gain >= 0 and estimate.is_share:
         return f"The raw text added {100 * gain:+.1f} points."
-    if without <= estimate["high"]:
-        return f"Without the raw text: {without:.1%}, which is inside the interval and may be chance."
-    return f"Without the raw text: {without:.1%}. Try training on the labelled texts alone."
+    if gain >= 0:
+        return f"The raw text added {gain:+.3f}."
+    _, high = estimate.interval
+    if control <= high:
+        return f"Without the raw text: {estimate.shown(control)}, which is inside the interval and may be chance."
+    return f"Without the raw text: {estimate.shown(control)}. Try training on the labelled texts alone."
 
 
-def _unit(request: Request, plain: str) -> str:
-    """Return what the estimate's interval counts as independent."""
-    return "groups of labelled texts" if any("group" in example for example in request.examples) else plain
+def _comparison_line(estimate: Estimate) -> str:
+    sentences = []
+    for key, score in estimate.comparisons.items():
+        if key == WITHOUT_RAW_TEXT:
+            sentences.append(_raw_text_verdict(estimate))
+        else:
+            sentences.append(f"{_COMPARED[key]}: {estimate.shown(score)}.")
+    return " ".join([*sentences, *estimate.remarks])
 
 
-def _report_classes(run: Run, request: Request, best: Candidate, tfidf: float) -> tuple[str, dict[str, float]]:
-    metric = request.task.items(request.examples)[0]
-    chosen = best.chosen()
-    estimate = best.estimate(chosen) | {"tfidf": tfidf}
-    interval = f"95% interval {estimate['low']:.1%} to {estimate['high']:.1%}"
-    where = f"{estimate['judged']:,} {_unit(request, 'labelled texts')}, by cross-validation ({interval})"
-    run.facts.scores[where] = {metric: estimate["estimate"]}
-    logger.info(
-        f"Chose {best.name}.\nEstimated {metric}: {estimate['estimate']:.1%} ({interval}), "
-        f"by cross-validation on {estimate['judged']:,} {_unit(request, 'labels')}.\nTF-IDF: {tfidf:.1%}. "
-        f"Majority class: {estimate['commonest_label']:.1%}. {_raw_text_verdict(estimate)}"
+def _other_routes(chosen: str, estimate: Estimate) -> dict[str, float]:
+    return {name: score for name, score in estimate.routes.items() if name != chosen}
+
+
+def _message(chosen: str, reasons: list[str], estimate: Estimate) -> str:
+    lines = [
+        f"Chose {chosen}.",
+        *(f"  {reason}" for reason in reasons),
+        f"Estimated {estimate.metric}: {estimate.shown(estimate.score)} ({estimate.shown_interval}), "
+        f"by cross-validation on {estimate.n_validated:,} {estimate.unit}.",
+        _comparison_line(estimate),
+    ]
+    others = [f"{name} {estimate.shown(score)}" for name, score in _other_routes(chosen, estimate).items()]
+    if others:
+        lines.append(f"Also tried: {'; '.join(others)}.")
+    if estimate.absolute_errors is not None:
+        error, error_of_median = estimate.absolute_errors
+        lines.append(f"Mean absolute error: {error:.4g}. Always answering the median: {error_of_median:.4g}.")
+    return "\n".join(lines)
+
+
+def _card_settings(chosen: str, estimate: Estimate) -> dict[str, object]:
+    compared = {_COMPARED[key]: score for key, score in estimate.comparisons.items()}
+    compared |= _other_routes(chosen, estimate)
+    settings: dict[str, object] = {"route": chosen}
+    return settings | {f"for comparison: {name}": f"{score:.4f}" for name, score in compared.items()}
+
+
+def _card_scores(estimate: Estimate) -> dict[str, dict[str, float]]:
+    scores = {estimate.metric: estimate.score}
+    interval = estimate.shown_interval
+    if estimate.absolute_errors is not None:
+        scores["mae"], _ = estimate.absolute_errors
+        interval = f"{estimate.metric}'s {interval}"
+    return {f"{estimate.n_validated:,} {estimate.unit}, by cross-validation ({interval})": scores}
+
+
+def _log_entry(chosen: str, reasons: list[str], estimate: Estimate) -> dict[str, object]:
+    low, high = estimate.interval
+    figures = {"estimate": estimate.score, "low": low, "high": high, "judged": estimate.n_validated}
+    figures |= estimate.comparisons
+    if estimate.absolute_errors is not None:
+        figures["mae"], figures["mae_of_the_median"] = estimate.absolute_errors
+    entry: dict[str, object] = {"route": chosen, "reasons": reasons, "metric": estimate.metric, "estimate": figures}
+    entry["routes"] = estimate.routes
+    if estimate.brier_scores is not None:
+        entry["brier_scores"] = estimate.brier_scores
+    return entry
+
+
+def report(chosen: str, reasons: list[str], estimate: Estimate) -> Report:
+    """Tell the user which candidate was chosen, why, and how good it is, and return the same for the card and log."""
+    logger.info(_message(chosen, reasons, estimate))
+    for warning in estimate.warnings:
+        logger.warning(warning)
+    return Report(
+        settings=_card_settings(chosen, estimate),
+        scores=_card_scores(estimate),
+        details={NAME: _log_entry(chosen, reasons, estimate)},
     )
-    truths = best.all_targets[best.rows] > 0.5
-    if missed := [request.task.labels[index] for index in np.flatnonzero(truths.any(0) & ~(truths & chosen).any(0))]:
-        logger.warning(f"Cross-validation never correctly predicted {listed(missed)}. Label more texts of each.")
-    return metric, estimate
-
-
-def _report_scores(run: Run, request: Request, best: Candidate, tfidf: float) -> tuple[str, dict[str, float]]:
-    predicted = best.predicted()
-    expected = best.all_targets[best.rows, 0]
-    groups = best.all_groups[best.rows]
-    low, high = bootstrap.correlation_interval(predicted, expected, groups)
-    estimate = {"estimate": bootstrap.correlation(predicted, expected), "low": low, "high": high}
-    estimate |= {"judged": len(set(groups)), "tfidf": tfidf, "mae": float(np.abs(predicted - expected).mean())}
-    estimate["mae_of_the_median"] = float(np.abs(np.median(expected) - expected).mean())
-    compared = f"TF-IDF: {tfidf:.3f}."
-    if len(best.control) < len(best.scores):
-        estimate["without_raw_text"] = bootstrap.correlation(best.predicted(best.control), expected)
-        compared += f" Without the raw text: {estimate['without_raw_text']:.3f}."
-    interval = f"95% interval {low:.3f} to {high:.3f}"
-    where = f"{estimate['judged']:,} {_unit(request, 'labelled texts')}, by cross-validation (pearson's {interval})"
-    run.facts.scores[where] = {"pearson": estimate["estimate"], "mae": estimate["mae"]}
-    logger.info(
-        f"Chose {best.name}.\nEstimated pearson: {estimate['estimate']:.3f} ({interval}), "
-        f"by cross-validation on {estimate['judged']:,} {_unit(request, 'labels')}.\n{compared}\n"
-        f"Mean absolute error: {estimate['mae']:.4g}. Always answering the median: {estimate['mae_of_the_median']:.4g}."
-    )
-    return "pearson", estimate
-
-
-def report(run: Run, request: Request, best: Candidate, errors: dict[str, float], tfidf: float) -> None:
-    """`errors` are each route's mean squared error, of its probabilities or its scores."""
-    describe = _report_scores if is_regression(best.all_targets) else _report_classes
-    metric, estimate = describe(run, request, best, tfidf)
-    run.reports["auto"] = {"route": best.name, "metric": metric, "estimate": estimate, "brier_scores": errors}
-    run.facts.settings["route"] = best.name
-    for key, name in _COMPARED.items():
-        if key in estimate:
-            run.facts.settings[f"for comparison: {name}"] = f"{estimate[key]:.4f}"
-    if estimate["judged"] < _LABELS_FOR_ESTIMATE:
-        unit = _unit(request, "different labelled texts")
-        logger.warning(f"With under {_LABELS_FOR_ESTIMATE} {unit}, the estimate is unreliable.")

@@ -1,200 +1,247 @@
-"""The ways to a tagger: a linear CRF on word vectors or on a frozen encoder, that encoder tuned, and CVT."""
+"""The routes to a tagger: a linear CRF on word vectors or on a frozen encoder, that encoder fine-tuned, and CVT."""
 
 import copy
 import logging
 import math
-import time
-from dataclasses import replace
-
-import torch
+from functools import partial
 
 from .._progress import quietly
 from ..data.examples import Example
 from ..evaluation.word_vectors import WordVectors
-from ..hub.cards import CardFacts
-from ..hub.loading import load_config
-from ..linear.crf import CrfSettings, LinearCrf, Sentence, fit_crf
+from ..linear.crf import LinearCrf, Sentence, fit_crf
+from ..linear.crf_settings import CrfSettings
 from ..models.cross_view.training_cross_view import CVT
-from ..models.pretrained.training_pretrained import PRETRAINED, PretrainedFineTuning
-from ..runs.budget import Budget
-from ..runs.run import Run
+from ..models.pretrained.training_pretrained import crf_settings
+from ..runs.reports import Report
 from ..tasks.tagging import Tagging
 from ..training.fine_tuning import FineTuning
-from ..training.request import Request, Start, Trained
-from ..training.settings import Overrides, Values
-from ..training.tagger_heads import emissions_of, mix_in, sentences_of
-from .encoder import has_fast_bf16
-from .tag_estimates import Folds, TagCandidate
+from ..training.heads.crf import emissions_of, mix_in, sentences_of
+from ..training.overrides import Overrides
+from ..training.request import ModelSource, Outcome, Request, Trained
+from .encoder import STAYS_FROZEN, Encoder
+from .tag_candidates import TagCandidate, TagFolds
+from .trial import Trial
 
 logger = logging.getLogger(__name__)
 
-_BATCH, _TUNING_STEPS = 8, (60, 150, 1000)  # The fewest that are worth taking, the usual, and the most.
-_STEP_COST = 5  # Of training on a batch, in forward passes.
-_MOST_STATES = 120_000_000  # Numbers, of which the fit holds two copies.
-_CROSS_VIEW_STEPS = (400, 6000)
-_CROSS_VIEW_SECONDS, _CROSS_VIEW_PASSAGES = 60, 50  # With less, a training does not catch up with the linear CRF.
+_PASSAGES_AT_ONCE = 256
 
 
-def seconds_left(run: Run) -> float:
-    """Less what scoring and saving will take, and a tenth of the budget for a machine that slows down."""
-    return run.budget.seconds_left - 3 - 0.1 * (run.budget.seconds_left + run.budget.seconds_spent)
-
-
-def _apart(run: Run, minutes: float | None = None) -> Run:
-    """For a training that leaves no trace in the card."""
-    return replace(run, budget=Budget(minutes), facts=CardFacts(), results={})
-
-
-def _rows(trained: Trained, passages: list[Example]) -> list[Example]:
+def _tokenized(trained: Trained, passages: list[Example]) -> list[Example]:
     return Tagging.of(trained.model.config).rows(*trained, passages)
 
 
-class LinearRoute:
-    """A linear CRF on the `sentences` of a model, by passage. It takes as many folds as fit into `seconds`."""
+class _LinearTagger:
+    """This is a linear CRF on what a frozen model makes of the passages.
+
+    Args:
+        sentences: What the CRF reads of each passage, by its row.
+        source: The encoder, if the model is not the one on word vectors.
+
+    Attributes:
+        fold_fits: The CRF of each fold that there was time for.
+    """
 
     def __init__(
-        self,
-        name: str,
-        folds: Folds,
-        model: Trained,
-        sentences: dict[int, Sentence],
-        settings: CrfSettings,
-        seconds: float,
+        self, frozen: Trained, sentences: dict[int, Sentence], settings: CrfSettings, source: ModelSource | None = None
     ) -> None:
-        self._model, self._sentences, self._settings = model, sentences, settings
-        self.candidate, self.fits = TagCandidate(name, folds, self.finish), list[LinearCrf]()
-        self._fit(list(sentences)[:1])  # The first call compiles the kernel, which the others need not wait for.
-        began = time.monotonic()
-        for fold in folds.held_out:
-            self.fits.append(fitted := self._fit(folds.others(fold)))
-            self.candidate.judge(fold, [fitted.emissions(sentences[row]) for row in fold], fitted.transitions)
-            self.seconds_per_fit = (time.monotonic() - began) / len(self.fits)
-            if self.seconds_per_fit * (len(self.fits) + 1) > seconds:
-                break
+        self._frozen = frozen
+        self._sentences = sentences
+        self._settings = settings
+        self._source = source
+        self.fold_fits: list[LinearCrf] = []
+        self.seconds_per_fit = 0.0
 
-    def _fit(self, rows: list[int]) -> LinearCrf:
-        chosen = [self._sentences[row] for row in rows if row in self._sentences]
-        return fit_crf(chosen, self.candidate.folds.names, self._settings)
+    def cross_validate(self, name: str, trial: Trial, folds: TagFolds, seconds: float) -> TagCandidate:
+        """Return the candidate, validated on as many folds as fit into `seconds`, and at least one."""
+        candidate = TagCandidate(name, folds, partial(self.train, folds))
+        self._fit(folds, list(self._sentences)[:1])  # The first call compiles the kernel, which must not be timed.
+        began = trial.now()
+        for fold in folds.held_out:
+            fitted = self._fit(folds, folds.training_rows(fold))
+            self.fold_fits.append(fitted)
+            candidate.validate(fold, [fitted.emissions(self._sentences[row]) for row in fold], fitted.transitions)
+            self.seconds_per_fit = (trial.now() - began) / len(self.fold_fits)
+            if self.seconds_per_fit * (len(self.fold_fits) + 1) > seconds:
+                break
+        return candidate
+
+    def _fit(self, folds: TagFolds, rows: list[int]) -> LinearCrf:
+        sentences = [self._sentences[row] for row in rows if row in self._sentences]
+        return fit_crf(sentences, folds.tags, self._settings)
 
     def with_head(self, fitted: LinearCrf) -> Trained:
-        mix_in(model := copy.deepcopy(self._model.model), fitted)
-        return Trained(model, self._model.tokenizer)
+        """Return a copy of the frozen model whose head is `fitted`."""
+        model = copy.deepcopy(self._frozen.model)
+        mix_in(model, fitted)
+        return Trained(model, self._frozen.tokenizer)
 
-    def finish(self) -> Trained:
-        return self.with_head(self._fit(list(self._sentences)))
-
-
-def word_routes(run: Run, trained: Trained, folds: Folds) -> list[LinearRoute]:
-    """With the word vectors, and then the control that lacks them."""
-    sentences = dict(enumerate(sentences_of(trained.model, _rows(trained, folds.passages), reads_states=True)))
-    plain = {row: one._replace(vectors=one.vectors[:, :0]) for row, one in sentences.items()}
-    routes = {"a CRF on spelling and word vectors": sentences, "a CRF on spelling": plain}
-    seconds = seconds_left(run) / 8
-    return [LinearRoute(name, folds, trained, own, CrfSettings(), seconds) for name, own in routes.items()]
+    def train(self, folds: TagFolds) -> Outcome:
+        fitted = self._fit(folds, list(self._sentences))
+        return Outcome(self.with_head(fitted), Report(), self._source)
 
 
-class TaggingEncoderRoute:
-    """Building it opens the encoder."""
+class WordRoute:
+    """This route needs no download. It has a linear CRF on spelling, without and with the word vectors."""
 
-    def __init__(self, run: Run, request: Request, name: str, folds: Folds) -> None:
-        self._run, self._folds, self.start = run, folds, Start(name, PRETRAINED, load_config(name))
-        self._settings: Values = {"save_strategy": "no", "bf16": has_fast_bf16(request), "freeze_embeddings": True}
-        self._settings |= request.overrides.main | {"tagger_crf": True, "linear_probe": False}
-        self._request = replace(request, start=self.start, raw=None, vectors=None, held_out=[])
-        with quietly():
-            self._frozen = self._stage(0).build(run, self.start, request.examples)
+    def __init__(self, trial: Trial, folds: TagFolds) -> None:
+        self.margin = trial.policy.margins.spelling_over_word_vectors
+        self._trial = trial
+        self._folds = folds
 
-    def _stage(self, steps: int, is_final: bool = False) -> FineTuning:
-        length = {} if self._settings.keys() & {"max_steps", "num_train_epochs"} else {"max_steps": steps}
-        callbacks = self._request.callbacks if is_final else ()
-        return PretrainedFineTuning(
-            replace(self._request, overrides=Overrides(self._settings | length), callbacks=callbacks)
-        )
+    def cross_validate(self) -> list[TagCandidate]:
+        trial = self._trial
+        trained = trial.on_word_vectors
+        rows = _tokenized(trained, self._folds.passages)
+        with_vectors = sentences_of(trained.model, rows, reads_states=True)
+        without_vectors = [sentence._replace(vectors=sentence.vectors[:, :0]) for sentence in with_vectors]
+        variants = {"a CRF on spelling": without_vectors, "a CRF on spelling and word vectors": with_vectors}
+        seconds = trial.policy.tags.word_crf_time_share * trial.seconds_left()
+        candidates = []
+        for name, sentences in variants.items():
+            tagger = _LinearTagger(trained, dict(enumerate(sentences)), CrfSettings())
+            candidates.append(tagger.cross_validate(name, trial, self._folds, seconds))
+        return candidates
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self._frozen.model.device.type, torch.bfloat16, enabled=self._settings["bf16"])
 
-    def _read(self) -> dict[int, Sentence]:
-        """The held-out passages, and as many others as time and memory allow."""
-        held = [row for fold in self._folds.held_out for row in fold.tolist()]
-        order, sentences = list(dict.fromkeys([*held, *range(len(self._rows))])), dict[int, Sentence]()
-        began, seconds, size = time.monotonic(), seconds_left(self._run) / 3, 0
-        for start in range(0, len(order), 256):
-            if start > 1.5 * len(held) and (time.monotonic() - began > seconds or size > _MOST_STATES):
+class EncoderRoute:
+    """This route has a linear CRF on a frozen encoder, and then fine-tunes both if there is time to validate that."""
+
+    def __init__(self, trial: Trial, folds: TagFolds, source: ModelSource) -> None:
+        self.margin = trial.policy.margins.frozen_over_tuned_tagger
+        self._trial = trial
+        self._policy = trial.policy.tags
+        self._folds = folds
+        # The route fits the head's start by itself, once for each fold.
+        required = {"tagger_crf": True, "linear_probe": False}
+        self._encoder = Encoder(trial, source, {"freeze_embeddings": True}, required)
+        self._rows: list[Example] = []  # `cross_validate` tokenizes the passages.
+
+    def cross_validate(self) -> list[TagCandidate]:
+        trial = self._trial
+        encoder = self._encoder
+        self._rows = _tokenized(encoder.frozen, self._folds.passages)
+        began = trial.now()
+        sentences = self._read_passages()
+        pace = (trial.now() - began) / len(sentences)
+
+        settings = crf_settings(encoder.frozen.model.config.tagger_miss_cost)
+        linear = _LinearTagger(encoder.frozen, sentences, settings, encoder.source)
+        seconds = self._policy.encoder_crf_time_share * trial.seconds_left()
+        frozen = linear.cross_validate(f"{encoder.name}, frozen", trial, self._folds, seconds)
+
+        steps = self._plan_steps(linear, pace)
+        if steps < self._policy.fewest_steps:
+            logger.info(STAYS_FROZEN)
+            return [frozen]
+        tuned = self._cross_validate_tuned(linear, steps)
+        return [frozen, tuned]
+
+    def _read_passages(self) -> dict[int, Sentence]:
+        """Return the frozen states of the held-out passages, and of as many others as time and memory allow."""
+        policy = self._policy
+        held_out = [row for fold in self._folds.held_out for row in fold.tolist()]
+        order = list(dict.fromkeys([*held_out, *range(len(self._rows))]))
+        deadline = self._trial.now() + policy.reading_time_share * self._trial.seconds_left()
+        sentences: dict[int, Sentence] = {}
+        n_values = 0
+        for start in range(0, len(order), _PASSAGES_AT_ONCE):
+            has_enough = start > policy.fewest_read_per_held_out * len(held_out)
+            is_at_limit = self._trial.now() > deadline or n_values > policy.most_state_values
+            if has_enough and is_at_limit:
                 logger.warning(f"The frozen encoder reads {start:,} of {len(order):,} labelled passages.")
                 break
-            rows = order[start : start + 256]
-            with self._autocast():
-                found = sentences_of(self._frozen.model, [self._rows[row] for row in rows], reads_states=True)
-            sentences |= zip(rows, found, strict=True)
-            size += sum(one.vectors.numel() for one in found)
-        self._pace = (time.monotonic() - began) / len(sentences)  # Seconds for a passage.
+            rows = order[start : start + _PASSAGES_AT_ONCE]
+            with self._encoder.autocast():
+                batch = sentences_of(self._encoder.frozen.model, [self._rows[row] for row in rows], reads_states=True)
+            sentences.update(zip(rows, batch, strict=True))
+            n_values += sum(sentence.vectors.numel() for sentence in batch)
         return sentences
 
-    def _tune(self, run: Run, trained: Trained, rows: list[int], stage: FineTuning, name: str) -> Trained:
+    def _seconds_for_tuning(self, linear: _LinearTagger) -> float:
+        """Return the time that is left once the final linear CRF, at twice a fold's cost, is set aside."""
+        return self._trial.seconds_left() - 2 * linear.seconds_per_fit
+
+    def _plan_steps(self, linear: _LinearTagger, pace: float) -> int:
+        """Return the steps for which one fold and the final model fit into the time. `pace` is seconds per passage."""
+        policy = self._policy
+        steps_for_epochs = math.ceil(policy.epochs * len(self._rows) / policy.batch_size)
+        wanted = min(max(steps_for_epochs, policy.usual_steps), policy.most_steps)
+        seconds_per_step = policy.seconds_per_step_overhead + policy.passes_per_step * policy.batch_size * pace
+        seconds_to_validate = pace * len(self._folds.held_out[0])
+        seconds_per_training = (self._seconds_for_tuning(linear) - seconds_to_validate) / policy.trainings_to_plan_for
+        return min(wanted, int(seconds_per_training / seconds_per_step))
+
+    def _fine_tune(self, stage: FineTuning, name: str, trained: Trained, rows: list[int]) -> Report:
+        run = self._trial.run.with_own_budget(None)
         arguments = stage.arguments(run.folder.stage(name))
         trainer = stage.make_trainer(*trained, [self._rows[row] for row in rows], None, arguments)
-        stage.fit(replace(run, budget=Budget(None)), name, trainer, 1.0)
-        return trained
+        return stage.fit(run, name, trainer, time_share=1.0)
 
-    def candidates(self) -> list[TagCandidate]:
-        """The frozen encoder; and the tuned one, if a fold and the final model fit into the time."""
-        run, folds, name, stage = self._run, self._folds, self.start.public_name, self._stage(0)
-        self._frozen.model.to(stage.arguments(run.folder.work).device)
-        self._rows = _rows(self._frozen, folds.passages)
-        sentences = self._read()
-        linear = LinearRoute(
-            f"{name}, frozen", folds, self._frozen, sentences, stage.crf_settings, seconds_left(run) / 5
-        )
-
-        def spare() -> float:
-            return seconds_left(run) - 2 * linear.seconds_per_fit - 2 * self._pace * len(self._request.held_out)
-
-        # A GPU or a small encoder spends more on a step's overhead than on its passes.
-        (least, usual, most), step = _TUNING_STEPS, 0.03 + _STEP_COST * _BATCH * self._pace
-        wanted = min(max(math.ceil(3 * len(self._rows) / _BATCH), usual), most)
-        steps = min(wanted, int((spare() - self._pace * len(folds.held_out[0])) / (2.2 * step)))
-        if steps < least:
-            logger.info(
-                "The encoder stays frozen: there is no time to cross-validate its fine-tuning. Give more --minutes."
-            )
-            return [linear.candidate]
-
-        def finish() -> Trained:
-            return self._tune(run, linear.finish(), [*range(len(self._rows))], self._stage(steps, True), "fine-tuning")
-
-        tuned = TagCandidate(f"{name}, fine-tuned", folds, finish)
-        for number, (fold, fitted) in enumerate(zip(folds.held_out, linear.fits, strict=False), 1):
-            began = time.monotonic()
+    def _cross_validate_tuned(self, linear: _LinearTagger, steps: int) -> TagCandidate:
+        """Fine-tune from each fold's linear CRF, as long as that leaves time for the final model."""
+        folds = self._folds
+        tuned = TagCandidate(f"{self._encoder.name}, fine-tuned", folds, partial(self._train_tuned, linear, steps))
+        for number, (fold, fitted) in enumerate(zip(folds.held_out, linear.fold_fits, strict=False), 1):
+            began = self._trial.now()
             with quietly():
-                start = linear.with_head(fitted)
-                model, _ = self._tune(_apart(run), start, folds.others(fold), self._stage(steps), f"fold {number}")
-            with self._autocast():
-                tuned.judge(fold, *emissions_of(model, [self._rows[row] for row in fold]))
-            if spare() < 2 * (time.monotonic() - began):
+                trained = linear.with_head(fitted)
+                self._fine_tune(self._encoder.stage(steps), f"fold {number}", trained, folds.training_rows(fold))
+            with self._encoder.autocast():
+                emissions, transitions = emissions_of(trained.model, [self._rows[row] for row in fold])
+                tuned.validate(fold, emissions, transitions)
+            seconds_per_training = self._trial.now() - began
+            if self._seconds_for_tuning(linear) < 2 * seconds_per_training:
                 break
-        return [linear.candidate, tuned]
+        return tuned
+
+    def _train_tuned(self, linear: _LinearTagger, steps: int) -> Outcome:
+        outcome = linear.train(self._folds)
+        all_rows = list(range(len(self._rows)))
+        report = self._fine_tune(self._encoder.final_stage(steps), "fine-tuning", outcome.trained, all_rows)
+        return outcome.followed_by(report)
 
 
-def cross_view_route(run: Run, request: Request, folds: Folds, vectors: WordVectors) -> TagCandidate | None:
-    """Judged on one fold, since a training takes half of the time."""
-    if seconds_left(run) < 2 * _CROSS_VIEW_SECONDS or len(folds.passages) < _CROSS_VIEW_PASSAGES:
-        return None
-    start, steps = Start(CVT.name, CVT), min(max(2 * len(folds.passages), _CROSS_VIEW_STEPS[0]), _CROSS_VIEW_STEPS[1])
-    settings = {"max_steps": steps, "save_strategy": "no", "use_cpu": request.uses_cpu}
-    request = replace(request, start=start, overrides=Overrides(settings), vectors=vectors, held_out=[], callbacks=())
+class CrossViewRoute:
+    """This route has a BiLSTM that starts from the word vectors. A training takes half the time, so it has one fold."""
 
-    def train(run: Run, examples: list[Example], name: str) -> Trained:
-        return CVT.fine_tuning(request).train(run, start, examples, name, 1.0)
+    margin = 0.0  # It has one candidate.
 
-    def finish() -> Trained:
-        # The same time as the fold had, of which the linear CRF takes some after the steps.
-        return train(replace(run, budget=Budget(minutes)), folds.passages, "fine-tuning")
+    def __init__(self, trial: Trial, folds: TagFolds) -> None:
+        self._trial = trial
+        self._folds = folds
+        policy = trial.policy.tags
+        steps = policy.cross_view_steps_per_passage * len(folds.passages)
+        steps = min(max(steps, policy.fewest_cross_view_steps), policy.most_cross_view_steps)
+        settings = {"max_steps": steps, "save_strategy": "no", "use_cpu": trial.request.uses_cpu}
+        source = ModelSource(CVT.name, CVT, vectors=WordVectors(*trial.on_word_vectors))
+        self._request = Request(source, trial.request.setup, Overrides(settings), trial.labelled, trial.request.raw)
 
-    logger.info("Trying Cross-View Training." if request.raw else "Trying a BiLSTM on words and characters.")
-    name = "Cross-View Training with a CRF" if request.raw else "a BiLSTM with a CRF"
-    candidate, fold, minutes = TagCandidate(name, folds, finish), folds.held_out[0], 0.45 * seconds_left(run) / 60
-    with quietly():
-        trained = train(_apart(run, minutes), [folds.passages[row] for row in folds.others(fold)], "cross-view fold")
-    candidate.judge(fold, *emissions_of(trained.model, _rows(trained, [folds.passages[row] for row in fold])))
-    return candidate
+    @staticmethod
+    def is_worth_trying(trial: Trial, folds: TagFolds) -> bool:
+        policy = trial.policy.tags
+        return trial.seconds_left() >= policy.cross_view_seconds and len(folds.passages) >= policy.cross_view_passages
+
+    def _train(self, name: str, passages: list[Example], minutes: float) -> Outcome:
+        run = self._trial.run.with_own_budget(minutes)
+        return CVT.fine_tuning(self._request).train(run, self._request.source, passages, name, time_share=1.0)
+
+    def cross_validate(self) -> list[TagCandidate]:
+        if self._request.raw is None:
+            logger.info("Trying a BiLSTM on words and characters.")
+            name = "a BiLSTM with a CRF"
+        else:
+            logger.info("Trying Cross-View Training.")
+            name = "Cross-View Training with a CRF"
+        passages = self._folds.passages
+        fold = self._folds.held_out[0]
+        # The final model gets as much time as the fold, and its linear CRF takes some more after the steps.
+        minutes = self._trial.policy.tags.cross_view_time_share * self._trial.seconds_left() / 60
+        candidate = TagCandidate(name, self._folds, partial(self._train, "fine-tuning", passages, minutes))
+
+        training = [passages[row] for row in self._folds.training_rows(fold)]
+        with quietly():
+            trained = self._train("cross-view fold", training, minutes).trained
+        emissions, transitions = emissions_of(trained.model, _tokenized(trained, [passages[row] for row in fold]))
+        candidate.validate(fold, emissions, transitions)
+        return [candidate]

@@ -17,7 +17,6 @@ from . import exchange_commands, inference_commands, options, training_commands
 from .printing import MessageHandler
 from .repeats import RepeatCheckingCommand
 
-_TASKS = options.TASKS
 # In the order in which `--help` lists them.
 _COMMANDS = (
     training_commands.demo,

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..errors import InputError
-from ..models import ALSO_TRAINED, BUILT_IN
+from ..models import BUILT_IN, OTHER_NAMES
 from ..tasks import TASK_MODULES
 
 _SHOWN_CHARACTERS = 40
@@ -18,7 +18,7 @@ MANY_VALUES = ("--text", "--unlabeled", "--train", "--validation", "--words", "-
 
 Start = Annotated[
     str,
-    Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join([*ALSO_TRAINED, *BUILT_IN])}."),
+    Argument(metavar="METHOD|MODEL", help=f"A folder, a Hub id, or one of: {', '.join([*OTHER_NAMES, *BUILT_IN])}."),
 ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A folder or a Hub id.")]
 Data = Annotated[str, Option(metavar="SOURCE", help=SOURCE)]

@@ -11,7 +11,7 @@ from .._text import table, visible
 _MOST_CLASSES_IN_A_MATRIX = 12
 _MOST_MISTAKES = 20
 _DEMO_MODEL_NAMES = {
-    "tfidf": "TF-IDF + logistic regression",
+    "tfidf": "TF-IDF",
     "scratch": "word2vec from scratch",
     "pretrained": "train auto, with the raw text",
 }

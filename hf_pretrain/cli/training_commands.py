@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .._progress import is_first_process
-from ..models import QUICKEST
 from . import options
 from .calling import Location, as_locations, call
 from .printing import comparison_text, demo_text, print_results, recipe_text
@@ -121,7 +120,9 @@ def distill(
     teacher: Annotated[str, Argument(metavar="TEACHER", help="A classifier's or a tagger's folder or Hub id.")],
     unlabeled: Annotated[list[str], Option(metavar="SOURCE...", help="Raw text for the teacher to label.")],
     out: options.OutFolder,
-    student: Annotated[str, Option(metavar="METHOD|MODEL", help="The student: a method or a saved model.")] = QUICKEST,
+    student: Annotated[
+        str, Option(metavar="METHOD|MODEL", help="The student: a method or a saved model.")
+    ] = "word2vec",
     text_column: options.TextColumn = None,
     pair_column: options.PairColumn = None,
     header: options.Header = None,

@@ -4,34 +4,42 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._arguments import checked
 from ..data.records import ColumnNames, Columns
-from ..data.sources import Source, describe, source_files
+from ..data.sources import Source, source_files
 from ..data.writing import json_document
 from ..errors import InputError
 from ..hub.cards import CardFacts, recorded_facts
 from ..hub.loading import load_model, model_files
-from ..models.registry import AUTO, METHODS, find_start, is_later_name, method_of, named_method
+from ..models.registry import METHODS, method_of, named_method
 from ..runs.budget import Budget
-from ..runs.folder import Layout, RunFolder, divides_copies, predates_fingerprints
+from ..runs.folder import Layout, RunFolder, rules_for
+from ..runs.older_releases import Rules
 from ..runs.processes import processes
-from ..tasks.base import TASKS
+from ..tasks.base import TASKS, Task
 from ..tasks.lookup import named_task
-from ..training.request import Request
-from ..workflows.inputs import as_released, learn_columns
+from ..training.request import Setup
+from ..workflows.inputs import learn_columns, recorded_columns
+from ..workflows.overlap import text_was_seen
+from ..workflows.planners import AUTO, find_planner
 from ..workflows.planning import model_contents
-from ..workflows.provenance import text_was_seen
 from . import findings
 from .jobs import SELF_TRAINING, Job, plan_jobs
 from .report import write_report
-from .runner import Runner
-from .splits import Splits
+from .runner import OVERRUN_SHARE, Runner
+from .splits import Sources, Splits
 
 _LAYOUT = Layout(
-    ("results.json", "report.html", "best"), "results.json", "work/options.json", "*", ("learning_curve.svg",)
+    results=("results.json", "report.html", "best"),
+    log="results.json",
+    record="work/options.json",
+    progress="*",
+    others=("learning_curve.svg",),
 )
 
 
@@ -104,104 +112,142 @@ def compare(
         hf_pretrain.compare("labelled.csv", "test.csv", "compared", unlabeled="raw.txt", minutes=10)
         ```
     """
-    budget, known = Budget(minutes), [*filter(named_method, METHODS), SELF_TRAINING]
-    kind = named_task(task, [name for name in TASKS if TASKS[name].label_key], "compare")
-    # A run that the first release began resumes with the methods that it had.
-    is_old = resume and predates_fingerprints(out, _LAYOUT)
-    names, counts = _items(methods) or [name for name in known if not (is_old and is_later_name(name))], _items(labels)
-    extra = [AUTO.name] if methods is None and kind.name in AUTO.tasks and not is_old else []
-    if encoder is not None and AUTO.name not in names + extra:
-        raise InputError("--encoder is for auto, which is not among the --methods.")
-    if not all(count.isdecimal() for count in counts):
+    budget = Budget(minutes)
+    compared_task = named_task(task, [name for name in TASKS if TASKS[name].label_key], "compare")
+    setup = Setup(size, seed, device, encoder, rules_for(out, resume, _LAYOUT))
+    names = _as_list(methods) or _default_methods(setup.rules)
+    entrants = names if methods is not None else _with_auto(names, compared_task, setup.rules)
+    label_counts = _as_list(labels)
+    if not all(count.isdecimal() for count in label_counts):
         raise InputError(f"labels is {labels!r}. Give whole numbers, such as 100,500,2000.")
-    if processes().num_processes > 1:
-        raise InputError("compare runs in one process. Start it without torchrun or accelerate launch.")
-    for name in names:
-        Request(find_start(name if name != SELF_TRAINING else known[0]), size=size, seed=seed, device=device)
+    _check_entrants(entrants, setup)
     columns = Columns(
-        text_column,
-        label_column,
-        pair_column,
-        header,
-        encoding,
-        sheet,
-        separator,
-        skip_rows,
-        documents,
-        unlabeled_value,
-        group_column,
+        text=text_column,
+        label=label_column,
+        pair=pair_column,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        skip_rows=skip_rows,
+        documents=documents,
+        unlabeled_value=unlabeled_value,
+        group=group_column,
     )
-    sources = {"train": train, "test": test, "validation": validation, "unlabeled": unlabeled}
-    options: dict[str, Any] = {name: None if source is None else describe(source) for name, source in sources.items()}
-    options |= {
-        "task": task,
-        "text_column": as_released(text_column),
-        "label_column": as_released(label_column),
-        "methods": names,
-    }
-    options |= {"labels": counts, "minutes": minutes, "size": size, "seed": seed} | (
-        {"encoder": encoder} if encoder else {}
-    )
-    models = {f"model {number}": name for number, name in enumerate(names, 1) if name not in (*known, AUTO.name)}
-    inputs = [*source_files(*sources.values()), *(file for name in models.values() for file in model_files(name))]
+    sources = Sources(train, test, validation, unlabeled)
 
+    options = {
+        **sources.names(),
+        "task": task,
+        "text_column": recorded_columns(text_column),
+        "label_column": recorded_columns(label_column),
+        "methods": names,
+        "labels": label_counts,
+        "minutes": minutes,
+        "size": size,
+        "seed": seed,
+    }
+    if encoder:
+        options["encoder"] = encoder
+    saved_models = _saved_models(names)
+    inputs = [*source_files(*sources), *(file for name in saved_models.values() for file in model_files(name))]
     with RunFolder(out, options, inputs, resume, overwrite, _LAYOUT) as folder:
-        splits = Splits.read(kind, sources, columns, list(map(int, counts)), resume and divides_copies(out, _LAYOUT))
-        folder.contents = splits.contents() | model_contents(models)
+        splits = Splits.read(compared_task, sources, columns, [int(count) for count in label_counts], setup.rules)
+        folder.contents = splits.contents() | model_contents(saved_models)
         if not folder.is_finished():
-            kind.fitted(splits.pool, {})  # Refuses data with one label.
-            jobs = plan_jobs(names + extra, splits, kind, size, has_controls=not is_old)
-            runner = Runner(kind, splits, jobs, folder.stage(""), budget, size, seed, device, encoder)
-            results = {"options": options} | _results(runner, folder.path / "best") | folder.identity()
-            folder.publish(lambda staged: _write(runner, results, staged))
+            compared_task.fitted(splits.pool, {})  # This refuses data with one label.
+            jobs = plan_jobs(entrants, splits, compared_task, setup)
+            runner = Runner(compared_task, splits, jobs, folder.stage(""), budget, setup)
+            results = _run(runner, folder.path / "best")
+            folder.publish(partial(_write, runner, {"options": options} | results | folder.identity()))
         return json.loads((folder.path / "results.json").read_text())
 
 
-def _results(runner: Runner, best: Path) -> dict[str, Any]:
-    splits, overlap = runner.splits, runner.splits.overlap()
+def _as_list(values: Sequence[object] | str | int | None) -> list[str]:
+    """Return the distinct items of a list, of one value, or of text with commas."""
+    if values is None:
+        return []
+    items = values if isinstance(values, list | tuple) else str(values).split(",")
+    return list(dict.fromkeys(str(item).strip() for item in items))
+
+
+def _default_methods(rules: Rules) -> list[str]:
+    names = [name for name in METHODS if named_method(name)]
+    return [name for name in names if name not in rules.not_compared] + [SELF_TRAINING]
+
+
+def _with_auto(names: list[str], task: Task, rules: Rules) -> list[str]:
+    if task.name in AUTO.tasks and AUTO.name not in rules.not_compared:
+        return [*names, AUTO.name]
+    return names
+
+
+def _check_entrants(names: list[str], setup: Setup) -> None:
+    """Raise for whatever would stop the comparison later."""
+    if setup.encoder is not None and AUTO.name not in names:
+        raise InputError("--encoder is for auto, which is not among the --methods.")
+    if processes().num_processes > 1:
+        raise InputError("compare runs in one process. Start it without torchrun or accelerate launch.")
+    for name in names:
+        if name != SELF_TRAINING:
+            find_planner(name)
+
+
+def _saved_models(names: list[str]) -> dict[str, str]:
+    """Return the folders and Hub ids among `names`, by their keys in the run's record."""
+    models = {}
+    for number, name in enumerate(names, 1):
+        if name not in (SELF_TRAINING, AUTO.name) and named_method(name) is None:
+            models[f"model {number}"] = name
+    return models
+
+
+def _run(runner: Runner, best_folder: Path) -> dict[str, Any]:
+    """Run the jobs, and return the results."""
+    splits = runner.splits
+    budget = runner.budget
+    overlap = splits.overlap()
     runner.run()
-    if not (winners := runner.winners()):
-        raise InputError(f"No model could be trained. {runner.records[runner.jobs[-1]].get('error', '')}")
-    spare = (runner.budget.seconds_left + runner.seconds / 10) / len(winners)
+    winners = runner.winners()
+    if not winners:
+        last_error = runner.records[runner.jobs[-1]].get("error", "")
+        raise InputError(f"No model could be trained. {last_error}")
+    seconds_per_winner = (budget.seconds_left + OVERRUN_SHARE * budget.seconds) / len(winners)
     return {
         "measure": runner.metric,
         "validation": {"source": splits.validation.name, "examples": len(runner.validation)},
         "test": {"examples": len(splits.test), "scored_by_all": len(runner.test), "overlap": overlap},
         "entries": findings.entries(runner),
-        "winners": [findings.winner(runner, job, spare) for job in winners.values()],
+        "winners": [findings.winner(runner, job, seconds_per_winner) for job in winners.values()],
         "loss_curves": findings.loss_curves(runner),
-        "best": str(best),
-        "minutes": runner.budget.seconds_spent / 60,
+        "best": str(best_folder),
+        "minutes": budget.seconds_spent / 60,
     }
-
-
-def _items(values: Any) -> list[str]:
-    """From a list, one value, or text with commas."""
-    items = values if isinstance(values, list | tuple) else [] if values is None else str(values).split(",")
-    return list(dict.fromkeys(str(item).strip() for item in items))
 
 
 def _card_facts(runner: Runner, job: Job, results: dict[str, Any]) -> CardFacts:
-    """The job's own, with the pre-training that it started from and the scores of the comparison."""
-    facts, winner, metric = recorded_facts(runner.folder(job)), results["winners"][-1], results["measure"]
+    """Return the job's own facts, with the pre-training that it started from and the scores of the comparison."""
+    facts = recorded_facts(runner.folder(job))
     if job.pretraining in runner.records:
-        earlier = recorded_facts(runner.folder(job.pretraining))
-        facts.base_model, facts.settings = None, earlier.settings | facts.settings
-    chosen_by = {metric: winner["validation"], "examples": len(runner.validation)}
-    facts.scores = {
-        f"{runner.validation.name}, which chose this model": chosen_by,
-        results["options"]["test"] + text_was_seen(results["test"]["overlap"]["unlabeled"]): {
-            metric: winner["score"],
-            "examples": winner["test_examples"],
-        },
+        pretraining = recorded_facts(runner.folder(job.pretraining))
+        facts = replace(facts, base_model=None, settings=pretraining.settings | facts.settings)
+    winner = results["winners"][-1]
+    metric = results["measure"]
+    validation_name = f"{runner.validation.name}, which chose this model"
+    test_name = results["options"]["test"] + text_was_seen(results["test"]["overlap"]["unlabeled"])
+    scores = {
+        validation_name: {metric: winner["validation"], "examples": len(runner.validation)},
+        test_name: {metric: winner["score"], "examples": winner["test_examples"]},
     }
-    return facts
+    return replace(facts, scores=scores)
 
 
 def _write(runner: Runner, results: dict[str, Any], folder: Path) -> None:
-    job = [*runner.winners().values()][-1]
-    best = Path(shutil.copytree(runner.folder(job), folder / "best", dirs_exist_ok=True))
-    model = load_model(best, "cpu")[0]
+    """Write the winner with the most labels, the report and the results into `folder`."""
+    job = list(runner.winners().values())[-1]
+    best = folder / "best"
+    shutil.copytree(runner.folder(job), best, dirs_exist_ok=True)
+    model, _ = load_model(best, "cpu")
     # The jobs were given examples, and not the file that they came from.
     model.config.update(runner.task.source_fields())
     learn_columns(runner.splits.columns, model.config)

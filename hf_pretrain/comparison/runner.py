@@ -3,11 +3,13 @@
 import errno
 import json
 import logging
+import math
 import shutil
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
+
+from transformers import PreTrainedModel, TokenizersBackend
 
 from .._files import write_whole
 from ..base.tokenization_base import WordTokenizer
@@ -19,27 +21,39 @@ from ..evaluation.bootstrap import item_counts, score
 from ..hub.loading import load_model, pick_device
 from ..models.registry import METHODS, named_method
 from ..runs.budget import Budget, Deadline, OutOfTime
-from ..runs.folder import predates_fingerprints
-from ..runs.run import StageResult
+from ..runs.folder import rules_for
+from ..runs.older_releases import can_reuse_job
+from ..runs.reports import TrainerResult
 from ..tasks.base import Labeller, Result, Task
 from ..tasks.lookup import require_task
 from ..training.method import Method
+from ..training.request import Setup
+from ..training.settings import Values
 from ..workflows.fine_tuning import train
 from ..workflows.pretraining import pretrain
-from .jobs import Job, pretraining_stage, takes_vectors_with_labels
+from .jobs import Job, Variant, pretraining_stage, takes_vectors_with_labels
 from .splits import Splits, TextPool, count_characters, sample_of_size
 
 logger = logging.getLogger(__name__)
 
-# Characters: roughly what a `small` model scores on two cores.
-_SCORED_PER_SECOND = 200_000
-_SCORING_SHARE = 0.2
-# A job may overrun its share by this factor, at the cost of those after it, before it is stopped.
+_CHARACTERS_SCORED_PER_SECOND = 200_000  # This is roughly what a `small` model scores on two cores.
+# Shares of the whole budget.
+_SCORING_SHARE = 0.2  # It is for scoring every job on samples of the validation and test data.
+_MOST_WINNERS_SHARE = 0.2  # It is for scoring the winners on the whole test set.
+_REPORT_SHARE = 0.02
+OVERRUN_SHARE = 0.1  # The comparison may end this much too late.
+# A job may overrun its time by this factor, at the cost of those after it, before it is stopped.
 _LEEWAY = 3
+_SHORTEST_DEADLINE = 30  # In seconds, as are the next two.
+_SHORTEST_JOB = 0.1
+_SHORTEST_READING = 5
+_EXAMPLES_FOR_CARD = 20  # The card of the model that wins gets the full scores later.
+_ONE_ROUND_OF_SELF_TRAINING = {"self_training_share": 0.5, "self_training_rounds": 1}
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Record(TypedDict, total=False):
-    """What a job gave."""
+    """A record is what a job gave."""
 
     error: str
     elapsed: float  # Since the comparison began.
@@ -54,183 +68,279 @@ class Record(TypedDict, total=False):
 
 @dataclass
 class Runner:
-    """Each finished job's record is a file in `work`, which is all that resuming needs."""
+    """This runs the jobs in order. Each one's record becomes a file in `work`, which is all that resuming needs."""
 
     task: Task
     splits: Splits
     jobs: list[Job]
     work: Path
     budget: Budget
-    size: str
-    seed: int
-    device: str | None
-    encoder: str | None = None
+    setup: Setup
     records: dict[Job, Record] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.seconds = 60 * (self.budget.minutes or 0)
-        characters = _SCORING_SHARE * self.seconds * _SCORED_PER_SECOND / sum(job.labels > 0 for job in self.jobs)
-        self.validation = NamedData(sample_of_size(self.splits.validation, characters / 2), self.splits.validation.name)
-        self.test = sample_of_size(self.splits.test, characters / 2)
-        scoring = count_characters([*self.validation, *self.test]) / _SCORED_PER_SECOND
-        self._scoring_seconds = min(scoring, characters / _SCORED_PER_SECOND)
         self.metric, self._items = self.task.items(self.splits.pool)
+        # Every job is scored on the same samples, which are as large as its part of the scoring time allows.
+        seconds_per_job = _SCORING_SHARE * self.budget.seconds / _count_scored(self.jobs)
+        characters_per_sample = seconds_per_job * _CHARACTERS_SCORED_PER_SECOND / 2
+        validation = sample_of_size(self.splits.validation, characters_per_sample)
+        self.validation = NamedData(validation, self.splits.validation.name)
+        self.test = sample_of_size(self.splits.test, characters_per_sample)
+        expected_seconds = count_characters([*self.validation, *self.test]) / _CHARACTERS_SCORED_PER_SECOND
+        self._scoring_seconds = min(expected_seconds, seconds_per_job)
 
     def run(self) -> None:
         for index, job in enumerate(self.jobs):
             path = self.work / f"{job.key}.json"
-            # The first release's baseline for tags had no size, and was not CRFsuite.
-            if path.exists() and json.loads(path.read_text()).get("bytes", 0) is not None:
-                self.records[job] = json.loads(path.read_text())
-                self.budget.restore(self.records[job]["elapsed"])
+            if self._restore(job, path):
                 continue
-            left = self.budget.seconds_left - self._time_for_winners()
-            share = self._training_seconds(self.jobs[index:], left)
-            logger.info(f"Job {index + 1} of {len(self.jobs)}: {job.method}, {job.kind}, {job.labels or 'no'} labels")
-            self.records[job] = self._attempt(job, share, left) | {"elapsed": self.budget.seconds_spent}
-            write_whole(path, json.dumps(self.records[job]))
+            seconds_left = self.budget.seconds_left - self._seconds_for_winners()
+            seconds = self._training_seconds(self.jobs[index:], seconds_left)
+            logger.info(
+                f"Job {index + 1} of {len(self.jobs)}: {job.method}, {job.variant}, {job.labels or 'no'} labels"
+            )
+            record = self._attempt(job, seconds, seconds_left)
+            record["elapsed"] = self.budget.seconds_spent
+            self.records[job] = record
+            write_whole(path, json.dumps(record))
             self._remove_losers()
-
-    def _training_seconds(self, jobs: list[Job], left: float) -> float:
-        """The first job's part of what is left once the scoring of all is set aside."""
-        weights = [job.weight(len(self.splits.label_counts)) for job in jobs]
-        scoring = self._scoring_seconds * sum(job.labels > 0 for job in jobs)
-        return max((left - scoring) * weights[0] / sum(weights), 0.1)
-
-    def _attempt(self, job: Job, share: float, left: float) -> Record:
-        try:
-            if job.kind == "baseline":
-                return self._baseline(job)
-            # Until some model has finished, there is nothing to save the time for.
-            limit = min(max(_LEEWAY * (share + self._scoring_seconds), 30), left + self.seconds / 10)
-            return self._train(job, share, Deadline(limit if self.winners() else float("inf")))
-        except Exception as error:  # Whatever it is, the other methods go on.
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise  # No fault of the method's, so --resume should try it again.
-            cause = "ran out of time" if isinstance(error, OutOfTime) else f"{type(error).__name__}: {error}"
-            logger.warning(f"{job.method} ({job.kind}) is left out: {cause}")
-            shutil.rmtree(self.folder(job), ignore_errors=True)
-            return {"error": cause.removeprefix(f"{InputError.__name__}: ")}
 
     def folder(self, job: Job) -> Path:
         return self.work / job.key
 
-    def _baseline(self, job: Job) -> Record:
-        began = time.monotonic()
-        labeller, size = self.task.baseline(split_sample(self.splits.pool, job.labels, self.seed)[0])
-        return self._scored(labeller, time.monotonic() - began, size)
-
-    def _vectors(self, method: Method) -> Path | None:
-        """The comparison's own word vectors, if it has those that `method` starts from."""
-        job = method.vector_method and Job(method.vector_method.name, "pre-training")
-        return self.folder(job) if job and "seconds" in self.records.get(job, {}) else None
-
-    def _minutes(self, job: Job, share: float) -> float:
-        """A job that was interrupted must resume with the same budget."""
-        if not (budget := self.work / f"{job.key}.minutes").exists():
-            write_whole(budget, str(share / 60))
-        return float(budget.read_text())
-
-    def _raw(self, job: Job, minutes: float) -> TextPool:
-        """On a CPU, just tokenizing a large text would use up the time of a network that can read little of it."""
-        if pick_device(self.device) != "cpu":
-            return self.splits.raw
-        pace = Method.characters_per_second if job.labels else METHODS[job.method].characters_per_second
-        return self.splits.raw.thinned(max(60 * minutes, 5) * pace)
-
-    def _pretrain(self, job: Job, common: dict[str, Any]) -> None:
-        method = METHODS[job.method]
-        stage = pretraining_stage(method, self.task, self.size)
-        preset, is_old = stage.request.preset.for_task(self.task), predates_fingerprints(self.folder(job))
-        settings = preset.pretraining | ({} if is_old else preset.before_linear_start)
-        settings |= {"num_train_epochs": method.most_epochs} if job.kind == "pre-training" else {"max_steps": 0}
-        # A model that reads pieces of words trains vectors for those.
-        vectors = (
-            self._vectors(method) if stage.vector_stage and issubclass(method.tokenizer_class, WordTokenizer) else None
-        )
-        settings = {name: value for name, value in settings.items() if name != "vector_epochs" or not vectors}
-        # The control reads the same text.
-        if job.kind != "pre-training":
-            common["minutes"] = self._minutes(Job(job.method, "pre-training"), 60 * common["minutes"])
-        pretrain(
-            job.method, self._raw(job, common["minutes"]), self.folder(job), vectors=vectors, set=settings, **common
-        )
-
-    def _train(self, job: Job, share: float, deadline: Deadline) -> Record:
-        began, out, minutes = time.monotonic(), self.folder(job), self._minutes(job, share)
-        common: dict[str, Any] = {"size": self.size, "seed": self.seed, "device": self.device, "minutes": minutes}
-        common |= {"callbacks": [deadline], "resume": True, "overwrite": True}
-        if not job.labels:
-            self._pretrain(job, common)
-            return _last_stage(out) | {"seconds": time.monotonic() - began}
-        start: str | Path = job.method
-        if job.pretraining in self.records:
-            if "error" in self.records[job.pretraining]:
-                raise InputError("its pre-training did not finish")
-            start = self.folder(job.pretraining)
-        if job.kind == "joint":
-            common |= {"unlabeled": self._raw(job, minutes)}
-        if job.kind == "automatic":
-            common |= {"unlabeled": self.splits.raw, "encoder": self.encoder}
-        if (
-            job.kind != "scratch"
-            and named_method(job.method)
-            and takes_vectors_with_labels(METHODS[job.method], self.task)
-        ):
-            is_old = job.kind != "joint" and predates_fingerprints(out)
-            common |= {"vectors": None if is_old else self._vectors(METHODS[job.method])}
-        if job.kind == "self-trained":
-            one_round = {"self_training_share": 0.5, "self_training_rounds": 1}
-            common |= {"unlabeled": self._raw(job, minutes), "self_train": True, "set": one_round}
-        # The card of the model that wins gets the full scores later.
-        sample = NamedData(self.validation[:20], "20 validation examples")
-        train(start, self.splits.pool, out, task=self.task.name, labels=job.labels, validation=sample, **common)
-        seconds, size = time.monotonic() - began, sum(file.stat().st_size for file in out.glob("*.safetensors"))
-        return self._scored(self.labeller(job, deadline=deadline), seconds, size) | _last_stage(out)
-
-    def labeller(self, job: Job, results: list[Result] | None = None, deadline: Deadline | None = None) -> Labeller:
-        """`results` receives the last call's whole results."""
-        model, tokenizer = load_model(self.folder(job), self.device)
-        if deadline is not None:
-            model.register_forward_pre_hook(deadline.check)
-        task, kept = require_task(job.method, model.config), [] if results is None else results
-
-        def label(examples: list[Example]) -> list[Any]:
-            kept[:] = task.predict(model, tokenizer, examples)
-            return [result[task.label_key] for result in kept]
-
-        return label
-
-    def counts(self, labeller: Labeller, examples: list[Example]) -> list[list[int]]:
-        return item_counts(labeller(examples), (row[self.task.label_key] for row in examples), self._items)
-
-    def _scored(self, labeller: Labeller, seconds: float, size: int) -> Record:
-        began = time.monotonic()
-        validation, test = self.counts(labeller, self.validation), self.counts(labeller, self.test)
-        speed = (len(validation) + len(test)) / (time.monotonic() - began)
-        return {"validation": score(validation), "test": test, "seconds": seconds, "bytes": size, "speed": speed}
-
     def winners(self) -> dict[int, Job]:
-        """For each number of labels, the trained model that does best on the validation data."""
-        trained = [job for job, record in self.records.items() if "test" in record and job.kind != "baseline"]
-        # The best comes last, and on a tie that is the earlier job.
-        ranked = sorted(trained, key=lambda job: (self.records[job]["validation"], -trained.index(job)))
-        return dict(sorted({job.labels: job for job in ranked}.items()))
+        """Return the trained model that does best on the validation data, for each number of labels in order."""
+        winners: dict[int, Job] = {}
+        for job, record in self.records.items():
+            if "test" not in record or job.variant == Variant.BASELINE:
+                continue
+            rival = winners.get(job.labels)
+            if rival is None or record["validation"] > self.records[rival]["validation"]:
+                winners[job.labels] = job
+        return dict(sorted(winners.items()))
 
-    def whole_test_seconds(self, job: Job) -> float:
-        return len(self.splits.test) / self.records[job]["speed"]
-
-    def _time_for_winners(self) -> float:
-        return min(sum(map(self.whole_test_seconds, self.winners().values())), self.seconds / 5) + self.seconds / 50
+    def _restore(self, job: Job, path: Path) -> bool:
+        """Take over the job's record from an interrupted run, and return whether there was one."""
+        if not path.exists():
+            return False
+        record = json.loads(path.read_text())
+        if not can_reuse_job(record):
+            return False
+        self.records[job] = record
+        self.budget.restore(record["elapsed"])
+        return True
 
     def _remove_losers(self) -> None:
         for job in self.records.keys() - self.winners().values():
             if job.labels:
                 shutil.rmtree(self.folder(job), ignore_errors=True)
 
+    # Time.
+
+    def whole_test_seconds(self, job: Job) -> float:
+        return len(self.splits.test) / self.records[job]["speed"]
+
+    def _seconds_for_winners(self) -> float:
+        """Return the time to set aside for scoring the winners on the whole test set, and for the report."""
+        scoring = sum(self.whole_test_seconds(job) for job in self.winners().values())
+        return min(scoring, _MOST_WINNERS_SHARE * self.budget.seconds) + _REPORT_SHARE * self.budget.seconds
+
+    def _training_seconds(self, jobs: list[Job], seconds_left: float) -> float:
+        """Return the first job's part of what is left once the scoring of all is set aside."""
+        weights = [job.weight(len(self.splits.label_counts)) for job in jobs]
+        for_training = seconds_left - self._scoring_seconds * _count_scored(jobs)
+        return max(for_training * weights[0] / sum(weights), _SHORTEST_JOB)
+
+    def _deadline(self, seconds: float, seconds_left: float) -> Deadline:
+        if not self.winners():  # Until some model has finished, there is nothing to save the time for.
+            return Deadline(math.inf)
+        with_leeway = max(_LEEWAY * (seconds + self._scoring_seconds), _SHORTEST_DEADLINE)
+        until_the_end = seconds_left + OVERRUN_SHARE * self.budget.seconds
+        return Deadline(min(with_leeway, until_the_end), self.budget.clock)
+
+    def _minutes(self, job: Job, seconds: float) -> float:
+        """Return the job's budget. It is recorded, since a job that was interrupted must resume with the same."""
+        record = self.work / f"{job.key}.minutes"
+        if not record.exists():
+            write_whole(record, str(seconds / 60))
+        return float(record.read_text())
+
+    # Training.
+
+    def _attempt(self, job: Job, seconds: float, seconds_left: float) -> Record:
+        """Return the job's record, which holds the cause if it failed."""
+        try:
+            if job.variant == Variant.BASELINE:
+                return self._baseline(job)
+            deadline = self._deadline(seconds, seconds_left)
+            if job.labels:
+                return self._train(job, seconds, deadline)
+            return self._pretrain(job, seconds, deadline)
+        except OutOfTime:
+            cause = "ran out of time"
+        except Exception as error:  # Whatever it is, the other methods go on.
+            if isinstance(error, OSError) and error.errno in _DISK_IS_FULL:
+                raise  # This is no fault of the method's, so --resume should try it again.
+            cause = f"{type(error).__name__}: {error}"
+        logger.warning(f"{job.method} ({job.variant}) is left out: {cause}")
+        shutil.rmtree(self.folder(job), ignore_errors=True)
+        return {"error": cause.removeprefix(f"{InputError.__name__}: ")}
+
+    def _baseline(self, job: Job) -> Record:
+        began = self.budget.clock()
+        examples, _ = split_sample(self.splits.pool, job.labels, self.setup.seed)
+        labeller, size = self.task.baseline(examples)
+        return self._scored(labeller, self.budget.clock() - began, size)
+
+    def _vectors(self, method: Method) -> Path | None:
+        """Return the folder of the comparison's own word vectors, if it has those that `method` starts from."""
+        if method.vector_method is None:
+            return None
+        job = Job(method.vector_method.name, Variant.PRETRAINING)
+        has_finished = "seconds" in self.records.get(job, {})
+        return self.folder(job) if has_finished else None
+
+    def _raw(self, job: Job, minutes: float) -> TextPool:
+        """Return the job's raw text. On a CPU, just tokenizing all of a large one would use up a network's time."""
+        if pick_device(self.setup.device) != "cpu":
+            return self.splits.raw
+        pace = Method.characters_per_second if job.labels else METHODS[job.method].characters_per_second
+        return self.splits.raw.thinned(max(60 * minutes, _SHORTEST_READING) * pace)
+
+    def _shared_arguments(self, minutes: float, deadline: Deadline) -> dict[str, Any]:
+        return {
+            "size": self.setup.size,
+            "seed": self.setup.seed,
+            "device": self.setup.device,
+            "minutes": minutes,
+            "callbacks": [deadline],
+            "resume": True,
+            "overwrite": True,
+        }
+
+    def _settings_for_task(self, job: Job, method: Method) -> Values:
+        """Return the settings that `train` would give the pre-training, and that `pretrain` cannot know of."""
+        preset = self.setup.preset_of(method).for_task(self.task)
+        settings = dict(preset.pretraining)
+        if "before_linear_start" not in rules_for(self.folder(job), resume=True).skipped_layers:
+            settings |= preset.before_linear_start
+        return settings
+
+    def _pretrain(self, job: Job, seconds: float, deadline: Deadline) -> Record:
+        began = self.budget.clock()
+        method = METHODS[job.method]
+        settings = self._settings_for_task(job, method)
+        if job.variant == Variant.PRETRAINING:
+            settings["num_train_epochs"] = method.most_epochs
+        else:
+            settings["max_steps"] = 0
+        # A model that reads subwords trains vectors for those.
+        vectors = None
+        has_vector_stage = pretraining_stage(method, self.task, self.setup.size).vector_stage is not None
+        if has_vector_stage and issubclass(method.tokenizer_class, WordTokenizer):
+            vectors = self._vectors(method)
+        if vectors is not None:
+            settings.pop("vector_epochs", None)
+
+        # The control gets the same time as the pre-training, so that it reads the same text.
+        minutes = self._minutes(Job(job.method, Variant.PRETRAINING), seconds)
+        out = self.folder(job)
+        arguments = self._shared_arguments(minutes, deadline)
+        pretrain(job.method, self._raw(job, minutes), out, vectors=vectors, set=settings, **arguments)
+        return _last_stage(out) | {"seconds": self.budget.clock() - began}
+
+    def _start_of(self, job: Job) -> str | Path:
+        """Return the folder of the job's pre-training, or else the name of its method or saved model."""
+        if job.pretraining not in self.records:
+            return job.method
+        if "error" in self.records[job.pretraining]:
+            raise InputError("its pre-training did not finish")
+        return self.folder(job.pretraining)
+
+    def _vectors_for_labels(self, job: Job) -> Path | None:
+        method = named_method(job.method)
+        if method is None or job.variant == Variant.SCRATCH or not takes_vectors_with_labels(method, self.task):
+            return None
+        if job.variant != Variant.JOINT and not rules_for(self.folder(job), resume=True).classifiers_take_vectors:
+            return None
+        return self._vectors(method)
+
+    def _arguments_for_raw_text(self, job: Job, minutes: float) -> dict[str, Any]:
+        if job.variant == Variant.JOINT:
+            return {"unlabeled": self._raw(job, minutes)}
+        if job.variant == Variant.AUTOMATIC:
+            return {"unlabeled": self.splits.raw, "encoder": self.setup.encoder}
+        if job.variant == Variant.SELF_TRAINED:
+            return {"unlabeled": self._raw(job, minutes), "self_train": True, "set": _ONE_ROUND_OF_SELF_TRAINING}
+        return {}
+
+    def _train(self, job: Job, seconds: float, deadline: Deadline) -> Record:
+        began = self.budget.clock()
+        out = self.folder(job)
+        minutes = self._minutes(job, seconds)
+        train(
+            self._start_of(job),
+            self.splits.pool,
+            out,
+            task=self.task.name,
+            labels=job.labels,
+            validation=NamedData(self.validation[:_EXAMPLES_FOR_CARD], f"{_EXAMPLES_FOR_CARD} validation examples"),
+            vectors=self._vectors_for_labels(job),
+            **self._arguments_for_raw_text(job, minutes),
+            **self._shared_arguments(minutes, deadline),
+        )
+        training_seconds = self.budget.clock() - began
+        size = sum(file.stat().st_size for file in out.glob("*.safetensors"))
+        model, tokenizer = load_model(out, self.setup.device)
+        model.register_forward_pre_hook(deadline.check)
+
+        def label(examples: list[Example]) -> list[Any]:
+            return self.answers(_predict(model, tokenizer, examples))
+
+        return self._scored(label, training_seconds, size) | _last_stage(out)
+
+    # Scoring.
+
+    def predict(self, job: Job, examples: list[Example]) -> list[Result]:
+        """Return the results of a finished job's model."""
+        model, tokenizer = load_model(self.folder(job), self.setup.device)
+        return _predict(model, tokenizer, examples)
+
+    def answers(self, rows: list[Result]) -> list[Any]:
+        """Return the label, labels or tags of each result or example."""
+        return [row[self.task.label_key] for row in rows]
+
+    def counts(self, answers: list[Any], examples: list[Example]) -> list[list[int]]:
+        """Return each example's numbers of correct, predicted and expected items."""
+        return item_counts(answers, self.answers(examples), self._items)
+
+    def _scored(self, label: Labeller, training_seconds: float, size: int) -> Record:
+        began = self.budget.clock()
+        validation = self.counts(label(self.validation), self.validation)
+        test = self.counts(label(self.test), self.test)
+        speed = (len(validation) + len(test)) / (self.budget.clock() - began)
+        return {
+            "validation": score(validation),
+            "test": test,
+            "seconds": training_seconds,
+            "bytes": size,
+            "speed": speed,
+        }
+
+
+def _count_scored(jobs: list[Job]) -> int:
+    return len([job for job in jobs if job.labels])
+
+
+def _predict(model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example]) -> list[Result]:
+    task = require_task(model.name_or_path, model.config)
+    return list(task.predict(model, tokenizer, examples))
+
 
 def _last_stage(folder: Path) -> Record:
-    # A job that an earlier release finished has no stage results.
-    for result in reversed(StageResult.load(folder).values()):
-        return {"losses": result.losses, "share_of_steps": min(result.steps / result.preset_steps, 1.0)}
-    return {}
+    """Return the losses of the last stage in a model's training log, and how far it got. The log may have none."""
+    results = list(TrainerResult.load(folder).values())
+    if not results:
+        return {}
+    last = results[-1]
+    return {"losses": last.losses, "share_of_steps": min(last.steps / last.preset_steps, 1.0)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, chain, islice
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,18 +15,36 @@ from ..data.examples import Example, texts_of
 from ..data.fingerprints import RawText, fingerprint
 from ..data.labelled import split_sample
 from ..data.records import Columns
-from ..data.sources import NamedData, describe
+from ..data.sources import NamedData, Source, describe
 from ..errors import InputError
 from ..evaluation.folds import hold_out
 from ..evaluation.near_copies import warn_of_near_copies
+from ..runs.identity import Contents
+from ..runs.older_releases import Rules
 from ..tasks.base import Task
 from ..workflows.inputs import is_also_unlabeled, raw_examples
 
-_MOST_HELD_OUT, _FEWEST_SCORED = 1000, 200
+_FEWEST_SCORED = 200
+# The validation data is the examples that no job trains on, if those are enough, and otherwise a share of all.
+_LEAST_UNUSED_PERCENT = 10
+_VALIDATION_PERCENT = 15
+_MOST_HELD_OUT = 1000
+
+
+class Sources(NamedTuple):
+    """These are the data arguments of `compare`."""
+
+    train: Source
+    test: Source
+    validation: Source | None
+    unlabeled: Source | None
+
+    def names(self) -> dict[str, str | None]:
+        return {role: None if source is None else describe(source) for role, source in self._asdict().items()}
 
 
 def _key(example: Example) -> int:
-    return hash(text_key(example))  # Far smaller than the raw text.
+    return hash(text_key(example))  # It is far smaller than the raw text.
 
 
 def count_characters(examples: Iterable[Example]) -> int:
@@ -34,18 +52,27 @@ def count_characters(examples: Iterable[Example]) -> int:
 
 
 def sample_of_size(examples: list[Example], characters: float) -> list[Example]:
-    """A stratified sample of about this much text, or all of it."""
-    shuffled = split_sample(examples, len(examples), 0)[0]
+    """Return a stratified sample of about this much text, or all of it."""
+    shuffled, _ = split_sample(examples, len(examples), seed=0)
     totals = accumulate(count_characters([example]) for example in shuffled)
-    count = max(sum(total <= characters for total in totals), _FEWEST_SCORED)
-    return examples if count >= len(examples) else shuffled[:count]
+    n_fitting = len([total for total in totals if total <= characters])
+    count = max(n_fitting, _FEWEST_SCORED)
+    if count >= len(examples):
+        return examples
+    return shuffled[:count]
 
 
 @dataclass
 class TextPool:
-    """The unlabelled text and the training texts, read afresh for each method."""
+    """This is the unlabelled text and the training texts, which are read afresh for each method.
 
-    given: Callable[[], Iterable[Example]]
+    Attributes:
+        read_unlabelled: Reads the former.
+        pool: The training examples.
+        stride: One text in so many is used.
+    """
+
+    read_unlabelled: Callable[[], Iterable[Example]]
     pool: list[Example]
     name: str
     stride: int = 1
@@ -56,17 +83,47 @@ class TextPool:
         return count_characters(progress(self, "Measuring", "texts"))
 
     def thinned(self, characters: float) -> "TextPool":
-        """Evenly spaced texts that come to at most about this much."""
-        stride = math.ceil(self.characters / characters) if characters < math.inf else 1
-        return replace(self, name=f"1 in {stride:,} of {self.name}", stride=stride) if stride > 1 else self
+        """Return evenly spaced texts that come to at most about this much."""
+        if characters == math.inf or self.characters <= characters:
+            return self
+        stride = math.ceil(self.characters / characters)
+        return replace(self, name=f"1 in {stride:,} of {self.name}", stride=stride)
 
     def __iter__(self) -> Iterator[Example]:
-        for example in islice(chain(self.given(), self.pool), 0, None, self.stride):
+        for example in islice(chain(self.read_unlabelled(), self.pool), 0, None, self.stride):
             yield {name: example[name] for name in ("text", "text_pair", "tokens") if name in example}
+
+
+def _split_off_validation(
+    examples: list[Example], label_counts: list[int], rules: Rules
+) -> tuple[list[Example], list[Example]]:
+    """Return the examples that jobs may train on, and those that choose the winner."""
+    count = len(examples) - max(label_counts, default=len(examples))
+    if count < len(examples) * _LEAST_UNUSED_PERCENT // 100:
+        count = len(examples) * _VALIDATION_PERCENT // 100
+    count = min(count, _MOST_HELD_OUT)
+    warn_of_near_copies(examples)
+    if rules.keeps_copies_together:
+        return hold_out(examples, count)
+    return hold_out(examples, count, groups=np.arange(len(examples)))
+
+
+def _text_pool(task: Task, sources: Sources, columns: Columns, sheet: list[Example], pool: list[Example]) -> TextPool:
+    """Return the raw text. `sheet` is the training data as it was read, with any rows that have no label."""
+    name = f"the texts of {describe(sources.train)}"
+    unlabeled = sources.unlabeled
+    if unlabeled is None:
+        return TextPool(list, pool, name)
+    if isinstance(unlabeled, Iterator):
+        unlabeled = list(unlabeled)
+    read = partial(raw_examples, task, replace(columns, label=None, pair=None), sources.train, sheet, unlabeled)
+    return TextPool(read, pool, f"{describe(unlabeled)}, and {name}")
 
 
 @dataclass
 class Splits:
+    """This is a comparison's data. Each job trains on one of `label_counts` examples of `pool`."""
+
     pool: NamedData
     validation: NamedData
     test: list[Example]
@@ -75,52 +132,49 @@ class Splits:
     columns: Columns
 
     @classmethod
-    def read(
-        cls, task: Task, sources: dict[str, Any], columns: Columns, labels: list[int], divides_copies: bool = False
-    ) -> "Splits":
-        """`divides_copies` repeats the split of an earlier release, whose run is being resumed."""
-        train, name = sources["train"], describe(sources["train"])
-        pool = sheet = task.load(
-            train, replace(columns, keeps_unlabelled=is_also_unlabeled(train, sources["unlabeled"])), "train"
-        )
+    def read(cls, task: Task, sources: Sources, columns: Columns, label_counts: list[int], rules: Rules) -> "Splits":
+        name = describe(sources.train)
+        keeps_unlabelled = is_also_unlabeled(sources.train, sources.unlabeled)
+        sheet = task.load(sources.train, replace(columns, keeps_unlabelled=keeps_unlabelled), "train")
         ungrouped = replace(columns, group=None)
-        if sources["validation"] is None:
-            unused = len(pool) - max(labels, default=len(pool))
-            count = min(unused if unused >= len(pool) // 10 else len(pool) * 15 // 100, _MOST_HELD_OUT)
-            warn_of_near_copies(pool)
-            pool, held_out = hold_out(pool, count, np.arange(len(pool)) if divides_copies else None)
+        if sources.validation is None:
+            pool, held_out = _split_off_validation(sheet, label_counts, rules)
             validation = NamedData(held_out, f"held-out examples of {name}")
         else:
-            validation = NamedData(
-                task.load(sources["validation"], ungrouped, "validation"), describe(sources["validation"])
-            )
-        if not validation or not all(1 <= count <= len(pool) for count in labels):
+            pool = sheet
+            held_out = task.load(sources.validation, ungrouped, "validation")
+            validation = NamedData(held_out, describe(sources.validation))
+        if not validation or not all(1 <= count <= len(pool) for count in label_counts):
             raise InputError(
                 f"{name} leaves {len(pool):,} examples for training and {len(validation):,} for validation. "
                 "Ask for fewer with --labels, or give --validation."
             )
-        unlabeled = list(sources["unlabeled"]) if isinstance(sources["unlabeled"], Iterator) else sources["unlabeled"]
-        raw_name = ("" if unlabeled is None else f"{describe(unlabeled)}, and ") + f"the texts of {name}"
-        read = partial(raw_examples, task, replace(columns, label=None, pair=None), train, sheet)
-        raw = TextPool(lambda: () if unlabeled is None else read(unlabeled), pool, raw_name)
-        test = task.load(sources["test"], ungrouped, "test")
-        return cls(NamedData(pool, name), validation, test, raw, sorted(set(labels)) or [len(pool)], columns)
+        raw = _text_pool(task, sources, columns, sheet, pool)
+        test = task.load(sources.test, ungrouped, "test")
+        return cls(NamedData(pool, name), validation, test, raw, sorted(set(label_counts)) or [len(pool)], columns)
 
-    def contents(self) -> dict[str, Callable[[], str]]:
-        """For `RunFolder.contents`."""
-        parts = {"train": self.pool, "validation": self.validation, "test": self.test}
-        raw = RawText((), lambda _: self.raw.given())
-        return {name: partial(fingerprint, rows) for name, rows in parts.items()} | {"unlabeled": raw.fingerprint}
+    def contents(self) -> Contents:
+        """Return the data's entries for `RunFolder.contents`."""
+        unlabelled = RawText((), lambda _: self.raw.read_unlabelled())
+        return {
+            "train": partial(fingerprint, self.pool),
+            "validation": partial(fingerprint, self.validation),
+            "test": partial(fingerprint, self.test),
+            "unlabeled": unlabelled.fingerprint,
+        }
 
-    def has_unlabelled_text(self, labels: int) -> bool:
-        return labels < len(self.pool) or next(iter(self.raw.given()), None) is not None
+    def has_unlabelled_text(self, n_labels: int) -> bool:
+        """Return whether a job with so many labels has any other text."""
+        if n_labels < len(self.pool):
+            return True
+        return next(iter(self.raw.read_unlabelled()), None) is not None
 
     def overlap(self) -> dict[str, int]:
-        """How many test examples also occur in each other input, ignoring case and spacing."""
-        keys = list(map(_key, self.test))
-        wanted = set(keys)
-        others = {"train": self.pool, "validation": self.validation, "unlabeled": self.raw.given()}
-        found = {
-            name: wanted.intersection(map(_key, progress(rows, "Checking", "texts"))) for name, rows in others.items()
-        }
-        return {name: sum(key in shared for key in keys) for name, shared in found.items()}
+        """Return how many test examples also occur in each other input, ignoring case and spacing."""
+        test_keys = [_key(example) for example in self.test]
+        others = {"train": self.pool, "validation": self.validation, "unlabeled": self.raw.read_unlabelled()}
+        counts = {}
+        for name, examples in others.items():
+            shared = set(test_keys).intersection(map(_key, progress(examples, "Checking", "texts")))
+            counts[name] = len([key for key in test_keys if key in shared])
+        return counts

@@ -84,4 +84,4 @@ def label_yes_or_no(records: list[Record], columns: Columns, known: list[str]) -
     for record in answered:
         if record.fields["answer"] == "reject":
             record.fields.update(label=negation, answer="accept")
-            columns.notes[f"rejected rows as {negation!r}"] = None
+            columns.note(f"rejected rows as {negation!r}")

@@ -17,7 +17,7 @@ def read_brat(path: Path, columns: Columns) -> Record:
     annotations = path.with_suffix(".ann")
     if not document.exists():
         raise InputError(f"{path} has no text. Put {document.name} beside it.")
-    columns.notes["a document in each file, as brat writes them"] = None
+    columns.note("a document in each file, as brat writes them")
     text = "".join(read_lines(document, columns.encoding))
     spans = None
     if annotations.exists():
@@ -31,7 +31,7 @@ def _read_spans(path: Path, columns: Columns) -> Iterator[dict[str, object]]:
         if not line.strip():
             continue
         if not line.startswith("T"):
-            columns.notes["without its relations, events, attributes and notes"] = None
+            columns.note("without its relations, events, attributes and notes")
             continue
         entity = _ENTITY.fullmatch(line.rstrip("\n"))
         if entity is None:
@@ -39,7 +39,7 @@ def _read_spans(path: Path, columns: Columns) -> Iterator[dict[str, object]]:
         parts = entity["offsets"].split(";")
         quoted = entity["text"]
         if len(parts) > 1:
-            columns.notes["each part of a discontinuous entity as a span of its own"] = None
+            columns.note("each part of a discontinuous entity as a span of its own")
             quoted = None  # The line quotes all the parts together.
         for part in parts:
             start, end = part.split()

@@ -193,7 +193,7 @@ def _width_error(path: Path, number: int, line: str, n_cells: int, width: int) -
 
 def _read_columns(path: Path, layout: _Layout, columns: Columns) -> Iterator[Record]:
     """Yield a record per sentence of a file whose columns have no names."""
-    columns.notes[_describe(layout, columns)] = None
+    columns.note(_describe(layout, columns))
     for lines in _sentences(path, columns.encoding):
         rows = _word_rows(path, lines, layout)
         if not rows:
@@ -245,7 +245,7 @@ def _is_comment(line: str, layout: _Layout) -> bool:
 
 def _read_conllu(path: Path, columns: Columns) -> Iterator[Record]:
     """Yield a record per sentence, which also has each column under its name in CoNLL-U."""
-    columns.notes["a token on each line, as CoNLL-U"] = None
+    columns.note("a token on each line, as CoNLL-U")
     for lines in _sentences(path, columns.encoding):
         words = _parse_conllu(path, lines)
         if not words:

@@ -92,7 +92,7 @@ def choose_counting(documents: Iterable[Document], columns: Columns) -> Counting
     best = min(total_costs, key=total_costs.__getitem__)
     if _CLEARLY_BETTER * total_costs[best] > total_costs[AS_PYTHON]:
         return AS_PYTHON
-    columns.notes[best.describe()] = None
+    columns.note(best.describe())
     return best
 
 
@@ -159,4 +159,4 @@ def _doubt_emoji(documents: list[Document], columns: Columns) -> None:
             shifted.append((text, spans))
     if shifted and _all_fit(shifted, _AS_BROWSER):
         doubt = f"In {len(shifted):,} text(s), the spans fit whether an emoji counts as one character or as two."
-        columns.doubts[f"{doubt} It was counted as one. To settle that, give each span its `text`."] = None
+        columns.doubt(f"{doubt} It was counted as one. To settle that, give each span its `text`.")

@@ -96,7 +96,7 @@ class SpanRows:
 
     def _token_reader(self) -> Reader:
         is_inclusive = self._includes_last_token()
-        self._columns.notes["spans that count tokens"] = None
+        self._columns.note("spans that count tokens")
 
         def read(record: Record, columns: Columns) -> Example | None:
             tokens = _tokens_of(record, columns)

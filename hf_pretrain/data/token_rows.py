@@ -39,9 +39,9 @@ def as_sentences(records: Iterator[Record], columns: Columns, expect: Expect) ->
         yield from (record for record in records if record.fields)
         return
     if layout.sentence_column:
-        columns.notes[f"a token on each row, in sentences by the column {layout.sentence_column!r}"] = None
+        columns.note(f"a token on each row, in sentences by the column {layout.sentence_column!r}")
     else:
-        columns.notes["a token on each row, in sentences by blank lines"] = None
+        columns.note("a token on each row, in sentences by blank lines")
     for rows in _rows_by_sentence(records, layout.sentence_column):
         yield _sentence_record(rows, layout, expect)
 

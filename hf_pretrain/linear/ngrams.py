@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 from ..data.examples import batched
 from ..data.padding import PaddingCollator
 from ..data.word_discovery import units_of
-from ..layers.ngrams import PAIR_SHIFT, NgramScores, ngram_keys
+from ..layers.ngrams import FIRST_WORD_OFFSET, PAIR_SHIFT, TEXT_START, NgramScores, ngram_keys
 from .ridge import View
 
 logger = logging.getLogger(__name__)
@@ -27,11 +27,7 @@ _MOST_NGRAMS = 500_000
 _PENALTY = 0.4
 _SUBWORD_GAIN = 1.4  # The length of a word's subword features, beside a length of 1 for its own feature.
 _TEXTS_AT_ONCE = 64
-
-# A key's high bits are 0 for a single word, 1 for a word at the text's start, and else the previous word's id plus 2.
-_SINGLE_WORD = 0
-_TEXT_START = 1
-_FIRST_WORD_OFFSET = 2
+_SINGLE_WORD = 0  # A key's high bits have this if it is not a pair's.
 
 
 def ngram_view(
@@ -142,9 +138,9 @@ def _unit_subwords(keys: Keys, words: Sequence[str]) -> csr_matrix:
         units = units_of_word(key % 2**PAIR_SHIFT)
         if high_bits == _SINGLE_WORD:
             return [*zip(units), *pairwise(units)]
-        if high_bits == _TEXT_START:
+        if high_bits == TEXT_START:
             return []
-        previous_units = units_of_word(high_bits - _FIRST_WORD_OFFSET)
+        previous_units = units_of_word(high_bits - FIRST_WORD_OFFSET)
         return [(previous_units[-1], units[0])]
 
     subwords = [subwords_of(key) for key in keys.tolist()]

@@ -59,7 +59,3 @@ def most_confident_label_sets(scores: Array, prior: Array, share: float) -> tupl
         chosen.update(by_confidence[: round(share * len(members))])
     rows = np.array(sorted(chosen), np.int64)
     return rows, has_label[rows].astype(np.float32)
-
-
-surest_of_each_class = most_confident_of_each_class
-surest_label_sets = most_confident_label_sets

@@ -11,6 +11,5 @@ BUILT_IN = {
     "gpt": "gpt1",
     "cvt": "cross_view",
 }
-QUICKEST = "word2vec"
-# Names for `train` and `pretrain` whose models are other methods' own.
-ALSO_TRAINED = ("auto", "bert")
+# `train` also takes these names, which have no model classes of their own.
+OTHER_NAMES = ("auto", "bert")

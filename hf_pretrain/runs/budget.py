@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,71 +21,117 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-ENDLESS = 10**9
+Clock = Callable[[], float]  # It gives seconds since any fixed moment.
+
+ENDLESS = 10**9  # No run takes this many steps.
+_FEWEST_STEPS = 10
+_TRAINING_SHARE = 0.95  # The rest of a stage's time is for checkpoints, scoring and saving.
+
+# The pace of training is measured for this share of a stage's time, within these limits.
+_TIMING_SHARE = 0.03
+_FEWEST_TIMED_SECONDS = 0.5
+_MOST_TIMED_SECONDS = 15
+_FEWEST_TIMED_STEPS = 3
+_MOST_TIMED_STEPS = 100
 
 
 class Budget:
-    def __init__(self, minutes: float | None) -> None:
+    """A budget counts the time since it was made.
+
+    Args:
+        minutes: The limit, or None for no limit.
+        clock: Tests pass their own.
+    """
+
+    def __init__(self, minutes: float | None, clock: Clock = time.monotonic) -> None:
         if minutes is not None and not 0 < minutes < math.inf:
             raise InputError(f"minutes is {minutes}; it must be positive.")
-        self.minutes, self._started = minutes, time.monotonic()
+        self.minutes = minutes
+        self.clock = clock
+        self._started = clock()
+
+    @property
+    def seconds(self) -> float:
+        """Return the limit in seconds, which is infinite if there is none."""
+        if self.minutes is None:
+            return math.inf
+        return 60 * self.minutes
 
     @property
     def seconds_spent(self) -> float:
-        return time.monotonic() - self._started
+        return self.clock() - self._started
 
     @property
     def seconds_left(self) -> float:
-        return 60 * (self.minutes or math.inf) - self.seconds_spent
+        return self.seconds - self.seconds_spent
 
     def restore(self, seconds_spent: float) -> None:
-        """A resumed run has only the time that was left."""
-        self._started = min(self._started, time.monotonic() - seconds_spent)
+        """Count the time that a resumed run had already spent."""
+        self._started = min(self._started, self.clock() - seconds_spent)
 
-    def plan_steps(self, trainer: "Trainer", share: float, most: float, done: int) -> int:
-        """The steps that fit `share` of the time that is left. A run that resumes after `done` keeps its plan."""
+    def plan_steps(self, trainer: "Trainer", share: float, most_steps: float, steps_done: int) -> int:
+        """Return the number of steps that fit `share` of the time that is left. A resumed run keeps its plan."""
         record = Path(trainer.args.output_dir, "plan.json")
-        if not gather_object([record.exists()])[0]:
-            pace = _seconds_per_step(trainer, min(max(0.03 * share * self.seconds_left, 0.5), 15))
-            # A twentieth is left for checkpoints, scoring and saving.
-            steps = int(0.95 * share * self.seconds_left / pace)
-            if steps < min(10, most):
-                logger.warning(
-                    f"{self.minutes:.3g} minutes leave almost no time for training, so it takes only 10 steps."
-                )
-            plan = {"steps": min(max(steps, 10), most), "start": self.seconds_spent, "pace": pace}
+        has_plan = gather_object([record.exists()])[0]
+        if not has_plan:
+            new_plan = self._new_plan(trainer, share, most_steps)
             with writing() as writes:
                 if writes:
-                    write_whole(record, json.dumps(plan))
+                    write_whole(record, json.dumps(new_plan))
         plan = json.loads(record.read_text())
-        self.restore(plan["start"] + plan["pace"] * done)
+        self.restore(plan["start"] + plan["pace"] * steps_done)
         return int(plan["steps"])
+
+    def _new_plan(self, trainer: "Trainer", share: float, most_steps: float) -> dict[str, float]:
+        timed_seconds = _TIMING_SHARE * share * self.seconds_left
+        timed_seconds = min(max(timed_seconds, _FEWEST_TIMED_SECONDS), _MOST_TIMED_SECONDS)
+        pace = _seconds_per_step(trainer, _StepTimer(timed_seconds, self.clock))
+        affordable = int(_TRAINING_SHARE * share * self.seconds_left / pace)
+        if affordable < min(_FEWEST_STEPS, most_steps):
+            logger.warning(
+                f"{self.minutes:.3g} minutes leave almost no time for training, so it takes only {_FEWEST_STEPS} steps."
+            )
+        steps = min(max(affordable, _FEWEST_STEPS), most_steps)
+        return {"steps": steps, "start": self.seconds_spent, "pace": pace}
 
 
 class _StepTimer(TrainerCallback):
-    """Stops training after about `seconds`, or 100 steps. The first step, which warms up, does not count."""
+    """This callback stops training after about `seconds`. The first step, which warms up, does not count."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, clock: Clock) -> None:
         self._seconds = seconds
-        self.times: list[float] = []
+        self._clock = clock
+        self._step_ends: list[float] = []
+
+    @property
+    def steps(self) -> int:
+        return len(self._step_ends) - 1
+
+    @property
+    def seconds(self) -> float:
+        return self._step_ends[-1] - self._step_ends[0]
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self.times.append(time.monotonic())
-        is_over = len(self.times) > 100 or (len(self.times) > 3 and self.times[-1] - self.times[0] > self._seconds)
+        self._step_ends.append(self._clock())
+        has_enough_time = self.steps >= _FEWEST_TIMED_STEPS and self.seconds > self._seconds
+        is_over = has_enough_time or self.steps >= _MOST_TIMED_STEPS
         control.should_training_stop = gather_object([is_over])[0]
 
 
-def _seconds_per_step(trainer: "Trainer", seconds: float) -> float:
-    """From a few steps that are then undone."""
-    timer, weights, arguments = _StepTimer(seconds), copy.deepcopy(trainer.model.state_dict()), trainer.args
+def _seconds_per_step(trainer: "Trainer", timer: _StepTimer) -> float:
+    """Return the pace of a few steps, which are then undone."""
+    weights = copy.deepcopy(trainer.model.state_dict())
+    arguments = trainer.args
     trainer.args = copy.copy(arguments)
     vars(trainer.args).update(max_steps=ENDLESS, save_strategy="no", eval_strategy="no", load_best_model_at_end=False)
     trainer.add_callback(timer)
     trainer.train()
+
     trainer.remove_callback(timer)
     trainer.model.load_state_dict(weights)
-    trainer.args, trainer.optimizer = arguments, None
-    return (timer.times[-1] - timer.times[0]) / (len(timer.times) - 1)
+    trainer.args = arguments
+    trainer.optimizer = None
+    return timer.seconds / timer.steps
 
 
 class OutOfTime(Exception):
@@ -92,11 +139,14 @@ class OutOfTime(Exception):
 
 
 class Deadline(TrainerCallback):
-    def __init__(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
+    """This callback, whose `check` also serves as a forward hook, raises `OutOfTime` after `seconds`."""
+
+    def __init__(self, seconds: float, clock: Clock = time.monotonic) -> None:
+        self._clock = clock
+        self._end = clock() + seconds
 
     def check(self, *args: Any, **kwargs: Any) -> None:
-        if time.monotonic() > self._end:
+        if self._clock() > self._end:
             raise OutOfTime
 
     on_step_end = check

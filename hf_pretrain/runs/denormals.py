@@ -10,20 +10,28 @@ from contextlib import contextmanager
 
 import torch
 
-_SOFT_PAUSE = 1
+_SOFT_PAUSE = 1  # This is OpenMP's `omp_pause_soft`.
+
+
+def _is_flushing() -> bool:
+    denormal = torch.tensor(1e-30, dtype=torch.float32) * 1e-10
+    return bool(denormal == 0)
 
 
 def _set_flushing(flushes: bool) -> None:
     torch.set_flush_denormal(flushes)
+    if sys.platform != "linux":
+        return
     # That holds for this thread alone. GNU OpenMP's workers copy it when they start, so they are made to start again.
-    if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
-        pause(_SOFT_PAUSE)
+    loaded_libraries = ctypes.CDLL(None)
+    if hasattr(loaded_libraries, "omp_pause_resource_all"):
+        loaded_libraries.omp_pause_resource_all(_SOFT_PAUSE)
 
 
 @contextmanager
 def flushing_denormals() -> Iterator[None]:
-    """Counts them as zero within the block."""
-    was_flushing = not torch.tensor(1e-30, dtype=torch.float32) * 1e-10
+    """Count denormal numbers as zero within the block."""
+    was_flushing = _is_flushing()
     _set_flushing(True)
     try:
         yield

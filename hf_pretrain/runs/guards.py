@@ -14,24 +14,29 @@ from .._progress import progress
 from ..errors import InputError
 from .processes import writing
 
-_WHOLE_MARK = ".whole"
+WHOLE_MARK = ".whole"
 
 
 def step_of(checkpoint: Path) -> int:
+    """Return the number of steps after which a folder such as `checkpoint-20` was saved."""
     return int(checkpoint.name.rpartition("-")[2])
 
 
 def last_whole_checkpoint(folder: Path) -> Path | None:
-    """Broken ones are removed: Trainer would count them among the newest that it keeps, and delete a whole one."""
+    """Return the newest whole checkpoint, after removing the broken ones.
+
+    Trainer would count those among the newest that it keeps, and delete a whole one.
+    """
     with writing() as writes:
-        for checkpoint in folder.glob("checkpoint-*") if writes else ():
-            if not (checkpoint / _WHOLE_MARK).exists():
-                shutil.rmtree(checkpoint)
+        if writes:
+            for checkpoint in folder.glob("checkpoint-*"):
+                if not (checkpoint / WHOLE_MARK).exists():
+                    shutil.rmtree(checkpoint)
     return max(folder.glob("checkpoint-*"), key=step_of, default=None)
 
 
 class ProgressBar(TrainerCallback):
-    """Trainer's own bar prints its logs to standard output, which belongs to results."""
+    """This bar replaces Trainer's own, which prints its logs to standard output, where results belong."""
 
     def __init__(self, description: str) -> None:
         self._description = description
@@ -53,7 +58,7 @@ class ProgressBar(TrainerCallback):
 
 
 class Safeguards(TrainerCallback):
-    """Saves every few minutes and when one of `signals` has arrived, and stops if training diverges.
+    """This callback saves every few minutes and when one of `signals` has arrived, and stops a run that diverges.
 
     It must come before the callbacks that prepare for a save.
     """
@@ -61,16 +66,22 @@ class Safeguards(TrainerCallback):
     _SECONDS_BETWEEN_SAVES = 120
 
     def __init__(self, signals: list[int]) -> None:
-        self._signals, self._last_save = signals, time.monotonic()
+        self._signals = signals
+        self._last_save = time.monotonic()
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        # All processes must save and stop at the same step, so each asks the others.
         is_due = time.monotonic() - self._last_save > self._SECONDS_BETWEEN_SAVES
-        signals, saves = zip(*gather_object([(list(self._signals), is_due)]), strict=True)
-        self._signals.extend([] if self._signals else max(signals))  # Another process's.
-        control.should_save |= any(signals) or any(saves)
-        control.should_training_stop |= any(signals)
+        signals_by_process, due_by_process = zip(*gather_object([(list(self._signals), is_due)]), strict=True)
+        if not self._signals:
+            self._signals.extend(max(signals_by_process))
+        if self._signals:
+            control.should_training_stop = True
+        if self._signals or any(due_by_process):
+            control.should_save = True
         if control.should_log or control.should_save:
-            self._check(sum(float(parameter.detach().sum()) for parameter in kwargs["model"].parameters()), state)
+            sum_of_weights = sum(float(parameter.detach().sum()) for parameter in kwargs["model"].parameters())
+            self._check(sum_of_weights, state)
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self._check(kwargs["logs"].get("loss", 0.0), state)
@@ -88,18 +99,20 @@ class Safeguards(TrainerCallback):
 
 
 class SharedStatistics(TrainerCallback):
-    """Averages BatchNorm's statistics over the processes, each of which sees only its own batches."""
+    """This callback averages BatchNorm's statistics over the processes, each of which sees only its own batches."""
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        for name, buffer in kwargs["model"].named_buffers() if args.world_size > 1 else ():
+        if args.world_size == 1:
+            return
+        for name, buffer in kwargs["model"].named_buffers():
             if name.endswith(("running_mean", "running_var")):
                 torch.distributed.all_reduce(buffer.div_(args.world_size))
 
 
 class CheckpointMark(TrainerCallback):
-    """Marks a checkpoint as whole. It must be the last callback, so that it follows whatever the others add."""
+    """This callback marks a checkpoint as whole. It must be the last, so that it follows whatever the others add."""
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         with writing() as writes:
             if writes:
-                Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE_MARK).touch()
+                Path(args.output_dir, f"checkpoint-{state.global_step}", WHOLE_MARK).touch()

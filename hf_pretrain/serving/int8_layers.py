@@ -241,7 +241,3 @@ class _QConfigOnDemand:
 
 Linear.qconfig = _QConfigOnDemand()  # type: ignore[attr-defined]
 Lstm.qconfig = _QConfigOnDemand()  # type: ignore[attr-defined]
-
-
-def register_with_torch() -> None:
-    """Do nothing. Importing this module is all that `quantize_dynamic` needs."""

@@ -50,7 +50,7 @@ def _doubt_decimal_points(written_scores: list[str], columns: Columns) -> None:
             f"The point in scores such as {with_point[0]} is read as a decimal point. "
             "If it marks thousands, write the scores without it."
         )
-        columns.doubts[doubt] = None
+        columns.doubt(doubt)
 
 
 def _parse_score(written: str, has_decimal_commas: bool, where: str) -> float:

@@ -141,7 +141,7 @@ class Tagging(Task):
         column = _CONLLU_FIELD_BY_NUMBER.get(column, column)
         if not self.tag_column:
             self.tag_column = column
-        columns.notes[f"tags from {column}"] = None
+        columns.note(f"tags from {column}")
 
         def read(record: Record, columns: Columns) -> Example | None:
             return self.read(record, replace(columns, label=column))

@@ -17,37 +17,53 @@ from .stage import Stage
 
 logger = logging.getLogger(__name__)
 
+# The writing system is told from the beginnings of the first texts.
+_TEXTS_FOR_SCRIPT = 1000
+_CHARACTERS_FOR_SCRIPT = 10_000
+SUBWORDS_TAKE_NO_VECTORS = (
+    "This model uses subword tokens, so word vectors cannot initialise its embedding matrix. Leave out --vectors."
+)
+
+
+def script_sample(texts: list[str]) -> Iterator[str]:
+    """Return as much of `texts` as it takes to tell their writing system."""
+    return (text[:_CHARACTERS_FOR_SCRIPT] for text in texts[:_TEXTS_FOR_SCRIPT])
+
 
 def empty_tokenizer(stage: Stage, run: Run, texts: Iterable[str]) -> tuple[TextTokenizer, Iterator[str]]:
-    """A tokenizer with no words yet, suited to the first texts; and all the texts again."""
-    rest, options = iter(texts), stage.options
-    sample, split_chinese = list(islice(rest, 1000)), options.split_chinese
-    if split_chinese is None:
-        split_chinese = not is_segmented(text[:10_000] for text in sample)
-    case = {} if options.lowercase is None else {"lowercase": options.lowercase}
+    """Return a tokenizer with no words yet that suits the first texts, and all the texts again."""
+    rest = iter(texts)
+    first_texts = list(islice(rest, _TEXTS_FOR_SCRIPT))
+    rules = {"split_chinese": stage.options.split_chinese}
+    if stage.options.split_chinese is None:
+        rules["split_chinese"] = not is_segmented(script_sample(first_texts))
+    if stage.options.lowercase is not None:
+        rules["lowercase"] = stage.options.lowercase
     try:
-        tokenizer = stage.method.tokenizer_class.from_words(split_chinese=split_chinese, **case)
+        tokenizer = stage.method.tokenizer_class.from_words(**rules)
     except ValueError as error:
         raise InputError(str(error)) from None
-    if checkpoint := run.folder.any_checkpoint():
-        # The release that began the run may have split text by other rules. A tagger's tokenizer has no phrases.
+
+    checkpoint = run.folder.any_checkpoint()
+    if checkpoint is not None:
+        # A resumed run must split text as it began to. The tagger's form of a tokenizer has those rules and no phrases.
         saved = type(tokenizer).from_pretrained(checkpoint).for_task("tagging").backend_tokenizer
-        tokenizer.backend_tokenizer.normalizer, tokenizer.backend_tokenizer.pre_tokenizer = (
-            saved.normalizer,
-            saved.pre_tokenizer,
-        )
-    return tokenizer, chain(sample, rest)
+        tokenizer.backend_tokenizer.normalizer = saved.normalizer
+        tokenizer.backend_tokenizer.pre_tokenizer = saved.pre_tokenizer
+    return tokenizer, chain(first_texts, rest)
 
 
 def with_padding(tokenizer: TokenizersBackend) -> TokenizersBackend:
+    """Return `tokenizer`, after giving it a padding token if it has none."""
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
     return tokenizer
 
 
-def new_config(stage: Stage, tokenizer: TextTokenizer) -> EncoderConfig:
-    method, vectors = stage.method, stage.request.vectors
-    config = stage.settings.apply_to(method.config_class(method=method.name, **vocabulary_settings(tokenizer)))
+def new_config(stage: Stage, tokenizer: TextTokenizer, vectors: WordVectors | None) -> EncoderConfig:
+    """Return the config of a new model that fits `tokenizer`, and whose embedding matrix can take `vectors`."""
+    config = stage.method.config_class(method=stage.method.name, **vocabulary_settings(tokenizer))
+    stage.settings.apply_to(config)
     tokenizer.match(config)
     if vectors is not None:
         setattr(config, config.embedding_size_field, vectors.vectors.shape[1])
@@ -55,22 +71,22 @@ def new_config(stage: Stage, tokenizer: TextTokenizer) -> EncoderConfig:
 
 
 def use_vectors(model: PreTrainedModel, tokenizer: TokenizersBackend, vectors: WordVectors) -> None:
+    """Copy the vectors of the words that the tokenizer knows into the model's embedding matrix."""
     if not isinstance(tokenizer, WordTokenizer):
+        raise InputError(SUBWORDS_TAKE_NO_VECTORS)
+    vector_size = vectors.vectors.shape[1]
+    embedding_size = word_embeddings(model).embedding_dim
+    if vector_size != embedding_size:
         raise InputError(
-            "This model uses subword tokens, so word vectors cannot initialise its embedding matrix. "
-            "Leave out --vectors."
-        )
-    width, wanted = vectors.vectors.shape[1], word_embeddings(model).embedding_dim
-    if width != wanted:
-        raise InputError(
-            f"The vectors have {width} dimensions, but the model's embedding matrix has {wanted}. "
+            f"The vectors have {vector_size} dimensions, but the model's embedding matrix has {embedding_size}. "
             "Start from a METHOD name."
         )
-    if not (found := start_from_vectors(model, tokenizer, vectors.words, vectors.vectors)):
+    n_shared = start_from_vectors(model, tokenizer, vectors.words, vectors.vectors)
+    if not n_shared:
         raise InputError("The vectors share no word with the text. Check their language, or leave out --vectors.")
     if vectors.has_learnt_words and not tokenizer.has_learnt_words:
         logger.warning(
             "This model reads single characters, so it uses only the characters' vectors. "
             "To use whole words, pass the vectors as the MODEL."
         )
-    logger.info(f"{found:,} of {len(tokenizer):,} words are initialised from the word vectors.")
+    logger.info(f"{n_shared:,} of {len(tokenizer):,} words are initialised from the word vectors.")

@@ -16,12 +16,22 @@ from ..data.padding import PaddingCollator
 from ..data.streams import SpeltSegments, TextSegments, TextStream
 from ..errors import InputError
 from ..evaluation.perplexity import sentence_perplexity, stream_perplexity
-from .pretraining import Pretraining, VectorOptions, plan_vector_stage, unread_vector_options
+from ..evaluation.word_vectors import WordVectors
+from ..runs.reports import Report
+from ..runs.run import Run
+from .pretraining import Pretraining
 from .request import Request
 from .stage import new_trainer
+from .vector_start import VectorOptions, VectorStart
 
 if TYPE_CHECKING:
     from transformers import Trainer
+
+# Each row of a stream starts without context, so for scoring the rows are few and long.
+_SCORED_TOKENS_PER_ROW = 5000
+_MOST_SCORED_ROWS = 16
+_SCORED_WINDOW = 32
+_SCORED_TOKENS_PER_BATCH = 512
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,7 @@ class LanguageModelOptions(VectorOptions):
 
 
 class WithoutLogits(NamedTuple):
-    """Asks the model for the loss alone, which lets it sample the softmax."""
+    """This collator asks the model for the loss alone, which lets it sample the softmax."""
 
     collate: Callable[[list[Any]], dict[str, Any]]
 
@@ -38,58 +48,70 @@ class WithoutLogits(NamedTuple):
         return {**self.collate(rows), "return_logits": False}
 
 
-class LanguageModeling(Pretraining):
+class LanguageModeling(VectorStart, Pretraining):
+    """This stage trains a language model, whose embedding matrix may start from word vectors of the same text."""
+
     options: LanguageModelOptions
+    fixed_fields = frozenset({"segment_length"})
 
     def __init__(self, request: Request, time_share: float = 1.0) -> None:
         super().__init__(request, time_share)
-        self.vector_stage = plan_vector_stage(self, self.options)
+        self.vector_stage = self.plan_embedding_start()
 
-    def unread(self) -> set[str]:
-        return super().unread() | {"segment_length"} | unread_vector_options(self, self.options)
+    def train(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> Report:
+        vectors, report = self.train_vectors(run, corpus, tokenizer)
+        if vectors is not None:
+            self.start_from_own_vectors(model, tokenizer, vectors)
+        return report + super().train(run, model, tokenizer, corpus)
+
+    def start_from_own_vectors(self, model: PreTrainedModel, tokenizer: TextTokenizer, vectors: WordVectors) -> None:
+        """Copy in the vectors that `vector_stage` has trained."""
+        self.start_embeddings(model, tokenizer, vectors)
 
 
 def text_stream(model: PreTrainedModel, corpus: Corpus, rows: int, length: int) -> TextStream:
+    """Return the corpus as streams in the model's direction, with its boundary token between texts."""
     config = model.config
-    if (separator := config.eos_token_id if config.bos_token_id is None else config.bos_token_id) is None:
+    separator = config.bos_token_id
+    if separator is None:
+        separator = config.eos_token_id
+    if separator is None:
         raise InputError("A language model needs bos_token_id or eos_token_id in its config to separate texts.")
     return TextStream(corpus, rows, length, separator, config.reads_backward)
 
 
 class StreamPretraining(LanguageModeling):
-    """Truncated backpropagation through time: each batch starts from the state that the last one ended in."""
+    """This is truncated backpropagation through time: each batch starts from the state that the last one ended in."""
 
     head = "ForCausalLM"
+
+    def shuffles_examples(self) -> bool:
+        return False
 
     def make_trainer(
         self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus, arguments: TrainingArguments
     ) -> "Trainer":
         arguments.train_sampling_strategy = "sequential"
-        stream = text_stream(
-            model, corpus, arguments.train_batch_size * arguments.world_size, self.options.sequence_length
-        )
-        return new_trainer(
-            model, arguments, WithoutLogits(default_collate), stream, None, tokenizer, callbacks=[CarryStateCallback()]
-        )
-
-    def unread(self) -> set[str]:
-        return super().unread() | {"train_sampling_strategy"}
+        rows = arguments.train_batch_size * arguments.world_size
+        stream = text_stream(model, corpus, rows, self.options.sequence_length)
+        collator = WithoutLogits(default_collate)
+        return new_trainer(model, arguments, collator, stream, None, tokenizer, callbacks=[CarryStateCallback()])
 
     @classmethod
     def perplexity(cls, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> float:
-        # Each row starts without context, so rows are few and long.
-        rows = min(max(len(corpus) // 5000, 1), 16)
-        return stream_perplexity(
-            model, progress(DataLoader(text_stream(model, corpus, rows, 32), rows), "Scoring", "batches")
-        )
+        rows = min(max(len(corpus) // _SCORED_TOKENS_PER_ROW, 1), _MOST_SCORED_ROWS)
+        batches = DataLoader(text_stream(model, corpus, rows, _SCORED_WINDOW), batch_size=rows)
+        return stream_perplexity(model, progress(batches, "Scoring", "batches"))
 
 
 def _segments(corpus: Corpus, length: int, tokenizer: TextTokenizer) -> TextSegments:
-    return TextSegments(corpus, length) if corpus.spelt is None else SpeltSegments(corpus, length, tokenizer)
+    if corpus.spelt is None:
+        return TextSegments(corpus, length)
+    return SpeltSegments(corpus, length, tokenizer)
 
 
 class SegmentPretraining(LanguageModeling):
-    """Each text is an example of its own, cut into pieces of at most `sequence_length` tokens."""
+    """Here each text is an example of its own, cut into segments of at most `sequence_length` tokens."""
 
     def make_trainer(
         self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus, arguments: TrainingArguments
@@ -103,5 +125,6 @@ class SegmentPretraining(LanguageModeling):
     def perplexity(cls, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> float:
         length = model.config.segment_length
         collator: Any = PaddingCollator(model.config.pad_token_id)
-        batches = DataLoader(_segments(corpus, length, tokenizer), max(512 // length, 1), collate_fn=collator)
+        batch_size = max(_SCORED_TOKENS_PER_BATCH // length, 1)
+        batches = DataLoader(_segments(corpus, length, tokenizer), batch_size, collate_fn=collator)
         return sentence_perplexity(model, progress(batches, "Scoring", "batches"))

@@ -1,52 +1,60 @@
-"""What the rest of the package knows of a method."""
+"""What the rest of the package knows of a method, and the stages that it plans for `train`."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from fnmatch import filter as matching
-from functools import cached_property
-from importlib import import_module
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
-from ..base.heads import SequenceClassification, TokenClassification
 from ..data.records import Columns
 from ..data.sources import Source
 from ..errors import InputError
-from ..hub.cards import ENCODER_CARD, GENERATOR_CARD, CardFacts, CardMethod, render_card
+from ..hub.cards import ENCODER_CARD, GENERATOR_CARD, CardFacts, CardKind, CardMethod, render_card
 from ..hub.loading import head_of
-from ..hub.registration import ModelClasses
-from ..tasks.base import TASKS, Task
 from ..tasks.classification import Classification
 from ..tasks.lookup import trained_task
+from .family import FieldReaders, ModelFamily
 from .fine_tuning import FineTuning
+from .overrides import Overrides
 from .pretraining import Pretraining
-from .request import Request, Start
-from .settings import Overrides, Preset, Size, field_types
+from .request import Request
+from .settings import Preset, Size, Values, field_types
 from .stage import VOCABULARY_OPTIONS, Stage
 
-FieldReaders = Mapping[type, Sequence[str]]
-# Writes a model to the path, and returns the texts of any files that go beside it, by their suffixes.
+# It writes a model to the path, and returns the texts of any files that go beside it, by their suffixes.
 Exporter = Callable[[PreTrainedModel, TokenizersBackend, Path], dict[str, str] | None]
-_SHARED_HEADS: FieldReaders = {
-    SequenceClassification: ("classifier_*", "distinct_words", "pool_all_layers", "pool_embeddings"),
-    TokenClassification: ("tagger_*", "tag_*", "pool_all_layers"),
-}
+
+_PRETRAINING_TIME_SHARE = 2 / 3
 
 
 class Converter(NamedTuple):
-    """For other tools' files."""
+    """A converter reads other tools' files. `exports` writes them, by the name of the format."""
 
     recognizes: Callable[[Sequence[Path]], bool]
     convert: Callable[[Sequence[Path]], tuple[PreTrainedModel, TokenizersBackend]]
-    exports: Mapping[str, Exporter] = {}  # by the format's name
+    exports: Mapping[str, Exporter] = {}
+
+
+def settings_of_the_model(given: Values, config_class: type[PreTrainedConfig]) -> Values:
+    """Return those of the user's settings that describe the model or the machine, and so hold in every stage."""
+    shared = {*field_types(config_class), *VOCABULARY_OPTIONS, "threads", "use_cpu"}
+    return {name: value for name, value in given.items() if name in shared}
+
+
+def _card_kind(config: PreTrainedConfig) -> CardKind:
+    task = trained_task(config)
+    if task is not None:
+        return task.card
+    if head_of(config) == "ForCausalLM" and not getattr(config, "reads_backward", False):
+        return GENERATOR_CARD
+    return ENCODER_CARD
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
-    """A way to pre-train and fine-tune, for `register_method`. docs/architecture.md shows how to write one.
+class Method(ModelFamily):
+    """A method is a way to pre-train and fine-tune. docs/architecture.md shows how to write one for `register_method`.
 
     Args:
         name: What users type.
@@ -62,9 +70,9 @@ class Method:
         converter: For `convert` and `export`.
         characters_per_second: How much raw text `compare` gives it on a CPU, which is several times what it can learn.
         most_epochs: `compare` stops its pre-training on a small text after these.
-        default_minutes: For `train`.
-        finds_raw_text: `train` takes the rows that have no label as raw text, without being asked.
-        takes_encoder: Whether it reads `--encoder`.
+        default_minutes: A time limit for `train`. No built-in method has one.
+        finds_raw_text: `train` takes the rows that have no label as raw text, unasked. No built-in method does.
+        takes_encoder: `train` accepts `--encoder`, for `request.setup.encoder`. No built-in method does.
         title: Its name in a card's title, if that is spelt otherwise.
         trainer_arguments: For fine-tuning on the stock `Trainer`, as its cards print them; by default the preset's.
         lora_targets: peft's `target_modules`, where the user names none.
@@ -89,88 +97,78 @@ class Method:
     trainer_arguments: Mapping[str, float] = field(default_factory=dict)
     lora_targets: Sequence[str] = ()
 
-    @cached_property
-    def models(self) -> ModelClasses:
-        package, _, name = self.config_class.__module__.rpartition(".")
-        classes = vars(import_module(f"{package}.{name.replace('configuration_', 'modeling_')}"))
-        prefix = self.config_class.__name__.removesuffix("Config")
-        names = [f"{prefix}Model", *matching(classes, f"{prefix}For[A-Z]*")]
-        return {name.removeprefix(prefix): classes[name] for name in names}
+    def plan(self, request: Request) -> list[Stage]:
+        """Return the stages of `train`: a pre-training if there is raw text for one, and then a fine-tuning."""
+        if request.raw is None or request.self_train or self.fine_tuning.reads_raw_text:
+            if request.overrides.pretraining:
+                raise InputError(
+                    "Settings that start with `pretrain.` need a pre-training stage, which --unlabeled adds."
+                )
+            return [self.fine_tuning(request)]
 
-    @property
-    def tasks(self) -> tuple[str, ...]:
-        kinds = self.presets["small"].tasks
-        return tuple(dict.fromkeys(name for kind in kinds for name in TASKS if issubclass(TASKS[name], kind)))
-
-    def affinity(self, config: PreTrainedConfig) -> tuple[bool, ...]:
-        """How likely a checkpoint is this method's. Those that share a model type differ in what they pre-train."""
-        is_family = config.model_type == self.config_class.model_type
-        has_head = self.pretraining is not None and head_of(config) == self.pretraining.head
-        return is_family, is_family and has_head, is_family and getattr(config, "method", None) == self.name
+        given = settings_of_the_model(request.overrides.main, request.source.config_class)
+        given |= request.overrides.pretraining
+        pretraining = self.plan_pretraining(
+            Request(request.source, request.setup, Overrides(given), request.labelled, request.raw),
+            _PRETRAINING_TIME_SHARE,
+        )
+        # This stage's source is the pre-trained model, so the preset's layers for a new model do not apply.
+        fine_tuning = self.fine_tuning(
+            Request(
+                source=pretraining.planned_source(),
+                setup=request.setup,
+                overrides=request.overrides,
+                labelled=request.labelled,
+                raw=request.raw if self.fine_tuning.trains_vectors else None,
+                callbacks=request.callbacks,
+            )
+        )
+        if fine_tuning.vector_stage is not None:
+            request.raw.rereadable()
+        return [pretraining, fine_tuning]
 
     def plan_pretraining(self, request: Request, time_share: float = 1.0) -> Pretraining:
         if self.pretraining is not None:
             return self.pretraining(request, time_share)
         if self.fine_tuning.reads_raw_text or self.finds_raw_text:
             raise InputError(f"{self.name} learns from labels and raw text together. Use `train` with --unlabeled.")
-        raise InputError(f"{request.start.name} can be fine-tuned or self-trained here, but not pre-trained.")
+        raise InputError(f"{request.source.name} can be fine-tuned or self-trained here, but not pre-trained.")
 
-    def plan(self, request: Request) -> list[Stage]:
-        """The stages of `train`."""
-        main, early = request.overrides
-        if request.raw is None or request.self_train or self.fine_tuning.reads_raw_text:
-            if early:
-                raise InputError(
-                    "Settings that start with `pretrain.` need a pre-training stage, which --unlabeled adds."
-                )
-            return [self.fine_tuning(request)]
-        # The model's own settings hold for both stages.
-        shared = {*field_types(request.start.config_class), *VOCABULARY_OPTIONS, "threads", "use_cpu"}
-        given = Overrides({name: main[name] for name in main if name in shared} | early)
-        first = self.plan_pretraining(replace(request, overrides=given, held_out=[], callbacks=()), 2 / 3)
-        first.config.architectures = [first.head]
-        start = Start(first.name, self, first.config)
-        raw = request.raw if self.fine_tuning.trains_vectors else None
-        second = self.fine_tuning(replace(request, start=start, raw=raw, vectors=None))
-        if second.vector_stage is not None:
-            request.raw.rereadable()
-        return [first, second]
+    def affinity(self, config: PreTrainedConfig) -> tuple[bool, bool, bool]:
+        """Return a key that is greatest for a checkpoint's own method.
+
+        Methods that share a model type differ in what they pre-train, and then in the name that the config records.
+        """
+        if config.model_type != self.config_class.model_type:
+            return False, False, False
+        has_pretraining_head = self.pretraining is not None and head_of(config) == self.pretraining.head
+        return True, has_pretraining_head, getattr(config, "method", None) == self.name
 
     def score(
         self, model: PreTrainedModel, tokenizer: TokenizersBackend, data: Source, columns: Columns
     ) -> dict[str, float] | None:
-        """What `evaluate` gives for a model without a task, if anything."""
-        return None if self.pretraining is None else self.pretraining.score(model, tokenizer, data, columns)
+        """Return what `evaluate` gives for a model without a task, if anything."""
+        if self.pretraining is None:
+            return None
+        return self.pretraining.score(model, tokenizer, data, columns)
 
     def warm_start(self, model: PreTrainedModel, tokenizer: TokenizersBackend, text: Source) -> None:
+        """Give a converted model the state that it starts every text from, if the method has such a state."""
         raise InputError(f"A {model.config.model_type} model has no warm start. Leave out --warm-start.")
 
-    def own_fields(self) -> list[str]:
-        return sorted(field_types(self.config_class).keys() - field_types(PreTrainedConfig).keys())
-
-    def unread_fields(self, readers: Iterable[type[Task] | type[Pretraining]]) -> set[str]:
-        """The config fields that none of these tasks or stages reads."""
-        fields, readers = self.own_fields(), list(readers)
-        own = [
-            (patterns, any(issubclass(one, kind) for one in readers)) for kind, patterns in self.field_readers.items()
-        ]
-        heads = [self.models[one.head] for one in readers if one.head in self.models]
-        shared = [(patterns, any(issubclass(one, kind) for one in heads)) for kind, patterns in _SHARED_HEADS.items()]
-        names = [
-            (name, is_read) for patterns, is_read in own + shared for one in patterns for name in matching(fields, one)
-        ]
-        return {name for name, _ in names} - {name for name, is_read in names if is_read}
-
     def render_card(self, model: PreTrainedModel, model_id: str | os.PathLike[str], facts: CardFacts) -> str:
-        config, task = model.config, trained_task(model.config)
-        generates = head_of(config) == "ForCausalLM" and not getattr(config, "reads_backward", False)
-        kind = task.card if task else GENERATOR_CARD if generates else ENCODER_CARD
-        method = CardMethod(self.name, self.title or self.name, self.paper) if self.paper else None
-        preset = self.presets["small"].for_task(Classification()).base if method else {}
-        usual: dict[str, float] = {
-            name: preset[name] for name in ("learning_rate", "num_train_epochs") if name in preset
-        }
-        arguments = (
-            {"per_device_train_batch_size": 32, **usual, **self.trainer_arguments} if method and not task else {}
-        )
-        return render_card(model, str(model_id), facts, kind, method, arguments)
+        """Return the text of the model's card."""
+        cited = None
+        arguments: dict[str, float] = {}
+        if self.paper:
+            cited = CardMethod(self.name, self.title or self.name, self.paper)
+            if trained_task(model.config) is None:
+                arguments = self._suggested_arguments()
+        return render_card(model, str(model_id), facts, _card_kind(model.config), cited, arguments)
+
+    def _suggested_arguments(self) -> dict[str, float]:
+        """Return the `TrainingArguments` that a pre-trained model's card suggests for a classifier."""
+        preset = self.presets["small"].for_task(Classification()).base
+        arguments: dict[str, float] = {"per_device_train_batch_size": 32}
+        arguments |= {name: preset[name] for name in ("learning_rate", "num_train_epochs") if name in preset}
+        return arguments | dict(self.trainer_arguments)

@@ -1,85 +1,156 @@
-"""A stage's settings: the layers of a method's preset, then the user's `--set`, resolved once.
+"""How a stage gets its settings. Each is a field of the model's config, of `TrainingArguments`, or of its options.
 
-Each is a field of the model's config, of `TrainingArguments`, or of the stage's own options.
+Of these sources, a later one wins over an earlier one:
+
+1. The layers of the method's preset for `--size`, which is `small` by default. `Preset.pretraining_layers` and
+   `Preset.fine_tuning_layers` pick them.
+2. What a stage fixes for the word vectors that it trains, which is only their size and epochs.
+3. What a resumed run of an older release must keep, which is no learning rate or length.
+4. The user's `--set`.
+
+`Method.plan` in method.py says which stages a command has.
 """
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, get_args
 
-import yaml
-from pydantic import ConfigDict, PositiveInt, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PositiveInt
 from transformers import PreTrainedConfig, TrainingArguments
 
-from ..errors import InputError, suggestion
+from ..errors import InputError
 from ..tasks.base import Task
+from ..tasks.tagging import Tagging
 
 Size = Literal["tiny", "small", "paper"]
 SIZES: tuple[Size, ...] = get_args(Size)
 Values = dict[str, Any]
-PRETRAINING_PREFIX = "pretrain."
-_DERIVED = (
-    "output_dir",
-    "push_to_hub",
-    "vocab_size",
-    "format_version",
-    "method",
-    "id2label",
-    "label2id",
-    "tasks",
-    "input_columns",
-    "ngram_count",
-    "tag_feature_count",
-    "head_labels",
-)
-# What other tools call these settings. By spelling alone, the nearest key to each is a wrong one.
-_ELSEWHERE = {"lr": "learning_rate", "steps": "max_steps", "dim": "hidden_size", "vector_size": "hidden_size"}
-_ELSEWHERE |= dict.fromkeys(("epoch", "epochs", "num_epochs", "n_epochs", "max_epochs"), "num_train_epochs")
-_ELSEWHERE |= dict.fromkeys(("bs", "batch", "batch_size", "train_batch_size"), "per_device_train_batch_size")
-_TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
+Layers = dict[str, Values]  # By the name of the preset's field, in the order in which they apply.
 
+FEW_LABELS = 2000  # With fewer labelled examples than this, the `few_labels` layer applies.
+LARGE_WIDTH = 512  # A saved model that is at least this wide is large. Converted weights usually are.
+LENGTH_SETTINGS = frozenset({"num_train_epochs", "max_steps"})
 
 # With few labels, a gentle fine-tuning of the linear fit on the word vectors and on the mean of the encoder's states.
-POOLED_LINEAR_START: Values = {"pool_embeddings": True, "classifier_pooling": "mean", "classifier_hidden_size": 0}
-POOLED_LINEAR_START |= {"classifier_norm": "standardize", "classifier_dropout": 0.0, "linear_probe": True}
-POOLED_LINEAR_START |= {"learning_rate": 2e-4, "num_train_epochs": 1, "min_steps": 0}
+POOLED_LINEAR_START: Values = {
+    "pool_embeddings": True,
+    "classifier_pooling": "mean",
+    "classifier_hidden_size": 0,
+    "classifier_norm": "standardize",
+    "classifier_dropout": 0.0,
+    "linear_probe": True,
+    "learning_rate": 2e-4,
+    "num_train_epochs": 1,
+    "min_steps": 0,
+}
 
-TAGGER: Values = {"tagger_crf": True, "tag_constraints": True, "tagger_spelling_size": 48, "tagger_miss_cost": 3.0}
-TAGGER |= {"linear_crf_share": 0.5}
+# Every method's tagger has these, unless its `tagger` layer says otherwise.
+TAGGER: Values = {
+    "tagger_crf": True,
+    "tag_constraints": True,
+    "tagger_spelling_size": 48,
+    "tagger_miss_cost": 3.0,
+    "linear_crf_share": 0.5,
+}
 
 
 class TaskPreset(NamedTuple):
-    """Each layer after `base` applies only in its case, in this order."""
+    """These are a method's settings for one task. `Preset.fine_tuning_layers` says which apply, and in what order.
+
+    Attributes:
+        base: Always applies.
+        few_labels: For fewer than `FEW_LABELS` examples.
+        from_scratch: For a model with neither pre-trained weights nor word vectors.
+        from_large_model: For a saved model that is at least `LARGE_WIDTH` wide.
+        pretraining: For a new model's pre-training, when its task is already known.
+        linear_start: For a classifier that starts from a linear fit, which its stage's `suits_linear_start` decides.
+        before_linear_start: On top of `pretraining`, for a tagger too.
+        tagger: On top of `TAGGER`.
+    """
 
     base: Values
-    few_labels: Values = {}  # Fewer than 2,000 examples.
-    from_scratch: Values = {}  # No pre-trained weights and no word vectors.
-    from_large_model: Values = {}  # A saved model at least 512 wide.
-    pretraining: Values = {}  # For a new model's pre-training, when its task is already known.
-    # For a classifier that starts from a linear fit, which its stage decides. The first release had no such layers.
+    few_labels: Values = {}
+    from_scratch: Values = {}
+    from_large_model: Values = {}
+    pretraining: Values = {}
     linear_start: Values = {}
-    before_linear_start: Values = {}  # On top of `pretraining`, for a tagger too.
-    tagger: Values = {}  # On top of `TAGGER`. Both come straight after `base`, and the first release had neither.
+    before_linear_start: Values = {}
+    tagger: Values = {}
 
 
 class Preset(NamedTuple):
-    """A method's settings at one size."""
+    """These are a method's settings at one size.
+
+    Attributes:
+        tasks: The settings of each task, which also hold for the tasks that derive from it.
+        model: For a new model, in every stage.
+        pretraining: For every pre-training.
+        continued: On top of `pretraining`, for a saved model.
+        continued_large: On top of that, for one that is at least `LARGE_WIDTH` wide.
+    """
 
     tasks: Mapping[type[Task], TaskPreset]
-    model: Values = {}  # For a new model, in every stage.
+    model: Values = {}
     pretraining: Values = {}
-    continued: Values = {}  # On top of `pretraining`, for a saved model.
-    continued_large: Values = {}  # On top of that, for one at least 512 wide.
+    continued: Values = {}
+    continued_large: Values = {}
 
     def for_task(self, task: Task) -> TaskPreset:
-        return next((self.tasks[kind] for kind in type(task).__mro__ if kind in self.tasks), TaskPreset({}))
+        """Return the settings of `task`, or else of the nearest task that it derives from."""
+        for task_class in type(task).__mro__:
+            if task_class in self.tasks:
+                return self.tasks[task_class]
+        return TaskPreset({})
+
+    def pretraining_layers(self, task: Task, *, is_new: bool, is_large: bool) -> Layers:
+        """Return the layers for pre-training a new model that is meant for `task`, or for continuing a saved one."""
+        if is_new:
+            for_task = self.for_task(task)
+            return {
+                "model": self.model,
+                "pretraining": self.pretraining | for_task.pretraining,
+                "before_linear_start": for_task.before_linear_start,
+            }
+        layers = {"pretraining": self.pretraining, "continued": self.continued}
+        if is_large:
+            layers["continued_large"] = self.continued_large
+        return layers
+
+    def fine_tuning_layers(
+        self, task: Task, *, is_new: bool, is_large: bool, has_vectors: bool, has_few_labels: bool, starts_linear: bool
+    ) -> Layers:
+        """Return the layers for fine-tuning.
+
+        Args:
+            task: The task to train for.
+            is_new: Whether the model has random weights. After the pre-training that `--unlabeled` adds, it has not.
+            is_large: Whether it is a saved model that is at least `LARGE_WIDTH` wide.
+            has_vectors: Whether `--vectors` start its embedding matrix.
+            has_few_labels: Whether it trains on fewer than `FEW_LABELS` examples.
+            starts_linear: Whether the stage finds that a `linear_start` layer suits it, if the preset has one.
+        """
+        for_task = self.for_task(task)
+        layers = {}
+        if is_new:
+            layers["model"] = self.model
+        layers["base"] = for_task.base
+        if any(isinstance(part, Tagging) for part in task.single_tasks()):
+            layers["tagger"] = TAGGER | for_task.tagger
+        if has_few_labels:
+            layers["few_labels"] = for_task.few_labels
+        if is_new and not has_vectors:
+            layers["from_scratch"] = for_task.from_scratch
+        if is_large:
+            layers["from_large_model"] = for_task.from_large_model
+        if starts_linear:
+            layers["linear_start"] = for_task.linear_start
+        return layers
 
 
 @dataclass(frozen=True)
 class Options:
-    """What every stage takes beside the config and `TrainingArguments`. docs/commands.md describes all options."""
+    """Every stage takes these beside the config and `TrainingArguments`. docs/commands.md describes all options."""
 
     min_count: PositiveInt = 2
     max_vocab_size: PositiveInt | None = None
@@ -98,90 +169,66 @@ class Options:
 
 
 def field_types(cls: type) -> dict[str, Any]:
-    return {field.name: field.type for field in dataclasses.fields(cls) if field.init and field.name[0] != "_"}
+    """Return the type of each public field of a dataclass."""
+    public = [field for field in dataclasses.fields(cls) if field.init and not field.name.startswith("_")]
+    return {field.name: field.type for field in public}
 
 
 def option_types(cls: type[Options] = Options) -> dict[str, Any]:
-    """Of the options of every stage of every method."""
-    return field_types(cls) | {name: kind for sub in cls.__subclasses__() for name, kind in option_types(sub).items()}
+    """Return the type of each option of every stage of every method."""
+    types = field_types(cls)
+    for subclass in cls.__subclasses__():
+        types |= option_types(subclass)
+    return types
 
 
-def _readings(value: object) -> Iterator[object]:
-    """`value`; and for text, as from the command line, what else it may stand for."""
-    yield value
-    if isinstance(value, str):
-        with suppress(ValueError, yaml.YAMLError):
-            yield None if value == "None" else yaml.safe_load(value)
-            yield yaml.safe_load(f"[{value}]")
-            yield float(value)
-    elif isinstance(value, int | float):
-        yield [value]
-
-
-def _typed(name: str, value: object, kind: Any) -> Any:
-    complaints = []
-    for reading in _readings(value):
-        try:
-            typed = TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True)).validate_python(reading)
-            if isinstance(typed, bool) or not isinstance(reading, bool):
-                return typed
-            complaints.append("a number")
-        except PydanticUserError:  # A few of transformers' annotations name classes that it imports only for mypy.
-            return value
-        except ValidationError as error:
-            first = error.errors()[0]
-            complaints.append(_TYPE_NAMES.get(first["type"].partition("_")[0], first["msg"].partition(" be ")[2]))
-    raise InputError(f"{name} must be {next(filter(None, complaints), 'of another type')}, not {value!r}.")
-
-
-class Overrides(NamedTuple):
-    """The user's settings, checked and in their fields' types."""
-
-    main: Values = {}
-    pretraining: Values = {}  # Those with the prefix, without it.
-
-    @classmethod
-    def parse(cls, given: Mapping[str, Any] | None, config_class: type[PreTrainedConfig]) -> Self:
-        known = field_types(config_class) | field_types(TrainingArguments) | option_types()
-        overrides = cls({}, {})
-        for key, value in (given or {}).items():
-            name = key.removeprefix(PRETRAINING_PREFIX)
-            if name in _DERIVED:
-                raise InputError(f"{name} is determined by the data or by another option, and cannot be set.")
-            if name not in known:
-                hint = suggestion(_ELSEWHERE.get(name, name), known) or " train --dry-run lists the settings."
-                raise InputError(f"There is no setting {name!r}.{hint}")
-            (overrides.main if name == key else overrides.pretraining)[name] = _typed(name, value, known[name])
-        return overrides
+def _fields_of(cls: type, values: Values) -> Values:
+    fields = field_types(cls)
+    return {name: value for name, value in values.items() if name in fields}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """These are one stage's final settings, by where each goes. `given` has the names that the user set."""
+
     config: Mapping[str, Any]
     arguments: Mapping[str, Any]
     options: Mapping[str, Any]
-    given: frozenset[str]  # The names that the user set.
+    given: frozenset[str]
 
     @classmethod
     def resolve(
         cls, layers: Iterable[Values], given: Values, config_class: type[PreTrainedConfig], options_class: type[Options]
     ) -> Self:
-        values = {name: value for layer in layers for name, value in layer.items()}
-        if given.keys() & {"num_train_epochs", "max_steps"}:
+        """Return the settings of `layers`, in order, with the user's `given` ones on top."""
+        values: Values = {}
+        for layer in layers:
+            values |= layer
+        if given.keys() & LENGTH_SETTINGS:
             # A length that the user asks for is exact.
-            values = {name: value for name, value in values.items() if name not in ("min_steps", "max_steps")}
+            values.pop("min_steps", None)
+            values.pop("max_steps", None)
         if given.keys() & {"lr_scheduler_type", "warmup_steps"}:
             values.pop("slanted_triangular", None)
-        spaces = map(field_types, (config_class, TrainingArguments, options_class))
-        config, arguments, options = (
-            {name: value for name, value in (values | given).items() if name in space} for space in spaces
+        values |= given
+        return cls(
+            config=_fields_of(config_class, values),
+            arguments=_fields_of(TrainingArguments, values),
+            options=_fields_of(options_class, values),
+            given=frozenset(given),
         )
-        return cls(config, arguments, options, frozenset(given))
+
+    @property
+    def has_given_length(self) -> bool:
+        """Return whether the user has set the number of steps or epochs."""
+        return bool(self.given & LENGTH_SETTINGS)
 
     def apply_to(self, config: PreTrainedConfig) -> PreTrainedConfig:
+        """Put the config fields into `config`, check it, and return it."""
         config.update(self.config)
-        try:
-            getattr(config, "check", lambda: None)()
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        if hasattr(config, "check"):
+            try:
+                config.check()
+            except ValueError as error:
+                raise InputError(str(error)) from None
         return config

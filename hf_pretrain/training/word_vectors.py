@@ -8,7 +8,7 @@ from itertools import chain
 
 import torch
 from pydantic import PositiveInt
-from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainingArguments
+from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments
 
 from ..base.scripts import is_unspaced
 from ..base.tokenization_base import TextTokenizer
@@ -23,18 +23,26 @@ from ..runs.run import Run
 from ..tasks.base import Task
 from ..tasks.classification import Classification
 from ..tasks.tagging import Tagging
+from .building import script_sample
 from .fine_tuning import FineTuning, FineTuningOptions
-from .pretraining import Pretraining
-from .request import Request, Start, Trained
+from .heads.starts import HeadFacts, NgramStart
+from .pretraining import Pretraining, ScannedText
+from .readers import reads
+from .request import ModelSource, Trained
 from .settings import Options, TaskPreset
 
 logger = logging.getLogger(__name__)
 
 CLASSIFIER = TaskPreset(
-    {"linear_probe": True, "learning_rate": 1e-3, "num_train_epochs": 2},
+    base={"linear_probe": True, "learning_rate": 1e-3, "num_train_epochs": 2},
     from_scratch={"learning_rate": 1e-2, "num_train_epochs": 3, "min_steps": 200},
-    linear_start={"classifier_norm": "cosine", "word_pairs": True}
-    | {"learning_rate": 1e-3, "num_train_epochs": 1, "min_steps": 0},
+    linear_start={
+        "classifier_norm": "cosine",
+        "word_pairs": True,
+        "learning_rate": 1e-3,
+        "num_train_epochs": 1,
+        "min_steps": 0,
+    },
     before_linear_start={"small_text": True},
 )
 TAGGER = TaskPreset({"learning_rate": 5e-3, "num_train_epochs": 6, "min_steps": 400})
@@ -43,11 +51,13 @@ TINY_TASKS: dict[type[Task], TaskPreset] = {
     Classification: CLASSIFIER._replace(from_scratch=_TINY_TASK, before_linear_start={}),
     Tagging: TaskPreset(_TINY_TASK),
 }
-_SMALL_TEXT, _TOKENS_TO_READ, _MOST_EPOCHS = 2_000_000, 60_000_000, 50
-_LEAST_COUNT = 5  # Of a learnt word.
-# The updates go straight to the weights, with no optimizer and no autograd.
-_UNREAD = {"optim", "optim_args", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "bf16"}
-_UNREAD |= {"fp16", "freeze_embeddings", "discriminative_factor", "gradual_unfreezing"}
+
+# With `small_text`, a text of fewer tokens than this keeps every word.
+_SMALL_TEXT_TOKENS = 2_000_000
+# With `small_text`, the epochs grow until this many tokens have been read, or up to this limit.
+_TOKENS_TO_READ = 60_000_000
+_MOST_EPOCHS = 50
+_LEAST_COUNT_OF_LEARNT_WORD = 5
 
 
 @dataclass(frozen=True)
@@ -56,67 +66,77 @@ class VectorTrainingOptions(Options):
     small_text: bool = False
 
 
-def _sample(texts: Iterator[str]) -> list[str]:
-    sample, size = [], 0
+def _take_sample(texts: Iterator[str]) -> list[str]:
+    """Return the first texts, as many as word discovery reads, and leave the rest in `texts`."""
+    sample = []
+    characters = 0
     for text in texts:
         sample.append(text)
-        if (size := size + len(text)) >= SAMPLE_CHARACTERS:
+        characters += len(text)
+        if characters >= SAMPLE_CHARACTERS:
             break
     return sample
 
 
 class VectorPretraining(Pretraining):
+    """This stage trains word vectors, after finding the words if the script has no spaces."""
+
     options: VectorTrainingOptions
-    learns_words = True
-    _learnt: list[str] | None = None
+    has_perplexity = False
 
-    def __init__(self, request: Request, time_share: float = 1.0) -> None:
-        if request.held_out:
-            raise InputError(
-                f"{request.start.method.name} has no perplexity. Leave out --validation, and use `evaluate` afterwards."
-            )
-        super().__init__(request, time_share)
+    def backpropagates(self) -> bool:
+        return False  # The updates go straight to the weights.
 
-    def unread(self) -> set[str]:
-        return super().unread() | _UNREAD
+    def _may_learn_words(self) -> bool:
+        request = self.request
+        is_allowed = request.role.may_learn_words and request.setup.rules.learns_words
+        is_undecided = request.source.is_new and self.options.split_chinese is None
+        return is_allowed and is_undecided and not isinstance(request.labelled.task, Tagging)
 
-    @property
-    def min_count(self) -> int:
-        return self.config.min_count
+    def _learn_words(self, sample: list[str], tokenizer: TextTokenizer) -> list[str] | None:
+        """Return the words of several characters in `sample`, or None if its script has spaces."""
+        splits_characters = len(tokenizer.tokenize("中文")) > 1
+        if not splits_characters or not is_unspaced(script_sample(sample)):
+            return None
+        min_count = max(self.config.min_count, _LEAST_COUNT_OF_LEARNT_WORD)
+        words = discover_words((text[:SAMPLE_CHARACTERS] for text in sample), min_count)
+        logger.info(
+            f"Learnt {len(words):,} words of several characters. To read single characters, "
+            "pass --set split_chinese=true (pretrain.split_chinese for auto)."
+        )
+        return words
 
-    def scan(self, texts: Iterable[str], tokenizer: TextTokenizer) -> tuple[Corpus, TextTokenizer]:
-        request, texts = self.request, iter(texts)
-        may_learn = self.learns_words and self.options.split_chinese is None and request.start.is_new
-        if may_learn and not isinstance(request.task, Tagging) and not request.has_first_presets:
-            sample = _sample(texts)
-            if len(tokenizer.tokenize("中文")) > 1 and is_unspaced(text[:10_000] for text in sample[:1000]):
-                self._learnt = discover_words(
-                    (text[:SAMPLE_CHARACTERS] for text in sample), max(self.min_count, _LEAST_COUNT)
-                )
-                tokenizer = tokenizer.with_learnt_words(self._learnt)
-                logger.info(
-                    f"Learnt {len(self._learnt):,} words of several characters. To read single characters, "
-                    "pass --set split_chinese=true (pretrain.split_chinese for auto)."
-                )
-            texts = chain(sample, texts)
-        corpus, tokenizer = super().scan(some_in_units(texts) if tokenizer.has_learnt_words else texts, tokenizer)
-        if self.options.small_text and corpus.tokens < _SMALL_TEXT and "min_count" not in self.settings.given:
-            self.config.min_count = 1
-            self.settings = replace(self.settings, config={**self.settings.config, "min_count": 1})
-        return corpus, tokenizer
+    def scan(self, texts: Iterable[str], tokenizer: TextTokenizer) -> ScannedText:
+        learnt_words = None
+        if self._may_learn_words():
+            rest = iter(texts)
+            sample = _take_sample(rest)
+            texts = chain(sample, rest)
+            learnt_words = self._learn_words(sample, tokenizer)
+        if learnt_words is not None:
+            tokenizer = tokenizer.with_learnt_words(learnt_words)
+        if tokenizer.has_learnt_words:
+            texts = some_in_units(texts)
+        corpus = super().scan(texts, tokenizer).corpus
 
-    def grown(self, tokenizer: TextTokenizer, counts: dict[str, int]) -> TextTokenizer:
-        tokenizer = super().grown(tokenizer, counts)
-        if self._learnt is None:
+        min_count = self.config.min_count
+        if self.options.small_text and corpus.tokens < _SMALL_TEXT_TOKENS and "min_count" not in self.settings.given:
+            min_count = 1
+        return ScannedText(corpus, tokenizer, min_count, learnt_words, config_fields={"min_count": min_count})
+
+    def grown_tokenizer(self, scanned: ScannedText, counts: dict[str, int]) -> TextTokenizer:
+        tokenizer = super().grown_tokenizer(scanned, counts)
+        if scanned.learnt_words is None:
             return tokenizer
         # A word that has no vector must fall back to its characters.
-        return tokenizer.with_learnt_words(tokenizer.get_vocab().keys() & self._learnt)
+        return tokenizer.with_learnt_words(tokenizer.get_vocab().keys() & scanned.learnt_words)
 
     def token_counts(self, model: PreTrainedModel, corpus: Corpus) -> torch.Tensor:
         return torch.from_numpy(corpus.counts.copy())
 
     def fit_epochs_to(self, corpus: Corpus, arguments: TrainingArguments) -> None:
-        if self.options.small_text and not self.settings.given & {"num_train_epochs", "max_steps"}:
+        """Raise the number of epochs in `arguments` for a small text, if `small_text` asks for that."""
+        if self.options.small_text and not self.settings.has_given_length:
             wanted = min(_TOKENS_TO_READ // corpus.tokens, _MOST_EPOCHS)
             arguments.num_train_epochs = max(arguments.num_train_epochs, wanted)
 
@@ -136,6 +156,8 @@ class VectorTaskOptions(FineTuningOptions):
 
 
 class VectorFineTuning(FineTuning):
+    """This stage trains a task on word vectors. A classifier also gets weights for words and word pairs."""
+
     options: VectorTaskOptions
 
     def suits_linear_start(self) -> bool:
@@ -144,27 +166,19 @@ class VectorFineTuning(FineTuning):
     def has_linear_start(self, config: PreTrainedConfig) -> bool:
         return config.classifier_norm == "cosine"
 
-    @property
-    def fits_word_pairs(self) -> bool:
-        is_linear = self.options.linear_probe and not self.config.classifier_hidden_size
-        return self.options.word_pairs and is_linear and isinstance(self.request.task, Classification)
+    def describe_head(self) -> HeadFacts:
+        return replace(super().describe_head(), word_pairs=self.options.word_pairs)
 
-    def unread(self) -> set[str]:
-        if self.fits_word_pairs:
-            return super().unread() - {"linear_probe"}
-        return super().unread() | ({"word_pairs"} if self.options.word_pairs else set())
+    @reads(switch="word_pairs")
+    def fits_ngrams(self) -> bool:
+        return isinstance(self.head_start, NgramStart)
 
-    def build(self, run: Run, start: Start, examples: list[Example]) -> Trained:
-        trained = super().build(run, start, examples)
-        vectors, unknown = trained.model.get_input_embeddings().weight.data, trained.model.config.unk_token_id
-        if self.has_new_crf and self.has_linear_tagger and unknown is not None and not vectors[unknown].any():
+    def build(self, run: Run, source: ModelSource, examples: list[Example]) -> Trained:
+        trained = super().build(run, source, examples)
+        head = self.head_facts
+        vectors = trained.model.get_input_embeddings().weight.data
+        unknown = trained.model.config.unk_token_id
+        if head.new_crf is not None and head.is_linear_tagger and unknown is not None and not vectors[unknown].any():
             # Training may meet no unknown word, and zeros lie far from every word that it does meet. A BiLSTM copes.
             vectors[unknown] = vectors.mean(0)
         return trained
-
-    def start_head(self, model: PreTrainedModel, tokenizer: TokenizersBackend, rows: list[Example]) -> None:
-        from .linear_start import LinearStart  # scikit-learn is slow to import.
-
-        if not self.fits_word_pairs:
-            return super().start_head(model, tokenizer, rows)
-        LinearStart(model, tokenizer, rows, reads_states=self.probes, word_pairs=True).fit(self.request.seed)

@@ -5,6 +5,7 @@ import os
 import time
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -15,13 +16,11 @@ from ..data.labelled import split_sample
 from ..data.records import Columns
 from ..data.sources import NamedData, read_records
 from ..errors import InputError
-from ..evaluation.baselines import tfidf_classifier
 from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import TRAINING_LOG, CardFacts, recorded_facts
 from ..hub.loading import load_model
-from ..runs.budget import Budget
 from ..runs.folder import RunFolder
-from ..runs.run import Run
+from ..tasks.classification import Classification
 from ..training.request import Trained
 from .fine_tuning import train
 from .planning import save
@@ -93,7 +92,7 @@ def demo(out: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, overwrite:
     )
     _save_word_vectors(classifier_folder, vectors_folder, overwrite)
     scratch_accuracy = _accuracy_from_scratch(labelled, held_out, seed)
-    tfidf_accuracy = _accuracy_of_tfidf(sample, test, seed)
+    tfidf_accuracy = _accuracy_of_tfidf(sample, test)
     neighbours = _neighbours(vectors_folder)
     pretrained_accuracy = evaluate(classifier_folder, held_out)["accuracy"]
     training_log = json.loads((classifier_folder / TRAINING_LOG).read_text())
@@ -116,7 +115,7 @@ def _save_word_vectors(classifier_folder: Path, out: Path, overwrite: bool) -> N
     model, tokenizer = load_model(classifier_folder, "cpu")
     with RunFolder(out, {}, [], resume=False, overwrite=overwrite) as run_folder:
         facts = CardFacts(data=recorded_facts(classifier_folder).data[:1])
-        save(Run(run_folder, Budget(None), facts), Trained(model.base_model, tokenizer))
+        save(run_folder, Trained(model.base_model, tokenizer), facts)
 
 
 def _accuracy_from_scratch(labelled: NamedData, held_out: NamedData, seed: int) -> float:
@@ -126,9 +125,9 @@ def _accuracy_from_scratch(labelled: NamedData, held_out: NamedData, seed: int) 
         return evaluate(classifier, held_out)["accuracy"]
 
 
-def _accuracy_of_tfidf(labelled: list[Example], test: list[Example], seed: int) -> float:
-    classifier = tfidf_classifier([row["text"] for row in labelled], [row["label"] for row in labelled], seed)
-    return float(classifier.score([row["text"] for row in test], [row["label"] for row in test]))
+def _accuracy_of_tfidf(labelled: list[Example], test: list[Example]) -> float:
+    label, _ = Classification().baseline(labelled)
+    return fmean(answer == example["label"] for answer, example in zip(label(test), test, strict=True))
 
 
 def _neighbours(vectors_folder: Path) -> dict[str, list[str]]:

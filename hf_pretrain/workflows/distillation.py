@@ -1,11 +1,10 @@
 """`distill`: a classifier or a tagger and raw text in, a small model that gives its answers out."""
 
 import logging
-import math
 import os
 import random
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -21,26 +20,31 @@ from ..data.sources import NamedData, Source, describe, source_files
 from ..errors import InputError
 from ..evaluation import bootstrap
 from ..hub.loading import ModelName, load_model, model_files
-from ..models import QUICKEST
-from ..models.registry import find_start
+from ..models.registry import METHODS
 from ..runs.budget import Budget
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, rules_for
 from ..runs.run import Run
-from ..tasks.base import encoder_for
+from ..tasks.base import Task, encoder_for
 from ..tasks.classification import Classification
 from ..tasks.lookup import named_task, require_task
 from ..tasks.tagging import Tagging
-from ..training.fine_tuning import FEW_LABELS
-from ..training.request import Request, Start, Trained
-from ..training.settings import Overrides
+from ..training.overrides import Overrides
+from ..training.request import LabelledData, Request, Setup, Trained, public_name
+from ..training.settings import FEW_LABELS
+from .card_facts import Scores, ancestry_of, card_facts
 from .inputs import with_learnt_columns
+from .planners import AUTO, find_planner
 from .planning import check_plan, model_contents, recorded_settings, run_plan, save
 from .publishing import take_destination
 
 logger = logging.getLogger(__name__)
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 500
-_TEACHERS_TIME = 0.5
+_DEFAULT_STUDENT = "word2vec"  # It is the quickest to train and to run.
+_FEWEST_TEXTS = 10
+_HELD_OUT_SHARE = 0.05
+_MOST_HELD_OUT = 500
+_TEACHERS_TIME_SHARE = 0.5
+_TEXTS_BETWEEN_LOOKS_AT_CLOCK = 1024
 
 
 @checked
@@ -49,7 +53,7 @@ def distill(
     unlabeled: Source,
     out: str | os.PathLike[str],
     *,
-    student: ModelName = QUICKEST,
+    student: ModelName = _DEFAULT_STUDENT,
     text_column: ColumnNames | None = None,
     pair_column: str | int | None = None,
     header: bool | None = None,
@@ -97,83 +101,120 @@ def distill(
         hf_pretrain.distill("classifier", "raw.txt", "student", student="vectors")
         ```
     """
-    budget, start, (model, tokenizer) = Budget(minutes), find_start(student), load_model(teacher, device)
-    task = require_task(teacher, model.config)
+    budget = Budget(minutes)
+    planner = find_planner(student)
+    source = planner.source
+    teaching = Trained(*load_model(teacher, device))
+    task = require_task(teacher, teaching.model.config)
     if not isinstance(task, Classification | Tagging) or not task.label_key:
         raise InputError(f"distill takes a classifier or a tagger, and {teacher} is for {task.name}.")
-    named_task(task.name, start.method.tasks, start.name)
-    if start.method.takes_encoder or not start.method.paper:
-        raise InputError(f"The student must be one of this package's models, such as {QUICKEST}, and not {student}.")
-    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
-    request = Request(start, overrides, size, seed, device, task=task)
-    columns = with_learnt_columns(
-        Columns(text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents), model.config
-    )
-    given = (row for row in task.raw_inputs(unlabeled, columns) if "".join(texts_of(row)).strip())
-    rows: dict[tuple[str, ...], Example] = {
-        tuple(texts_of(row)): {name: row[name] for name in ("text", "text_pair", "tokens") if name in row}
-        for row in given
-    }
-    if len(texts := list(rows.values())) < 10:
+    named_task(task.name, planner.tasks, planner.name)  # This refuses a task that the student lacks.
+    if planner is AUTO or source.method not in METHODS.values():
         raise InputError(
-            f"{describe(unlabeled)} has {len(texts)} different text(s). Distillation needs at least several hundred."
+            f"The student must be one of this package's models, such as {_DEFAULT_STUDENT}, and not {student}."
         )
+    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, source.config_class))
+    setup = Setup(size, seed, device, rules=rules_for(out, resume))
+    setup.check(overrides)
+    columns = Columns(
+        text=text_column,
+        pair=pair_column,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        skip_rows=skip_rows,
+        documents=documents,
+    )
+    by_text = _distinct_texts(task, unlabeled, with_learnt_columns(columns, teaching.model.config))
+    texts = list(by_text.values())
     random.Random(seed).shuffle(texts)
 
-    options: dict[str, Any] = {"teacher": teacher, "student": student, "unlabeled": describe(unlabeled)}
-    options |= {"size": size, "seed": seed, "minutes": minutes, "set": recorded_settings(set, out)}
-    inputs = [*source_files(unlabeled), *model_files(teacher), *model_files(start.path)]
+    options = {
+        "teacher": teacher,
+        "student": student,
+        "unlabeled": describe(unlabeled),
+        "size": size,
+        "seed": seed,
+        "minutes": minutes,
+        "set": recorded_settings(set, setup.rules),
+    }
+    inputs = [*source_files(unlabeled), *model_files(teacher), *model_files(source.path)]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
-        folder.contents = model_contents({"teacher": teacher, "student": start.path})
-        folder.contents["unlabeled"] = lambda: fingerprint(list(rows))
+        folder.contents = model_contents({"teacher": teacher, "student": source.path})
+        folder.contents["unlabeled"] = partial(fingerprint, list(by_text))
         if not folder.is_finished():
-            examples: list[Example] = []
-            for _, _, logits, result in task.run(model, encoder_for(model, tokenizer), texts):
-                examples.append(_taught(task, logits, result))
-                if len(examples) % 1024 == 0 and budget.seconds_spent > 60 * _TEACHERS_TIME * (minutes or math.inf):
-                    logger.warning(
-                        f"There was time for the teacher to label {len(examples):,} of {len(texts):,} texts."
-                    )
-                    break
-            held = max(min(int(_HELD_OUT_SHARE * len(examples)), _MOST_HELD_OUT), 1)
-            author = Start(str(teacher), start.method, model.config).public_name
-            name = f"{describe(unlabeled)}, model-labelled by {author}"
-            raw = RawText(NamedData(texts[held:], describe(unlabeled)), iter) if start.is_new else None  # type: ignore[arg-type]
-            request = replace(
-                request, source=name, raw=raw, examples=examples[held:], has_few_labels=len(examples) < FEW_LABELS
-            )
-            check_plan(request, stages := start.method.plan(request))
-            run = Run(folder, budget)
-            trained = run_plan(run, request, stages)
-            trained.model.config.input_columns = getattr(model.config, "input_columns", None)
-            is_copy = shares_group(examples[:held], examples[held:])
-            unseen = [example for example, copied in zip(examples, is_copy, strict=False) if not copied]
-            if unseen:
-                _score_agreement(run, trained, unseen)
-            save(run, trained)
+            examples = _label_by_teacher(task, teaching, texts, budget)
+            n_held_out = max(min(int(_HELD_OUT_SHARE * len(examples)), _MOST_HELD_OUT), 1)
+            name = f"{describe(unlabeled)}, model-labelled by {public_name(str(teacher))}"
+            labelled = LabelledData(task, name, examples[n_held_out:], has_few_labels=len(examples) < FEW_LABELS)
+            raw = None
+            if source.is_new:
+                raw = RawText(NamedData(texts[n_held_out:], describe(unlabeled)), iter)  # type: ignore[arg-type]
+            request = Request(source, setup, overrides, labelled, raw)
+            stages = planner.plan(request)
+            check_plan(request, stages)
+
+            ancestry = ancestry_of(source)
+            outcome = run_plan(Run(folder, budget), request, stages)
+            outcome.trained.model.config.input_columns = getattr(teaching.model.config, "input_columns", None)
+            scores = _agreement(outcome.trained, examples[:n_held_out], labelled.examples)
+            save(folder, outcome.trained, card_facts(request, outcome, ancestry, scores), outcome.report)
     destination.upload(folder.path)
     return folder.path
 
 
-def _taught(task: Classification | Tagging, logits: Tensor, result: Example) -> Example:
+def _distinct_texts(task: Task, source: Source, columns: Columns) -> dict[tuple[str, ...], Example]:
+    """Return the inputs of the source's examples that are not empty, by their texts."""
+    by_text: dict[tuple[str, ...], Example] = {}
+    for example in task.raw_inputs(source, columns):
+        texts = tuple(texts_of(example))
+        if "".join(texts).strip():
+            by_text[texts] = {name: example[name] for name in ("text", "text_pair", "tokens") if name in example}
+    if len(by_text) < _FEWEST_TEXTS:
+        raise InputError(
+            f"{describe(source)} has {len(by_text)} different text(s). Distillation needs at least several hundred."
+        )
+    return by_text
+
+
+def _as_example(task: Classification | Tagging, logits: Tensor, result: Example) -> Example:
+    """Return the teacher's result as an example to train on: with its tags, or with all its probabilities."""
     if isinstance(task, Tagging):
         return {"tokens": result["tokens"], "tags": [tag or "" for tag in result["tags"]]}
-    return result | {"probabilities": dict(zip(task.labels, task.probabilities(logits).tolist(), strict=True))}
+    probabilities = task.probabilities(logits).tolist()
+    return result | {"probabilities": dict(zip(task.labels, probabilities, strict=True))}
 
 
-def _score_agreement(run: Run, trained: Trained, examples: list[Example]) -> None:
-    task = require_task("the student", trained.model.config)
-    labels, (metric, items) = (
-        [result[task.label_key] for result in task.predict(*trained, examples)],
-        task.items(examples),
-    )
+def _label_by_teacher(
+    task: Classification | Tagging, teacher: Trained, texts: list[Example], budget: Budget
+) -> list[Example]:
+    """Return as many of the texts as the teacher has time for, with its answers."""
+    examples: list[Example] = []
+    for _, _, logits, result in task.run(teacher.model, encoder_for(*teacher), texts):
+        examples.append(_as_example(task, logits, result))
+        looks_at_clock = len(examples) % _TEXTS_BETWEEN_LOOKS_AT_CLOCK == 0
+        if looks_at_clock and budget.seconds_spent > _TEACHERS_TIME_SHARE * budget.seconds:
+            logger.warning(f"There was time for the teacher to label {len(examples):,} of {len(texts):,} texts.")
+            break
+    return examples
+
+
+def _agreement(student: Trained, held_out: list[Example], trained_on: list[Example]) -> Scores:
+    """Return how far the student agrees with the teacher on the held-out texts that have no copy in training."""
+    is_copy = shares_group(held_out, trained_on)
+    examples = [example for example, copied in zip(held_out, is_copy, strict=True) if not copied]
+    if not examples:
+        return {}
+    task = require_task("the student", student.model.config)
+    metric, items = task.items(examples)
+    predicted = [result[task.label_key] for result in task.predict(*student, examples)]
+    expected = [example[task.label_key] for example in examples]
     if isinstance(task, Tagging):
-        agreement = bootstrap.score(bootstrap.item_counts(labels, (one["tags"] for one in examples), items))
-        found = f"Against the teacher's tags, the student's {metric} is {agreement:.1%} on"
+        agreement = bootstrap.score(bootstrap.item_counts(predicted, expected, items))
+        finding = f"Against the teacher's tags, the student's {metric} is {agreement:.1%} on"
     else:
-        agreement = fmean(
-            items(label) == items(one[task.label_key]) for label, one in zip(labels, examples, strict=True)
-        )
-        found = f"The student agrees with the teacher on {agreement:.1%} of"
-    run.facts.scores[f"{len(examples):,} held-out texts, against the teacher's labels"] = {"agreement": agreement}
-    logger.info(f"{found} {len(examples):,} held-out texts.")
+        agreement = fmean(items(ours) == items(theirs) for ours, theirs in zip(predicted, expected, strict=True))
+        finding = f"The student agrees with the teacher on {agreement:.1%} of"
+    logger.info(f"{finding} {len(examples):,} held-out texts.")
+    return {f"{len(examples):,} held-out texts, against the teacher's labels": {"agreement": agreement}}

@@ -10,12 +10,10 @@ from .._files import refuse_inputs, replacing, write_whole
 from ..data.earlier_results import refuse_other_file, remember_result
 from ..data.sources import Source, source_files
 from ..errors import InputError, suggestion
-from ..hub.cards import CardFacts
+from ..hub.cards import CardFacts, DataUse
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
 from ..models.registry import METHODS, method_of
-from ..runs.budget import Budget
 from ..runs.folder import RunFolder
-from ..runs.run import Run
 from ..serving.int8 import check_quantize
 from ..training.method import Converter
 from ..training.request import Trained
@@ -74,12 +72,9 @@ def convert(
         if warm_start is not None:
             method_of(model.config).warm_start(model, tokenizer, warm_start)
         file_names = ", ".join(file.name for file in files)
-        facts = CardFacts(data=[("conversion", file_names, f"{len(tokenizer):,} words")])
-        if not files[0].exists():
-            hub_id = files[0].as_posix()
-            facts.base_model = hub_id
-            facts.hub_model = hub_id
-        return save(Run(folder, Budget(None), facts=facts), Trained(model, tokenizer))
+        hub_id = None if files[0].exists() else files[0].as_posix()
+        use = DataUse("conversion", file_names, f"{len(tokenizer):,} words")
+        return save(folder, Trained(model, tokenizer), CardFacts(base_model=hub_id, hub_model=hub_id, data=[use]))
 
 
 def _converters() -> list[Converter]:

@@ -2,47 +2,41 @@
 
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from transformers import TrainerCallback
 
 from .._arguments import checked
 from .._text import number
-from ..data.copies import shares_group
-from ..data.examples import Example
-from ..data.fingerprints import RawText, fingerprint
-from ..data.labelled import Labelled, split_sample
+from ..data.labelled import split_sample
 from ..data.records import ColumnNames, Columns
-from ..data.sources import NamedData, Source, describe, source_files
+from ..data.sources import Source, describe, source_files
 from ..errors import InputError
-from ..evaluation.folds import hold_out
 from ..evaluation.near_copies import warn_of_near_copies
 from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import NOT_HELD_OUT
 from ..hub.loading import ModelName, model_files
-from ..models.registry import find_start
 from ..runs.budget import Budget
-from ..runs.folder import RunFolder, divides_copies, predates_fingerprints
+from ..runs.folder import RunFolder, rules_for
 from ..runs.run import Run
 from ..tasks.base import TASKS, Task
 from ..tasks.lookup import named_task, require_task
-from ..training.fine_tuning import FEW_LABELS
-from ..training.request import Request, Trained
-from ..training.settings import Overrides
-from .inputs import as_released, is_also_unlabeled, learn_columns, raw_examples
-from .planning import check_plan, model_contents, print_plan, recorded_settings, run_plan, save
-from .provenance import Overlap, also_trained_on
+from ..training.overrides import Overrides
+from ..training.request import LabelledData, Request, Setup, Trained
+from ..training.settings import FEW_LABELS
+from ..training.stage import Stage
+from .card_facts import Ancestry, Scores, ancestry_of, card_facts
+from .dry_run import print_plan
+from .inputs import learn_columns, recorded_columns
+from .overlap import also_trained_on
+from .planners import AUTO, find_planner
+from .planning import check_plan, model_contents, recorded_settings, run_plan, save
 from .publishing import take_destination
+from .training_data import MOST_SCORED, Sampling, TrainingData, read_training_data, split_examples
 
 logger = logging.getLogger(__name__)
-
-_MOST_SCORED = 1000
 
 
 @checked
@@ -125,102 +119,98 @@ def train(
         hf_pretrain.train("vectors", "labelled.csv", "my-classifier", validation=0.2)
         ```
     """
-    start = find_start(model)
-    budget, finds_raw_text = (
-        Budget(start.method.default_minutes if minutes is None else minutes),
-        start.method.finds_raw_text,
-    )
-    if encoder is not None and not start.method.takes_encoder:
+    # Check the options.
+    planner = find_planner(model)
+    budget = Budget(planner.default_minutes if minutes is None else minutes)
+    if encoder is not None and not planner.takes_encoder:
         raise InputError("--encoder is for `train auto`. To fine-tune an encoder, give it in place of the METHOD.")
     columns = Columns(
-        text_column,
-        label_column,
-        pair_column,
-        header,
-        encoding,
-        sheet,
-        separator,
-        skip_rows,
-        documents,
-        unlabeled_value,
-        group_column,
+        text=text_column,
+        label=label_column,
+        pair=pair_column,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        skip_rows=skip_rows,
+        documents=documents,
+        unlabeled_value=unlabeled_value,
+        group=group_column,
     )
-    kind = named_task(task, start.method.tasks, start.name)
-    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
-    overrides = _without_other_problem_type(kind, overrides)
-    if self_train and (unlabeled is None or not kind.label_key):
+    wanted_task = named_task(task, planner.tasks, planner.name)
+    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, planner.source.config_class))
+    overrides = _without_other_problem_type(wanted_task, overrides)
+    if self_train and (unlabeled is None or not wanted_task.label_key):
         raise InputError("--self-train needs --unlabeled text, and the task classification, multi-label or tagging.")
-    request = Request(
-        start, overrides, size, seed, device, callbacks=callbacks, source=describe(train), self_train=self_train
+    rules = rules_for(out, resume)
+    setup = Setup(size, seed, device, str(encoder) if encoder else None, rules)
+    setup.check(overrides)
+
+    # Read and divide the data.
+    data = read_training_data(
+        wanted_task,
+        columns,
+        train=train,
+        validation=validation,
+        unlabeled=unlabeled,
+        finds_raw_text=planner.finds_raw_text,
+        rules=rules,
     )
-    request = replace(
-        request, encoder=str(encoder) if encoder else None, has_first_presets=resume and predates_fingerprints(out)
+    validation_share = validation if isinstance(validation, float) else None
+    take_first = overrides.main.get("take_first", False)
+    sampling = Sampling(validation_share, labels, seed, take_first, rules.keeps_copies_together)
+    split = split_examples(data.everything, sampling)
+    held_out = data.held_out(split, gives_pseudo_labels=self_train or planner is AUTO)
+    copies_remark = ""
+    scores_on_part_of_train = planner is AUTO or (held_out and not data.validation)
+    if scores_on_part_of_train:
+        copies_remark = warn_of_near_copies(data.everything)
+    labelled = LabelledData(
+        task=wanted_task.fitted(split.examples, overrides.main),
+        name=describe(train),
+        examples=split.examples,
+        pool=split.pool,
+        held_out=held_out,
+        has_few_labels=len(split.examples) < FEW_LABELS,
     )
 
-    share = validation if isinstance(validation, float) else None
-    keeps_unlabelled = finds_raw_text or is_also_unlabeled(train, unlabeled)
-    everything = kind.load(train, replace(columns, keeps_unlabelled=keeps_unlabelled), "train")
-    read_raw = partial(
-        raw_examples, kind, replace(columns, label=None, pair=None), train, everything, finds_raw_text=finds_raw_text
-    )
-    if unlabeled is None and finds_raw_text and isinstance(everything, Labelled) and everything.unlabelled:
-        unlabeled = NamedData([], f"the unlabelled rows of {request.source}")
-    overlap = Overlap()
-    raw = None if unlabeled is None else RawText(unlabeled, overlap.watching(read_raw))
-    given = [] if validation is None or isinstance(validation, float) else _validation_rows(kind, validation, columns)
-    take_first = overrides.main.get("take_first", False)
-    pool, examples, held_out = choose_examples(
-        everything, given, share, labels, seed, take_first, resume and divides_copies(out)
-    )
-    is_split = finds_raw_text or (held_out and not given)
-    near_copies = warn_of_near_copies(everything) if is_split else ""
-    if (self_train or finds_raw_text) and validation is None and len(pool) - len(examples) < 2 * _MOST_SCORED:
-        held_out = held_out[: (len(pool) - len(examples)) // 2]  # The others may get pseudo-labels.
-    request = replace(
-        request,
-        raw=raw,
-        vectors=None if vectors is None else WordVectors.from_pretrained(vectors),
-        held_out=held_out,
-        task=kind.fitted(examples, overrides.main),
-        examples=examples,
-        pool=pool,
-        has_few_labels=len(examples) < FEW_LABELS,
-    )
-    check_plan(request, stages := start.method.plan(request))
-    overlap.look_for([] if self_train else held_out)  # Self-training leaves them out.
-    if any(stage.reads_pool for stage in stages):
-        list(overlap.note(pool))
+    # Plan the stages.
+    source = planner.source
+    if vectors is not None:
+        source = source.with_vectors(WordVectors.from_pretrained(vectors))
+    request = Request(source, setup, overrides, labelled, data.raw, callbacks, self_train)
+    stages = planner.plan(request)
+    check_plan(request, stages)
     if dry_run:
         print_plan(request, stages)
         return Path(out)
 
-    options: dict[str, Any] = {"model": model, "train": request.source, "unlabeled": raw and raw.name}
-    options |= {"vectors": vectors, "task": task, "self_train": self_train, "validation share": share, "labels": labels}
-    options |= {"text_column": as_released(text_column), "label_column": as_released(label_column)}
-    options |= {"size": size, "seed": seed, "minutes": minutes, "set": recorded_settings(set, out)}
-    options |= {"encoder": encoder} if encoder else {}
-    inputs = [
-        *source_files(train, validation, unlabeled),
-        *model_files(start.path),
-        *model_files(vectors),
-        *model_files(encoder),
-    ]
+    # Run them, unless they have already been run with the same options and data.
+    options = {
+        "model": model,
+        "train": labelled.name,
+        "unlabeled": None if data.raw is None else data.raw.name,
+        "vectors": vectors,
+        "task": task,
+        "self_train": self_train,
+        "validation share": validation_share,
+        "labels": labels,
+        "text_column": recorded_columns(text_column),
+        "label_column": recorded_columns(label_column),
+        "size": size,
+        "seed": seed,
+        "minutes": minutes,
+        "set": recorded_settings(set, rules),
+    }
+    if encoder:
+        options["encoder"] = encoder
+    models = {"model": source.path, "vectors": vectors, "encoder": encoder}
+    inputs = [*source_files(train, validation, unlabeled)]
+    inputs += [file for name in models.values() for file in model_files(name)]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
-        folder.contents = model_contents({"model": start.path, "vectors": vectors, "encoder": encoder})
-        folder.contents |= {"train": lambda: fingerprint(everything), "validation": lambda: fingerprint(given)}
-        folder.contents |= {"unlabeled": raw.fingerprint} if raw else {}
-        if folder.predates_fingerprints and isinstance(everything, Labelled):
-            everything.unlabelled.clear()  # That run read all of a partly labelled sheet as raw text.
+        folder.contents = model_contents(models) | data.contents()
         if not folder.is_finished():
-            run = Run(folder, budget)
-            trained = run_plan(run, request, stages)
-            learn_columns(columns, trained.model.config)
-            run.facts.scores = {where + near_copies: scores for where, scores in run.facts.scores.items()}
-            try:
-                name = describe(validation) if given else None  # type: ignore[arg-type]
-                _score(run, request, trained, overlap, name, near_copies)
-            finally:
-                save(run, trained)
+            _train_and_save(Run(folder, budget), request, stages, data, columns, copies_remark)
     destination.upload(folder.path)
     return folder.path
 
@@ -230,29 +220,55 @@ def _without_other_problem_type(task: Task, overrides: Overrides) -> Overrides:
     given = overrides.main.get("problem_type")
     if given is None or given in task.problem_types:
         return overrides
-    wanted = next((name for name, kind in TASKS.items() if kind.problem_types == (given,)), None)
-    logger.warning(f"The setting problem_type={given} has no effect on {task.name}. For that, pass --task {wanted}.")
+    meant = next((name for name, other in TASKS.items() if other.problem_types == (given,)), None)
+    logger.warning(f"The setting problem_type={given} has no effect on {task.name}. For that, pass --task {meant}.")
     return overrides._replace(main={name: value for name, value in overrides.main.items() if name != "problem_type"})
 
 
-def _validation_rows(task: Task, source: Source, columns: Columns) -> list[Example]:
-    """Return the labelled examples of `source`, with their groups if it has that column too."""
-    return task.load(source, replace(columns, needs_group=False), "validation")
-
-
-def _score(
-    run: Run, request: Request, trained: Trained, overlap: Overlap, validation: str | None, near_copies: str
+def _train_and_save(
+    run: Run, request: Request, stages: Sequence[Stage], data: TrainingData, columns: Columns, copies_remark: str
 ) -> None:
-    """`near_copies` is a remark for a score on rows that were split off."""
-    if run.facts.scores and not request.held_out:
-        return  # The stage has a better estimate than its training examples would give.
-    examples = request.held_out or split_sample(request.examples, _MOST_SCORED, request.seed)[0]
-    where = validation or f"{len(examples):,} held-out examples of {request.source}{near_copies}"
-    where += overlap.remark(run.facts, validation or request.source)
-    where += also_trained_on(examples, request.examples) if request.held_out else ""
-    where = where if request.held_out else f"its own training examples {NOT_HELD_OUT}"
-    scores = run.facts.scores[where] = require_task(where, trained.model.config).evaluate(*trained, examples)
-    logger.info(f"On {where}: {', '.join(f'{name} {number(scores[name])}' for name in scores if name != 'examples')}")
+    """Run the plan, score its model and save it. `copies_remark` is for scores on a part of `train`."""
+    labelled = request.labelled
+    if not request.self_train:  # Self-training leaves the held-out texts out.
+        data.overlap.look_for(labelled.held_out)
+    if any(stage.reads_pool for stage in stages):
+        for example in labelled.pool:
+            data.overlap.note(example)
+
+    ancestry = ancestry_of(request.source)
+    outcome = run_plan(run, request, stages)
+    learn_columns(columns, outcome.trained.model.config)
+
+    scores = {name + copies_remark: values for name, values in outcome.report.scores.items()}
+    try:
+        # A stage's own estimate is better than a score on the training examples would be.
+        if labelled.held_out or not scores:
+            name = _name_of_scored(labelled, data, ancestry, copies_remark)
+            scores |= _score(outcome.trained, request, name)
+    finally:
+        # An error in scoring must not cost the model.
+        save(run.folder, outcome.trained, card_facts(request, outcome, ancestry, scores), outcome.report)
+
+
+def _name_of_scored(labelled: LabelledData, data: TrainingData, ancestry: Ancestry, copies_remark: str) -> str:
+    """Return a name for the examples that the model is scored on, with any reasons to doubt that score."""
+    if not labelled.held_out:
+        return f"its own training examples {NOT_HELD_OUT}"
+    name = data.validation_name or f"{len(labelled.held_out):,} held-out examples of {labelled.name}{copies_remark}"
+    name += data.overlap.remark(data.validation_name or labelled.name, ancestry.earlier_data)
+    return name + also_trained_on(labelled.held_out, labelled.examples)
+
+
+def _score(trained: Trained, request: Request, name: str) -> Scores:
+    """Score the model on the held-out examples, or else on some that it was trained on, and tell the user."""
+    examples = request.labelled.held_out
+    if not examples:
+        examples, _ = split_sample(request.labelled.examples, MOST_SCORED, request.setup.seed)
+    scores = require_task(name, trained.model.config).evaluate(*trained, examples)
+    shown = ", ".join(f"{metric} {number(value)}" for metric, value in scores.items() if metric != "examples")
+    logger.info(f"On {name}: {shown}")
+    return {name: scores}
 
 
 def self_train(
@@ -275,54 +291,3 @@ def self_train(
         ```
     """
     return train(model, labelled, out, unlabeled=unlabeled, self_train=True, **options)
-
-
-def choose_examples(
-    everything: list[Example],
-    held_out: list[Example],
-    share: float | None,
-    labels: int | None,
-    seed: int,
-    take_first: bool,
-    divides_copies: bool = False,
-) -> tuple[list[Example], list[Example], list[Example]]:
-    """The examples whose texts may be read, those to train on, and those to score on. Each task has its own share.
-
-    `divides_copies` repeats the split of an earlier release, whose run is being resumed.
-    """
-    by_task = defaultdict(list)
-    for example in everything:
-        by_task[example.get("task")].append(example)
-    readable, chosen, split_off, spare = [], [], [], []
-    for pool in by_task.values():
-        if share is not None:
-            if not 0 < round(share * len(pool)) < len(pool):
-                raise InputError(
-                    f"A validation fraction of {share} leaves no training or no validation examples. Try 0.1."
-                )
-            pool, held = hold_out(pool, round(share * len(pool)), np.arange(len(pool)) if divides_copies else None)
-            split_off += held
-        if labels is not None and not 1 <= labels <= len(pool):
-            raise InputError(
-                f"--labels is {labels}, but the training data has {len(pool):,} examples. "
-                "Choose a number from 1 to that size."
-            )
-        count = labels or len(pool)
-        examples, unused = (pool[:count], pool[count:]) if take_first or not labels else split_sample(pool, count, seed)
-        readable += pool
-        chosen += examples
-        if not divides_copies:
-            unused = _apart_from(unused, examples)
-        spare += unused[-_MOST_SCORED:] if take_first else unused[:_MOST_SCORED]
-    if len(by_task) > 1 and not divides_copies:
-        # Tasks that are read from one file share their texts, and each has made its own split.
-        readable = _apart_from(readable, split_off)
-        chosen = _apart_from(chosen, split_off)
-    return readable, chosen, held_out + split_off or spare
-
-
-def _apart_from(examples: list[Example], others: list[Example]) -> list[Example]:
-    """Return the examples that share no text and no group with `others`."""
-    if not examples or not others:
-        return examples
-    return [example for example, shares in zip(examples, shares_group(examples, others), strict=True) if not shares]

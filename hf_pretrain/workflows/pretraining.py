@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
 
 from .._arguments import checked
-from ..data.examples import read_inputs, texts_of
+from ..data.examples import Example, read_inputs
 from ..data.fingerprints import RawText, fingerprint
 from ..data.records import ColumnNames, Columns
 from ..data.sources import Source, describe, source_files
@@ -17,15 +18,19 @@ from ..errors import InputError
 from ..evaluation.word_vectors import WordVectors
 from ..hub.cards import NOT_HELD_OUT
 from ..hub.loading import ModelName, model_files
-from ..models.registry import find_start
 from ..runs.budget import Budget
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, rules_for
 from ..runs.run import Run
-from ..training.request import Request
-from ..training.settings import Overrides
-from .inputs import as_released
-from .planning import check_plan, model_contents, print_plan, recorded_settings, run_plan, save
-from .provenance import Overlap
+from ..training.fine_tuning import all_texts
+from ..training.overrides import Overrides
+from ..training.pretraining import Pretraining
+from ..training.request import LabelledData, Outcome, Request, Setup
+from .card_facts import Scores, ancestry_of, card_facts
+from .dry_run import print_plan
+from .inputs import recorded_columns
+from .overlap import Overlap
+from .planners import find_planner
+from .planning import check_plan, model_contents, recorded_settings, run_plan, save
 from .publishing import take_destination
 
 logger = logging.getLogger(__name__)
@@ -90,41 +95,90 @@ def pretrain(
         hf_pretrain.pretrain("word2vec", "raw.txt", "my-vectors", set={"window": 5})
         ```
     """
-    budget, start = Budget(minutes), find_start(model)
-    columns = Columns(text_column, None, pair_column, header, encoding, sheet, separator, skip_rows, documents)
-    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, start.config_class))
+    budget = Budget(minutes)
+    planner = find_planner(model)
+    columns = Columns(
+        text=text_column,
+        pair=pair_column,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        skip_rows=skip_rows,
+        documents=documents,
+    )
+    destination, overrides = take_destination(push_to_hub, Overrides.parse(set, planner.source.config_class))
     if overrides.pretraining:
         raise InputError("The prefix `pretrain.` is for `train`, which has other stages too. Leave it out here.")
+    setup = Setup(size, seed, device, rules=rules_for(out, resume))
+
     overlap = Overlap()
-    raw = RawText(text, overlap.watching(lambda source: read_inputs(source, columns, split="train")))
-    held_out = [] if validation is None else list(read_inputs(validation, columns, split="validation"))
+    raw = RawText(text, overlap.watching(partial(read_inputs, columns=columns, split="train")))
+    held_out: list[Example] = []
+    if validation is not None:
+        held_out = list(read_inputs(validation, columns, split="validation"))
     overlap.look_for(held_out)
-    word_vectors = None if vectors is None else WordVectors.from_pretrained(vectors)
-    request = Request(start, overrides, size, seed, device, raw, word_vectors, held_out, callbacks)
-    stage = start.method.plan_pretraining(request)
+
+    source = planner.source
+    if vectors is not None:
+        source = source.with_vectors(WordVectors.from_pretrained(vectors))
+    request = Request(source, setup, overrides, LabelledData(held_out=held_out), raw, callbacks)
+    stage = planner.plan_pretraining(request)
+    if held_out and not stage.has_perplexity:
+        raise InputError(
+            f"{stage.method.name} has no perplexity. Leave out --validation, and use `evaluate` afterwards."
+        )
     check_plan(request, [stage])
     if dry_run:
         print_plan(request, [stage])
         return Path(out)
 
-    options: dict[str, Any] = {"model": model, "text": raw.name, "vectors": vectors}
-    options |= {"text_column": as_released(text_column)}
-    options |= {"size": size, "seed": seed, "minutes": minutes, "set": recorded_settings(set, out)}
-    inputs = [*source_files(text, validation), *model_files(start.path), *model_files(vectors)]
+    options = {
+        "model": model,
+        "text": raw.name,
+        "vectors": vectors,
+        "text_column": recorded_columns(text_column),
+        "size": size,
+        "seed": seed,
+        "minutes": minutes,
+        "set": recorded_settings(set, setup.rules),
+    }
+    inputs = [*source_files(text, validation), *model_files(source.path), *model_files(vectors)]
     with RunFolder(out, options, inputs, resume, overwrite) as folder:
-        folder.contents = model_contents({"model": start.path, "vectors": vectors})
-        folder.contents |= {"text": raw.fingerprint, "validation": lambda: fingerprint(held_out)}
+        folder.contents = model_contents({"model": source.path, "vectors": vectors})
+        folder.contents |= {"text": raw.fingerprint, "validation": partial(fingerprint, held_out)}
         if not folder.is_finished():
-            run = Run(folder, budget)
-            trained = run_plan(run, request, [stage])
-            corpus = stage.corpus_of((text for row in held_out for text in texts_of(row)), trained.tokenizer)
-            if validation is not None and corpus.tokens:
-                where = describe(validation) + (f" {NOT_HELD_OUT}" if overlap.seen > len(held_out) / 2 else "")
-                run.facts.scores[where] = {"perplexity": (score := stage.perplexity(*trained, corpus))}
-                logger.info(f"Validation perplexity: {score:.1f}")
-            elif (result := run.results.get(stage.name)) and result.losses:
-                how = ", by the sampled softmax" if getattr(trained.model.config, "softmax_samples", 0) else ""
-                run.facts.scores[f"the training text{how} {NOT_HELD_OUT}"] = {"loss": result.losses[-1][1]}
-            save(run, trained)
+            ancestry = ancestry_of(source)
+            outcome = run_plan(Run(folder, budget), request, [stage])
+            scores: Scores = {}
+            if validation is not None:
+                scores = _perplexity(stage, outcome, held_out, describe(validation), overlap)
+            if not scores:
+                scores = _last_loss(stage, outcome)
+            save(folder, outcome.trained, card_facts(request, outcome, ancestry, scores), outcome.report)
     destination.upload(folder.path)
     return folder.path
+
+
+def _perplexity(stage: Pretraining, outcome: Outcome, held_out: list[Example], name: str, overlap: Overlap) -> Scores:
+    """Return the perplexity of the held-out text, or no score if that has no token."""
+    corpus = stage.corpus_of(all_texts(held_out), outcome.trained.tokenizer)
+    if not corpus.tokens:
+        return {}
+    if overlap.n_seen > len(held_out) / 2:
+        name += f" {NOT_HELD_OUT}"
+    perplexity = stage.perplexity(*outcome.trained, corpus)
+    logger.info(f"Validation perplexity: {perplexity:.1f}")
+    return {name: {"perplexity": perplexity}}
+
+
+def _last_loss(stage: Pretraining, outcome: Outcome) -> Scores:
+    """Return the last training loss, or no score if none was logged."""
+    result = outcome.report.results.get(stage.name)
+    if result is None or not result.losses:
+        return {}
+    name = "the training text"
+    if getattr(outcome.trained.model.config, "softmax_samples", 0):
+        name += ", by the sampled softmax"
+    _, loss = result.losses[-1]
+    return {f"{name} {NOT_HELD_OUT}": {"loss": loss}}

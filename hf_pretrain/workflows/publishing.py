@@ -22,7 +22,7 @@ from ..errors import InputError, cause_of
 from ..hub.cards import TRAINING_LOG, CardFacts, with_model_id
 from ..hub.loading import MODEL_FILES, VOCABULARY_FILES, ModelName, load_config, load_model, model_files
 from ..models.registry import method_of
-from ..training.settings import Overrides
+from ..training.overrides import Overrides
 
 logger = logging.getLogger(__name__)
 

@@ -14,16 +14,18 @@ from ..data.records import Columns
 from ..data.sources import read_records
 from ..errors import InputError, suggestion
 from ..hub.loading import load_config, model_files
-from ..models.registry import LATER_NAMES, METHODS, find_start
+from ..models import OTHER_NAMES
+from ..models.registry import METHODS
 from ..runs.budget import Budget
 from ..tasks.base import Task
 from ..tasks.lookup import named_task
-from ..training.request import Request, Start
-from ..training.settings import Overrides
+from ..training.overrides import Overrides
+from ..training.request import Setup
 from ..training.stage import checking_settings
 from .exchange import check_paths
-from .fine_tuning import choose_examples
+from .planners import Planner, find_planner
 from .recipe_files import COLUMN_KEYS, DATA_KEYS, Options, seeds_of
+from .training_data import Sampling, split_examples
 
 # Settings that take one of a few names. Tried one at a time, the others might be refused for lack of a companion.
 _CHOICE_SETTINGS = ("lr_scheduler_type", "optim", "save_strategy", "logging_strategy")
@@ -38,8 +40,8 @@ def naming_step(recipe: Path, name: str) -> Iterator[None]:
         raise InputError(f"{recipe}, step {name}: {error}") from None
 
 
-def check_step(step: Options, earlier: Mapping[str, Start | None], names: list[str], out: Path) -> Start | None:
-    """Check a step, and return its first ancestor, unless that is converted. `names` are those of all the steps."""
+def check_step(step: Options, earlier: Mapping[str, Planner | None], names: list[str], out: Path) -> Planner | None:
+    """Check a step, and return its first ancestor's planner, unless that is converted. `names` are all the steps'."""
 
     def is_external(name: object) -> bool:
         """Return whether a model or file comes from outside the recipe, and so must exist already."""
@@ -59,17 +61,17 @@ def check_step(step: Options, earlier: Mapping[str, Start | None], names: list[s
         _refuse_misnamed_step(path, earlier, names)
     if step.get("vectors") and is_external(step["vectors"]):
         load_config(step["vectors"])
-    start = earlier.get(step["model"])
+    planner = earlier.get(step["model"])
     if is_external(step["model"]):
-        start = find_start(step["model"])
-    if start is None:
+        planner = find_planner(step["model"])
+    if planner is None:
         return None
-    _check_settings(step, start)
+    _check_settings(step, planner)
     if step["command"] == "train":
         with quietly():
-            task = named_task(step.get("task", "classification"), start.method.tasks, start.name)
+            task = named_task(step.get("task", "classification"), planner.tasks, planner.name)
             _check_labels(step, task)
-    return start
+    return planner
 
 
 def _model_paths(step: Options, earlier: Collection[str]) -> list[str]:
@@ -77,7 +79,7 @@ def _model_paths(step: Options, earlier: Collection[str]) -> list[str]:
     paths = step.get("paths", [step.get("model"), step.get("vectors")])
     if not isinstance(paths, list):
         paths = [paths]
-    not_paths = (*earlier, *METHODS, *LATER_NAMES)
+    not_paths = (*earlier, *METHODS, *OTHER_NAMES)
     return [path for path in paths if path and path not in not_paths]
 
 
@@ -117,14 +119,14 @@ def _check_sources(step: Options) -> None:
             next(read_records(source, columns, "text", split), None)
 
 
-def _check_settings(step: Options, start: Start) -> None:
+def _check_settings(step: Options, planner: Planner) -> None:
     """Build what the step's command would build from its settings, each of which refuses bad values."""
-    overrides = Overrides.parse(step["set"], start.config_class)
+    overrides = Overrides.parse(step["set"], planner.source.config_class)
     seeds = seeds_of(step)
     if len(set(seeds)) < len(seeds):
         raise InputError(f"seeds contains a duplicate: {seeds}. List each seed once.")
     for seed in seeds:
-        Request(start, overrides, step.get("size", "small"), seed, step.get("device"))
+        Setup(step.get("size", "small"), seed, step.get("device")).check(overrides)
     Budget(step.get("minutes"))
     for name, value in (*overrides.main.items(), *overrides.pretraining.items()):
         if name in _CHOICE_SETTINGS:
@@ -138,7 +140,7 @@ def _check_labels(step: Options, task: Task) -> None:
     validation = step.get("validation")
     share = validation if isinstance(validation, float) else None
     examples = task.load(step["train"], columns, "train")
-    choose_examples(examples, [], share, step.get("labels"), seed=0, take_first=False)
+    split_examples(examples, Sampling(share, step.get("labels")))
     if len(task.single_tasks()) != 1:
         return
     for split in ("validation", "test"):

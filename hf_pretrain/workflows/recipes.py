@@ -16,7 +16,7 @@ from .._progress import is_first_process
 from ..data.sources import source_files
 from ..data.writing import json_document
 from ..runs.folder import Layout, RunFolder
-from ..training.request import Start
+from .planners import Planner
 from .planning import model_fingerprint
 from .recipe_checks import check_step, naming_step
 from .recipe_files import COLUMN_KEYS, COMMANDS, DATA_KEYS, Options, check_names, read_recipe, seeds_of, with_sources
@@ -59,10 +59,10 @@ def run(
     contents = read_recipe(path)
     out = Path(out or Path("runs", path.stem))
     steps = _resolve_steps(contents, data or {}, set or {}, device)
-    starts: dict[str, Start | None] = {}
+    planners: dict[str, Planner | None] = {}
     for name, step in steps.items():
         with naming_step(path, name):
-            starts[name] = check_step(step, starts, list(steps), out)
+            planners[name] = check_step(step, planners, list(steps), out)
 
     sources = [step.get(key) for step in steps.values() for key in DATA_KEYS]
     inputs = [path, *source_files(*sources)]

@@ -4,12 +4,13 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel, TokenizersBackend, Trainer, TrainerCallback
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, Trainer, TrainerCallback
 
 from ..data.examples import Example
 from ..data.fingerprints import RawText
@@ -22,10 +23,13 @@ from ..tasks.base import Task
 from ..tasks.lookup import trained_task
 from ..tasks.multi_label import MultiLabel
 from ..training.building import with_padding
-from ..training.fine_tuning import FEW_LABELS, FineTuning
-from ..training.request import Request, Start
-from ..training.settings import Overrides, field_types
+from ..training.fine_tuning import FineTuning
+from ..training.overrides import Overrides
+from ..training.request import LabelledData, ModelSource, Request, Setup
+from ..training.settings import FEW_LABELS, TaskPreset, field_types
 from .planning import check_plan
+
+_MOST_LABELS_IN_ADVICE = 20
 
 
 def make_trainer(
@@ -84,99 +88,164 @@ def make_trainer(
         hf_pretrain.make_trainer(model, tokenizer, "labelled.csv").train()
         ```
     """
-    config, columns = (
-        model.config,
-        Columns(
-            text_column,
-            label_column,
-            pair_column,
-            header,
-            encoding,
-            sheet,
-            separator,
-            skip_rows,
-            documents,
-            unlabeled_value,
-        ),
+    columns = Columns(
+        text=text_column,
+        label=label_column,
+        pair=pair_column,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        skip_rows=skip_rows,
+        documents=documents,
+        unlabeled_value=unlabeled_value,
     )
-    classes = type(getattr(model, "get_base_model", lambda: model)()).__mro__  # Inside any peft wrapper.
-    config.architectures = [cls.__name__ for cls in classes if "For" in cls.__name__][:1]
-    if (task := trained_task(config)) is None:
-        raise InputError(
-            f"{type(model).__name__} has no task head. Load it with a class such as AutoModelForSequenceClassification."
-        )
-    method, overrides = method_of(config), Overrides.parse(set, type(config))
-    if fixed := overrides.main.keys() & field_types(type(config)).keys():
-        raise InputError(
-            f"{min(fixed)} is a field of the config, and cannot be changed once the model is loaded. "
-            "Pass it to `from_pretrained`."
-        )
-
+    config = model.config
+    task = _task_of(model)
+    overrides = _checked_overrides(set, config)
     examples = _read(task, tokenizer, train_dataset, columns, "train")
-    held_out = None if eval_dataset is None else _read(task, tokenizer, eval_dataset, columns, "validation")
-    if "input_ids" not in examples[0]:
+    held_out = None
+    if eval_dataset is not None:
+        held_out = _read(task, tokenizer, eval_dataset, columns, "validation")
+    if not _are_tokenized(examples):
         task = _with_labels(model, task, examples)
-    # A model that came from no folder has random weights.
-    start = Start(config.name_or_path or method.name, method, config if config.name_or_path else None)
-    raw = None if unlabeled is None else RawText(unlabeled, lambda source: task.raw_inputs(source, columns))
-    request = Request(
-        start, overrides, size, seed, device, raw, callbacks=callbacks, task=task, examples=examples, pool=examples
-    )
-    # The settings for few labels hold only for the head that they come with.
-    few = request.preset.for_task(task).few_labels
-    is_their_head = all(getattr(config, name, value) == value for name, value in few.items() if "dropout" not in name)
-    stage, *others = method.plan(replace(request, has_few_labels=len(examples) < FEW_LABELS and is_their_head))
-    if others or not isinstance(stage, FineTuning):
+    raw = None
+    if unlabeled is not None:
+        raw = RawText(unlabeled, partial(task.raw_inputs, columns=columns))
+
+    method = method_of(config)
+    if config.name_or_path:
+        source = ModelSource(config.name_or_path, method, config, built_config=config)
+    else:  # A model that came from no folder has random weights.
+        source = ModelSource(method.name, method, built_config=config)
+    setup = Setup(size, seed, device)
+    suits_few_labels = _has_head_for_few_labels(config, setup.preset_of(method).for_task(task))
+    has_few_labels = len(examples) < FEW_LABELS and suits_few_labels
+    labelled = LabelledData(task, examples=examples, pool=examples, has_few_labels=has_few_labels)
+    request = Request(source, setup, overrides, labelled, raw, callbacks)
+    stage, *later_stages = method.plan(request)
+    if later_stages or not isinstance(stage, FineTuning):
         raise InputError(
             f"{method.name} learns from raw text in a stage of its own. Run `pretrain` first, and load its model."
         )
-    stage.config, stage.builds_model = config, False
     check_plan(request, [stage])
 
     tokenizer = stage.finish_tokenizer(with_padding(tokenizer), config)
     config.pad_token_id = tokenizer.pad_token_id
-    rows, eval_rows = (
-        one and (one if "input_ids" in one[0] else task.rows(model, tokenizer, one)) for one in (examples, held_out)
-    )
-    trainer = stage.make_trainer(model, tokenizer, rows or [], eval_rows, stage.arguments(Path(out)))
-    for callback in stage.schedule(trainer, stage.prepare(trainer)):
+    rows = _tokenized(examples, task, model, tokenizer)
+    evaluation_rows = None
+    if held_out is not None:
+        evaluation_rows = _tokenized(held_out, task, model, tokenizer)
+    trainer = stage.make_trainer(model, tokenizer, rows, evaluation_rows, stage.arguments(Path(out)))
+    steps = stage.prepare(trainer)
+    for callback in stage.schedule(trainer, steps):
         trainer.add_callback(callback)
     return trainer
 
 
+def _unwrapped(model: PreTrainedModel) -> PreTrainedModel:
+    """Return the model inside any peft wrapper."""
+    if hasattr(model, "get_base_model"):
+        return model.get_base_model()
+    return model
+
+
+def _task_of(model: PreTrainedModel) -> Task:
+    """Return the task of the model's head, whose class is also recorded in its config."""
+    head_classes = [cls.__name__ for cls in type(_unwrapped(model)).__mro__ if "For" in cls.__name__]
+    model.config.architectures = head_classes[:1]
+    task = trained_task(model.config)
+    if task is None:
+        raise InputError(
+            f"{type(model).__name__} has no task head. Load it with a class such as AutoModelForSequenceClassification."
+        )
+    return task
+
+
+def _checked_overrides(given: Mapping[str, Any] | None, config: PreTrainedConfig) -> Overrides:
+    overrides = Overrides.parse(given, type(config))
+    config_fields = overrides.main.keys() & field_types(type(config)).keys()
+    if config_fields:
+        raise InputError(
+            f"{min(config_fields)} is a field of the config, and cannot be changed once the model is loaded. "
+            "Pass it to `from_pretrained`."
+        )
+    return overrides
+
+
+def _has_head_for_few_labels(config: PreTrainedConfig, preset: TaskPreset) -> bool:
+    """Return whether the model has the shape that the settings for few labels come with. Dropout is no part of that."""
+    shape = {
+        name: value for name, value in preset.few_labels.items() if hasattr(config, name) and "dropout" not in name
+    }
+    return all(getattr(config, name) == value for name, value in shape.items())
+
+
+def _are_tokenized(examples: list[Example]) -> bool:
+    return "input_ids" in examples[0]
+
+
+def _tokenized(
+    examples: list[Example], task: Task, model: PreTrainedModel, tokenizer: TokenizersBackend
+) -> list[Example]:
+    if _are_tokenized(examples):
+        return examples
+    return task.rows(model, tokenizer, examples)
+
+
 def _read(task: Task, tokenizer: TokenizersBackend, source: Source, columns: Columns, split: str) -> list[Example]:
-    if not isinstance(source, str | os.PathLike | Mapping):
-        first = next(rows := iter(source), None)
-        if isinstance(first, Mapping) and "input_ids" in first:
-            return [_as_row(row, task, tokenizer) for row in chain([first], rows)]
-        source = chain([first], rows) if rows is source else source
+    """Return the source's labelled examples, or its rows if those are already tokenized."""
+    if isinstance(source, str | os.PathLike | Mapping):
+        return task.load(source, columns, split)
+    rest = iter(source)
+    first = next(rest, None)
+    if isinstance(first, Mapping) and "input_ids" in first:
+        return [_as_row(row, task, tokenizer) for row in chain([first], rest)]
+    if rest is source:  # An iterator has lost its first item.
+        source = chain([first], rest)
     return task.load(source, columns, split)
 
 
 def _as_row(row: Mapping[str, Any], task: Task, tokenizer: TokenizersBackend) -> Example:
+    """Return a tokenized row with only the model's inputs and `labels`, as plain Python values."""
     if "labels" not in row and "label" not in row:
         raise InputError(f"A tokenized row needs `labels`, and has {list(row)}.")
     values = {name: row[name] for name in (*tokenizer.model_input_names, "task") if name in row}
-    values["labels"] = row["labels" if "labels" in row else "label"]
-    values = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
-    return values | ({"labels": tuple(map(float, values["labels"]))} if isinstance(task, MultiLabel) else {})
+    values["labels"] = row["labels"] if "labels" in row else row["label"]
+    for name, value in values.items():
+        if hasattr(value, "tolist"):
+            values[name] = value.tolist()
+    if isinstance(task, MultiLabel):
+        values["labels"] = tuple(map(float, values["labels"]))
+    return values
+
+
+def _keeps_its_size(model: PreTrainedModel, fields: dict[str, Any]) -> bool:
+    """Return whether a model with these config fields would have as many parameters as this one."""
+    model_class = type(_unwrapped(model))
+    present = copy.deepcopy(model.config)
+    changed = copy.deepcopy(model.config)
+    changed.update(fields)
+    with torch.device("meta"):
+        return model_class(changed).num_parameters() == model_class(present).num_parameters()
 
 
 def _with_labels(model: PreTrainedModel, task: Task, examples: list[Example]) -> Task:
-    """The model's task, with the names of the data's labels if the model has none."""
+    """Return the model's task, after giving the model the names of the data's labels if it has none."""
     fitted = task.fitted(examples, {"problem_type": model.config.problem_type})
     if all(label in task.labels for label in fitted.labels):
-        fitted = replace(fitted, labels=task.labels) if task.by_word and task.labels else task
+        if not (task.by_word and task.labels):
+            return task
+        fitted = replace(fitted, labels=task.labels)  # A tagger still learns from the data how its tags are written.
     else:
-        (named := copy.deepcopy(model.config)).update(fitted.config_fields())
-        plain = getattr(model, "get_base_model", lambda: model)()
-        with torch.device("meta"):
-            sizes = {type(plain)(one).num_parameters() for one in (named, copy.deepcopy(model.config))}
-        if len(sizes) > 1 or not all(label.startswith("LABEL_") for label in task.labels):
-            count, wanted = len(fitted.labels), dict(enumerate(fitted.labels))
-            fix = f"id2label={wanted}" if count <= 20 else f"num_labels={count}"
+        has_no_names = all(label.startswith("LABEL_") for label in task.labels)
+        if not has_no_names or not _keeps_its_size(model, fitted.config_fields()):
+            count = len(fitted.labels)
+            fix = f"id2label={dict(enumerate(fitted.labels))}"
+            if count > _MOST_LABELS_IN_ADVICE:
+                fix = f"num_labels={count}"
             raise InputError(
                 f"The model's labels, {listed(task.labels)}, are not the data's {count}. Load it with {fix}."
             )
-    model.config.update(fitted.config_fields() if fitted is not task else {})
+    model.config.update(fitted.config_fields())
     return fitted

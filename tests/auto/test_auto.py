@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from toy import json_lines, python, reviews, synonyms, topics
 
 import hf_pretrain
 from hf_pretrain import InputError, evaluate, predict, train
-from hf_pretrain.auto import choice as choice_auto
-from hf_pretrain.auto import encoder as encoder_auto
-from hf_pretrain.auto import report as report_auto
+from hf_pretrain.auto.choice import Lead, choose
+from hf_pretrain.auto.encoder import default_encoder
+from hf_pretrain.auto.policy import POLICY, FoldPlan
+from hf_pretrain.auto.report import WITHOUT_RAW_TEXT, Estimate, _raw_text_verdict
+from hf_pretrain.auto.text_candidates import Labels, TextCandidate
 from hf_pretrain.linear.ridge import LinearTask
 
 QUICK = {"encoder": "none", "size": "tiny", "set": {"threads": 1}}
@@ -23,9 +26,15 @@ def report(folder):
     return json.loads((folder / "training_log.json").read_text())["auto"]
 
 
+def text_candidate(scores, targets):
+    rows = np.arange(len(targets))
+    return TextCandidate("", rows, Labels(targets, rows, False), scores, [0], None)
+
+
+@pytest.mark.slow
 def test_one_partly_labelled_sheet_gives_a_model_and_an_estimate(file, tmp_path, caplog, monkeypatch):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr(choice_auto, "_TOKENS_FOR_VECTORS", 1000)
+    monkeypatch.setitem(vars(POLICY.texts), "tokens_for_word_vectors", 1000)
     rows, raw, test = synonyms()
     out = train(
         "auto", file("a.jsonl", json_lines([*rows, *({"text": text} for text in raw)])), tmp_path / "m", **QUICK
@@ -40,9 +49,11 @@ def test_one_partly_labelled_sheet_gives_a_model_and_an_estimate(file, tmp_path,
 
 @pytest.mark.parametrize(("without", "verdict"), [(0.7, "added +8.0"), (0.82, "may be chance"), (0.9, "texts alone")])
 def test_a_loss_from_raw_text_is_explained(without, verdict):
-    assert verdict in report_auto._raw_text_verdict({"estimate": 0.78, "high": 0.85, "without_raw_text": without})
+    estimate = Estimate("accuracy", 0.78, (0.7, 0.85), 100, "labelled texts", {WITHOUT_RAW_TEXT: without}, {})
+    assert verdict in _raw_text_verdict(estimate)
 
 
+@pytest.mark.slow
 def test_random_labels_get_an_estimate_at_chance_and_unsure_probabilities(tmp_path):
     rng = random.Random(0)
     rows = [{"text": f"{row['text']} own{n}", "label": rng.choice("ab")} for n, row in enumerate(reviews(200))]
@@ -91,14 +102,20 @@ def test_probabilities_are_calibrated_and_a_rare_class_is_found(tmp_path):
 
 @pytest.mark.parametrize(("task", "data"), [("classification", reviews), ("multi-label", topics)])
 def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoder_auto.Candidate, "clearly_beats", lambda *args: False)
-    monkeypatch.setattr(encoder_auto, "_FOLDS", [(2, 0)])
+    monkeypatch.setattr(TextCandidate, "lead_over", lambda *args: Lead("", -1, 0))
+    monkeypatch.setitem(vars(POLICY.texts), "fold_plans", [FoldPlan(2, 0)])
     settings = {"max_steps": 30, "learning_rate": 3e-3, "freeze_embeddings": False, "bf16": False}
     options = {"encoder": tiny_bert, "unlabeled": reviews(60, 1), "size": "tiny", "minutes": 60, "set": settings}
     out = train("auto", data(60), tmp_path, task=task, **options)
     assert report(out)["route"] == f"{tiny_bert.name}, fine-tuned"
     assert evaluate(out, data(40, 2))["f1"] > 0.8
     assert not list(out.glob("*.py"))
+    # The word vectors and the folds had no part in this model, so only the log knows of the former.
+    card = (out / "README.md").read_text()
+    assert f"It starts from {tiny_bert.name}." in card
+    assert re.findall(r"(?m)^\| ([\w -]+): steps", card) == ["fine-tuning"]
+    assert re.findall(r"(?m)^\| ([\w-]*training) \|", card) == ["training", "self-training"]
+    assert "pre-training" in json.loads((out / "training_log.json").read_text())
     if task == "classification":
         code = "import sys; sys.modules['hf_pretrain'] = None; from transformers import pipeline; "
         printed = python("-c", f"{code}print(pipeline('text-classification', {str(out)!r})('a dull film')[0]['score'])")
@@ -106,29 +123,54 @@ def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_be
 
 
 def test_the_better_route_is_chosen(tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoder_auto, "_FOLDS", [(2, 0)])
+    monkeypatch.setitem(vars(POLICY.texts), "fold_plans", [FoldPlan(2, 0)])
     # This encoder knows none of these words.
     out = train("auto", synonyms()[0], tmp_path, encoder=tiny_bert, size="tiny", minutes=60, set={"max_steps": 1})
-    assert (report(out)["route"], len(report(out)["brier_scores"])) == ("n-grams", 2)
+    assert (report(out)["route"], len(report(out)["brier_scores"])) == ("n-grams", 3)
+    assert re.fullmatch(
+        r"'n-grams' beat '.*' in Brier score, by 0\.\d+: more than chance\.", report(out)["reasons"][-1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("scores", "winner"),
+    [
+        ((50, 40, 45), "words"),
+        ((50, 40, 49), "tuned"),  # A tie between routes goes to the richer.
+        ((50, 55, 53), "tuned"),  # Within the route, the frozen encoder has to lead by more than two.
+        ((50, 55, 52), "frozen"),
+        ((57, 55, 52), "words"),
+    ],
+)
+def test_the_richer_candidate_wins_unless_it_clearly_loses(scores, winner):
+    def candidate(name, score):
+        return SimpleNamespace(name=name, score=score, lead_over=lambda other: Lead("F1", score - other.score, 1))
+
+    words, frozen, tuned = map(candidate, ("words", "frozen", "tuned"), scores)
+    routes = [
+        SimpleNamespace(margin=0, cross_validate=lambda: [words]),
+        SimpleNamespace(margin=2, cross_validate=lambda: [frozen, tuned]),
+    ]
+    choice = choose(routes, margin_between_routes=1)
+    assert choice.best.name == winner
+    assert choice.candidates == [words, frozen, tuned]
+    assert choice.reasons[-1].startswith(f"'{winner}'")
 
 
 def test_a_lead_within_the_noise_is_not_clear():
     def candidate(strength, seed):
         scores = (strength * targets + np.random.default_rng(seed).normal(size=(1, 200, 2))).astype(np.float32)
-        return encoder_auto.Candidate("", np.arange(200), scores, targets, np.arange(200), False, [0], None)
+        return text_candidate(scores, targets)
 
     targets = np.eye(2, dtype=np.float32)[np.arange(200) % 2]
-    assert [candidate(strength, 0).clearly_beats(candidate(1, 1), 2) for strength in (0.5, 1.05, 3)] == [
-        False,
-        False,
-        True,
-    ]
+    leads = [candidate(strength, 0).lead_over(candidate(1, 1)) for strength in (0.5, 1.05, 3)]
+    assert [lead.size > 2 * lead.standard_error for lead in leads] == [False, False, True]
 
 
 def test_the_estimate_does_not_depend_on_rows_being_sorted_by_label():
     targets = np.eye(5, dtype=np.float32)[np.arange(200) // 40]
     scores = (targets + np.random.default_rng(0).normal(size=(1, 200, 5))).astype(np.float32)
-    chosen = encoder_auto.Candidate("", np.arange(200), scores, targets, np.arange(200), False, [0], None).chosen()
+    chosen = text_candidate(scores, targets).answers
     assert targets[chosen].mean() == pytest.approx((scores[0].argmax(1) == targets.argmax(1)).mean(), abs=0.05)
 
 
@@ -141,13 +183,15 @@ def test_it_goes_on_without_an_encoder_that_cannot_be_had(tmp_path, caplog):
     ("text", "is_english"),
     [
         ("how do I reset my password", True),
+        ("2 cups flour 1 teaspoon salt 3 large eggs, beaten 1 cup whole milk", True),
+        ("nataka kujua kama mzigo wangu umefika, nimelipa jana", False),
         ("wo ist mein Paket, es war gestern nicht da", False),
         ("no me gusta a un precio de oro", False),
         ("送得太慢了 the end", False),
     ],
 )
 def test_the_encoder_follows_the_language(text, is_english):
-    assert (encoder_auto.default_encoder([{"text": text}]) == encoder_auto.ENGLISH) == is_english
+    assert (default_encoder([{"text": text}], POLICY) == POLICY.english_encoder) == is_english
 
 
 @pytest.mark.parametrize(
@@ -159,6 +203,14 @@ def test_mistakes(model, options, message, tmp_path):
         train(model, reviews(20), tmp_path, **options)
 
 
+def test_auto_is_no_model_to_pre_train_or_to_teach(saved, tmp_path):
+    with pytest.raises(InputError, match="auto learns from labels and raw text together"):
+        hf_pretrain.pretrain("auto", ["a film"], tmp_path)
+    for student in ("auto", "bert"):
+        with pytest.raises(InputError, match=f"such as word2vec, and not {student}"):
+            hf_pretrain.distill(saved("word2vec", "classification"), reviews(20), tmp_path, student=student)
+
+
 @pytest.mark.parametrize("name", ["auto", "bert"])
 def test_a_folder_with_a_later_methods_name_still_wins(name, saved, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
@@ -168,6 +220,7 @@ def test_a_folder_with_a_later_methods_name_still_wins(name, saved, tmp_path, mo
     assert f"Starting from the folder {name}" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("student", "task"),
     [

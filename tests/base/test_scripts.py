@@ -9,8 +9,8 @@ from toy import reviews
 from transformers import AutoTokenizer
 
 import hf_pretrain
-from hf_pretrain.evaluation.baselines import tfidf_classifier
 from hf_pretrain.models.registry import METHODS
+from hf_pretrain.tasks.classification import Classification
 
 # Frames for training, others for the test, and the words for good and bad that go in them.
 LANGUAGES = {
@@ -34,8 +34,8 @@ def test_a_word_is_known_in_a_new_clause(language, tmp_path):
     train = opinions(seen, words) * 2
     test = opinions(new, words)
     assert hf_pretrain.evaluate(hf_pretrain.train("word2vec", train, tmp_path), test)["accuracy"] == 1
-    baseline = tfidf_classifier(column(train, "text"), column(train, "label"))
-    assert baseline.score(column(test, "text"), column(test, "label")) == 1
+    label, _ = Classification().baseline(train)
+    assert label(test) == column(test, "label")
 
 
 @given(st.text("aeoİiệốñüçǘ한글が ", max_size=8), st.sampled_from(list(METHODS)))

@@ -134,7 +134,7 @@ def test_a_model_is_replaced_only_on_request_and_only_by_a_whole_one(cli, tmp_pa
 def test_minutes_plan_the_steps(tmp_path, monkeypatch):
     # The trial's steps are really taken, and must leave no trace.
     trial = budget._seconds_per_step
-    monkeypatch.setattr(budget, "_seconds_per_step", lambda trainer, seconds: trial(trainer, 0) and 3600)
+    monkeypatch.setattr(budget, "_seconds_per_step", lambda trainer, timer: trial(trainer, timer) and 3600)
     options = {"model": "lm-lstm", "text": reviews(50), "size": "tiny"}
     timed = hf_pretrain.pretrain(out=tmp_path / "timed", minutes=60 * 30, **options)
     counted = hf_pretrain.pretrain(out=tmp_path / "counted", set={"max_steps": 28}, **options)

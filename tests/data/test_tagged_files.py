@@ -166,6 +166,7 @@ def test_spans_of_whole_words_come_back(words):
     assert {start for _, start, _ in spans(tags)} == marked_positions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["word2vec", "cvt", "gpt"])
 def test_a_model_that_learnt_from_spans_answers_in_them(name, tmp_path):
     rows = [

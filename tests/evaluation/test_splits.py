@@ -96,6 +96,7 @@ def test_arbitrary_labels_score_near_chance(rows, options, tmp_path, caplog):
     assert "--group-column" not in caplog.text
 
 
+@pytest.mark.slow
 def test_auto_estimates_by_groups_and_otherwise_suggests_them(tmp_path, caplog):
     grouped = log(hf_pretrain.train("auto", REPLIES, tmp_path / "a", group_column="ticket", **AUTO))["auto"]["estimate"]
     assert grouped["low"] < 1 / 3 < grouped["high"] and grouped["tfidf"] < 0.5 and grouped["judged"] == 60
@@ -117,6 +118,7 @@ def test_a_linear_start_is_calibrated_on_whole_groups(tmp_path):
     assert max(row["score"] for row in hf_pretrain.predict(model, texts=[REPLIES[0]["text"], *unseen])) < 0.9
 
 
+@pytest.mark.slow
 def test_compare_chooses_on_whole_groups(tmp_path):
     options = {"methods": "word2vec", "size": "tiny", "minutes": 0.2, "group_column": "ticket"}
     test = [{"text": row["text"], "label": row["label"]} for row in REPLIES[:9]]
@@ -151,7 +153,8 @@ def test_a_run_of_an_earlier_release_resumes_with_its_own_split(file, tmp_path, 
 
     def stop(run, request, stages):
         run.folder.stage("fine-tuning")
-        sizes.append(len(set(map(text_key, request.examples)) & set(map(text_key, request.held_out))))
+        labelled = request.labelled
+        sizes.append(len(set(map(text_key, labelled.examples)) & set(map(text_key, labelled.held_out))))
         raise KeyboardInterrupt
 
     monkeypatch.setattr(fine_tuning, "run_plan", stop)

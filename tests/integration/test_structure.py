@@ -5,13 +5,14 @@ import re
 import shutil
 import sys
 from dataclasses import replace
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
 from toy import ROOT, python
 
 import hf_pretrain
-from hf_pretrain.models import BUILT_IN
+from hf_pretrain.models import BUILT_IN, OTHER_NAMES
 from hf_pretrain.models.registry import METHODS
 
 PACKAGE = ROOT / "hf_pretrain"
@@ -19,37 +20,104 @@ FLOORS = ["layers", "base", "data", "hub", "evaluation", "tasks", "serving", "ca
 FLOORS += ["models", "auto", "workflows", "comparison", "cli"]
 
 
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+SOURCES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
+
+
+def nodes(path):
+    return ast.walk(ast.parse(path.read_text("utf-8")))
+
+
 def imports(path, package):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    """Every import, also those inside functions and those for mypy alone."""
+    for node in nodes(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield resolve_name("." * node.level + (node.module or ""), package)
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                submodule = f"{module}.{alias.name}"
+                yield submodule if submodule in SOURCES else module
 
 
-def test_imports_run_one_way_and_only_the_registry_opens_a_methods_folder():
-    wrong = []
-    for path in PACKAGE.glob("*/**/*.py"):
-        parts = path.relative_to(ROOT).parts
-        for name in imports(path, ".".join(parts[:-1])):
-            root, floor, folder, module, *_ = [*name.split("."), "", "", ""]
-            is_upward = floor in FLOORS[FLOORS.index(parts[1]) + 1 :]
-            is_foreign = floor == "models" and module and parts[2] not in (folder, "registry.py")
-            # One method may name another as the source of its word vectors.
-            is_foreign = is_foreign and not (module.startswith("training_") and path.name.startswith("training_"))
-            # `auto` is made of other methods.
-            is_foreign = is_foreign and parts[2] != "auto"
-            wrong += [(path.name, name)] if root == "hf_pretrain" and (is_upward or is_foreign) else []
-    assert wrong == []
+IMPORTS = {
+    name: set(imports(path, ".".join(path.relative_to(ROOT).parts[:-1]))) & SOURCES.keys()
+    for name, path in SOURCES.items()
+}
 
 
-def test_no_shared_code_names_a_method():
-    names = "|".join({*BUILT_IN, *(method.config_class.model_type for method in METHODS.values())})
-    shared = [path for path in PACKAGE.glob("*/**/*.py") if "models" not in path.relative_to(ROOT).parts]
-    code = {path: re.sub("(?s)```python.*?```", "", path.read_text("utf-8")) for path in shared}  # Without examples.
-    found = {path.name for path in shared if re.search(f'"({names})"', code[path])}
-    assert found == {"demonstration.py", "printing.py"}  # The demo is of word2vec.
+def floor_of(module):
+    """The helpers at the top of the package are below every floor."""
+    package = f"{module}.".split(".")[1]
+    return FLOORS.index(package) if package in FLOORS else -1
+
+
+def test_every_folder_has_a_floor_and_tests_of_its_own():
+    folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert folders == set(FLOORS)
+    assert folders <= {path.parent.name for path in ROOT.glob("tests/*/test_*.py")}
+
+
+def test_no_folder_hides_a_public_name():
+    assert set(FLOORS) & set(hf_pretrain.__all__) == set()
+
+
+def test_imports_run_one_way():
+    pairs = [(name, imported) for name in IMPORTS for imported in IMPORTS[name] if name != "hf_pretrain.__main__"]
+    assert [(name, imported) for name, imported in pairs if floor_of(imported) > floor_of(name)] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    assert len(list(TopologicalSorter(IMPORTS).static_order())) == len(SOURCES)
+
+
+def test_a_method_takes_nothing_from_another_but_its_word_vectors():
+    foreign = set()
+    for name, imported in IMPORTS.items():
+        folder = re.match(r"hf_pretrain\.models\.\w+\.", name)
+        if folder:
+            in_folders = [other for other in imported if re.match(r"hf_pretrain\.models\.\w+\.", other)]
+            foreign.update(other for other in in_folders if not other.startswith(folder[0]))
+    assert foreign == {"hf_pretrain.models.word2vec.training_word2vec"}
+
+
+def test_shared_code_names_a_method_only_where_it_is_made_of_one():
+    """By its name, by its model type, or by an import from its folder. `models` offers no constant to go round this."""
+    names = {*BUILT_IN, *OTHER_NAMES, *(method.config_class.model_type for method in METHODS.values())} - {"auto"}
+    found = set()
+    for name, path in SOURCES.items():
+        has_name = any(isinstance(node, ast.Constant) and node.value in names for node in nodes(path))
+        opens_folder = any(re.match(r"hf_pretrain\.models\.\w+\.", imported) for imported in IMPORTS[name])
+        if (has_name or opens_folder) and not name.startswith(("hf_pretrain.models", "hf_pretrain.auto")):
+            found.add(name.removeprefix("hf_pretrain."))
+    assert found == {
+        "cli.printing",  # The demo is of word2vec.
+        "workflows.demonstration",
+        "cli.training_commands",  # It is the default student.
+        "workflows.distillation",
+        "comparison.jobs",  # It is the method that is self-trained, and whose vectors the others start from.
+        "runs.older_releases",  # It lists what an earlier release compared.
+    }
+    assert {name for name in vars(hf_pretrain.models) if name.isupper()} == {"BUILT_IN", "OTHER_NAMES"}
     assert list(BUILT_IN) == list(METHODS)
+
+
+def test_a_statement_makes_one_assignment():
+    """Model code keeps the forms that its field is used to."""
+    packed = []
+    for name, path in SOURCES.items():
+        if ".layers." in name or ".modeling_" in name:
+            continue
+        for node in nodes(path):
+            is_several = isinstance(node, ast.Assign) and (
+                len(node.targets) > 1 or (isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple))
+            )
+            if is_several or isinstance(node, ast.NamedExpr):
+                packed.append(f"{name}:{node.lineno}")
+    assert packed == []
 
 
 def test_importing_the_package_loads_nothing_that_only_training_needs():
@@ -106,11 +174,11 @@ class LongOrShort(Classification):
 USE_THE_TOY_TASK = """
 import sys; sys.path += sys.argv[1:]
 import hf_pretrain, toy
-from hf_pretrain.cli.main import _TASKS
+from hf_pretrain.cli.options import TASKS
 
 for name in ("word2vec", "gpt"):
     hf_pretrain.train(name, toy.reviews(99), name, task="long-or-short", size="tiny", set={"max_steps": 60})
-    print(hf_pretrain.evaluate(name, toy.reviews(20, 1))["accuracy"], "long-or-short" in _TASKS)
+    print(hf_pretrain.evaluate(name, toy.reviews(20, 1))["accuracy"], "long-or-short" in TASKS)
 """
 
 

@@ -12,7 +12,8 @@ from toy import parsed_sentences, python, tagged_sentences
 
 import hf_pretrain
 from hf_pretrain import InputError, distill, evaluate, predict, train
-from hf_pretrain.auto import tag_routes as tag_routes_auto
+from hf_pretrain.auto import tag_routes
+from hf_pretrain.auto.policy import POLICY
 from hf_pretrain.data.tag_schemes import in_scheme
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.cross_view import control_cross_view
@@ -69,6 +70,7 @@ def wrapped(tiny_bert, tmp_path_factory):
     return train(tiny_bert, documents(8, sentences=12), tmp_path_factory.mktemp("crf"), task="tagging", set=settings)
 
 
+@pytest.mark.slow
 def test_every_method_finds_unseen_names_and_the_pipeline_agrees_with_predict(method, tmp_path):
     out = train(method.name, documents(60), tmp_path, **TAGGING, set={"max_steps": 30})
     model, tokenizer = load_model(out)
@@ -177,6 +179,7 @@ def test_a_tagger_that_becomes_a_classifier_forgets_its_word_features(saved, tmp
     assert (model.config.tag_feature_count, "word_features" in tokenizer("great")) == (0, False)
 
 
+@pytest.mark.slow
 def test_auto_estimates_a_tagger_from_documents_and_its_student_agrees(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     raw, options = [row["text"] for row in documents(200, 5)], {"size": "tiny", "set": {"threads": 1}}
@@ -198,7 +201,9 @@ def test_auto_is_not_flattered_by_copies_of_sentences_with_random_tags(tmp_path)
     assert report(out, "auto")["estimate"]["estimate"] < 0.6 < 0.9 < evaluate(out, rows)["f1"]
 
 
-def test_auto_warns_that_a_perfect_estimate_has_no_interval(tmp_path, caplog):
+@pytest.mark.slow
+def test_auto_warns_that_a_perfect_estimate_has_no_interval(tmp_path, caplog, monkeypatch):
+    monkeypatch.setitem(vars(POLICY.tags), "cross_view_passages", 999)  # The linear CRF is already perfect.
     rows = [{"tokens": ["in", "Oslo", f"w{n}"] * 9, "tags": ["O", "B-X", "O"] * 9} for n in range(60)]
     out = train("auto", rows, tmp_path, encoder="none", minutes=30, **TAGGING)
     assert report(out, "auto")["estimate"]["low"] == 1
@@ -206,11 +211,12 @@ def test_auto_warns_that_a_perfect_estimate_has_no_interval(tmp_path, caplog):
 
 
 def test_auto_tries_a_frozen_and_a_tuned_encoder(tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(tag_routes_auto, "_TUNING_STEPS", (2, 2, 2))
+    monkeypatch.setitem(vars(POLICY.tags), "fewest_steps", 2)
+    monkeypatch.setitem(vars(POLICY.tags), "most_steps", 2)
     out = train("auto", documents(30), tmp_path, encoder=tiny_bert, **TAGGING)
     assert [name.rpartition(" ")[2] for name in report(out, "auto")["routes"]] == [
-        "vectors",
         "spelling",
+        "vectors",
         "frozen",
         "fine-tuned",
     ]
@@ -218,15 +224,16 @@ def test_auto_tries_a_frozen_and_a_tuned_encoder(tiny_bert, tmp_path, monkeypatc
     assert evaluate(out, documents(20, 1))["f1"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_broken", [False, True])
 def test_auto_takes_cross_view_training_unless_it_clearly_loses(is_broken, tmp_path, monkeypatch):
     def garbled(model, rows):
         emissions, transitions = emissions_of(model, rows)
         return [one.flip(0) if is_broken else one for one in emissions], transitions
 
-    emissions_of = tag_routes_auto.emissions_of
-    monkeypatch.setattr(tag_routes_auto, "emissions_of", garbled)
-    monkeypatch.setattr(tag_routes_auto, "_CROSS_VIEW_STEPS", (30, 30))
+    emissions_of = tag_routes.emissions_of
+    monkeypatch.setattr(tag_routes, "emissions_of", garbled)
+    monkeypatch.setitem(vars(POLICY.tags), "most_cross_view_steps", 30)
     monkeypatch.setitem(METHODS["cvt"].presets, "small", METHODS["cvt"].presets["tiny"])
     raw = [row["text"] for row in documents(20, 1)]
     out = train("auto", documents(60), tmp_path, unlabeled=raw, encoder="none", minutes=30, **TAGGING)
@@ -235,6 +242,7 @@ def test_auto_takes_cross_view_training_unless_it_clearly_loses(is_broken, tmp_p
     assert evaluate(out, documents(20, 2))["f1"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "weight"), [("tagging", 1e6), ("tagging,parsing", 1e6), ("tagging", 0.1)])
 def test_the_supervised_model_is_kept_where_raw_text_does_harm(task, weight, tmp_path, caplog):
     rows, held_out = parsed_sentences(60), parsed_sentences(30, 1)

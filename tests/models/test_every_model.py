@@ -22,7 +22,8 @@ from hf_pretrain.data.encoding import Encoder
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.runs.guards import ProgressBar
-from hf_pretrain.training.settings import SIZES, Overrides
+from hf_pretrain.training.overrides import Overrides
+from hf_pretrain.training.settings import SIZES
 
 TEXTS = ["The film was great and fine , we adored it", "dull", "", "we hated the unheard-of Song !"]
 tasks = pytest.mark.parametrize("task", ["classification", "tagging"])

@@ -150,6 +150,7 @@ VARIANTS = [{"objective": objective} for objective in OBJECTIVES] + [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["kernel", "torch"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
@@ -196,6 +197,7 @@ def test_kernel_refuses_ids_outside_the_table():
         KernelEngine(build([1, 1]), 1).update([np.array([2, 7], np.int32)], 0.1, [0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize("engine", ["kernel", "torch"])
@@ -220,6 +222,7 @@ def test_trainer_groups_words_by_their_contexts(architecture, objective, engine,
     assert {word for word, _ in WordVectors(model, tokenizer).nearest("b0", 5)} == set(topics[1][1:])
 
 
+@pytest.mark.slow
 def test_the_torch_engine_follows_the_kernel_with_a_wide_window_on_real_text(tmp_path):
     def losses(engine):
         settings = {

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -106,7 +107,7 @@ def test_a_resumed_run_keeps_its_plan_and_the_time_that_was_left(tmp_path, monke
             raise Killed
 
     clock, death = [0.0], None
-    monkeypatch.setattr(budget, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr("hf_pretrain.workflows.fine_tuning.Budget", partial(budget.Budget, clock=lambda: clock[0]))
     monkeypatch.setattr(budget, "_seconds_per_step", lambda *arguments: 2.0)
     monkeypatch.setattr(ProgressBar, "on_step_end", step)
     assert timed(tmp_path / "whole") == [19, 10]

@@ -16,12 +16,12 @@ from toy import LOOPBACK, TOY_TASKS, python, reviews, two_processes
 from transformers import Trainer
 
 import hf_pretrain
+from hf_pretrain.data.batches import Batches
 from hf_pretrain.data.writing import write_results
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.runs.folder import RunFolder
 from hf_pretrain.runs.guards import ProgressBar
-from hf_pretrain.training.trainers import Batches
 
 pytestmark = pytest.mark.xdist_group("processes")
 RUNS = [*METHODS, "multi-task", "timed", "self-trained"]

@@ -196,7 +196,7 @@ def test_a_kill_while_replacing_never_mixes_two_models(monkeypatch):
         lambda: hf_pretrain.predict("model", ["train.jsonl", "dd/test.csv"], "dd/../dd/test.csv"),
         lambda: hf_pretrain.embed("model", "*.jsonl", "test.jsonl"),
         lambda: hf_pretrain.export("model", "word2vec-text", "model/model.safetensors"),
-        lambda: hf_pretrain.export("model", "word2vec-text", "model/heads.py"),
+        lambda: hf_pretrain.export("model", "word2vec-text", "model/layers_word2vec.py"),
         lambda: hf_pretrain.pretrain("word2vec", "dd/README.md", "dd", overwrite=True),
         lambda: hf_pretrain.convert("dd/README.md", "dd", overwrite=True),
         lambda: train("model", "./model", overwrite=True),

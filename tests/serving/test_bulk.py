@@ -14,10 +14,10 @@ from toy import nearly, reviews, shaken
 
 import hf_pretrain
 from hf_pretrain import UlmfitTokenizer, Word2VecTokenizer
+from hf_pretrain.data.batches import Batches
 from hf_pretrain.data.encoding import Encoder
 from hf_pretrain.data.writing import json_line, json_lines
 from hf_pretrain.serving import bulk_tokens
-from hf_pretrain.training.trainers import Batches
 from hf_pretrain.workflows import bulk_prediction
 
 FRAGMENTS = [*" \n\x1c\u3000'’_<>=.,-\u0338\u0301İ好\0", "so", "So", "n't", "<unk>", "<UNK>", "a.b", "new york", "ดีมาก"]

@@ -153,6 +153,7 @@ class TestAFolder:
         assert not (tmp_path / "onnx").exists()
 
 
+@pytest.mark.slow
 def test_int8_is_smaller_and_nearly_equal(tiny_bert, tmp_path):
     sizes = {"hidden_size": 256, "intermediate_size": 2048}
     torch.manual_seed(0)
@@ -172,6 +173,7 @@ def test_other_tasks_are_refused_by_name(name, task, saved, tmp_path):
         hf_pretrain.export(saved(name, task), "onnx", tmp_path / "onnx")
 
 
+@pytest.mark.slow
 def test_torch_export_takes_any_length_of_an_lstm():
     config = hf_pretrain.UlmfitConfig(vocab_size=9, hidden_size=3, num_hidden_layers=1)
     model = randomize(hf_pretrain.UlmfitModel(config))

@@ -50,6 +50,7 @@ def test_a_saved_regressor_goes_on_from_its_own_scores(name, saved, tmp_path):
     np.testing.assert_allclose(scores_of(again), scores_of(model), atol=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["tiny_bert", "tiny_gpt2"])
 def test_a_hub_model_through_to_the_export(start, request, tmp_path):
     settings = {"max_steps": 60, "learning_rate": 3e-3}
@@ -65,6 +66,7 @@ def test_a_hub_model_through_to_the_export(start, request, tmp_path):
         assert nearly(results, 0) == nearly(predict(model, texts=texts), 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("has_encoder", "n_routes"), [(False, 1), (True, 2)])
 def test_auto_estimates_the_correlation(has_encoder, n_routes, tiny_bert, tmp_path, caplog):
     caplog.set_level("INFO")

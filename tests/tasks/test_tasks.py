@@ -15,10 +15,10 @@ from udtools import udeval
 
 import hf_pretrain
 from hf_pretrain import InputError
+from hf_pretrain.data.batches import Batches
 from hf_pretrain.data.records import Columns
 from hf_pretrain.data.tag_schemes import detect_scheme, in_scheme, spans
 from hf_pretrain.tasks.base import TASKS
-from hf_pretrain.training.trainers import Batches
 
 SCHEMES = {
     "BIO": "B-A B-A I-A I-A O B-B",
@@ -51,6 +51,7 @@ def treebank(tmp_path):
     return tmp_path / "gold.conllu"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_tagger_learns_bio_and_answers_in_the_users_scheme(scheme, tmp_path):
     rows = [{"tokens": list("abcdef"), "tags": SCHEMES[scheme].split()}] * 8
@@ -112,6 +113,7 @@ def test_the_new_pipelines_agree_with_predict(batch_size, saved):
     assert [output["translation_text"] for output in found] == [result["translation"] for result in expected]
 
 
+@pytest.mark.slow
 def test_several_tasks_share_one_checkpoint_and_one_pass(treebank, tmp_path):
     sources = [treebank, treebank, tagged_sentences(20), reviews(20), translations(20)]
     task = "tagging:xpos,parsing,things=tagging,classification,translation"

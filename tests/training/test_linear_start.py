@@ -12,12 +12,12 @@ from sklearn.linear_model import Ridge
 from toy import reviews, synonyms
 
 import hf_pretrain
-from hf_pretrain.evaluation.baselines import tfidf_classifier
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.layers.ngrams import ngram_keys
 from hf_pretrain.linear.ngrams import ngram_view
 from hf_pretrain.linear.ridge import View, _ridge
 from hf_pretrain.models.registry import METHODS
+from hf_pretrain.tasks.classification import Classification
 
 
 @pytest.mark.parametrize(
@@ -66,6 +66,7 @@ def test_sparse_ridge_with_folded_pieces_agrees_with_scikit_learn():
     np.testing.assert_allclose(features @ head.weight + head.bias, expected, atol=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lm-lstm", "sa-lstm", "elmo", "gpt", "cvt"])
 def test_with_few_labels_no_method_needs_many_steps(name, tmp_path):
     rows, raw, test = synonyms()
@@ -82,10 +83,9 @@ def test_a_head_that_the_user_shapes_is_trained_as_it_is(tmp_path):
     assert (load_model(out)[0].config.ngram_count, hf_pretrain.evaluate(out, reviews(20, 1))["accuracy"]) == (0, 1)
 
 
-def test_the_baseline_takes_characters_where_they_do_better():
+def test_the_baseline_knows_a_word_by_its_characters():
     def inflected(endings):
-        return [stem + ending for stem in ("deliver", "refund") for ending in endings], ["a"] * len(endings) + [
-            "b"
-        ] * len(endings)
+        return [{"text": stem + ending, "label": stem} for stem in ("deliver", "refund") for ending in endings]
 
-    assert tfidf_classifier(*inflected(["s", "ed", "ing", "able", "er", "ers"])).score(*inflected(["", "y"])) == 1
+    label, _ = Classification().baseline(inflected(["s", "ed", "ing", "able", "er", "ers"]))
+    assert label(inflected(["", "y"])) == ["deliver", "deliver", "refund", "refund"]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from toy import reviews, tagged_sentences, topics
 
 import hf_pretrain
-from hf_pretrain.linear.pseudo_labels import surest_of_each_class
+from hf_pretrain.linear.pseudo_labels import most_confident_of_each_class
 from hf_pretrain.tasks.lookup import trained_task
 from hf_pretrain.training.fine_tuning import FineTuning
 
@@ -23,9 +23,10 @@ def rounds(monkeypatch):
     seen, train = [], FineTuning.train
 
     def record(self, run, start, examples, *arguments):
-        trained = train(self, run, start, examples, *arguments)
+        outcome = train(self, run, start, examples, *arguments)
+        trained = outcome.trained
         seen.append((examples, list(trained_task(trained.model.config).predict(*trained, RAW))))
-        return trained
+        return outcome
 
     monkeypatch.setattr(FineTuning, "train", record)
     return seen
@@ -51,9 +52,9 @@ def test_a_few_rounds_keep_the_classes_in_proportion_and_leave_held_out_texts_ou
 def test_no_class_gets_more_than_its_share_whatever_the_classifiers_bias(seed, classes, share):
     rng = np.random.default_rng(seed)
     scores, prior = rng.normal(size=(200, classes)), rng.dirichlet([20] * classes)
-    rows, labels = surest_of_each_class(scores + 9 * rng.normal(size=classes), prior, share)
+    rows, labels = most_confident_of_each_class(scores + 9 * rng.normal(size=classes), prior, share)
     assert labels.sum(0).tolist() == np.round(share * prior * 200).tolist()
-    assert rows.tolist() == surest_of_each_class(scores, prior, share)[0].tolist()
+    assert rows.tolist() == most_confident_of_each_class(scores, prior, share)[0].tolist()
 
 
 def test_of_the_rows_that_labels_leaves_half_score_and_half_get_pseudo_labels(rounds, tmp_path):

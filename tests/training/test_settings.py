@@ -16,7 +16,7 @@ from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.tasks.lookup import trained_task
 from hf_pretrain.training import request
-from hf_pretrain.training.settings import Overrides
+from hf_pretrain.training.overrides import Overrides
 
 
 def unread(caplog):
@@ -196,3 +196,12 @@ def test_a_callback_of_a_kind_that_the_preset_has_takes_its_place(saved, tmp_pat
     trainer.add_callback(hf_pretrain.DiscriminativeLRCallback())
     with pytest.raises(InputError, match="two DiscriminativeLRCallbacks"):
         trainer.train()
+
+
+def test_a_callback_that_is_given_as_a_class_also_takes_the_presets_place(saved, tmp_path):
+    def trained(name, callback):
+        options = {"size": "tiny", "set": {"max_steps": 3}, "callbacks": [callback]}
+        return load_model(hf_pretrain.train(saved("ulmfit"), reviews(9), tmp_path / name, **options))[0]
+
+    callback_class = hf_pretrain.DiscriminativeLRCallback
+    assert_same_weights(trained("class", callback_class), trained("instance", callback_class()))

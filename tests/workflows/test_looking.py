@@ -192,6 +192,7 @@ def test_a_class_in_the_label_column_does_not_make_the_text_one_word(vectors, fi
         assert list(saved["0"].attrs["words"]) == ["w1", ".", "w2"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*non-interactive")
 def test_the_notebook_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

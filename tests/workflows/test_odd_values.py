@@ -141,6 +141,7 @@ def test_a_network_refuses_a_text_that_would_take_gigabytes(saved):
         predict(saved("elmo", "classification"), texts=["great " * 900_000])
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_keep_all_their_words(tmp_path):
     rng = random.Random(0)
     rows = [{"text": " ".join(f"w{n}x{k}" for k in range(10)), "label": str(n)} for n in range(1000)]

@@ -1,9 +1,11 @@
 """No command writes over a file that it did not make, unless it is told to."""
 
+import shutil
+
 import openpyxl
 import pandas as pd
 import pytest
-from toy import reviews
+from toy import ROOT, reviews
 
 import hf_pretrain
 from hf_pretrain import InputError
@@ -81,7 +83,9 @@ def test_results_that_a_spreadsheet_has_saved_again_are_kept(write, tmp_path):
             write("predict", path)
 
 
-@pytest.mark.parametrize("name", ["tokenizer.json", "model.safetensors", "training_log.json", "heads.py", "words.py"])
+@pytest.mark.parametrize(
+    "name", ["tokenizer.json", "model.safetensors", "training_log.json", "layers_word2vec.py", "tagging_word2vec.py"]
+)
 def test_training_replaces_no_file_in_its_folder_unasked(name, tmp_path, monkeypatch):
     (tmp_path / name).write_text("mine")
     with monkeypatch.context() as patch, pytest.raises(InputError, match=f"already holds {name}.*--overwrite"):
@@ -89,6 +93,14 @@ def test_training_replaces_no_file_in_its_folder_unasked(name, tmp_path, monkeyp
         hf_pretrain.train("word2vec", reviews(9), tmp_path, size="tiny")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
     hf_pretrain.train("word2vec", reviews(9), tmp_path, size="tiny", overwrite=True)
+
+
+def test_overwriting_a_released_model_leaves_none_of_its_code_and_all_of_the_users(tmp_path):
+    out = shutil.copytree(ROOT / "tests" / "fixtures" / "checkpoints" / "format1-ulmfit-with-code", tmp_path / "model")
+    (out / "words.py").write_text("mine")  # Other models of that release carried such a file, and this one did not.
+    hf_pretrain.train("word2vec", reviews(9), out, size="tiny", overwrite=True)
+    roles = ("configuration", "layers", "modeling", "tagging", "tokenization")
+    assert sorted(file.stem for file in out.glob("*.py")) == [*(f"{role}_word2vec" for role in roles), "words"]
 
 
 def test_an_export_replaces_no_requirements_unasked(saved, tmp_path):

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from ...data.examples import Example
-from ...runs.run import Run
+from ...runs.reports import Report
 from ...tasks.lookup import require_task
-from ...training.request import Trained
+from ...training.request import Outcome
 
 logger = logging.getLogger(__name__)
 
@@ -16,27 +16,33 @@ _FULL_MARKS = {"accuracy": 1, "f1": 1, "las": 1, "pearson": 1, "bleu": 100}
 
 
 def _overall(scores: Mapping[str, float]) -> float:
-    """The mean of the tasks' main metrics. Where there are spans, the accuracy of single words is not one."""
-    return fmean(
-        value / _FULL_MARKS[metric]
-        for name, value in scores.items()
-        if (metric := name.rpartition("/")[2]) in _FULL_MARKS
-        and not (metric == "accuracy" and name.replace("accuracy", "precision") in scores)
-    )
+    """Return the mean of the tasks' main metrics, each from 0 to 1."""
+    shares = []
+    for name, value in scores.items():
+        metric = name.rpartition("/")[2]
+        # Where there are spans, the accuracy of single words is not a main metric.
+        is_of_words_in_spans = metric == "accuracy" and name.replace("accuracy", "precision") in scores
+        if metric in _FULL_MARKS and not is_of_words_in_spans:
+            shares.append(value / _FULL_MARKS[metric])
+    return fmean(shares)
 
 
-def better_of(run: Run, joint: Trained, control: Trained, control_run: Run, held_out: list[Example]) -> Trained:
-    """If that is the control, `run` takes over what `control_run` has recorded."""
-    task = require_task("cvt", joint.model.config)
-    with_raw, without = (_overall(task.evaluate(*one, held_out)) for one in (joint, control))
-    kept = "supervised" if without > with_raw else "cross-view"
-    run.reports["control"] = {"cross-view": with_raw, "supervised": without, "kept": kept}
-    found = f"{with_raw:.1%} with it and {without:.1%} without, on {len(held_out):,} held-out examples"
-    if kept == "supervised":
-        logger.warning(f"The raw text lowered the validation score: {found}. Keeping the supervised model.")
-        run.facts.data, run.facts.settings = control_run.facts.data, control_run.facts.settings
+def better_of(joint: Outcome, control: Outcome, held_out: list[Example]) -> Outcome:
+    """Return the outcome that scores higher on `held_out`. The other one appears only in the training log."""
+    task = require_task("cvt", joint.trained.model.config)
+    with_raw_text = _overall(task.evaluate(*joint.trained, held_out))
+    without_raw_text = _overall(task.evaluate(*control.trained, held_out))
+    finding = f"{with_raw_text:.1%} with it and {without_raw_text:.1%} without, on {len(held_out):,} held-out examples"
+    if without_raw_text > with_raw_text:
+        logger.warning(f"The raw text lowered the validation score: {finding}. Keeping the supervised model.")
+        kept_name = "supervised"
+        kept = control.after(joint.report.for_log_only())
     else:
-        logger.info(f"The raw text did not lower the validation score: {found}.")
-    run.results |= control_run.results
-    run.facts.settings["raw text"] = f"{found}, so the {kept} model was kept"
-    return control if kept == "supervised" else joint
+        logger.info(f"The raw text did not lower the validation score: {finding}.")
+        kept_name = "cross-view"
+        kept = joint.followed_by(control.report.for_log_only())
+    verdict = Report(
+        settings={"raw text": f"{finding}, so the {kept_name} model was kept"},
+        details={"control": {"cross-view": with_raw_text, "supervised": without_raw_text, "kept": kept_name}},
+    )
+    return kept.followed_by(verdict)

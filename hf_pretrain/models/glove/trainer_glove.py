@@ -1,6 +1,5 @@
 """`Trainer` with GloVe's own update in place of backpropagation."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from transformers import TrainingArguments
 from ...data.corpus import Corpus
 from ...data.examples import batched
 from ...errors import InputError
-from ...training.kernel_trainer import KernelTrainer, merge_changes
+from ...training.trainers import KernelTrainer, map_in_threads, merge_changes
 from .counting_glove import Cooccurrences, Span
 from .kernel_glove import CONTEXT, FIXED, WORD, build_kernel, row_width
 from .modeling_glove import GloveForPreTraining
@@ -156,8 +155,8 @@ class GloveTrainer(KernelTrainer):
 
         longest = max(stop - start for start, stop in blocks)
         blocks_at_once = max(_CELLS_AT_ONCE // longest, 1)
-        with ThreadPoolExecutor(self.threads) as pool:
-            losses, updates = zip(*pool.map(train, batched(blocks, blocks_at_once)), strict=True)
+        results = map_in_threads(train, batched(blocks, blocks_at_once), threads=self.threads)
+        losses, updates = zip(*results, strict=True)
         return sum(losses) / sum(updates)
 
     def _merge(self, sums: Tensor, rows_before: Tensor, sums_before: Tensor) -> None:

@@ -30,35 +30,63 @@ if TYPE_CHECKING:
     from transformers import Trainer
 
 
+_EMBEDDING_SCALE = 0.1  # The standard deviation of word vectors that start the embedding matrix.
 _TASKS = (Classification, Similarity, MultipleChoice, Tagging)
 _TINY_TASK = {"residual_dropout": 0.0, "lm_loss_weight": 0.1, "learning_rate": 1e-2, "min_steps": 20}
 _TINY = Preset(
-    dict.fromkeys(_TASKS, TaskPreset(_TINY_TASK | {"tagger_hidden_size": 9})),
-    model={"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 128}
-    | {"initializer_range": 0.15, "min_count": 1},
-    pretraining={"sequence_length": 24, "per_device_train_batch_size": 4}
-    | {"learning_rate": 1e-2, "warmup_steps": 0.1, "num_train_epochs": 3},
+    tasks=dict.fromkeys(_TASKS, TaskPreset(_TINY_TASK | {"tagger_hidden_size": 9})),
+    model={
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "max_position_embeddings": 128,
+        "initializer_range": 0.15,
+        "min_count": 1,
+    },
+    pretraining={
+        "sequence_length": 24,
+        "per_device_train_batch_size": 4,
+        "learning_rate": 1e-2,
+        "warmup_steps": 0.1,
+        "num_train_epochs": 3,
+    },
 )
 
 _SMALL_TASK = TaskPreset(
-    {"softmax_samples": 1024, "residual_dropout": 0.1, "embedding_dropout": 0.1}
-    | {"learning_rate": 5e-4, "warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 3, "min_steps": 60},
+    base={
+        "softmax_samples": 1024,
+        "residual_dropout": 0.1,
+        "embedding_dropout": 0.1,
+        "learning_rate": 5e-4,
+        "warmup_steps": 0.1,
+        "weight_decay": 0.01,
+        "num_train_epochs": 3,
+        "min_steps": 60,
+    },
     # Converted weights need a lower learning rate. GPT-2's last states have huge features, which dropout makes noise.
     from_large_model={"learning_rate": 1e-4, "per_device_train_batch_size": 16, "classifier_dropout": 0.0},
 )
 _SMALL_CLASSIFIER = _SMALL_TASK._replace(
     linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5}, before_linear_start={"vector_epochs": 5}
 )
-_EMBEDDING_SCALE = 0.1
 # The tagger's new BiLSTM needs a high learning rate, at which the decoder would make all its states alike.
 _SMALL_TAGGER = TaskPreset(
-    _SMALL_TASK.base | {"pool_all_layers": True, "learning_rate": 3e-3, "discriminative_factor": 2.6, "min_steps": 400},
+    base={
+        **_SMALL_TASK.base,
+        "pool_all_layers": True,
+        "learning_rate": 3e-3,
+        "discriminative_factor": 2.6,
+        "min_steps": 400,
+    },
     from_large_model=_SMALL_TASK.from_large_model | {"pool_all_layers": False, "discriminative_factor": 1.0},
 )
 _SMALL = Preset(
-    {**dict.fromkeys(_TASKS, _SMALL_TASK), Classification: _SMALL_CLASSIFIER, Tagging: _SMALL_TAGGER},
-    model={"hidden_size": 192, "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 256}
-    | {
+    tasks={**dict.fromkeys(_TASKS, _SMALL_TASK), Classification: _SMALL_CLASSIFIER, Tagging: _SMALL_TAGGER},
+    model={
+        "hidden_size": 192,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 4,
+        "max_position_embeddings": 256,
         "softmax_samples": 1024,
         "unigram_start": True,
         "attention_dropout": 0.0,
@@ -66,46 +94,63 @@ _SMALL = Preset(
         "min_count": 1,
     },
     # A few minutes of training underfit, so dropout only slows it.
-    pretraining={"residual_dropout": 0.0, "embedding_dropout": 0.0, "sequence_length": 256}
-    | {"per_device_train_batch_size": 8, "learning_rate": 2e-3, "adam_beta2": 0.99, "lr_scheduler_type": "cosine"}
-    | {"warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 1, "min_steps": 300},
+    pretraining={
+        "residual_dropout": 0.0,
+        "embedding_dropout": 0.0,
+        "sequence_length": 256,
+        "per_device_train_batch_size": 8,
+        "learning_rate": 2e-3,
+        "adam_beta2": 0.99,
+        "lr_scheduler_type": "cosine",
+        "warmup_steps": 0.1,
+        "weight_decay": 0.01,
+        "num_train_epochs": 1,
+        "min_steps": 300,
+    },
     continued={"learning_rate": 3e-4, "min_steps": 50},
     continued_large={"learning_rate": 5e-5, "softmax_samples": 4096, "residual_dropout": 0.1},
 )
 
 _PAPER_TASK = {"learning_rate": 6.25e-5, "warmup_steps": 0.002, "num_train_epochs": 3, "weight_decay": 0.01}
 _PAPER = Preset(
-    dict.fromkeys(_TASKS, TaskPreset(_PAPER_TASK)),
+    tasks=dict.fromkeys(_TASKS, TaskPreset(_PAPER_TASK)),
     model={"max_vocab_size": 40478, "min_count": 1},
-    pretraining={"sequence_length": 512, "per_device_train_batch_size": 64, "learning_rate": 2.5e-4}
-    | {"lr_scheduler_type": "cosine", "warmup_steps": 2000, "weight_decay": 0.01, "num_train_epochs": 100},
+    pretraining={
+        "sequence_length": 512,
+        "per_device_train_batch_size": 64,
+        "learning_rate": 2.5e-4,
+        "lr_scheduler_type": "cosine",
+        "warmup_steps": 2000,
+        "weight_decay": 0.01,
+        "num_train_epochs": 100,
+    },
 )
 
 
 class PackedPretraining(LanguageModeling):
-    """The texts end to end, cut into windows that are shuffled."""
+    """This stage reads the texts end to end, cut into windows that are shuffled."""
 
     head = "ForCausalLM"
+
+    def adds_words(self) -> bool:
+        return self.builds_tokenizer()  # A saved tokenizer spells new words with the merges that it has.
 
     def make_trainer(
         self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus, arguments: TrainingArguments
     ) -> "Trainer":
-        windows = text_stream(model, corpus, 1, min(self.options.sequence_length, model.config.max_position_embeddings))
+        length = min(self.options.sequence_length, model.config.max_position_embeddings)
+        windows = text_stream(model, corpus, rows=1, length=length)
         return new_trainer(model, arguments, WithoutLogits(default_collate), windows, None, tokenizer)
 
-    def start_embeddings(self, model: PreTrainedModel, tokenizer: TextTokenizer, vectors: WordVectors) -> None:
-        if self.request.vectors is not None:
-            return super().start_embeddings(model, tokenizer, vectors)
-        # Its own vectors are of its own pieces. The softmax shares them, so they must be small.
-        start_from_vectors(model, tokenizer, vectors.words, vectors.vectors * _EMBEDDING_SCALE / vectors.vectors.std())
-
-    def unread(self) -> set[str]:
-        # A saved tokenizer spells new words with the merges that it has.
-        return super().unread() | (set() if self.request.start.is_new else {"min_count", "max_vocab_size"})
+    def start_from_own_vectors(self, model: PreTrainedModel, tokenizer: TextTokenizer, vectors: WordVectors) -> None:
+        # These vectors are of the model's own subwords. The softmax shares them, so they must be small.
+        scaled = vectors.vectors * _EMBEDDING_SCALE / vectors.vectors.std()
+        start_from_vectors(model, tokenizer, vectors.words, scaled)
 
     @classmethod
     def perplexity(cls, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> float:
-        windows = DataLoader(text_stream(model, corpus, 1, min(model.config.max_position_embeddings, len(corpus))))
+        length = min(model.config.max_position_embeddings, len(corpus))
+        windows = DataLoader(text_stream(model, corpus, rows=1, length=length))
         return stream_perplexity(model, progress(windows, "Scoring", "batches"), carry=False)
 
 

@@ -8,6 +8,7 @@ first token's. Its LayerNorm then gives every text the same length, and the fina
 import copy
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,16 +17,22 @@ from torch.nn import functional as F
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ...data.examples import Example
-from ...evaluation.inference import features_of
+from ...evaluation.inference import features_of, inputs_to
 
 # Post-norm encoders whose heads are a dense layer, tanh or ReLU, and a linear layer.
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet", "distilbert")
-_GAIN = 256.0  # Drowns the residual connection.
-_SHRINK = 0.25  # Keeps tanh nearly linear.
-_RIDGE_PENALTY = 3.0  # Relative to the features' mean squared length.
+_GAIN = 256.0  # It drowns the residual connection.
+_SHRINK = 0.25  # It keeps tanh nearly linear.
+_RIDGE_PENALTY = 3.0  # It is relative to the features' mean squared length.
+_LEAST_SQUARED_LENGTH = 1e-6
+# A class's logit is its cosine times a scale that grows with the logarithm of the number of classes. That is too
+# small to make the labelled texts certain at once, so tuning goes on drawing each class together.
+_BASE_SCALE = 2.5
+_SCALE_PER_LOG_CLASS = 1.2
 
 
 def can_pool(config: PreTrainedConfig) -> bool:
+    """Return whether this kind of model can be given a pooling layer."""
     return config.model_type in MODEL_TYPES and not getattr(config, "is_decoder", False)
 
 
@@ -38,19 +45,31 @@ def _layers(model: PreTrainedModel) -> nn.ModuleList:
 
 
 def _linears(module: nn.Module) -> list[nn.Linear]:
-    return [one for one in module.modules() if isinstance(one, nn.Linear)]
+    return [part for part in module.modules() if isinstance(part, nn.Linear)]
 
 
-def head_layers(model: PreTrainedModel) -> list[nn.Linear]:
-    """The dense layer, which BERT keeps in its base model, and the output layer."""
-    inner = _linears(model.base_model)
-    return [inner[-1], *(one for one in _linears(model) if one not in inner)][-2:]
+def _last_linears(model: PreTrainedModel) -> list[nn.Linear]:
+    """Return the base model's last linear layer, and then those outside it."""
+    in_base_model = _linears(model.base_model)
+    outside = [layer for layer in _linears(model) if layer not in in_base_model]
+    return [in_base_model[-1], *outside]
+
+
+def output_layer(model: PreTrainedModel) -> nn.Linear:
+    """Return the layer that gives a stock classifier's or tagger's logits."""
+    return _last_linears(model)[-1]
+
+
+def _dense_layer(model: PreTrainedModel) -> nn.Linear:
+    """Return the layer before a classifier's output layer, which BERT keeps in its base model."""
+    return _last_linears(model)[-2]
 
 
 def add_pooling_layer(model: PreTrainedModel) -> PreTrainedModel:
-    """Its weights are set by `set_pooling`."""
+    """Return the model with one layer more, whose weights `set_pooling` will set."""
     config = copy.deepcopy(model.config)
-    config.num_hidden_layers, config.mean_pooling_layer = config.num_hidden_layers + 1, True
+    config.num_hidden_layers += 1
+    config.mean_pooling_layer = True
     # After a ReLU, dropout would be noise on the offset that keeps the features positive.
     config.update({name: 0.0 for name in ("classifier_dropout", "seq_classif_dropout") if hasattr(config, name)})
     with torch.device("meta"):
@@ -58,56 +77,66 @@ def add_pooling_layer(model: PreTrainedModel) -> PreTrainedModel:
     layers = _layers(model)
     layers.append(copy.deepcopy(layers[-1]))
     grown.load_state_dict(model.state_dict(), assign=True)
-    for name, buffer in model.named_buffers():
-        setattr(grown.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2], buffer)
+    for path, buffer in model.named_buffers():
+        module, _, name = path.rpartition(".")
+        setattr(grown.get_submodule(module), name, buffer)
     return grown
 
 
+def output_layer_input(model: PreTrainedModel, **batch: Tensor) -> Tensor:
+    """Run the model on a batch, and return what its output layer reads."""
+    return inputs_to(output_layer(model), model, batch)[0]
+
+
 def head_features(model: PreTrainedModel, rows: Sequence[Example]) -> Tensor:
-    """What the output layer reads: (rows, hidden_size)."""
-
-    def compute(**batch: Tensor) -> Tensor:
-        seen: list[Tensor] = []
-        with head_layers(model)[1].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            model(**batch)
-        return seen[0]
-
-    return features_of(model, rows, compute)
+    """Return what a classifier's output layer reads: (rows, hidden_size)."""
+    return features_of(model, rows, partial(output_layer_input, model))
 
 
 def freeze_pooling(model: PreTrainedModel) -> None:
-    for module in (_layers(model)[-1], head_layers(model)[0]):
-        module.requires_grad_(False)
+    _layers(model)[-1].requires_grad_(False)
+    _dense_layer(model).requires_grad_(False)
 
 
 @torch.no_grad()
 def set_pooling(model: PreTrainedModel, rows: Sequence[Example]) -> None:
-    """Centres on the texts of `rows`."""
+    """Make the last layer take the mean state, centred on the texts of `rows`."""
 
     def mean_state(attention_mask: Tensor, **batch: Any) -> Tensor:
-        states = model.base_model(attention_mask=attention_mask, **batch, output_hidden_states=True).hidden_states[-2]
+        output = model.base_model(attention_mask=attention_mask, **batch, output_hidden_states=True)
+        states = output.hidden_states[-2]  # (batch, tokens, hidden), below the pooling layer
         return (states * attention_mask[..., None]).sum(1) / attention_mask.sum(1, keepdim=True)
 
-    centre, layer, dense = features_of(model, rows, mean_state).mean(0), _layers(model)[-1], head_layers(model)[0]
+    centre = features_of(model, rows, mean_state).mean(0)
+    identity = torch.eye(len(centre))
+    layer = _layers(model)[-1]
     for name, parameter in layer.named_parameters():
-        parameter.fill_(parameter.ndim == 1 and name.endswith("weight"))  # Only the norms' gains are not zero.
-    value, output, identity = *_linears(layer)[2:4], torch.eye(len(centre))
+        is_gain_of_norm = parameter.ndim == 1 and name.endswith("weight")
+        parameter.fill_(1 if is_gain_of_norm else 0)
+    _query, _key, value, attention_output, *_feed_forward = _linears(layer)
     value.load_state_dict({"weight": identity, "bias": -centre})
-    output.weight.copy_(_GAIN * identity)
+    attention_output.weight.copy_(_GAIN * identity)
+
+    dense = _dense_layer(model)
     dense.weight.copy_(_SHRINK * identity)
-    dense.bias.fill_(model.config.model_type == "distilbert")
+    has_relu = model.config.model_type == "distilbert"
+    dense.bias.fill_(1 if has_relu else 0)
     torch.clear_autocast_cache()  # It holds the old weights.
 
 
 @torch.no_grad()
 def start_at_class_means(model: PreTrainedModel, features: Tensor, targets: Tensor) -> None:
-    """Each logit becomes a multiple of the cosine with its class's centred mean."""
-    centre, output, prior = features.mean(0), head_layers(model)[1], (targets.sum(0) + 0.5) / (len(targets) + 1)
-    # Too small to make the labelled texts certain at once, so tuning goes on drawing each class together.
-    scale = 2.5 + 1.2 * math.log(len(prior))
-    weight = scale * F.normalize(targets.T @ (features - centre), dim=1) / (_SHRINK * len(centre) ** 0.5)
-    is_multi_label = model.config.problem_type == "multi_label_classification"
-    output.load_state_dict({"weight": weight, "bias": prior.logit() * is_multi_label - weight @ centre})
+    """Make each logit a multiple of the cosine with its class's centred mean. `targets` are (texts, classes)."""
+    centre = features.mean(0)
+    directions = F.normalize(targets.T @ (features - centre), dim=1)  # (classes, hidden)
+    scale = _BASE_SCALE + _SCALE_PER_LOG_CLASS * math.log(len(directions))
+    feature_length = _SHRINK * len(centre) ** 0.5
+    weight = scale * directions / feature_length
+    bias = -(weight @ centre)
+    if model.config.problem_type == "multi_label_classification":
+        prior = (targets.sum(0) + 0.5) / (len(targets) + 1)
+        bias += prior.logit()
+    output_layer(model).load_state_dict({"weight": weight, "bias": bias})
 
 
 @torch.no_grad()
@@ -115,7 +144,8 @@ def start_at_ridge_fit(model: PreTrainedModel, features: Tensor, scores: Tensor)
     """Set the output layer to a ridge regression of `scores` (texts, 1), which leaves enough error to tune on."""
     centre = features.mean(0)
     centred = (features - centre).double()
-    penalty = _RIDGE_PENALTY * centred.square().sum(1).mean().clamp(min=1e-6)
+    centred_scores = (scores - scores.mean()).double()
+    penalty = _RIDGE_PENALTY * centred.square().sum(1).mean().clamp(min=_LEAST_SQUARED_LENGTH)
     covariance = centred.T @ centred + penalty * torch.eye(len(centre))
-    weight = torch.linalg.solve(covariance, centred.T @ (scores - scores.mean()).double()).T.float()
-    head_layers(model)[1].load_state_dict({"weight": weight, "bias": scores.mean() - weight @ centre})
+    weight = torch.linalg.solve(covariance, centred.T @ centred_scores).T.float()
+    output_layer(model).load_state_dict({"weight": weight, "bias": scores.mean() - weight @ centre})

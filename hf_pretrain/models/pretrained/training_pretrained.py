@@ -1,52 +1,54 @@
 """The method of every checkpoint that no other method claims, and `bert`, which starts such a one from scratch."""
 
+import logging
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import torch
 from pydantic import NonNegativeFloat
 from transformers import BertConfig, PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
-from ...data.examples import Example, texts_of
+from ...data.examples import Example
 from ...hub.loading import opening
 from ...linear.crf_settings import CrfSettings
 from ...runs.run import Run
 from ...tasks.classification import Classification
 from ...tasks.multiple_choice import MultipleChoice
-from ...tasks.regression import Regression
 from ...tasks.similarity import Similarity
 from ...tasks.tagging import Tagging
-from ...training.fine_tuning import FineTuning, FineTuningOptions
+from ...training.building import SUBWORDS_TAKE_NO_VECTORS
+from ...training.fine_tuning import FineTuning, FineTuningOptions, all_texts
+from ...training.heads.starts import HeadFacts, LinearCrfStart
 from ...training.method import Method
-from ...training.request import Start, Trained
+from ...training.readers import reads
+from ...training.request import ModelSource, Trained
 from ...training.settings import SIZES, Preset, TaskPreset, Values
 from .configuration_pretrained import PretrainedTaggerConfig
-from .pooling_pretrained import (
-    add_pooling_layer,
-    can_pool,
-    freeze_pooling,
-    has_pooling_layer,
-    head_features,
-    set_pooling,
-    start_at_class_means,
-    start_at_ridge_fit,
-)
-from .pretraining_pretrained import HubPretraining, new_bert
+from .new_bert_pretrained import new_bert
+from .pooling_pretrained import add_pooling_layer, can_pool, freeze_pooling, has_pooling_layer
+from .pretraining_pretrained import HubPretraining
+from .starts_pretrained import ClassMeansStart, PooledRidgeStart, TokenLogisticStart
 from .tagger_pretrained import with_crf_head
 
-_MOST_FOR_CENTRE, _MOST_FOR_MEANS = 128, 3000
+logger = logging.getLogger(__name__)
+
+_STATE_NORM = 6.0  # The length of a word's state in a linear CRF, beside sparse features of 1 each.
+_WIDTH_PER_ATTENTION_HEAD = 64
 _TASK = TaskPreset(
-    {"learning_rate": 5e-5, "warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 3, "min_steps": 60},
+    base={"learning_rate": 5e-5, "warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 3, "min_steps": 60},
     from_scratch={"learning_rate": 5e-4, "min_steps": 200},
 )
 ENCODER_TUNING: Values = {"learning_rate": 1e-4, "per_device_train_batch_size": 16, "freeze_embeddings": True}
 TAGGER_TUNING: Values = {"learning_rate": 2e-4, "per_device_train_batch_size": 8}
 # The stock class loads without this package, so the CRF has to be asked for.
-_TAGGER: Values = {"tagger_crf": False, "linear_probe": True, "linear_crf_share": 0.0}
-_TAGGER |= TAGGER_TUNING | {"min_steps": 150}
+_TAGGER: Values = {
+    "tagger_crf": False,
+    "linear_probe": True,
+    "linear_crf_share": 0.0,
+    **TAGGER_TUNING,
+    "min_steps": 150,
+}
 _PRETRAINING = {"warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 1, "per_device_train_batch_size": 16}
 _PRESET = Preset(
-    {
+    tasks={
         **dict.fromkeys((Similarity, MultipleChoice), _TASK),
         Classification: _TASK._replace(linear_start=ENCODER_TUNING | {"mean_pooling": True}),
         Tagging: _TASK._replace(tagger=_TAGGER, from_large_model={"learning_rate": 5e-5}),
@@ -65,113 +67,105 @@ class PretrainedOptions(FineTuningOptions):
     tag_constraints: bool = False
 
 
+def crf_settings(miss_cost: float) -> CrfSettings:
+    """Return the settings of a linear CRF on a stock encoder's states."""
+    return CrfSettings(miss_cost=miss_cost, vector_norm=_STATE_NORM)
+
+
 class PretrainedFineTuning(FineTuning):
+    """This stage keeps transformers' own classes, unless a tagger is asked to have a CRF."""
+
     options: PretrainedOptions
-    probes = False
-    has_linear_tagger = True
+    head_starts = (LinearCrfStart, TokenLogisticStart, PooledRidgeStart, ClassMeansStart)
 
     def suits_linear_start(self) -> bool:
-        config = self.request.start.config
-        return config is not None and can_pool(config) and self.request.overrides.main.get("mean_pooling", True)
+        source = self.request.source
+        is_wanted = self.request.overrides.main.get("mean_pooling", True)
+        return is_wanted and not source.is_new and can_pool(source.config)
 
     def has_linear_start(self, config: PreTrainedConfig) -> bool:
         return has_pooling_layer(config)
 
-    @property
+    @reads(switch="mean_pooling")
     def pools(self) -> bool:
-        is_classifier = isinstance(self.request.task, Classification)
-        return self.options.mean_pooling and is_classifier and self.builds_model and can_pool(self.config)
+        is_classifier = isinstance(self.task, Classification)
+        return self.options.mean_pooling and is_classifier and self.builds_model() and can_pool(self.config)
 
-    @property
-    def _is_stock_tagger(self) -> bool:
+    @reads("tagger_crf", "tag_constraints")
+    def builds_stock_tagger(self) -> bool:
         is_stock = not isinstance(self.config, PretrainedTaggerConfig)
-        return isinstance(self.request.task, Tagging) and self.builds_model and is_stock
+        return isinstance(self.task, Tagging) and self.builds_model() and is_stock
 
-    @property
     def _adds_crf(self) -> bool:
-        return self.options.tagger_crf and self._is_stock_tagger
+        return self.options.tagger_crf and self.builds_stock_tagger()
 
-    @property
-    def has_crf(self) -> bool:
-        return self._adds_crf or super().has_crf
+    def describe_head(self) -> HeadFacts:
+        head = super().describe_head()
+        new_crf = None
+        if self._adds_crf():
+            new_crf = crf_settings(self.options.tagger_miss_cost)
+        elif head.new_crf is not None:
+            new_crf = crf_settings(self.config.tagger_miss_cost)
+        adds_pooling = self.pools() and not has_pooling_layer(self.config)
+        return replace(
+            head,
+            is_new=head.is_new or adds_pooling,
+            has_trained_encoder=not self.request.source.is_new,
+            mean_pooling=self.pools(),
+            new_crf=new_crf,
+            is_linear_tagger=True,
+        )
 
-    @property
-    def has_new_crf(self) -> bool:
-        return self._adds_crf or super().has_new_crf
-
-    @property
-    def crf_settings(self) -> CrfSettings:
-        miss_cost = self.options.tagger_miss_cost if self._adds_crf else self.config.tagger_miss_cost
-        return CrfSettings(miss_cost=miss_cost, vector_norm=6.0)
-
-    @property
-    def _probes_tokens(self) -> bool:
-        return self.options.linear_probe and self._is_stock_tagger and not (self._adds_crf or self.request.start.is_new)
-
-    def unread(self) -> set[str]:
-        unread = super().unread() - ({"linear_probe"} if self._probes_tokens else set())
-        unread |= {"mean_pooling"} if self.options.mean_pooling and not self.pools else set()
-        return unread | (set() if self._is_stock_tagger else {"tagger_crf", "tag_constraints"})
-
-    def build(self, run: Run, start: Start, examples: list[Example]) -> Trained:
-        trained = self._new(examples) if start.is_new else self._saved(run, start, examples)
-        if not self._adds_crf:
-            return trained
-        model, tokenizer = with_crf_head(*trained, self.options.tagger_miss_cost)
-        return Trained(model, self.finish_tokenizer(tokenizer, model.config))
+    def build(self, run: Run, source: ModelSource, examples: list[Example]) -> Trained:
+        if source.is_new:
+            model, tokenizer = self._new_bert(source, examples)
+        else:
+            model, tokenizer = super().build(run, source, examples)
+            if self.pools() and not has_pooling_layer(model.config):
+                model = add_pooling_layer(model)
+        if self._adds_crf():
+            model, tokenizer = with_crf_head(model, tokenizer, self.options.tagger_miss_cost)
+            tokenizer = self.finish_tokenizer(tokenizer, model.config)
+        return Trained(model, tokenizer)
 
     def _tag_fields(self) -> Values:
-        is_constrained = self.options.tag_constraints or self.options.tagger_crf
-        return {"tag_constraints": is_constrained} if self._is_stock_tagger else {}
+        """Return the config fields that a stock tagger gets from the options."""
+        if not self.builds_stock_tagger():
+            return {}
+        return {"tag_constraints": self.options.tag_constraints or self.options.tagger_crf}
 
-    def _new(self, examples: list[Example]) -> Trained:
-        texts, task = (text for example in examples for text in texts_of(example)), self.request.task
-        task = task.completed() if isinstance(task, Tagging) and any(self._tag_fields().values()) else task
-        model, tokenizer = new_bert(self, texts, task.head, task.config_fields() | self._tag_fields())
+    def _new_bert(self, source: ModelSource, examples: list[Example]) -> Trained:
+        if source.vectors is not None:
+            logger.warning(SUBWORDS_TAKE_NO_VECTORS)
+        task = self.task
+        tag_fields = self._tag_fields()
+        if isinstance(task, Tagging) and tag_fields.get("tag_constraints"):
+            task = task.completed()
+        model, tokenizer = new_bert(self, all_texts(examples), task.head, task.config_fields() | tag_fields)
         model.config.architectures = [type(model).__name__]
         return Trained(model, self.finish_tokenizer(tokenizer, model.config))
 
-    def _saved(self, run: Run, start: Start, examples: list[Example]) -> Trained:
-        model, tokenizer = super().build(run, start, examples)
-        if self.pools and not has_pooling_layer(model.config):
-            model, self.keeps_head = add_pooling_layer(model), False
-        return Trained(model, tokenizer)
-
     def start_head(self, model: PreTrainedModel, tokenizer: TokenizersBackend, rows: list[Example]) -> None:
-        from ...training.linear_start import stratified_rows
-        from .probe_pretrained import fit_token_head
-
-        if self.fits_linear_crf or self._probes_tokens:
-            model.to(self.arguments(Path()).device)
         super().start_head(model, tokenizer, rows)
-        if self._probes_tokens and not self.keeps_head:
-            fit_token_head(model, rows)
-        if self.pools and not self.keeps_head:
-            rows, targets = stratified_rows(rows, model.config.num_labels, _MOST_FOR_MEANS)
-            model.to(self.arguments(Path()).device)
-            with torch.autocast(model.device.type, torch.bfloat16, enabled=self.settings.arguments.get("bf16", False)):
-                set_pooling(model, rows[:_MOST_FOR_CENTRE])
-                features = head_features(model, rows)
-            if isinstance(self.request.task, Regression):
-                start_at_ridge_fit(model, features, torch.from_numpy(targets))
-            else:
-                start_at_class_means(model, features, torch.from_numpy(targets))
-        if has_pooling_layer(model.config) and isinstance(self.request.task, Classification) and self.builds_model:
+        if has_pooling_layer(model.config) and isinstance(self.task, Classification) and self.builds_model():
             freeze_pooling(model)
 
-    def saved_tokenizer(self, start: Start, config: PreTrainedConfig, examples: list[Example]) -> TokenizersBackend:
-        if has_pooling_layer(config) and not isinstance(self.request.task, Classification):
-            config.num_hidden_layers, config.mean_pooling_layer = config.num_hidden_layers - 1, False
+    def saved_tokenizer(
+        self, source: ModelSource, config: PreTrainedConfig, examples: list[Example]
+    ) -> TokenizersBackend:
+        if has_pooling_layer(config) and not isinstance(self.task, Classification):
+            config.num_hidden_layers -= 1
+            config.mean_pooling_layer = False
         config.update(self._tag_fields())
-        tokenizer = super().saved_tokenizer(start, config, examples)
-        is_unspaced = getattr(tokenizer.backend_tokenizer.pre_tokenizer, "add_prefix_space", None) is False
-        if self.request.task.by_word and is_unspaced:
-            # Byte-level vocabularies spell a word with the space before it.
-            with opening(start.name) as options:
-                return type(tokenizer).from_pretrained(
-                    start.name, add_prefix_space=True, pad_token=tokenizer.pad_token, **options
-                )
-        return tokenizer
+        tokenizer = super().saved_tokenizer(source, config, examples)
+        # Byte-level vocabularies spell a word with the space before it, which a word given by itself lacks.
+        needs_prefix_space = getattr(tokenizer.backend_tokenizer.pre_tokenizer, "add_prefix_space", None) is False
+        if not (self.task.by_word and needs_prefix_space):
+            return tokenizer
+        with opening(source.name) as options:
+            return type(tokenizer).from_pretrained(
+                source.name, add_prefix_space=True, pad_token=tokenizer.pad_token, **options
+            )
 
     def task_tokenizer(self, tokenizer: TokenizersBackend) -> TokenizersBackend:
         return tokenizer
@@ -193,8 +187,14 @@ PRETRAINED = PretrainedMethod(
 
 
 def _bert(width: int, layers: int, positions: int, words: int, **pretraining: float) -> Preset:
-    model = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": max(width // 64, 2)}
-    model |= {"intermediate_size": 4 * width, "max_position_embeddings": positions, "max_vocab_size": words}
+    model = {
+        "hidden_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": max(width // _WIDTH_PER_ATTENTION_HEAD, 2),
+        "intermediate_size": 4 * width,
+        "max_position_embeddings": positions,
+        "max_vocab_size": words,
+    }
     return _PRESET._replace(model=model, pretraining=_PRESET.pretraining | pretraining)
 
 
@@ -203,13 +203,13 @@ BERT = replace(
     name="bert",
     config_class=BertConfig,
     presets={
-        "tiny": _bert(16, 1, 32, 1000, learning_rate=1e-2, min_steps=100),
-        "small": _bert(128, 2, 132, 8000, per_device_train_batch_size=32),
+        "tiny": _bert(width=16, layers=1, positions=32, words=1000, learning_rate=1e-2, min_steps=100),
+        "small": _bert(width=128, layers=2, positions=132, words=8000, per_device_train_batch_size=32),
         "paper": _bert(
-            768,
-            12,
-            512,
-            27000,
+            width=768,
+            layers=12,
+            positions=512,
+            words=27000,
             learning_rate=1e-4,
             per_device_train_batch_size=256,
             max_steps=1_000_000,

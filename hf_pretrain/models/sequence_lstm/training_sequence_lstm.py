@@ -8,6 +8,7 @@ from ...training.fine_tuning import FineTuning
 from ...training.language_modeling import SegmentPretraining, StreamPretraining
 from ...training.method import Method
 from ...training.pretraining import Pretraining
+from ...training.readers import reads
 from ...training.settings import POOLED_LINEAR_START, Preset, TaskPreset
 from ..word2vec.training_word2vec import WORD2VEC
 from .configuration_sequence_lstm import SequenceLstmConfig
@@ -15,38 +16,67 @@ from .tokenization_sequence_lstm import SequenceLstmTokenizer
 
 _TINY_TASK = TaskPreset({"learning_rate": 5e-2, "min_steps": 20})
 _TAGGER = TaskPreset(
-    {"pool_all_layers": True, "embedding_dropout": 0.2, "learning_rate": 5e-3, "num_train_epochs": 6, "min_steps": 400}
+    base={
+        "pool_all_layers": True,
+        "embedding_dropout": 0.2,
+        "learning_rate": 5e-3,
+        "num_train_epochs": 6,
+        "min_steps": 400,
+    }
 )
 _TINY = Preset(
-    {Classification: _TINY_TASK, Tagging: _TINY_TASK},
-    model={"embedding_size": 12, "hidden_size": 14, "softmax_samples": 16, "embedding_dropout": 0.1}
-    | {"classifier_hidden_dropout": 0.1, "tagger_hidden_size": 10, "min_count": 1},
+    tasks={Classification: _TINY_TASK, Tagging: _TINY_TASK},
+    model={
+        "embedding_size": 12,
+        "hidden_size": 14,
+        "softmax_samples": 16,
+        "embedding_dropout": 0.1,
+        "classifier_hidden_dropout": 0.1,
+        "tagger_hidden_size": 10,
+        "min_count": 1,
+    },
     pretraining={"sequence_length": 10, "per_device_train_batch_size": 4, "learning_rate": 2e-2, "num_train_epochs": 1},
 )
 _SMALL_CLASSIFIER = TaskPreset(
-    {"embedding_dropout": 0.3, "word_dropout": 0.1, "classifier_hidden_dropout": 0.2}
-    | {"learning_rate": 2e-3, "warmup_steps": 0.1, "num_train_epochs": 4, "min_steps": 150},
+    base={
+        "embedding_dropout": 0.3,
+        "word_dropout": 0.1,
+        "classifier_hidden_dropout": 0.2,
+        "learning_rate": 2e-3,
+        "warmup_steps": 0.1,
+        "num_train_epochs": 4,
+        "min_steps": 150,
+    },
     linear_start=POOLED_LINEAR_START,
 )
 _SMALL = Preset(
-    {Classification: _SMALL_CLASSIFIER, Tagging: _TAGGER},
+    tasks={Classification: _SMALL_CLASSIFIER, Tagging: _TAGGER},
     model={"embedding_size": 128, "hidden_size": 256, "softmax_samples": 512, "max_vocab_size": 30000},
     pretraining={
         "vector_epochs": 5,
         "embedding_dropout": 0.05,
         "sequence_length": 35,
         "per_device_train_batch_size": 64,
-    }
-    | {"learning_rate": 6e-3, "adam_beta2": 0.99, "warmup_steps": 0.05, "num_train_epochs": 1, "min_steps": 300},
+        "learning_rate": 6e-3,
+        "adam_beta2": 0.99,
+        "warmup_steps": 0.05,
+        "num_train_epochs": 1,
+        "min_steps": 300,
+    },
     continued={"learning_rate": 3e-3, "max_vocab_size": 30000, "min_steps": 50},
 )
 # The optimizer is that of the authors' later code, with a linear decay in place of its exponential one.
 _PAPER_CLASSIFIER = TaskPreset(
-    {"embedding_dropout": 0.8, "word_dropout": 0.5}
-    | {"per_device_train_batch_size": 64, "learning_rate": 5e-4, "max_steps": 15_000}
+    base={
+        "embedding_dropout": 0.8,
+        "word_dropout": 0.5,
+        "per_device_train_batch_size": 64,
+        "learning_rate": 5e-4,
+        "max_steps": 15_000,
+    }
 )
 _PAPER = Preset(
-    {Classification: _PAPER_CLASSIFIER, Tagging: _TAGGER},
+    tasks={Classification: _PAPER_CLASSIFIER, Tagging: _TAGGER},
     pretraining={
         "sequence_length": 400,
         "per_device_train_batch_size": 256,
@@ -57,10 +87,11 @@ _PAPER = Preset(
 
 
 class LstmFineTuning(FineTuning):
-    def unread(self) -> set[str]:
-        # To smooth labels, Trainer makes the loss from the last step's logits alone.
-        smooths = self.request.task.has_class_logits and self.settings.arguments.get("label_smoothing_factor")
-        return super().unread() | ({"label_gain"} if smooths else set())
+    @reads("label_gain")
+    def has_own_loss(self) -> bool:
+        """Return False if labels are smoothed, for which Trainer makes the loss from the last step's logits alone."""
+        smooths_labels = self.can_smooth_labels() and bool(self.settings.arguments.get("label_smoothing_factor"))
+        return not smooths_labels
 
 
 LM_LSTM = Method(

@@ -1,7 +1,6 @@
 """Two ways to apply word2vec's SGD updates to blocks of token ids: a numba kernel and batched torch operations."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...data.corpus import LINE_END
+from ...training.trainers import map_in_threads
 from . import kernel_word2vec as kernel
 from .modeling_word2vec import Word2VecForPreTraining
 from .sampling_word2vec import ContextWindows, draw_windows, keep_probabilities, noise_distribution
@@ -71,8 +71,8 @@ class KernelEngine:
             )
 
         states = np.random.SeedSequence(seed).generate_state(len(blocks), np.uint64)
-        with ThreadPoolExecutor(self._threads) as pool:
-            losses, predictions = zip(*pool.map(train, blocks, states), strict=True)
+        results = map_in_threads(train, blocks, states, threads=self._threads)
+        losses, predictions = zip(*results, strict=True)
         for weight, trained in zip(weights, on_host, strict=True):
             if trained is not weight:
                 weight.copy_(trained)

@@ -10,7 +10,7 @@ from transformers import TrainingArguments
 
 from ...data.corpus import Corpus
 from ...errors import InputError
-from ...training.kernel_trainer import KernelTrainer, merge_changes
+from ...training.trainers import KernelTrainer, merge_changes
 from .engines_word2vec import KernelEngine, TorchEngine
 from .modeling_word2vec import Word2VecForPreTraining
 

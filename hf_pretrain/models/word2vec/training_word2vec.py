@@ -13,7 +13,7 @@ from ...data.corpus import Corpus
 from ...tasks.classification import Classification
 from ...tasks.tagging import Tagging
 from ...training.method import Converter, Method
-from ...training.pretraining import Pretraining
+from ...training.pretraining import Pretraining, ScannedText
 from ...training.settings import Preset, Size, Values
 from ...training.word_vectors import (
     CLASSIFIER,
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+_LEARNING_RATES = {"cbow": 0.05, "skip-gram": 0.025}
 _PRETRAINING: Values = {"per_device_train_batch_size": 32}
 _PRESETS: dict[Size, Preset] = {
     "tiny": Preset(
@@ -60,8 +61,14 @@ _PRESETS: dict[Size, Preset] = {
     ),
     "paper": Preset(
         {Classification: CLASSIFIER._replace(before_linear_start={}), Tagging: TAGGER},
-        model={"architecture": "skip-gram", "hidden_size": 300, "negatives": 15, "share_negatives": False}
-        | {"subsample": 1e-5, "subsample_formula": "paper"},
+        model={
+            "architecture": "skip-gram",
+            "hidden_size": 300,
+            "negatives": 15,
+            "share_negatives": False,
+            "subsample": 1e-5,
+            "subsample_formula": "paper",
+        },
         pretraining=_PRETRAINING | {"num_train_epochs": 5, "phrases": [200, 100]},
     ),
 }
@@ -74,18 +81,21 @@ class Word2VecOptions(VectorTrainingOptions):
 
 
 class Word2VecPretraining(VectorPretraining):
+    """This stage trains CBOW or skip-gram, after joining any phrases."""
+
     options: Word2VecOptions
 
     def default_arguments(self) -> Values:
-        return super().default_arguments() | {"learning_rate": 0.05 if self.config.architecture == "cbow" else 0.025}
+        return super().default_arguments() | {"learning_rate": _LEARNING_RATES[self.config.architecture]}
 
-    def scan(self, texts: Iterable[str], tokenizer: TextTokenizer) -> tuple[Corpus, TextTokenizer]:
-        corpus, tokenizer = super().scan(texts, tokenizer)
-        if not (self.options.phrases and corpus.tokens):
-            return corpus, tokenizer
-        corpus, passes = learn_phrases(corpus, self.options.phrases, self.min_count, not tokenizer.has_learnt_words)
+    def scan(self, texts: Iterable[str], tokenizer: TextTokenizer) -> ScannedText:
+        scanned = super().scan(texts, tokenizer)
+        if not self.options.phrases or not scanned.corpus.tokens:
+            return scanned
+        has_spaces = not scanned.tokenizer.has_learnt_words
+        corpus, passes = learn_phrases(scanned.corpus, self.options.phrases, scanned.min_count, has_spaces)
         logger.info(f"Learnt {sum(map(len, passes)):,} phrases.")
-        return corpus, tokenizer.with_phrases(passes)
+        return scanned._replace(corpus=corpus, tokenizer=scanned.tokenizer.with_phrases(passes))
 
     def make_trainer(
         self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus, arguments: TrainingArguments

@@ -5,29 +5,31 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean, pstdev
+from typing import TypeGuard
 
 import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-from ..data.examples import Example
-from ..errors import InputError
-from ..evaluation.inference import features_of
-from ..layers.ngrams import NgramScores
+from ...data.examples import Example
+from ...errors import InputError
+from ...evaluation.inference import features_of
+from ...layers.ngrams import NgramScores
 
 logger = logging.getLogger(__name__)
 
 _MOST_MEASURED = 2000
-_FAR = 3  # Standard deviations.
+_FAR_FROM_ZERO = 3  # In standard deviations.
+
+
+def _gives_score(module: nn.Module) -> TypeGuard[nn.Linear | NgramScores]:
+    return isinstance(module, NgramScores) or (isinstance(module, nn.Linear) and module.out_features == 1)
 
 
 def _score_layers(model: PreTrainedModel) -> list[nn.Linear | NgramScores]:
     """Return the layers of the head that give a score, or a part of one."""
-    inside = set(model.base_model.modules())
-    heads = [module for module in model.modules() if module not in inside]
-    layers = [
-        one for one in heads if isinstance(one, NgramScores) or (isinstance(one, nn.Linear) and one.out_features == 1)
-    ]
+    in_encoder = set(model.base_model.modules())
+    layers = [module for module in model.modules() if module not in in_encoder and _gives_score(module)]
     if not layers:
         raise InputError(f"This {model.config.model_type} model's head has no linear layer for one score.")
     return layers
@@ -56,9 +58,11 @@ def _rescale(model: PreTrainedModel, factor: float, shift: float) -> None:
     biases = _biases(model)
     for bias in biases:
         bias.add_(shift)
-    if not biases and (below := _final_norm_bias(model)) is not None:
+    norm_bias = _final_norm_bias(model)
+    if not biases and norm_bias is not None:
+        # This is the shortest move of the head's input that moves its score by `shift`.
         weight = layers[-1].weight[0].double()
-        below.add_((shift * weight / weight.square().sum()).to(below))
+        norm_bias.add_((shift * weight / weight.square().sum()).to(norm_bias))
 
 
 @contextmanager
@@ -74,10 +78,11 @@ def in_standard_units(
     scores = [row["labels"] for row in rows]
     mean = fmean(scores)
     if not _biases(model) and _final_norm_bias(model) is None:
-        if abs(mean) > _FAR * pstdev(scores):
+        if abs(mean) > _FAR_FROM_ZERO * pstdev(scores):
             logger.warning("This model's head has no bias, so it learns scores far from 0 badly. Subtract their mean.")
         mean = 0.0
-    spread = fmean((score - mean) ** 2 for score in scores) ** 0.5 or 1.0
+    variance = fmean((score - mean) ** 2 for score in scores)
+    spread = variance**0.5 or 1.0
     for row in (*rows, *(evaluation_rows or ())):
         row["labels"] = (row["labels"] - mean) / spread
     if keeps_head:
@@ -88,6 +93,7 @@ def in_standard_units(
 
 def _mean_error(model: PreTrainedModel, rows: list[Example]) -> float:
     """Return how far the scores are too high on average. A head that was trained with dropout is off without it."""
-    sample = rows[:: math.ceil(len(rows) / _MOST_MEASURED)]
+    stride = math.ceil(len(rows) / _MOST_MEASURED)
+    sample = rows[::stride]
     scores = features_of(model, sample, lambda **batch: model(**batch).logits)
     return float(scores.mean()) - fmean(row["labels"] for row in sample)

@@ -1,0 +1,144 @@
+"""What cross-validation says of a way to classify whole texts, or to score them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import binomtest
+
+from ..data.copies import Groups
+from ..evaluation import bootstrap
+from ..evaluation.folds import Indices, cross_fitting_parts, other_rows, strata_of
+from ..linear.calibration import Calibration, calibrate, decisions, is_regression
+from ..linear.ridge import Array
+from ..training.request import Outcome
+from .choice import Lead
+
+Decisions = NDArray[np.bool_]  # (texts, labels)
+Train = Callable[[Calibration], Outcome]
+
+
+class Labels(NamedTuple):
+    """These are the targets, (texts, labels), and the groups of some labelled texts."""
+
+    targets: Array
+    groups: Groups
+    is_multi_label: bool
+
+    @property
+    def are_scores(self) -> bool:
+        return is_regression(self.targets)
+
+    @property
+    def truths(self) -> Decisions:
+        return self.targets > 0.5
+
+    def of(self, rows: Indices) -> "Labels":
+        return Labels(self.targets[rows], self.groups[rows], self.is_multi_label)
+
+    def counts(self, chosen: Decisions) -> list[list[int]]:
+        """Return each text's numbers of correct, predicted and expected labels."""
+        correct = chosen & self.truths
+        return np.stack([correct.sum(1), chosen.sum(1), self.truths.sum(1)], axis=1).tolist()
+
+    def score(self, answers: NDArray) -> float:
+        """Return Pearson's correlation of predicted numbers, or the accuracy or micro F1 of decisions."""
+        if self.are_scores:
+            return bootstrap.correlation(answers, self.targets[:, 0])
+        return bootstrap.score(self.counts(answers))
+
+    def interval(self, answers: NDArray) -> tuple[float, float]:
+        """Return the 95% interval of the score. More rows of one group make it no narrower."""
+        if self.are_scores:
+            low, high = bootstrap.correlation_interval(answers, self.targets[:, 0], self.groups)
+            return low, high
+        score = self.score(answers)
+        _, firsts = np.unique(self.groups, return_index=True)
+        if self.is_multi_label:
+            low, high = bootstrap.interval(self.of(firsts).counts(answers[firsts]))
+        else:
+            low, high = binomtest(round(score * len(firsts)), len(firsts)).proportion_ci(method="wilson")
+        return min(float(low), score), max(float(high), score)
+
+
+@dataclass
+class TextCandidate:
+    """This candidate is a mix of linear heads.
+
+    Attributes:
+        name: What the user is told.
+        rows: The labelled texts that it was validated on.
+        labels: Those of `rows`.
+        scores: (heads, rows, labels), each from a fold that had not seen that text's label.
+        supervised_heads: The heads that had no raw text.
+        train: Trains it on all the labels, with this mix of its heads.
+    """
+
+    name: str
+    rows: Indices
+    labels: Labels
+    scores: Array
+    supervised_heads: list[int]
+    train: Train
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return calibrate(self.scores, self.labels.targets, self.labels.is_multi_label)
+
+    def finish(self) -> Outcome:
+        return self.train(self.calibration)
+
+    def squared_errors(self, rows: Indices) -> Array:
+        """Return the error of each of `rows` that it was validated on, in the order of their numbers."""
+        if self.labels.are_scores:
+            predictions = self.calibration.logits(self.scores)
+        else:
+            predictions = self.calibration.probabilities(self.scores)
+        errors = np.square(predictions.astype(np.float64) - self.labels.targets).sum(1)
+        _, positions, _ = np.intersect1d(self.rows, rows, return_indices=True)
+        return errors[positions]
+
+    def lead_over(self, other: "TextCandidate") -> Lead:
+        """Return the lead in the squared error of probabilities, which few labels measure better than accuracy."""
+        shared = np.intersect1d(self.rows, other.rows)
+        leads = other.squared_errors(shared) - self.squared_errors(shared)
+        metric = "squared error" if self.labels.are_scores else "Brier score"
+        return Lead(metric, float(leads.mean()), float(leads.std() / len(leads) ** 0.5))
+
+    @property
+    def uses_raw_text(self) -> bool:
+        return len(self.supervised_heads) < len(self.scores)
+
+    @cached_property
+    def answers(self) -> NDArray:
+        """Return what cross-validation gives each row: a number, or a decision for each label."""
+        return self._answers_from(self.scores)
+
+    def answers_without_raw_text(self) -> NDArray:
+        return self._answers_from(self.scores[self.supervised_heads])
+
+    def _answers_from(self, scores: Array) -> NDArray:
+        if self.labels.are_scores:
+            numbers = np.zeros(len(self.rows), np.float32)
+            for part, calibration in self._cross_fitted(scores):
+                numbers[part] = calibration.logits(scores[:, part])[:, 0]
+            return numbers
+        chosen = np.zeros(self.labels.targets.shape, bool)
+        always_has_label = bool(self.labels.targets.any(1).all())
+        for part, calibration in self._cross_fitted(scores):
+            chosen[part] = decisions(
+                calibration.probabilities(scores[:, part]), calibration.threshold, always_has_label
+            )
+        return chosen
+
+    def _cross_fitted(self, scores: Array) -> Iterator[tuple[Indices, Calibration]]:
+        """Yield parts of the rows, each with a calibration in which its labels had no say."""
+        targets = self.labels.targets
+        for part in cross_fitting_parts(strata_of(targets), self.labels.groups):
+            others = other_rows(part, len(targets))
+            if not len(others):
+                others = part
+            yield part, calibrate(scores[:, others], targets[others], self.labels.is_multi_label)
