@@ -68,7 +68,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, options = Path(name), [f"--set={name}={value}" for name, value in settings.items()]
         ours = measure(
-            ["-m", "hf_pretrain", "pretrain", "glove", "--text", *args.text, "--out", f"{name}/ours", *options]
+            ["-m", "hf_pretrain_cli", "pretrain", "glove", "--text", *args.text, "--out", f"{name}/ours", *options]
         )
         print(f"ours: {ours[0]:.1f} s, {ours[1]:.0f} MB", flush=True)
         theirs = stanford(args, folder)

@@ -24,7 +24,7 @@ def main() -> None:
 
 def compare(method: str, data: Path, folder: Path) -> None:
     def command(*arguments: object) -> tuple[float, float]:
-        return measure(["-m", "hf_pretrain", *map(str, arguments)])
+        return measure(["-m", "hf_pretrain_cli", *map(str, arguments)])
 
     results = {}
     for copies in (1, 10):

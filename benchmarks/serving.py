@@ -201,7 +201,7 @@ def long_texts(args, folder):
         for data in (short, [*short, long]):
             (file := folder / "train.jsonl").write_text("\n".join(map(json.dumps, data)))
             options = ["--train", str(file), "--out", str(folder / method), "--overwrite", "--set=num_train_epochs=1"]
-            peaks.append(measure(["-m", "hf_pretrain", "train", method, *options])[1])
+            peaks.append(measure(["-m", "hf_pretrain_cli", "train", method, *options])[1])
         print(f"{method}: {peaks[0]:.0f} MB, and {peaks[1]:.0f} MB with a text of 20,000 words", flush=True)
 
 
@@ -216,7 +216,7 @@ def large_files(args, folder):
 
     def predict(source, out):
         files = ["--data", str(folder / source), "--out", str(folder / out)]
-        return measure(["-m", "hf_pretrain", "predict", args.model, *files])
+        return measure(["-m", "hf_pretrain_cli", "predict", args.model, *files])
 
     rounds = [(predict("in.csv", "out.csv")[0], predict("in.txt", "out.jsonl")[0]) for _ in range(3)]
     table, lines = np.min(rounds, 0)

@@ -63,7 +63,7 @@ def our_command(args: argparse.Namespace, architecture: str, text: list[str], ou
     settings = {"architecture": architecture, "hidden_size": args.size, "window": 5, "negatives": 5, "subsample": 1e-4}
     settings |= {"num_train_epochs": args.epochs, "threads": 2} | extra
     options = [f"--set={name}={value}" for name, value in settings.items()]
-    return ["-m", "hf_pretrain", "pretrain", "word2vec", "--text", *text, "--out", str(out), *options]
+    return ["-m", "hf_pretrain_cli", "pretrain", "word2vec", "--text", *text, "--out", str(out), *options]
 
 
 def compare(args: argparse.Namespace, architecture: str, folder: Path) -> None:
