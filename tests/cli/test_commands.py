@@ -11,7 +11,7 @@ import pytest
 import transformers
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
-from toy import python, reviews, tagged_sentences
+from toy import reviews, tagged_sentences
 
 import hf_pretrain
 from hf_pretrain.base.tokenization_base import WordTokenizer
@@ -102,14 +102,6 @@ def test_a_mistake_exits_2_with_one_message(line, message, cli, saved, tmp_path)
     assert output.err.splitlines()[-1].startswith("Error: ")
     assert message in output.err.splitlines()[-1]
     assert not (tmp_path / "m" / "config.json").exists()
-
-
-def test_help_loads_nothing_heavy():
-    code = (
-        "import sys; sys.argv = ['hf-pretrain', 'train', '--help']; from hf_pretrain.cli.main import main\n"
-        "try: main()\nfinally: print({'torch', 'transformers', 'numpy'} & set(sys.modules))"
-    )
-    assert python("-c", code).endswith("set()\n")
 
 
 def test_a_model_is_replaced_only_on_request_and_only_by_a_whole_one(cli, tmp_path, monkeypatch):

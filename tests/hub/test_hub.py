@@ -156,7 +156,7 @@ def test_every_route_loads_and_saves_again_without_the_package(pushed):
 
 def test_a_push_in_mid_run_carries_the_code(pushed):
     first = next(files for repo, files in pushed.commits if repo == "tester/by-trainer")
-    assert {"modeling_ulmfit.py", "heads.py", "tokenization_ulmfit.py", "model.safetensors"} <= first
+    assert {"modeling_ulmfit.py", "layers_ulmfit.py", "tokenization_ulmfit.py", "model.safetensors"} <= first
 
 
 def test_only_the_model_goes_up(pushed, saved):
