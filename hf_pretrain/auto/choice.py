@@ -1,8 +1,8 @@
 """The rule by which `auto` chooses: of two candidates the richer one wins, unless the simpler one clearly beats it.
 
 "Clearly" is by more than a margin of standard errors, which `Margins` in policy.py has. A route's candidates are
-compared first, and then its winner with that of the simpler routes. The routes are word vectors or n-grams, and then
-an encoder.
+compared first, and then its winner with that of the simpler routes. The first route needs no download. The
+second is an encoder, unless that cannot be loaded.
 """
 
 from collections.abc import Iterable

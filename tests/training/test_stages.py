@@ -11,6 +11,7 @@ from toy import TOY_TASKS, reviews
 import hf_pretrain
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.training.fine_tuning import FineTuning, FineTuningOptions
+from hf_pretrain.training.language_modeling import SegmentPretraining
 from hf_pretrain.training.readers import reads
 from hf_pretrain.workflows import fine_tuning
 from hf_pretrain.workflows.planning import with_vector_stages
@@ -125,6 +126,30 @@ def test_a_plug_in_may_still_have_a_time_limit_find_raw_text_and_take_an_encoder
     out = hf_pretrain.train("plug-in", rows, tmp_path, encoder="any", size="tiny", set=settings)
     assert seen == [(7, "any")]
     assert json.loads((out / "training_log.json").read_text())["card"]["data"][0][2].startswith("10 texts")
+
+
+def test_the_hooks_that_the_docs_offer_are_called(plug_in, tmp_path):
+    class OwnPretraining(SegmentPretraining):
+        def make_trainer(self, model, tokenizer, corpus, arguments):
+            calls.append((self.head, self.options.sequence_length, self.config.hidden_size))
+            return super().make_trainer(model, tokenizer, corpus, arguments)
+
+    class OwnFineTuning(FineTuning):
+        def default_arguments(self):
+            return super().default_arguments() | {"weight_decay": 0.25}
+
+        def start_head(self, model, tokenizer, rows):
+            calls.append(len(rows))
+
+        def make_trainer(self, model, tokenizer, rows, evaluation_rows, arguments):
+            calls.append((arguments.weight_decay, self.settings.arguments["max_steps"]))
+            return super().make_trainer(model, tokenizer, rows, evaluation_rows, arguments)
+
+    calls = []
+    plug_in(pretraining=OwnPretraining, fine_tuning=OwnFineTuning)
+    settings = {"max_steps": 1, "pretrain.max_steps": 1, "pretrain.sequence_length": 7, "hidden_size": 5}
+    hf_pretrain.train("plug-in", reviews(9), tmp_path, unlabeled=["a film"], size="tiny", set=settings)
+    assert calls == [("ForPreTraining", 7, 5), (0.25, 1), 9]
 
 
 def test_a_new_bert_says_that_it_cannot_use_vectors(saved, tmp_path, caplog):
