@@ -66,9 +66,10 @@ def _compare(simpler: CandidateT, richer: CandidateT, margin: float) -> tuple[Ca
     needed = margin * lead.standard_error
     if lead.size < 0:
         return richer, f"'{richer.name}' beat '{simpler.name}' in {lead.metric}, by {-lead.size:.3g}."
+    finding = f"'{simpler.name}' beat '{richer.name}' in {lead.metric}, by {lead.size:.3g}"
     if lead.size > needed:
-        return simpler, f"'{simpler.name}' beat '{richer.name}' in {lead.metric}, by {lead.size:.3g}: more than chance."
-    return richer, f"'{richer.name}' is preferred: '{simpler.name}' led in {lead.metric} by only {lead.size:.3g}."
+        return simpler, f"{finding}, where it needed {needed:.3g}."
+    return richer, f"{finding}, but it needed more than {needed:.3g}."
 
 
 def choose(routes: Iterable[Route[CandidateT]], margin_between_routes: float) -> Choice[CandidateT]:

@@ -138,10 +138,9 @@ def _check_enough_texts(labelled: LabelledData, policy: Policy) -> None:
 
 def _plan_word_vectors(request: Request, policy: Policy) -> Pretraining:
     of_the_model = settings_of_the_model(request.overrides.main, WORD2VEC.config_class)
-    given: Values = {"small_text": True}
-    given |= {name: value for name, value in of_the_model.items() if not name.startswith(_HEAD_FIELD_PREFIXES)}
+    given = {name: value for name, value in of_the_model.items() if not name.startswith(_HEAD_FIELD_PREFIXES)}
     given |= request.overrides.pretraining
-    role = Role(may_fill_time=False)
+    role = Role(defaults={"small_text": True}, may_fill_time=False)
     vector_request = Request(request.source, request.setup, Overrides(given), request.labelled, request.raw, role=role)
     return WORD2VEC.plan_pretraining(vector_request, policy.word_vector_time_share)
 

@@ -9,6 +9,8 @@ from . import NAME
 logger = logging.getLogger(__name__)
 
 WITHOUT_RAW_TEXT = "without_raw_text"
+# The raw text's words are still in such a model's vocabulary, so its card keeps the row of that text.
+UNUSED_VECTORS = Report(settings={"word vectors": "saved with the model, but they have no say in its answers"})
 # The names of what the model is compared with, by their keys in the training log.
 _COMPARED = {
     "tfidf": "TF-IDF",

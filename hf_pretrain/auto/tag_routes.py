@@ -19,6 +19,7 @@ from ..training.heads.crf import emissions_of, mix_in, sentences_of
 from ..training.overrides import Overrides
 from ..training.request import ModelSource, Outcome, Request, Trained
 from .encoder import STAYS_FROZEN, Encoder
+from .report import UNUSED_VECTORS
 from .tag_candidates import TagCandidate, TagFolds
 from .trial import Trial
 
@@ -78,7 +79,8 @@ class _LinearTagger:
 
     def train(self, folds: TagFolds) -> Outcome:
         fitted = self._fit(folds, list(self._sentences))
-        return Outcome(self.with_head(fitted), Report(), self._source)
+        report = Report() if len(fitted.vector_weights) else UNUSED_VECTORS
+        return Outcome(self.with_head(fitted), report, self._source)
 
 
 class WordRoute:

@@ -24,6 +24,7 @@ from ..training.fine_tuning import FineTuning
 from ..training.heads.ridge import RidgeFit, set_linear, set_threshold
 from ..training.request import ModelSource, Outcome, Trained
 from .encoder import STAYS_FROZEN, Encoder
+from .report import UNUSED_VECTORS
 from .text_candidates import Labels, TextCandidate, Train
 from .trial import Trial
 
@@ -63,7 +64,10 @@ class WordRoute:
         rows = task.rows(*self._trained, examples)
         raw_rows = _tokenized(task, self._trained, raw)
         n_tokens = sum(len(row["input_ids"]) for row in rows + raw_rows)
-        self._has_vectors = trial.has_given_vectors or n_tokens > trial.policy.texts.tokens_for_word_vectors
+        enough_tokens = trial.policy.texts.tokens_for_word_vectors
+        self._has_vectors = trial.has_given_vectors or n_tokens > enough_tokens
+        if not self._has_vectors:
+            logger.info(f"Word vectors are not tried: they need {enough_tokens:,} tokens, and there are {n_tokens:,}.")
         self._fit = RidgeFit(*self._trained, rows, raw_rows, reads_states=self._has_vectors, word_pairs=True)
         self.labels = Labels(self._fit.task.targets, group_numbers(examples), isinstance(task, MultiLabel))
         self.folds = make_folds(strata_of(self.labels.targets), self.labels.groups, trial.request.setup.seed)
@@ -87,7 +91,10 @@ class WordRoute:
 
     def _train(self, calibration: Calibration) -> Outcome:
         self._fit.apply(calibration)
-        return Outcome(self._trained, _self_training_report(self._fit.task))
+        outcome = Outcome(self._trained, _self_training_report(self._fit.task))
+        if self._has_vectors:
+            return outcome
+        return outcome.followed_by(UNUSED_VECTORS)
 
 
 class _TuningPlan(NamedTuple):

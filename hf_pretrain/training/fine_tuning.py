@@ -29,6 +29,7 @@ from ..runs.run import Run
 from ..tasks.base import Task
 from ..tasks.classification import Classification, TextLabels
 from ..tasks.lookup import trained_task
+from ..tasks.multi_label import MultiLabel
 from ..tasks.regression import Regression
 from ..tasks.tagging import Tagging
 from .building import empty_tokenizer, new_config, use_vectors, with_padding
@@ -80,6 +81,7 @@ class FineTuning(Stage):
         reads_raw_text: Whether it learns from raw text alongside the labels, in place of a pre-training stage.
         trains_vectors: Whether it trains word vectors on the raw text that a pre-training stage has already read.
         head_starts: The ways in which its head may start. The first that suits is taken.
+        task: The task, with its labels.
         saved_task: The task that the source was trained for, if any.
         head_facts: What is known of the head.
         head_start: How it starts, which follows from that.
@@ -209,6 +211,14 @@ class FineTuning(Stage):
     @reads(switch="linear_probe")
     def probes(self) -> bool:
         return self.head_start.is_linear_probe
+
+    @reads("classifier_hidden_dropout")
+    def has_hidden_layer(self) -> bool:
+        return bool(getattr(self.config, "classifier_hidden_size", 0))
+
+    @reads("classifier_threshold", "classifier_min_labels")
+    def gives_several_labels(self) -> bool:
+        return isinstance(self.task, MultiLabel)
 
     @reads("tagger_miss_cost")
     def has_crf(self) -> bool:

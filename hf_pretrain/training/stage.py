@@ -118,7 +118,11 @@ class Stage:
     def _options_class(cls) -> type[Options]:
         """Return the class with which the nearest base annotates `options`, as docs/architecture.md offers."""
         annotations = (inspect.get_annotations(base) for base in cls.__mro__)
-        return next(annotated["options"] for annotated in annotations if "options" in annotated)
+        nearest, *inherited = [annotated["options"] for annotated in annotations if "options" in annotated]
+        for base_options in inherited:
+            if not issubclass(nearest, base_options):
+                raise TypeError(f"The options of {cls.__name__} must derive from {base_options.__name__}.")
+        return nearest
 
     def run(self, run: Run, source: ModelSource) -> Outcome:
         """Train a model from `source`, which is what the stage before has left, or else the request's."""

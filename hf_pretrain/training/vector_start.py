@@ -49,15 +49,16 @@ class VectorStart(Stage):
         if not self.options.vector_epochs or request.source.vectors is not None:
             return None
 
-        epochs = {"num_train_epochs": self.options.vector_epochs}
-        given: Values = {"hidden_size": width, "threads": self.options.threads}
+        # Only what the user has set counts as given. As a mere default, the epochs may grow for a small text.
+        defaults: Values = {"hidden_size": width, "num_train_epochs": self.options.vector_epochs}
+        if self.options.threads is not None:
+            defaults["threads"] = self.options.threads
+        given = {name: value for name, value in request.overrides.main.items() if name in ("threads", "use_cpu")}
         if "vector_epochs" in self.settings.given:
-            given |= epochs  # As a mere default, the number may grow for a small text.
-        if "use_cpu" in self.settings.given:
-            given["use_cpu"] = request.uses_cpu
+            given["num_train_epochs"] = self.options.vector_epochs
         role = Role(
             name="word vectors",
-            defaults=epochs,
+            defaults=defaults,
             may_fill_time=False,
             may_learn_words=False,  # The model that they start reads single characters.
             suits_task=isinstance(request.labelled.task, Classification) and request.setup.rules.vectors_suit_task,

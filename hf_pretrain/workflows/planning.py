@@ -45,8 +45,9 @@ def _unread_overrides(overrides: Overrides, stages: Sequence[Stage]) -> list[str
     first = stages[0]
     last = stages[-1]
     for name in overrides.pretraining:
-        # A config field passes from the first stage to the last, which may be the one that reads it.
-        is_read_later = name in first.settings.config and name not in last.unread()
+        # A config field passes from the first stage to the last, which may read it unless it has a value of its own.
+        passes_on = name in first.settings.config and name not in last.settings.config
+        is_read_later = passes_on and name not in last.unread()
         if name not in _read_overrides(first) and not is_read_later:
             unread.append(PRETRAINING_PREFIX + name)
     return unread

@@ -17,6 +17,7 @@ from hf_pretrain.auto.encoder import default_encoder
 from hf_pretrain.auto.policy import POLICY, FoldPlan
 from hf_pretrain.auto.report import WITHOUT_RAW_TEXT, Estimate, _raw_text_verdict
 from hf_pretrain.auto.text_candidates import Labels, TextCandidate
+from hf_pretrain.hub.loading import load_model
 from hf_pretrain.linear.ridge import LinearTask
 
 QUICK = {"encoder": "none", "size": "tiny", "set": {"threads": 1}}
@@ -44,6 +45,7 @@ def test_one_partly_labelled_sheet_gives_a_model_and_an_estimate(file, tmp_path,
     assert estimate["low"] < 0.95 < estimate["estimate"] <= estimate["high"]
     assert all(part in caplog.text for part in ("Estimated accuracy", "TF-IDF: ", "The raw text added"))
     assert "left out" not in caplog.text
+    assert "no say in its answers" not in (out / "README.md").read_text()
     assert "by cross-validation" in (out / "README.md").read_text()
 
 
@@ -128,7 +130,7 @@ def test_the_better_route_is_chosen(tiny_bert, tmp_path, monkeypatch):
     out = train("auto", synonyms()[0], tmp_path, encoder=tiny_bert, size="tiny", minutes=60, set={"max_steps": 1})
     assert (report(out)["route"], len(report(out)["brier_scores"])) == ("n-grams", 3)
     assert re.fullmatch(
-        r"'n-grams' beat '.*' in Brier score, by 0\.\d+: more than chance\.", report(out)["reasons"][-1]
+        r"'n-grams' beat '.*' in Brier score, by 0\.\d+, where it needed .*", report(out)["reasons"][-1]
     )
 
 
@@ -154,7 +156,8 @@ def test_the_richer_candidate_wins_unless_it_clearly_loses(scores, winner):
     choice = choose(routes, margin_between_routes=1)
     assert choice.best.name == winner
     assert choice.candidates == [words, frozen, tuned]
-    assert choice.reasons[-1].startswith(f"'{winner}'")
+    assert f"'{winner}'" in choice.reasons[-1]
+    assert ("but it needed more than 1." in choice.reasons[-1]) == (scores == (50, 40, 49))
 
 
 def test_a_lead_within_the_noise_is_not_clear():
@@ -172,6 +175,14 @@ def test_the_estimate_does_not_depend_on_rows_being_sorted_by_label():
     scores = (targets + np.random.default_rng(0).normal(size=(1, 200, 5))).astype(np.float32)
     chosen = text_candidate(scores, targets).answers
     assert targets[chosen].mean() == pytest.approx((scores[0].argmax(1) == targets.argmax(1)).mean(), abs=0.05)
+
+
+def test_a_model_on_ngrams_alone_says_why_it_has_no_use_for_its_vectors(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    out = train("auto", reviews(20), tmp_path, **QUICK)
+    assert re.search(r"Word vectors are not tried: they need 20,000 tokens, and there are \d{3}\.", caplog.text)
+    assert "| word vectors | saved with the model, but they have no say" in (out / "README.md").read_text()
+    assert not load_model(out)[0].classifier.output.weight.any()
 
 
 def test_it_goes_on_without_an_encoder_that_cannot_be_had(tmp_path, caplog):

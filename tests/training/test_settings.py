@@ -37,6 +37,8 @@ def unread(caplog):
         ("word2vec", "classification", True, "phrases", "100"),
         ("gpt", "classification", False, "score_scale", 2.0),
         ("ulmfit", "tagging", True, "pretrain.phrases", "100"),
+        ("word2vec", "classification", False, "classifier_threshold", 0.9),
+        ("word2vec", "classification", False, "classifier_hidden_dropout", 0.9),
         ("ulmfit", "tagging", False, "cut_fraction", 0.2),
         ("ulmfit", "tagging", False, "self_training_rounds", 2),
     ],
@@ -55,10 +57,16 @@ def test_a_setting_that_no_stage_reads_is_named_and_left_off_the_card(
 
 
 def test_a_setting_that_any_stage_reads_is_not_named(tmp_path, caplog):
-    settings = {"softmax_samples": 9, "pretrain.classifier_dropout": 0.3, "min_count": 2, "threads": 1, "use_cpu": True}
+    settings = {"softmax_samples": 9, "pretrain.max_pooled_tokens": 99, "min_count": 2, "threads": 1, "use_cpu": True}
     hf_pretrain.train("ulmfit", reviews(9), tmp_path, unlabeled=reviews(9), set=settings, dry_run=True)
     hf_pretrain.pretrain("ulmfit", reviews(9), tmp_path, set={"vector_epochs": 0}, dry_run=True)
     assert unread(caplog) == []
+
+
+def test_a_pre_training_setting_that_the_next_stages_preset_replaces_is_named(tmp_path, caplog):
+    settings = {"pretrain.classifier_dropout": 0.3}
+    hf_pretrain.train("ulmfit", reviews(9), tmp_path, unlabeled=reviews(9), set=settings, dry_run=True)
+    assert unread(caplog) == ["pretrain.classifier_dropout"]
 
 
 def test_label_smoothing_leaves_label_gain_unread(tmp_path, caplog):
@@ -166,6 +174,7 @@ def test_a_dry_run_shows_the_data_the_stages_and_the_settings(tmp_path, capsys):
         "fine-tuning (ulmfit)",
     ]
     assert re.findall(r"learning_rate +(.*)", printed) == ["0.025", "0.01  set", "0.0005"]
+    assert re.findall(r"(?m)(\w+) +\S+ +set$", printed) == ["learning_rate"]
     assert list(tmp_path.iterdir()) == []
 
 

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 
 import pytest
 from toy import TOY_TASKS, reviews
+from transformers import TrainingArguments
 
 import hf_pretrain
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.training.fine_tuning import FineTuning, FineTuningOptions
 from hf_pretrain.training.language_modeling import SegmentPretraining
 from hf_pretrain.training.readers import reads
+from hf_pretrain.training.settings import Options, field_types, option_types
+from hf_pretrain.training.stage import Stage
 from hf_pretrain.workflows import fine_tuning
 from hf_pretrain.workflows.planning import with_vector_stages
 
@@ -111,6 +114,29 @@ def test_the_warning_follows_from_what_a_stage_declares(task, word_pairs, unread
     settings = {"word_pairs": word_pairs, "sequence_length": 9, "small_text": True}
     hf_pretrain.train("plug-in", TOY_TASKS[task][1](9), tmp_path, task=task, set=settings, dry_run=True)
     assert re.findall(r"reads the setting (\w+)", caplog.text) == unread
+
+
+def test_every_setting_that_our_stages_declare_exists():
+    def declared(stage_class):
+        for member in vars(stage_class).values():
+            if hasattr(member, "declaration"):
+                yield from filter(None, (*member.declaration.settings, member.declaration.switch))
+        for subclass in stage_class.__subclasses__():
+            yield from declared(subclass)
+
+    known = option_types() | field_types(TrainingArguments)
+    for method in METHODS.values():
+        known |= field_types(method.config_class)
+    assert "cross_view_weight" in set(declared(Stage)) <= known.keys()
+
+
+def test_options_that_lack_their_base_are_refused_by_name(plug_in, tmp_path):
+    class Forgetful(FineTuning):
+        options: Options
+
+    plug_in(fine_tuning=Forgetful)
+    with pytest.raises(TypeError, match="The options of Forgetful must derive from FineTuningOptions"):
+        hf_pretrain.train("plug-in", reviews(9), tmp_path, dry_run=True)
 
 
 def test_a_plug_in_may_still_have_a_time_limit_find_raw_text_and_take_an_encoder(plug_in, tmp_path):
