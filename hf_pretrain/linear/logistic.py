@@ -92,7 +92,7 @@ def search_strength(
         scoring="neg_log_loss",
         max_iter=_MOST_ITERATIONS,
         tol=_SEARCH_TOLERANCE,
-        refit=False,
+        refit=True,  # The refit is not used, but scikit-learn 1.8 fails without one.
         use_legacy_attributes=False,
     )
     search.fit(features[rows], targets[rows])
