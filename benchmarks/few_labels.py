@@ -1,246 +1,160 @@
-"""Classes and entities from few labels on twelve datasets: `train auto` and its student beside their peers.
+"""Classes and entities from few labels: `train auto` and its student beside their peers.
 
-    python benchmarks/few_labels.py --data DATA --out runs/few-labels
+    OMP_NUM_THREADS=1 python benchmarks/few_labels.py --data DATA --out runs/few-labels
 
-DATA has a folder for each dataset. The rest of each training set is the raw text. Every result is kept in OUT, so a
-run can be stopped and continued. SetFit needs `pip install setfit`. To tune anything, pass `--split validation`, which
-scores on training rows that are set aside.
+DATA has a folder for each dataset. The rest of each training set is the raw text. Each result is written to OUT as it
+comes, so a run can be stopped and continued, and OUT/results.md has the mean and range over the samples of labels.
+SetFit needs `pip install setfit`. To tune anything, pass `--split validation`, which scores on training rows that are
+set aside.
+
+Seconds are the processor's time for training, summed over threads. Where the processor has bf16 instructions, every
+route's encoder uses them, for scoring too.
 """
 
 import argparse
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+import few_label_peers as peers
 import torch
+from few_label_peers import Measures
+from few_label_sets import CLASSIFIED, DATASETS, SHORT_ENGLISH, TAGGED, UNBALANCED, Sample, draw, unlabelled
 
 import hf_pretrain
 from hf_pretrain._text import table
-from hf_pretrain.data.copies import group_numbers
-from hf_pretrain.data.examples import Example
-from hf_pretrain.data.labelled import split_sample
-from hf_pretrain.data.records import Columns
+from hf_pretrain.auto.encoder import cpu_has_bf16, default_encoder
+from hf_pretrain.auto.policy import POLICY
 from hf_pretrain.hub.loading import load_model
-from hf_pretrain.linear.logistic import fit_each_label, fit_logistic, search_strength
-from hf_pretrain.tasks.lookup import TASKS, Task
 
-ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-
-TEST_SIZE = 2000  # Set aside from a dataset that has no test file.
-VALIDATION_SIZE = 1000
-STRENGTHS = [1.0, 3.0, 10.0, 30.0, 100.0, 300.0]  # Among which the head on the frozen encoder chooses.
-
-Measures = dict[str, Any]
+Results = dict[str, dict[str, list[Measures]]]  # By dataset and route, with an entry for each sample.
 
 
-class Dataset(NamedTuple):
-    """A training file, with the number of its labels that are used and the encoder that its peers get."""
-
-    train: str
-    labels: int | None  # None is all of them.
-    task: str = "classification"
-    encoder: str = ENGLISH
+def encoder_of(sample: Sample) -> str:
+    """Return the encoder that `auto` takes by default, which its peers get too."""
+    return default_encoder(sample.labelled, POLICY.texts.encoders)
 
 
-DATASETS = {
-    "imdb": Dataset("imdb/train.jsonl.gz", 100),
-    "rotten_tomatoes": Dataset("rotten_tomatoes/train.jsonl.gz", 100),
-    "trec": Dataset("trec/train.jsonl.gz", 100),
-    "ag_news": Dataset("ag_news/train.jsonl.gz", 200),
-    "clinc150": Dataset("clinc150/train.jsonl.gz", 750),
-    "waimai": Dataset("waimai_10k/waimai_10k.csv.gz", 300, encoder=MULTILINGUAL),
-    "wisesight": Dataset("wisesight/train.jsonl.gz", 400, encoder=MULTILINGUAL),
-    "goemotions": Dataset("goemotions/train.jsonl.gz", 500, "multi-label"),
-    "conll2000": Dataset("conll2000/train.txt.gz", 894, "tagging"),
-    "wnut17": Dataset("wnut17/train.conll.gz", None, "tagging"),
-    "uner_chinese": Dataset("uner_chinese_gsdsimp/train.iob2.gz", 400, "tagging", MULTILINGUAL),
-    "ncbi_disease": Dataset("ncbi_disease/train.tsv.gz", 200, "tagging"),
-}
-TAGGED = [name for name, dataset in DATASETS.items() if dataset.task == "tagging"]
-CLASSIFIED = [name for name in DATASETS if name not in TAGGED]
+def setfit(sample: Sample, folder: Path, learning_rate: float) -> Measures:
+    return peers.setfit(sample, folder, encoder_of(sample), learning_rate, cpu_has_bf16())
 
 
-class Trial(NamedTuple):
-    """One sample of a dataset's labels, on which every route is trained and scored."""
-
-    dataset: Dataset
-    task: Task
-    labelled: list[Example]
-    raw: list[Example]
-    test: list[Example]
-    folder: Path
-    seed: int
-
-    def score(self, labels: list[Any]) -> float:
-        """Return the accuracy of `labels` on the test set, their micro F1 if a text has several, or span F1."""
-        metric, _ = self.task.items(self.labelled)
-        results = [{self.task.label_key: label} for label in labels]
-        return self.task.score(results, self.test)[metric]
-
-
-def texts(rows: list[Example]) -> list[str]:
-    return [row["text"] for row in rows]
-
-
-def unlabelled(rows: list[Example]) -> list[Example]:
-    return [{name: row[name] for name in ("text", "tokens") if name in row} for row in rows]
-
-
-def prepare(name: str, args: argparse.Namespace) -> Trial:
-    """Read a dataset, and split it into labelled, raw and test examples."""
-    dataset = DATASETS[name]
-    task = TASKS[dataset.task]()
-    train_file = args.data / dataset.train
-    pool = task.load(train_file, Columns(), "train")
-    if "train" in train_file.name:
-        test_file = train_file.with_name(train_file.name.replace("train", "test"))
-        test = task.load(test_file, Columns(), "test")
-    else:
-        test, pool = split_sample(pool, TEST_SIZE, 0)
-    if args.split == "validation":
-        test, pool = split_sample(pool, VALIDATION_SIZE, 0)
-    test, _ = split_sample(test, args.most_scored, 0)
-    labelled, rest = split_sample(pool, dataset.labels or len(pool), args.seed)
-    folder = args.out / f"{name}-{args.split}-{args.seed}"
-    return Trial(dataset, task.fitted(labelled, {}), labelled, unlabelled(rest), test, folder, args.seed)
-
-
-def baseline(trial: Trial) -> Measures:
-    """Score the task's own baseline: TF-IDF, or CRFsuite for tags."""
-    label, _ = trial.task.baseline(trial.labelled)
-    return {"score": trial.score(label(trial.test))}
-
-
-def frozen(trial: Trial) -> Measures:
-    """Score logistic regression on the encoder's unit-length sentence vectors, with C by cross-validation."""
-    from sentence_transformers import SentenceTransformer
-
-    encoder = SentenceTransformer(trial.dataset.encoder, device="cpu")
-    train_vectors = encoder.encode(texts(trial.labelled), normalize_embeddings=True)
-    test_vectors = encoder.encode(texts(trial.test), normalize_embeddings=True)
-    groups = group_numbers(trial.labelled)
-    if trial.dataset.task == "classification":
-        labels = [row["label"] for row in trial.labelled]
-        strength = search_strength(train_vectors, labels, STRENGTHS, groups, seed=0)
-        head = fit_logistic(train_vectors, labels, strength)
-        return {"score": trial.score(list(head.predict(test_vectors)))}
-
-    names = np.array(trial.task.labels)
-    truths = np.array([np.isin(names, row["labels"]) for row in trial.labelled])
-    weight, bias, _ = fit_each_label(train_vectors, truths, STRENGTHS, groups, seed=0)
-    label_sets = []
-    for logits in test_vectors @ weight.T + bias:
-        is_chosen = (logits > 0) | (logits == logits.max())
-        label_sets.append(list(names[is_chosen]))
-    return {"score": trial.score(label_sets)}
-
-
-def setfit(trial: Trial) -> Measures:
-    """Train and score SetFit on the dataset's encoder."""
-    import datasets
-    from setfit import SetFitModel, Trainer, TrainingArguments
-
-    model = SetFitModel.from_pretrained(trial.dataset.encoder, device="cpu")
-    arguments = TrainingArguments(
-        str(trial.folder), num_iterations=10, seed=trial.seed, save_strategy="no", report_to="none"
-    )
-    trainer = Trainer(model, arguments, datasets.Dataset.from_list(trial.labelled))
-    began = time.monotonic()
-    trainer.train()
-    seconds = time.monotonic() - began
-    labels = list(model.predict(texts(trial.test)))
-    return {"tuning": seconds, "score": trial.score(labels)}
-
-
-def measure_model(trial: Trial, folder: Path) -> Measures:
+def measure_model(sample: Sample, folder: Path) -> Measures:
     """Return a saved model's score, and its speed in texts a second."""
     model, tokenizer = load_model(folder, "cpu")
-    began = time.monotonic()
-    results = trial.task.of(model.config).predict(model, tokenizer, trial.test)
-    labels = [result[trial.task.label_key] for result in results]
-    seconds = time.monotonic() - began
-    return {"speed": len(labels) / seconds, "score": trial.score(labels)}
+    encoder = model.base_model
+    if model.config.model_type not in ("word2vec", "cross_view"):
+        # The pooling and the head stay in full precision.
+        layers = encoder.backbone.encoder.layer if hasattr(encoder, "backbone") else encoder.encoder.layer[:-1]
+        for layer in layers:
+            layer.forward = torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bf16())(layer.forward)
+    began = time.process_time()
+    results = sample.task.of(model.config).predict(model, tokenizer, sample.test)
+    labels = [result[sample.task.label_key] for result in results]
+    seconds = time.process_time() - began
+    return {"speed": len(labels) / seconds, "score": sample.score(labels)}
 
 
-def auto(trial: Trial, encoder: str | None) -> Measures:
+def auto(sample: Sample, out: Path, **options: Any) -> Measures:
     """Run `train auto`, and return its measures beside its own estimate."""
-    out = trial.folder / (encoder or "auto")
-    options = {"task": trial.dataset.task, "seed": trial.seed, "device": "cpu", "overwrite": True}
-    began = time.monotonic()
-    hf_pretrain.train("auto", trial.labelled, out, unlabeled=trial.raw or None, encoder=encoder, **options)
-    seconds = time.monotonic() - began
-
-    log = json.loads((out / "training_log.json").read_text())
-    tuning_seconds = None
-    if "fine-tuning" in log:
-        tuning_seconds = log["fine-tuning"][-1].get("train_runtime")
-    training = {"seconds": seconds, "tuning": tuning_seconds, "route": log["auto"]["route"]}
-    return measure_model(trial, out) | log["auto"]["estimate"] | training
+    options |= {"task": sample.dataset.task, "seed": sample.seed, "device": "cpu", "overwrite": True}
+    began = time.process_time()
+    hf_pretrain.train("auto", sample.labelled, out, unlabeled=sample.raw or None, **options)
+    seconds = time.process_time() - began
+    log = json.loads((out / "training_log.json").read_text())["auto"]
+    return measure_model(sample, out) | log["estimate"] | {"seconds": seconds, "route": log["route"]}
 
 
-def student(trial: Trial) -> Measures:
+def student(sample: Sample, folder: Path) -> Measures:
     """Distil the model that the route `auto` left, and measure the student."""
-    raw = [*trial.raw, *unlabelled(trial.labelled)]
-    out = hf_pretrain.distill(trial.folder / "auto", raw, trial.folder / "student", seed=trial.seed, overwrite=True)
-    return measure_model(trial, out)
+    raw = [*sample.raw, *unlabelled(sample.labelled)]
+    out = hf_pretrain.distill(folder / "auto", raw, folder / "student", seed=sample.seed, overwrite=True)
+    return measure_model(sample, out)
 
 
-ROUTES: dict[str, Callable[[Trial], Measures]] = {
-    "tfidf": baseline,
-    "crfsuite": baseline,
-    "frozen": frozen,
-    "setfit": setfit,
-    "no-download": lambda trial: auto(trial, "none"),
-    "auto": lambda trial: auto(trial, None),
+ROUTES: dict[str, Callable[[Sample, Path], Measures]] = {
+    "tfidf": peers.baseline,
+    "crfsuite": peers.baseline,
+    "frozen": lambda sample, folder: peers.frozen(sample, encoder_of(sample)),
+    "setfit": partial(setfit, learning_rate=2e-5),  # Its default.
+    "setfit-1e-4": partial(setfit, learning_rate=1e-4),  # `auto`'s.
+    "no-download": lambda sample, folder: auto(sample, folder / "none", encoder="none"),
+    "auto": lambda sample, folder: auto(sample, folder / "auto"),
+    "balanced": lambda sample, folder: auto(sample, folder / "balanced", set={"class_weights": "balanced"}),
     "student": student,
 }
-SHORT_ENGLISH = ["rotten_tomatoes", "trec", "ag_news", "clinc150"]
 ONLY_ON = {
     "tfidf": CLASSIFIED,
     "crfsuite": TAGGED,
-    "frozen": CLASSIFIED,
+    "frozen": SHORT_ENGLISH,
     "setfit": SHORT_ENGLISH,
+    "setfit-1e-4": SHORT_ENGLISH,
+    "balanced": UNBALANCED,
     "student": SHORT_ENGLISH + TAGGED,
 }
 
 
-def measure_routes(name: str, args: argparse.Namespace) -> dict[str, Measures]:
-    """Run those of the chosen routes that OUT lacks on one dataset, and return all the results that it then holds."""
-    trial = prepare(name, args)
-    trial.folder.mkdir(parents=True, exist_ok=True)
-    results = {}
-    for route, measure in ROUTES.items():
-        path = trial.folder / f"{route}.json"
-        is_wanted = route in args.routes and name in ONLY_ON.get(route, DATASETS)
-        if is_wanted and not path.exists():
-            path.write_text(json.dumps(measure(trial)))
-        if path.exists():
-            results[route] = json.loads(path.read_text())
+def measure_routes(name: str, seed: int, args: argparse.Namespace) -> None:
+    """Run those of the chosen routes that OUT lacks, on one sample of a dataset's labels."""
+    folder = args.out / f"{name}-{args.split}-{seed}"
+    suitable = [route for route in args.routes if name in ONLY_ON.get(route, DATASETS)]
+    missing = [route for route in suitable if not (folder / f"{route}.json").exists()]
+    if not missing:
+        return
+    sample = draw(DATASETS[name], args.data, args.split, seed, args.most_scored)
+    folder.mkdir(parents=True, exist_ok=True)
+    for route in missing:
+        measures = json.dumps(ROUTES[route](sample, folder))
+        (folder / f"{route}.json").write_text(measures)
+        print(name, seed, route, measures, flush=True)
+        write_tables(args)
+
+
+def saved_results(names: list[str], args: argparse.Namespace) -> Results:
+    """Return all that OUT holds for these datasets."""
+    results: Results = {}
+    for name in names:
+        for route in ROUTES:
+            for path in sorted(args.out.glob(f"{name}-{args.split}-*/{route}.json")):
+                results.setdefault(name, {}).setdefault(route, []).append(json.loads(path.read_text()))
     return results
 
 
-def score_table(results: dict[str, dict[str, Measures]]) -> str:
-    """Return a table of percentages, with a row for each dataset and a last one for each route's mean."""
-    rows = [[name] for name in results]
-    means = ["mean"]
-    for route in ROUTES:
-        percentages = []
-        for row, by_route in zip(rows, results.values(), strict=True):
-            cell = ""
-            if route in by_route:
-                cell = f"{100 * by_route[route]['score']:.1f}"
-                percentages.append(float(cell))
-            row.append(cell)
-        mean = ""
-        if percentages:
-            mean = f"{fmean(percentages):.1f}"
-        means.append(mean)
-    return table([["", *ROUTES], *rows, means])
+def mean_and_range(samples: list[Measures]) -> str:
+    percentages = [100 * measures["score"] for measures in samples]
+    mean = f"{fmean(percentages):.1f}"
+    if len(samples) == 1:
+        return mean
+    return f"{mean} ({min(percentages):.1f} to {max(percentages):.1f} in {len(samples)})"
+
+
+def mean_seconds(samples: list[Measures]) -> str:
+    if "seconds" not in samples[0]:
+        return ""
+    return f"{fmean(measures['seconds'] for measures in samples):.0f} s"
+
+
+def table_of(results: Results, cell: Callable[[list[Measures]], str]) -> str:
+    """Return a table with a row for each dataset, and a column for each route that has a result."""
+    routes = [route for route in ROUTES if any(route in by_route for by_route in results.values())]
+    rows = [["", *routes]]
+    for name, by_route in results.items():
+        rows.append([name, *(cell(by_route[route]) if route in by_route else "" for route in routes)])
+    return table(rows)
+
+
+def write_tables(args: argparse.Namespace) -> str:
+    """Write the scores and the times to OUT/results.md, and return them."""
+    groups = [saved_results(names, args) for names in (CLASSIFIED, TAGGED)]
+    tables = [table_of(results, cell) for results in groups if results for cell in (mean_and_range, mean_seconds)]
+    text = "\n\n".join(tables)
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "results.md").write_text(f"```\n{text}\n```\n")
+    return text
 
 
 def main() -> None:
@@ -250,19 +164,16 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=list(DATASETS))
     parser.add_argument("--routes", nargs="*", choices=ROUTES, default=list(ROUTES), help="none prints what OUT holds")
     parser.add_argument("--split", choices=["test", "validation"], default="test")
-    parser.add_argument("--seed", type=int, default=0, help="of the labelled sample and of training")
-    parser.add_argument("--most-scored", type=int, default=5000, help="a larger test set is sampled")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the samples and of training")
+    parser.add_argument("--most-scored", type=int, default=2000, help="a larger test set is sampled")
     args = parser.parse_args()
 
     print(f"{torch.get_num_threads()} thread(s)")
-    results = {}
-    for name in args.datasets:
-        results[name] = measure_routes(name, args)
-        print(name, json.dumps(results[name]), flush=True)
-    for group in (CLASSIFIED, TAGGED):
-        group_results = {name: by_route for name, by_route in results.items() if name in group}
-        if group_results:
-            print(score_table(group_results))
+    for seed in args.seeds:
+        for name in args.datasets:
+            if seed == 0 or not DATASETS[name].has_one_sample:
+                measure_routes(name, seed, args)
+    print(write_tables(args))
 
 
 if __name__ == "__main__":

@@ -1,103 +1,208 @@
-"""The pre-trained encoder that `auto` tries: which one it is, and how it is opened and fine-tuned."""
+"""The pre-trained encoder that `auto` tries: which one it is, how much it will do, and how it is fine-tuned."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from statistics import fmean
+from typing import Any
 
 import torch
-from transformers import TrainerCallback
+from transformers import PreTrainedConfig, TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
 
 from .._progress import quietly
-from ..data.examples import Example
+from ..data.examples import Example, texts_of
 from ..data.language import language_of, text_sample
 from ..errors import InputError
 from ..hub.loading import load_config
-from ..models.pretrained.training_pretrained import PRETRAINED, PretrainedFineTuning
+from ..models.pretrained.training_pretrained import ENCODER_TUNING, PRETRAINED, PretrainedFineTuning
+from ..models.sentence.building_sentence import sentence_classifier
+from ..runs.budget import Deadline
+from ..runs.reports import Report
+from ..tasks.base import encoder_for
+from ..tasks.tagging import Tagging
 from ..training.overrides import Overrides
-from ..training.request import ModelSource, Request, public_name
-from ..training.settings import LENGTH_SETTINGS, Values
-from .policy import Policy
+from ..training.request import ModelSource, Request, Trained, public_name
+from ..training.settings import Values
+from .policy import POLICY, Encoders, Policy
 from .trial import Trial
+from .work import Workload, token_cost
 
 logger = logging.getLogger(__name__)
 
-RouteT = TypeVar("RouteT")
+NO_ENCODER = "none"
+_TEXTS_MEASURED = 200
+# `auto` starts each head by itself.
+_CLASSIFIER_SETTINGS: Values = {"mean_pooling": False}
+_TAGGER_SETTINGS: Values = {"tagger_crf": True, "linear_probe": False}
 
-STAYS_FROZEN = "The encoder stays frozen: there is no time to cross-validate its fine-tuning. Give more --minutes."
 
-
-def default_encoder(examples: list[Example], policy: Policy) -> str:
+def default_encoder(examples: list[Example], encoders: Encoders, policy: Policy = POLICY) -> str:
     """Return the encoder for the language of `examples`."""
     text = text_sample(examples)
     letters = [character for character in text if character.isalpha()]
     ascii_letters = [letter for letter in letters if letter.isascii()]
     is_latin = len(ascii_letters) > policy.ascii_share_for_english * len(letters)
     if is_latin and language_of(text) == "en":
-        return policy.english_encoder
-    return policy.multilingual_encoder
+        return encoders.english
+    return encoders.other_languages
 
 
-def has_fast_bf16(request: Request) -> bool:
-    """Return whether this trains on a processor with bf16 instructions."""
+def cpu_has_bf16() -> bool:
+    """Return whether the processor has bf16 instructions, with which an encoder is about twice as fast."""
     if not hasattr(torch.cpu, "get_capabilities"):  # It came with torch 2.11.
         return False
     capabilities = torch.cpu.get_capabilities()
-    return request.uses_cpu and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
-def open_encoder_route(trial: Trial, make_route: Callable[[ModelSource], RouteT]) -> RouteT | None:
-    """Return the route through the trial's encoder, or None if there is no encoder, no time, or no way to load it."""
-    name = trial.encoder
-    if name is None:
-        return None
-    if trial.run.budget.seconds_left < trial.policy.seconds_to_try_encoder:
-        logger.warning(f"Continuing without the encoder {name}, because no time is left. Give more --minutes.")
-        return None
-    logger.info(f"Trying the encoder {name}.")
-    try:
-        return make_route(ModelSource(name, PRETRAINED, load_config(name)))
-    except (InputError, OSError) as error:
-        logger.warning(f"Continuing without an encoder, because it could not be loaded: {error}")
-        return None
+class _StopAt(TrainerCallback):
+    """This callback ends a training whose time is up, and keeps what it has learnt."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self._deadline.has_passed:
+            control.should_training_stop = True
 
 
+@dataclass(frozen=True)
 class Encoder:
-    """This is an encoder with the settings for fine-tuning it. Making one loads it.
-
-    Args:
-        defaults: Settings that yield to the user's.
-        required: Settings that win over the user's.
+    """This is an encoder with the settings for fine-tuning it.
 
     Attributes:
-        frozen: The model with a new head for the task, on the run's device.
+        source: Its folder or Hub id, and its config.
+        request: The command's, whose settings are those that are left for the encoder.
     """
 
-    def __init__(self, trial: Trial, source: ModelSource, defaults: Values, required: Values) -> None:
-        self.source = source
-        self.name = public_name(source.name)
-        self._trial = trial
-        self._settings: Values = {"save_strategy": "no", "bf16": has_fast_bf16(trial.request), **defaults}
-        self._settings |= trial.encoder_settings
-        self._settings |= required
+    source: ModelSource
+    request: Request
 
-        stage = self.stage(steps=0)
-        with quietly():
-            self.frozen = stage.build(trial.run, source, trial.labelled.examples)
-        self.frozen.model.to(stage.arguments(Path()).device)
+    @property
+    def name(self) -> str:
+        return public_name(self.source.name)
 
-    def stage(self, steps: int, callbacks: Sequence[TrainerCallback] = ()) -> PretrainedFineTuning:
-        """Return a fine-tuning of so many steps, unless the user has set its length."""
-        settings = dict(self._settings)
-        if not settings.keys() & LENGTH_SETTINGS:
+    @property
+    def _is_for_tags(self) -> bool:
+        return isinstance(self.request.labelled.task, Tagging)
+
+    def stage(self, steps: int | None = None, callbacks: Sequence[TrainerCallback] = ()) -> PretrainedFineTuning:
+        """Return the fine-tuning of so many steps, or by default of the length that the user has set."""
+        request = self.request
+        settings: Values = {"save_strategy": "no", "bf16": request.uses_cpu and cpu_has_bf16()}
+        settings |= {"freeze_embeddings": True} if self._is_for_tags else ENCODER_TUNING
+        settings |= request.overrides.main
+        settings |= _TAGGER_SETTINGS if self._is_for_tags else _CLASSIFIER_SETTINGS
+        if steps is not None:
             settings["max_steps"] = steps
-        setup = self._trial.request.setup
-        request = Request(self.source, setup, Overrides(settings), self._trial.labelled, callbacks=callbacks)
-        return PretrainedFineTuning(request)
+        return PretrainedFineTuning(
+            Request(self.source, request.setup, Overrides(settings), request.labelled, callbacks=callbacks)
+        )
 
-    def final_stage(self, steps: int) -> PretrainedFineTuning:
-        """Return the fine-tuning on all the labels, which alone gets the user's callbacks."""
-        return self.stage(steps, self._trial.request.callbacks)
+    def build(self) -> Trained:
+        """Return the encoder under a new head for the task, on the CPU."""
+        labelled = self.request.labelled
+        stage = self.stage()
+        set_seed(self.request.setup.seed)
+        with quietly():
+            if self._is_for_tags:
+                return stage.build_saved(self.source, labelled.examples)
+            reads_pairs = any("text_pair" in example for example in labelled.examples)
+            model, tokenizer = sentence_classifier(self.source.name, labelled.task, reads_pairs)
+        return Trained(model, stage.finish_tokenizer(tokenizer, model.config))
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.frozen.model.device.type, torch.bfloat16, enabled=self._settings["bf16"])
+    def on_device(self) -> Trained:
+        trained = self.build()
+        trained.model.to(self.stage().arguments(Path()).device)
+        return trained
+
+    def precision(self) -> Callable[[], torch.autocast]:
+        """Return what makes the context in which the encoder runs without training."""
+        arguments = self.stage().arguments(Path())
+        return lambda: torch.autocast(arguments.device.type, torch.bfloat16, enabled=arguments.bf16)
+
+    def fine_tune(
+        self, trial: Trial, name: str, trained: Trained, rows: list[Example], steps: int, deadline: Deadline
+    ) -> Report:
+        """Train the model in place. Only the stage called `fine-tuning` gets the user's callbacks."""
+        is_final = name == PretrainedFineTuning.name
+        stage = self.stage(steps, [*(self.request.callbacks if is_final else ()), _StopAt(deadline)])
+        run = trial.run.with_own_budget(None)
+        trainer = stage.make_trainer(*trained, rows, None, stage.arguments(run.folder.stage(name)))
+        report = stage.fit(run, name, trainer, time_share=1.0)
+        if is_final and deadline.has_passed and trainer.state.global_step < steps:
+            trial.left_out.append(f"the last {steps - trainer.state.global_step:,} steps of the fine-tuning")
+        return report
+
+
+def _mean_length(trained: Trained, examples: list[Example], is_for_tags: bool) -> tuple[float, float]:
+    """Return the tokens that the encoder reads for a text, and for a character. Windows read most tokens twice."""
+    sample = examples[:: math.ceil(len(examples) / _TEXTS_MEASURED)]
+    encoder = encoder_for(*trained)
+    encoded = encoder.sentences(sample) if is_for_tags else encoder.texts(sample)
+    window_size = trained.model.config.window_size
+    length = fmean(max(len(text), 2 * len(text) - window_size, 1) for text in encoded)
+    return length, length / _mean_characters(sample)
+
+
+def _mean_characters(examples: list[Example]) -> float:
+    return fmean(1 + sum(map(len, texts_of(example))) for example in examples)
+
+
+def _token_cost(config: PreTrainedConfig, policy: Policy) -> float:
+    return token_cost(getattr(config, "num_hidden_layers", policy.reference_layers), config.hidden_size, policy)
+
+
+def _workload(encoder: Encoder, raw: list[Example], policy: Policy) -> Workload:
+    """Open the encoder, which proves that it can be used, and measure the texts in its tokens."""
+    labelled = encoder.request.labelled
+    trained = encoder.build()
+    examples = labelled.examples
+    if isinstance(labelled.task, Tagging):
+        examples, _ = labelled.task.grouped_passages(examples)
+    length, tokens_per_character = _mean_length(trained, examples, labelled.task.by_word)
+    arguments = encoder.stage().arguments(Path())
+    load = Workload(
+        labelled_texts=len(examples),
+        labelled_length=length,
+        token_cost=_token_cost(trained.model.model.backbone.config, policy),
+        batch_size=arguments.per_device_train_batch_size * arguments.gradient_accumulation_steps,
+    )
+    if raw:
+        raw_length = min(tokens_per_character * _mean_characters(raw), trained.tokenizer.model_max_length)
+        load = load._replace(raw_texts=len(raw), raw_length=max(raw_length, 1))
+    if arguments.max_steps >= 0:
+        return load._replace(given_steps=arguments.max_steps)
+    if "num_train_epochs" in encoder.request.overrides.main:
+        return load._replace(given_steps=load.steps_for(arguments.num_train_epochs))
+    return load
+
+
+@dataclass(frozen=True)
+class OpenedEncoder:
+    """This is an encoder that is known to work, with what its plan is made from."""
+
+    encoder: Encoder
+    load: Workload
+
+
+def open_encoder(request: Request, raw: list[Example], policy: Policy) -> OpenedEncoder | None:
+    """Return the encoder that will be tried, if any. One that the user named must work; a default may be missing."""
+    named = request.setup.encoder
+    if named == NO_ENCODER:
+        return None
+    labelled = request.labelled
+    defaults = policy.tags.encoders if isinstance(labelled.task, Tagging) else policy.texts.encoders
+    name = named or default_encoder(labelled.examples, defaults, policy)
+    # A mistake in the settings is no fault of the encoder's.
+    Encoder(ModelSource(name, PRETRAINED, PreTrainedConfig()), request).stage().arguments(Path())
+    try:
+        encoder = Encoder(ModelSource(name, PRETRAINED, load_config(name)), request)
+        return OpenedEncoder(encoder, _workload(encoder, raw, policy))
+    except InputError as error:
+        if named is not None:
+            raise InputError(f"The encoder cannot be used: {error}\nName another, or pass --encoder none.") from None
+        logger.warning(f"Continuing without an encoder, because it could not be loaded: {error}")
+        return None

@@ -1,19 +1,22 @@
 """The two stages of `auto`: word vectors from the raw text, and then the choice of a route."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from pydantic import PositiveInt
 
 from ..data.copies import group_numbers
+from ..data.examples import Example
 from ..errors import InputError
 from ..models.pretrained.training_pretrained import ENCODER_TUNING, PRETRAINED, TAGGER_TUNING
 from ..models.word2vec.training_word2vec import WORD2VEC
 from ..runs.processes import processes
 from ..runs.run import Run
+from ..tasks.regression import Regression
 from ..tasks.tagging import Tagging
-from ..training.fine_tuning import FineTuning, labels_report
+from ..training.fine_tuning import FineTuning
+from ..training.heads.class_weights import ClassWeights, has_one_class_each
 from ..training.method import settings_of_the_model
 from ..training.overrides import Overrides
 from ..training.pretraining import Pretraining
@@ -23,18 +26,19 @@ from ..training.settings import Options, Values
 from ..training.stage import Stage
 from . import NAME
 from .choice import CandidateT, Choice, Route, choose
-from .encoder import default_encoder
+from .encoder import NO_ENCODER, OpenedEncoder, open_encoder
 from .policy import POLICY, Policy
+from .raw_sample import raw_sample
 from .report import Estimate, report
 from .trial import Trial
+from .work import plan_tagger_steps, plan_texts
 
 # Every plan begins with new word vectors, so their config fields are the ones that `--set` may name.
 FIRST_SOURCE = ModelSource(WORD2VEC.name, WORD2VEC)
 
-_NO_ENCODER = "none"
 _HEAD_FIELD_PREFIXES = ("classifier_", "pool_", "tag")  # The routes shape their own heads.
 _LINEAR_TAGGER = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "tagger_window": 1}
-_READ_WITHOUT_ENCODER = ("take_first", "use_cpu")
+_READ_WITHOUT_ENCODER = ("take_first", "use_cpu", "class_weights")
 
 
 class Problem(Protocol[CandidateT]):
@@ -47,21 +51,24 @@ class Problem(Protocol[CandidateT]):
         """Return what cross-validation says of the winner."""
 
 
-def _solve(problem: Problem[CandidateT], policy: Policy) -> Outcome:
+def _solve(problem: Problem[CandidateT], trial: Trial) -> Outcome:
     """Choose among the problem's routes, train the winner on all the labels, and report on it."""
-    choice = choose(problem.routes(), policy.margins.between_routes)
+    choice = choose(problem.routes(), trial.policy.margins.between_routes)
     outcome = choice.best.finish()
-    return outcome.followed_by(report(choice.best.name, choice.reasons, problem.estimate(choice)))
+    return outcome.followed_by(report(choice.best.name, choice.reasons, problem.estimate(choice), trial.left_out))
 
 
 @dataclass(frozen=True)
 class RouteOptions(Options):
     max_length: PositiveInt | None = None
     take_first: bool = False
+    class_weights: ClassWeights = None
 
 
 class RouteChoice(Stage):
     """This stage tries the routes and finishes the best. Its own settings are for fine-tuning the encoder.
+
+    Making it opens the encoder, so that the plan is of the one that will really be used.
 
     Args:
         word_stage: Builds the task's model on the word vectors.
@@ -72,14 +79,27 @@ class RouteChoice(Stage):
     options: RouteOptions
 
     def __init__(self, request: Request, word_stage: FineTuning, has_given_vectors: bool, policy: Policy) -> None:
-        is_tagging = isinstance(request.labelled.task, Tagging)
-        super().__init__(request, {"base": TAGGER_TUNING if is_tagging else ENCODER_TUNING})
+        task = request.labelled.task
+        self._is_for_tags = isinstance(task, Tagging)
+        super().__init__(request, {"base": TAGGER_TUNING if self._is_for_tags else ENCODER_TUNING})
         self._word_stage = word_stage
         self._has_given_vectors = has_given_vectors
         self._policy = policy
-        self._encoder = request.setup.encoder or default_encoder(request.labelled.examples, policy)
         # By these the user is warned of a setting such as `pretrain.tagger_dropout` for a classifier.
         self.fixed_fields = frozenset(WORD2VEC.unread_fields(word_stage.field_readers()))
+
+        self._raw: list[Example] = []
+        if not self._is_for_tags:
+            self._raw = raw_sample(request, policy.texts.most_raw_texts)
+        self._encoder = self._open_encoder()
+
+    def _open_encoder(self) -> OpenedEncoder | None:
+        request = self.request
+        given = {name: value for name, value in self.values().items() if name in self.settings.given}
+        given.pop("class_weights", None)  # The heads are fitted after the fine-tuning.
+        for_encoder = replace(request, overrides=Overrides(given), labelled=replace(request.labelled, held_out=[]))
+        for_pseudo_labels = [] if isinstance(request.labelled.task, Regression) else self._raw
+        return open_encoder(for_encoder, for_pseudo_labels, self._policy)
 
     @reads("max_length")
     def cuts_texts(self) -> bool:
@@ -89,6 +109,10 @@ class RouteChoice(Stage):
     def samples_examples(self) -> bool:
         return self._word_stage.samples_examples()
 
+    @reads("class_weights")
+    def may_weigh_classes(self) -> bool:
+        return has_one_class_each(self.request.labelled.task)
+
     def can_smooth_labels(self) -> bool:
         return self._word_stage.can_smooth_labels()
 
@@ -96,9 +120,22 @@ class RouteChoice(Stage):
         return f"{self.name} ({NAME})"
 
     def choices(self) -> dict[str, str]:
-        if self.request.setup.encoder is None:
-            return {"encoder": f"{self._encoder}, by the language"}
-        return {"encoder": self._encoder}
+        if self._encoder is None:
+            return {"encoder": NO_ENCODER}
+        load = self._encoder.load
+        name = self._encoder.encoder.source.name
+        choices = {"encoder": name if self.request.setup.encoder else f"{name}, by the language"}
+        choices["labelled texts that it reads"] = f"{load.labelled_texts:,}"
+        if self._is_for_tags:
+            steps = plan_tagger_steps(load, self._policy.work, self._policy)
+        else:
+            steps, raw_texts, _ = plan_texts(load, self._policy.work, self._policy)
+            choices["raw texts that it reads"] = f"{raw_texts:,}"
+        choices["steps of its fine-tuning"] = f"{steps:,}" if steps else "none: it stays frozen"
+        return choices
+
+    def counts_epochs(self) -> bool:
+        return "num_train_epochs" in self.settings.given and super().counts_epochs()
 
     def run(self, run: Run, source: ModelSource) -> Outcome:
         from .tags import TagProblem  # scikit-learn and numba are slow to import.
@@ -108,17 +145,14 @@ class RouteChoice(Stage):
         trial = Trial(
             run=run,
             request=self.request,
-            encoder_settings={name: value for name, value in self.values().items() if name in self.settings.given},
             on_word_vectors=self._word_stage.build(run, source, labelled.examples),
             has_given_vectors=self._has_given_vectors,
-            encoder=None if self._encoder == _NO_ENCODER else self._encoder,
+            balances_classes=self.options.class_weights is not None and self.may_weigh_classes(),
             policy=self._policy,
         )
         if isinstance(labelled.task, Tagging):
-            outcome = _solve(TagProblem(trial, labelled.task), self._policy)
-        else:
-            outcome = _solve(TextProblem(trial), self._policy)
-        return outcome.after(labels_report("training", labelled))
+            return _solve(TagProblem(trial, labelled.task, self._encoder), trial)
+        return _solve(TextProblem(trial, self._encoder, self._raw), trial)
 
 
 def _check_enough_texts(labelled: LabelledData, policy: Policy) -> None:
@@ -140,7 +174,9 @@ def _plan_word_vectors(request: Request, policy: Policy) -> Pretraining:
     of_the_model = settings_of_the_model(request.overrides.main, WORD2VEC.config_class)
     given = {name: value for name, value in of_the_model.items() if not name.startswith(_HEAD_FIELD_PREFIXES)}
     given |= request.overrides.pretraining
-    role = Role(defaults={"small_text": True}, may_fill_time=False)
+    # Several threads update the vectors in an order that differs from run to run.
+    defaults = {"small_text": True, "max_tokens": policy.word_vector_tokens, "threads": 1}
+    role = Role(defaults=defaults, may_fill_time=False)
     vector_request = Request(request.source, request.setup, Overrides(given), request.labelled, request.raw, role=role)
     return WORD2VEC.plan_pretraining(vector_request, policy.word_vector_time_share)
 
@@ -148,7 +184,7 @@ def _plan_word_vectors(request: Request, policy: Policy) -> Pretraining:
 def _settings_for_encoder(request: Request) -> Values:
     """Return the user's settings that are left for the second stage."""
     given = request.overrides.main
-    if request.setup.encoder == _NO_ENCODER:
+    if request.setup.encoder == NO_ENCODER:
         return {name: value for name, value in given.items() if name in _READ_WITHOUT_ENCODER}
     left_out = settings_of_the_model(given, WORD2VEC.config_class).keys() - {"use_cpu"}
     left_out.add("gradual_unfreezing")  # The fine-tuning is too short for it.
@@ -169,7 +205,7 @@ def plan(request: Request, policy: Policy = POLICY) -> list[Stage]:
     head_shape = _LINEAR_TAGGER if isinstance(request.labelled.task, Tagging) else {}
     word_request = Request(vectors.planned_source(), request.setup, Overrides(head_shape), request.labelled)
     choice_request = Request(
-        source=ModelSource(NAME, PRETRAINED),  # It stands for the encoder, which is not opened before the stage runs.
+        source=ModelSource(NAME, PRETRAINED),  # It stands for the encoder, which the stage opens.
         setup=request.setup,
         overrides=Overrides(_settings_for_encoder(request)),
         labelled=request.labelled,

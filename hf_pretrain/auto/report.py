@@ -3,7 +3,10 @@
 import logging
 from dataclasses import dataclass, field
 
+from ..hub.cards import DataUse
 from ..runs.reports import Report
+from ..training.fine_tuning import labels_report
+from ..training.request import LabelledData
 from . import NAME
 
 logger = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ class Estimate:
         routes: The score of every candidate, by its name.
         absolute_errors: In regression, the model's mean absolute error and that of always answering the median.
         brier_scores: Each candidate's mean squared error, where the choice went by that.
+        is_before_tuning: Whether it is of the frozen encoder, which was then fine-tuned.
         remarks: Further sentences for the terminal.
         warnings: Reasons to doubt the model or the estimate.
     """
@@ -47,6 +51,7 @@ class Estimate:
     routes: dict[str, float]
     absolute_errors: tuple[float, float] | None = None
     brier_scores: dict[str, float] | None = None
+    is_before_tuning: bool = False
     remarks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -59,9 +64,21 @@ class Estimate:
         return f"{score:.1%}" if self.is_share else f"{score:.3f}"
 
     @property
+    def source(self) -> str:
+        return "cross-validation before fine-tuning" if self.is_before_tuning else "cross-validation"
+
+    @property
     def shown_interval(self) -> str:
         low, high = self.interval
         return f"95% interval {self.shown(low)} to {self.shown(high)}"
+
+
+def training_report(labelled: LabelledData, n_used: int | None = None, n_all: int | None = None) -> Report:
+    """Return the card's row for the labels. Of `n_all` texts, which are by default the examples, `n_used` were used."""
+    n_all = n_all or len(labelled.examples)
+    if n_used in (None, n_all):
+        return labels_report("training", labelled)
+    return Report(data=[DataUse("training", labelled.name, f"{n_used:,} of {n_all:,} labelled texts")])
 
 
 def _raw_text_verdict(estimate: Estimate) -> str:
@@ -97,7 +114,7 @@ def _message(chosen: str, reasons: list[str], estimate: Estimate) -> str:
         f"Chose {chosen}.",
         *(f"  {reason}" for reason in reasons),
         f"Estimated {estimate.metric}: {estimate.shown(estimate.score)} ({estimate.shown_interval}), "
-        f"by cross-validation on {estimate.n_validated:,} {estimate.unit}.",
+        f"by {estimate.source} on {estimate.n_validated:,} {estimate.unit}.",
         _comparison_line(estimate),
     ]
     others = [f"{name} {estimate.shown(score)}" for name, score in _other_routes(chosen, estimate).items()]
@@ -122,7 +139,7 @@ def _card_scores(estimate: Estimate) -> dict[str, dict[str, float]]:
     if estimate.absolute_errors is not None:
         scores["mae"], _ = estimate.absolute_errors
         interval = f"{estimate.metric}'s {interval}"
-    return {f"{estimate.n_validated:,} {estimate.unit}, by cross-validation ({interval})": scores}
+    return {f"{estimate.n_validated:,} {estimate.unit}, by {estimate.source} ({interval})": scores}
 
 
 def _log_entry(chosen: str, reasons: list[str], estimate: Estimate) -> dict[str, object]:
@@ -133,18 +150,20 @@ def _log_entry(chosen: str, reasons: list[str], estimate: Estimate) -> dict[str,
         figures["mae"], figures["mae_of_the_median"] = estimate.absolute_errors
     entry: dict[str, object] = {"route": chosen, "reasons": reasons, "metric": estimate.metric, "estimate": figures}
     entry["routes"] = estimate.routes
+    entry["before_fine_tuning"] = estimate.is_before_tuning
     if estimate.brier_scores is not None:
         entry["brier_scores"] = estimate.brier_scores
     return entry
 
 
-def report(chosen: str, reasons: list[str], estimate: Estimate) -> Report:
+def report(chosen: str, reasons: list[str], estimate: Estimate, left_out: list[str]) -> Report:
     """Tell the user which candidate was chosen, why, and how good it is, and return the same for the card and log."""
     logger.info(_message(chosen, reasons, estimate))
     for warning in estimate.warnings:
         logger.warning(warning)
-    return Report(
-        settings=_card_settings(chosen, estimate),
-        scores=_card_scores(estimate),
-        details={NAME: _log_entry(chosen, reasons, estimate)},
-    )
+    settings = _card_settings(chosen, estimate)
+    if left_out:
+        logger.warning(f"To keep to the time limit, auto left out {'; '.join(left_out)}.")
+        settings["left out for the time limit"] = "; ".join(left_out)
+    entry = _log_entry(chosen, reasons, estimate) | {"left_out": left_out}
+    return Report(settings=settings, scores=_card_scores(estimate), details={NAME: entry})

@@ -8,31 +8,44 @@ import numpy as np
 from ..evaluation import bootstrap
 from ..tasks.tagging import Tagging
 from .choice import Choice, Route
-from .encoder import open_encoder_route
+from .encoder import OpenedEncoder
 from .report import Estimate
 from .tag_candidates import TagCandidate, TagFolds, score_on
 from .tag_routes import CrossViewRoute, EncoderRoute, WordRoute
 from .trial import Trial
+from .work import plan_cross_view_steps
 
 
 class TagProblem:
     """This is the choice of a tagger. Making it cross-validates the baseline."""
 
-    def __init__(self, trial: Trial, task: Tagging) -> None:
+    def __init__(self, trial: Trial, task: Tagging, encoder: OpenedEncoder | None) -> None:
         self._trial = trial
+        self._encoder = encoder
         self._folds = TagFolds(task, trial.labelled.examples, trial.request.setup.seed, trial.policy.tags)
         held_out = self._folds.held_out
-        crfsuite_tags = task.baseline_held_out(self._folds.passages, self._folds.groups, held_out)
-        self._crfsuite_counts = self._folds.counts(np.concatenate(held_out).tolist(), crfsuite_tags)
+        tags = trial.baseline_in_time(
+            partial(task.baseline_held_out, self._folds.passages, self._folds.groups, held_out)
+        )
+        self._crfsuite_counts = None
+        if tags is not None:
+            self._crfsuite_counts = self._folds.counts(np.concatenate(held_out).tolist(), tags)
 
     def routes(self) -> Iterator[Route[TagCandidate]]:
-        """Yield the routes, the simplest first. Cross-View Training gets the time that an encoder would have had."""
-        yield WordRoute(self._trial, self._folds)
-        encoder_route = open_encoder_route(self._trial, partial(EncoderRoute, self._trial, self._folds))
-        if encoder_route is not None:
-            yield encoder_route
-        elif CrossViewRoute.is_worth_trying(self._trial, self._folds):
-            yield CrossViewRoute(self._trial, self._folds)
+        """Yield the routes, the simplest first. Cross-View Training takes the place of a missing encoder."""
+        trial = self._trial
+        yield WordRoute(trial, self._folds)
+        if self._encoder is not None:
+            if trial.has_time_for_encoder(self._encoder.encoder.name):
+                yield EncoderRoute(trial, self._folds, self._encoder)
+            return
+        passages = self._folds.passages
+        n_words = sum(len(passage["tokens"]) for passage in passages)
+        steps = plan_cross_view_steps(len(passages), n_words, trial.is_timed, trial.policy)
+        if steps and trial.seconds_left() < trial.policy.tags.cross_view_seconds:
+            trial.left_out.append("Cross-View Training")
+        elif steps:
+            yield CrossViewRoute(trial, self._folds, steps)
 
     def estimate(self, choice: Choice[TagCandidate]) -> Estimate:
         counts = choice.best.counts
@@ -48,13 +61,16 @@ class TagProblem:
             warnings.append(
                 "Cross-validation found no mistake, so its interval has no width. Expect some on new texts."
             )
+        comparisons = {}
+        if self._crfsuite_counts is not None:
+            comparisons["crfsuite"] = score_on(self._crfsuite_counts, rows)
         return Estimate(
             metric=self._folds.metric,
             score=score_on(counts, rows),
             interval=(low, high),
             n_validated=len(rows),
             unit="labelled texts",
-            comparisons={"crfsuite": score_on(self._crfsuite_counts, rows)},
+            comparisons=comparisons,
             routes={candidate.name: score_on(candidate.counts, rows) for candidate in choice.candidates},
             warnings=warnings,
         )

@@ -27,6 +27,7 @@ class Labels(NamedTuple):
     targets: Array
     groups: Groups
     is_multi_label: bool
+    balances_classes: bool = False
 
     @property
     def are_scores(self) -> bool:
@@ -37,7 +38,11 @@ class Labels(NamedTuple):
         return self.targets > 0.5
 
     def of(self, rows: Indices) -> "Labels":
-        return Labels(self.targets[rows], self.groups[rows], self.is_multi_label)
+        return self._replace(targets=self.targets[rows], groups=self.groups[rows])
+
+    def calibrate(self, scores: Array) -> Calibration:
+        """Return the mix of heads for their held-out `scores` (heads, texts, labels) of these texts."""
+        return calibrate(scores, self.targets, self.is_multi_label, self.balances_classes)
 
     def counts(self, chosen: Decisions) -> list[list[int]]:
         """Return each text's numbers of correct, predicted and expected labels."""
@@ -75,6 +80,7 @@ class TextCandidate:
         scores: (heads, rows, labels), each from a fold that had not seen that text's label.
         supervised_heads: The heads that had no raw text.
         train: Trains it on all the labels, with this mix of its heads.
+        is_tuned_later: Whether `train` fine-tunes the encoder, which was frozen for `scores`.
     """
 
     name: str
@@ -83,10 +89,11 @@ class TextCandidate:
     scores: Array
     supervised_heads: list[int]
     train: Train
+    is_tuned_later: bool = False
 
     @cached_property
     def calibration(self) -> Calibration:
-        return calibrate(self.scores, self.labels.targets, self.labels.is_multi_label)
+        return self.labels.calibrate(self.scores)
 
     def finish(self) -> Outcome:
         return self.train(self.calibration)
@@ -141,4 +148,4 @@ class TextCandidate:
             others = other_rows(part, len(targets))
             if not len(others):
                 others = part
-            yield part, calibrate(scores[:, others], targets[others], self.labels.is_multi_label)
+            yield part, self.labels.of(others).calibrate(scores[:, others])

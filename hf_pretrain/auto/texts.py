@@ -1,70 +1,43 @@
 """`auto` for whole texts: which routes are tried, and the estimate for the one that is chosen."""
 
-import heapq
-import logging
-import random
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
-from ..data.copies import text_key
-from ..data.examples import Example, texts_of
+from ..data.examples import Example
 from ..data.summary import listed
 from ..evaluation import bootstrap
 from .choice import Choice, Route
-from .encoder import open_encoder_route
+from .encoder import OpenedEncoder
 from .report import WITHOUT_RAW_TEXT, Estimate
+from .sentence_route import SentenceRoute
 from .text_candidates import TextCandidate
-from .text_routes import EncoderRoute, WordRoute
 from .trial import Trial
-
-logger = logging.getLogger(__name__)
-
-
-def _raw_sample_size(trial: Trial) -> int:
-    policy = trial.policy.texts
-    for_the_time = min(policy.raw_texts_per_minute * trial.run.budget.seconds / 60, policy.most_raw_texts)
-    return max(int(for_the_time), policy.fewest_raw_texts)
-
-
-def _raw_sample(trial: Trial) -> list[Example]:
-    """Return raw texts in random order, without those that are empty, labelled or held out."""
-    labelled = trial.request.labelled
-    taken = {text_key(example) for example in chain(labelled.examples, labelled.held_out)}
-    new_examples = (row for row in chain(trial.request.raw or (), labelled.pool) if text_key(row) not in taken)
-    new_texts = (tuple(texts_of(example)) for example in new_examples)
-    with_words = (texts for texts in new_texts if "".join(texts).strip())
-    rng = random.Random(trial.request.setup.seed)
-    # This draws a sample in one pass, and holds no more than the sample.
-    sample = dict.fromkeys(heapq.nsmallest(_raw_sample_size(trial), with_words, key=lambda _: rng.random()))
-
-    texts_per_example = len(texts_of(labelled.examples[0]))
-    usable = [texts for texts in sample if len(texts) == texts_per_example]
-    if len(usable) < len(sample):
-        logger.warning(
-            "Some raw texts get no pseudo-label: the labelled and the raw texts must both be pairs, or both be single."
-        )
-    return [dict(zip(("text", "text_pair"), texts, strict=False)) for texts in usable]
+from .word_route import WordRoute
 
 
 class TextProblem:
     """This is the choice of a classifier or a regressor. Making it cross-validates the baseline."""
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, encoder: OpenedEncoder | None, raw: list[Example]) -> None:
         self._trial = trial
         self._task = trial.labelled.task
-        self._raw = _raw_sample(trial)
-        self._word_route = WordRoute(trial, self._raw)
+        self._encoder = encoder
+        self._raw = raw
+        time_share = 1.0 if encoder is None else trial.policy.texts.word_route_time_share
+        self._word_route = WordRoute(trial, raw, time_share)
         self._labels = self._word_route.labels
         self._tfidf_score = self._cross_validate_tfidf()
 
-    def _cross_validate_tfidf(self) -> float:
+    def _cross_validate_tfidf(self) -> float | None:
         examples = self._trial.labelled.examples
         folds = self._word_route.folds
         rows = np.concatenate(folds)
-        answers = self._task.baseline_held_out(examples, self._labels.groups, folds)
+        held_out_answers = partial(self._task.baseline_held_out, examples, self._labels.groups, folds)
+        answers = self._trial.baseline_in_time(held_out_answers)
+        if answers is None:
+            return None
         if self._labels.are_scores:
             return self._labels.of(rows).score(np.array(answers))
         expected = [examples[row][self._task.label_key] for row in rows]
@@ -74,11 +47,8 @@ class TextProblem:
     def routes(self) -> Iterator[Route[TextCandidate]]:
         """Yield the routes, the simplest first."""
         yield self._word_route
-        for_pseudo_labels = [] if self._labels.are_scores else self._raw
-        make_route = partial(EncoderRoute, self._trial, self._labels, for_pseudo_labels)
-        encoder_route = open_encoder_route(self._trial, make_route)
-        if encoder_route is not None:
-            yield encoder_route
+        if self._encoder is not None and self._trial.has_time_for_encoder(self._encoder.encoder.name):
+            yield SentenceRoute(self._trial, self._encoder, self._labels, self._raw)
 
     def estimate(self, choice: Choice[TextCandidate]) -> Estimate:
         best = choice.best
@@ -105,6 +75,7 @@ class TextProblem:
             routes=routes,
             absolute_errors=_absolute_errors(best),
             brier_scores=brier_scores,
+            is_before_tuning=best.is_tuned_later,
             remarks=[] if best.uses_raw_text or best.labels.are_scores else ["No raw text was used."],
             warnings=warnings,
         )
@@ -117,7 +88,9 @@ class TextProblem:
 
     def _comparisons(self, best: TextCandidate) -> dict[str, float]:
         labels = best.labels
-        comparisons = {"tfidf": self._tfidf_score}
+        comparisons = {}
+        if self._tfidf_score is not None:
+            comparisons["tfidf"] = self._tfidf_score
         if not labels.are_scores:
             always_majority = np.zeros(labels.targets.shape, bool)
             always_majority[:, labels.targets.sum(0).argmax()] = True

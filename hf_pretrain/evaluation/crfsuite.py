@@ -14,7 +14,7 @@ from ..base.word_features import shape
 from ..data.copies import Groups
 from ..data.examples import Example
 from . import bootstrap
-from .folds import FOLDS, Indices, make_folds, other_rows
+from .folds import FOLDS, Check, Indices, make_folds, never_stop, other_rows
 
 Tags = list[str]
 Tagger = Callable[[Sequence[Example]], list[Tags]]
@@ -63,11 +63,24 @@ def _sentence_features(words: Sequence[str]) -> list[list[str]]:
     return sentence
 
 
-def fit_crfsuite(passages: Sequence[Example], penalties: Penalties = _USUAL_PENALTIES) -> tuple[Tagger, int]:
+class _Trainer(pycrfsuite.Trainer):
+    """This trainer calls `check` in place of printing, which CRFsuite would do in every iteration."""
+
+    check: Check
+
+    def message(self, message: str) -> None:
+        self.check()
+
+
+def fit_crfsuite(
+    passages: Sequence[Example], penalties: Penalties = _USUAL_PENALTIES, check: Check = never_stop
+) -> tuple[Tagger, int]:
     """Return a tagger that is fitted to `passages` with these penalties, and its size in bytes."""
     options = {"c1": penalties.l1, "c2": penalties.l2, "max_iterations": 100, "feature.possible_transitions": True}
-    trainer = pycrfsuite.Trainer(params=options, verbose=False)
+    trainer = _Trainer(params=options)
+    trainer.check = check
     for passage in passages:
+        check()
         trainer.append(_sentence_features(passage["tokens"]), passage["tags"])
 
     tagger = pycrfsuite.Tagger()
@@ -104,15 +117,15 @@ def crfsuite_tagger(passages: list[Example], groups: Groups, items: bootstrap.It
 
 
 def held_out_tags(
-    passages: list[Example], groups: Groups, folds: Sequence[Indices], items: bootstrap.Items
+    passages: list[Example], groups: Groups, folds: Sequence[Indices], items: bootstrap.Items, check: Check = never_stop
 ) -> list[Tags]:
     """Return the tags that each row of the joined `folds` gets from a tagger of the other rows.
 
     The penalties are chosen as in `crfsuite_tagger`, but on these very folds, which can only flatter the baseline.
     """
     searched_folds = _folds_to_search(passages, groups, folds)
-    penalties, searched_tags = _search_penalties(passages, searched_folds, items)
-    return searched_tags + _tag_folds(passages, folds[len(searched_folds) :], penalties)
+    penalties, searched_tags = _search_penalties(passages, searched_folds, items, check)
+    return searched_tags + _tag_folds(passages, folds[len(searched_folds) :], penalties, check)
 
 
 def _folds_to_search(passages: list[Example], groups: Groups, folds: Sequence[Indices]) -> Sequence[Indices]:
@@ -126,13 +139,13 @@ def _folds_to_search(passages: list[Example], groups: Groups, folds: Sequence[In
 
 
 def _search_penalties(
-    passages: list[Example], folds: Sequence[Indices], items: bootstrap.Items
+    passages: list[Example], folds: Sequence[Indices], items: bootstrap.Items, check: Check = never_stop
 ) -> tuple[Penalties, list[Tags]]:
     """Return the penalties with the best F1 of `items` on the joined `folds`, and the tags that they give there."""
     if not folds:
         return _USUAL_PENALTIES, []
     expected = [passages[row]["tags"] for row in np.concatenate(folds)]
-    predicted = {penalties: _tag_folds(passages, folds, penalties) for penalties in _SEARCHED_PENALTIES}
+    predicted = {penalties: _tag_folds(passages, folds, penalties, check) for penalties in _SEARCHED_PENALTIES}
 
     def f1(penalties: Penalties) -> float:
         return bootstrap.score(bootstrap.item_counts(predicted[penalties], expected, items))
@@ -141,10 +154,10 @@ def _search_penalties(
     return best, predicted[best]
 
 
-def _tag_folds(passages: list[Example], folds: Sequence[Indices], penalties: Penalties) -> list[Tags]:
+def _tag_folds(passages: list[Example], folds: Sequence[Indices], penalties: Penalties, check: Check) -> list[Tags]:
     """Return the tags of each fold's rows, from a tagger that is fitted to the other rows."""
     tags = []
     for fold in folds:
-        tag, _ = fit_crfsuite([passages[row] for row in other_rows(fold, len(passages))], penalties)
+        tag, _ = fit_crfsuite([passages[row] for row in other_rows(fold, len(passages))], penalties, check)
         tags += tag([passages[row] for row in fold])
     return tags

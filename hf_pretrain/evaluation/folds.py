@@ -1,6 +1,7 @@
 """The one way to hold rows out, once or in folds. Rows of one group always stay on one side."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +12,16 @@ from ..data.labelled import split_sample
 from ..errors import InputError
 
 Indices = NDArray[np.int64]
+Check = Callable[[], None]  # A long fit calls it every now and then, and is stopped by what it raises.
 
 FOLDS = 5
 _MOST_HELD_OUT = 2000  # More held-out groups would cost time, and make no estimate much surer.
 _ROWS_FOR_ONE_FOLD = 2000  # With this many, a search for a setting scores one fold.
 _SCORE_STRATA = 5
+
+
+def never_stop() -> None:
+    """This is the `Check` of a fit that has no time limit."""
 
 
 def strata_of(targets: NDArray[np.floating] | NDArray[np.bool_]) -> Indices:

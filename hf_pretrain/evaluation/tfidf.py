@@ -20,7 +20,7 @@ from sklearn.svm import LinearSVC
 
 from ..base.scripts import is_unspaced
 from ..data.copies import Groups
-from .folds import Indices, folds_for_search, other_rows, strata_of
+from .folds import Check, Indices, folds_for_search, never_stop, other_rows, strata_of
 
 Floats = NDArray[np.float64]
 Truths = NDArray[np.bool_]  # (texts, labels)
@@ -101,12 +101,13 @@ def _features_by_fold(
 class _LabelSvms:
     """A linear SVM for each label, fitted against the rest."""
 
-    def __init__(self, features: csr_matrix, truths: Truths, is_multi_label: bool) -> None:
+    def __init__(self, features: csr_matrix, truths: Truths, is_multi_label: bool, check: Check = never_stop) -> None:
         self._is_multi_label = is_multi_label
         self._needs_a_label = bool(truths.any(1).all())
         weights = []
         biases = []
         for has_label in truths.T:
+            check()
             weight, bias = _fit_svm(features, has_label)
             weights.append(weight)
             biases.append(bias)
@@ -147,12 +148,14 @@ class TfidfClassifier:
         return self._svms.decide(self._features(texts))
 
 
-def held_out_labels(texts: Sequence[str], truths: Truths, is_multi_label: bool, folds: Sequence[Indices]) -> Truths:
+def held_out_labels(
+    texts: Sequence[str], truths: Truths, is_multi_label: bool, folds: Sequence[Indices], check: Check = never_stop
+) -> Truths:
     """Return which labels each row of the joined `folds` gets from a `TfidfClassifier` of the other rows."""
     _, counts_by_kind = _fit_features(texts)
     decisions = []
     for training, training_features, held_out_features in _features_by_fold(counts_by_kind, folds):
-        svms = _LabelSvms(training_features, truths[training], is_multi_label)
+        svms = _LabelSvms(training_features, truths[training], is_multi_label, check)
         decisions.append(svms.decide(held_out_features))
     return np.concatenate(decisions)
 
@@ -173,20 +176,25 @@ class TfidfRegressor:
         return self._ridge.predict(self._features(texts))
 
 
-def held_out_scores(texts: Sequence[str], scores: Floats, folds: Sequence[Indices]) -> Floats:
+def held_out_scores(
+    texts: Sequence[str], scores: Floats, folds: Sequence[Indices], check: Check = never_stop
+) -> Floats:
     """Return the score that each row of the joined `folds` gets from a ridge regression on the other rows.
 
     The penalty is chosen on these very folds, which can only flatter the baseline.
     """
     _, counts_by_kind = _fit_features(texts)
-    _, predicted = _search_penalty(counts_by_kind, scores, folds)
+    _, predicted = _search_penalty(counts_by_kind, scores, folds, check)
     return predicted
 
 
-def _search_penalty(counts_by_kind: list[csr_matrix], scores: Floats, folds: Sequence[Indices]) -> tuple[float, Floats]:
+def _search_penalty(
+    counts_by_kind: list[csr_matrix], scores: Floats, folds: Sequence[Indices], check: Check = never_stop
+) -> tuple[float, Floats]:
     """Return the ridge penalty with the least squared error on the joined `folds`, and its predictions there."""
     by_fold = []
     for training, training_features, held_out_features in _features_by_fold(counts_by_kind, folds):
+        check()
         ridges = [Ridge(penalty).fit(training_features, scores[training]) for penalty in _RIDGE_PENALTIES]
         by_fold.append([ridge.predict(held_out_features) for ridge in ridges])
     predicted = np.concatenate(by_fold, 1)  # (penalties, rows)

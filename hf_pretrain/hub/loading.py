@@ -199,8 +199,15 @@ def load_weights(name: ModelName, config: PreTrainedConfig, head: str, new_head:
         raise InputError(
             f"{name} is a {config.model_type} model, which has no {head} class. Start from its base model."
         )
+    return load_as(classes[head], name, config, new_head)
+
+
+def load_as(
+    model_class: type[PreTrainedModel], name: ModelName, config: PreTrainedConfig, new_head: bool = False
+) -> PreTrainedModel:
+    """Return what `load_weights` does, for a class or an Auto class that is known."""
     with opening(name) as hub_options:
-        model, report = classes[head].from_pretrained(
+        model, report = model_class.from_pretrained(
             name,
             config=config,
             output_loading_info=True,

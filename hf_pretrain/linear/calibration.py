@@ -58,8 +58,11 @@ def is_regression(targets: Array) -> bool:
     return targets.shape[1] == 1
 
 
-def calibrate(scores: Array, targets: Array, is_multi_label: bool) -> Calibration:
-    """Return how to mix the heads, whose `scores` (heads, texts, labels) are of texts that they were not fitted to."""
+def calibrate(scores: Array, targets: Array, is_multi_label: bool, balances_classes: bool = False) -> Calibration:
+    """Return how to mix the heads, whose `scores` (heads, texts, labels) are of texts that they were not fitted to.
+
+    With `balances_classes`, the probabilities are those that would hold if every class were as common as any other.
+    """
     if is_regression(targets):
         return _mix_regressions(scores[..., 0], targets[:, 0])
 
@@ -70,7 +73,8 @@ def calibrate(scores: Array, targets: Array, is_multi_label: bool) -> Calibratio
         return calibration  # A teacher's probabilities are to be copied as they are.
     if is_multi_label:
         return calibration._replace(threshold=_best_threshold(calibration.probabilities(scores), targets))
-    boosted_bias = bias - _RARE_CLASS_BOOST * np.log(label_prior(targets))
+    boost = 1 if balances_classes else _RARE_CLASS_BOOST
+    boosted_bias = bias - boost * np.log(label_prior(targets))
     return calibration._replace(bias=boosted_bias.astype(np.float32))
 
 

@@ -33,7 +33,12 @@ def _balanced_probabilities(scores: Array, prior: Array) -> Array:
     """Return probabilities (texts, classes) under which the classes are as common as in `prior`."""
     centred = scores - scores.mean(0)
     temperature = _TEMPERATURE * centred.std() + _LEAST_SPREAD
-    probabilities = softmax(centred / temperature, 1) + _LEAST_PROBABILITY
+    return balanced(softmax(centred / temperature, 1), prior)
+
+
+def balanced(probabilities: Array, prior: Array) -> Array:
+    """Return `probabilities` (texts, classes), rescaled by Sinkhorn's method until their mean is about `prior`."""
+    probabilities = probabilities + _LEAST_PROBABILITY
     for _ in range(_SINKHORN_ITERATIONS):
         probabilities *= prior / np.maximum(probabilities.mean(0), _LEAST_PROBABILITY)
         probabilities /= probabilities.sum(1, keepdims=True)

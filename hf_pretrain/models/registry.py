@@ -22,6 +22,7 @@ from ..training.settings import SIZES
 from . import BUILT_IN, OTHER_NAMES
 from .pretrained.tagger_pretrained import TAGGER_CLASSES
 from .pretrained.training_pretrained import BERT, PRETRAINED
+from .sentence.building_sentence import SENTENCE_CLASSES
 
 logger = logging.getLogger(__name__)
 
@@ -140,8 +141,9 @@ def _register_built_in() -> None:
         for method in import_module(f".{folder}.training_{folder}", __package__).METHODS:
             register_method(method)
             _name_classes(method.config_class, method.tokenizer_class, method.models)
-    register_classes(*TAGGER_CLASSES)
-    _name_classes(*TAGGER_CLASSES)
+    for classes in (TAGGER_CLASSES, SENTENCE_CLASSES):
+        register_classes(*classes)
+        _name_classes(*classes)
 
 
 _register_built_in()

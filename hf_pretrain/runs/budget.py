@@ -145,8 +145,12 @@ class Deadline(TrainerCallback):
         self._clock = clock
         self._end = clock() + seconds
 
+    @property
+    def has_passed(self) -> bool:
+        return self._clock() > self._end
+
     def check(self, *args: Any, **kwargs: Any) -> None:
-        if self._clock() > self._end:
+        if self.has_passed:
             raise OutOfTime
 
     on_step_end = check

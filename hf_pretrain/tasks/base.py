@@ -21,7 +21,7 @@ from ..data.records import Columns, Expect, Record
 from ..data.sources import Source, describe, read_records
 from ..data.summary import Summary, listed
 from ..errors import FormError, InputError
-from ..evaluation.folds import Indices
+from ..evaluation.folds import Check, Indices, never_stop
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
 
@@ -335,7 +335,9 @@ class Task:
         """Return a plain model that is fitted to `examples`, and its size in bytes."""
         raise NotImplementedError
 
-    def baseline_held_out(self, examples: list[Example], groups: Groups, folds: Sequence[Indices]) -> list[Any]:
+    def baseline_held_out(
+        self, examples: list[Example], groups: Groups, folds: Sequence[Indices], check: Check = never_stop
+    ) -> list[Any]:
         """Return the baseline's answer for each row of the joined `folds`, from a fit on the rows outside its fold.
 
         An answer is a label, a list of labels, a number or a list of tags. For tagging, `examples` are passages.

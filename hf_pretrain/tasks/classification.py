@@ -19,7 +19,7 @@ from ..data.labelled import Reader, class_names, one_spelling, single_label
 from ..data.records import LEVEL_SEPARATOR, Columns, Record
 from ..data.sources import NamedData, Source, is_table
 from ..errors import InputError
-from ..evaluation.folds import Indices
+from ..evaluation.folds import Check, Indices, never_stop
 from ..evaluation.inference import TOKEN_BUDGET, run_model
 from ..hub.cards import CardKind
 from .base import SCORE_DECIMALS, Labeller, Result, Task, metric, require_two
@@ -222,11 +222,13 @@ class Classification(TextLabels):
 
         return label, len(pickle.dumps(classifier))
 
-    def baseline_held_out(self, examples: list[Example], groups: Groups, folds: Sequence[Indices]) -> list[Any]:
+    def baseline_held_out(
+        self, examples: list[Example], groups: Groups, folds: Sequence[Indices], check: Check = never_stop
+    ) -> list[Any]:
         from ..evaluation.tfidf import held_out_labels  # scikit-learn is slow to import.
 
         names, truths = self._truths(examples)
-        is_chosen = held_out_labels(joined_texts(examples), truths, self._is_multi_label, folds)
+        is_chosen = held_out_labels(joined_texts(examples), truths, self._is_multi_label, folds, check)
         return self._answers(names, is_chosen)
 
     def _truths(self, examples: list[Example]) -> tuple[list[str], NDArray[np.bool_]]:

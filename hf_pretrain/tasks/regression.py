@@ -19,7 +19,7 @@ from ..data.labelled import Reader, as_number
 from ..data.records import Columns, Record
 from ..data.writing import rounded_score
 from ..errors import InputError
-from ..evaluation.folds import Indices
+from ..evaluation.folds import Check, Indices, never_stop
 from ..hub.cards import CardKind
 from .base import Labeller, Result, Task, metric
 from .classification import Classification, joined_texts, label_cell
@@ -154,8 +154,10 @@ class Regression(Classification):
 
         return score, len(pickle.dumps(regressor))
 
-    def baseline_held_out(self, examples: list[Example], groups: Groups, folds: Sequence[Indices]) -> list[Any]:
+    def baseline_held_out(
+        self, examples: list[Example], groups: Groups, folds: Sequence[Indices], check: Check = never_stop
+    ) -> list[Any]:
         from ..evaluation.tfidf import held_out_scores  # scikit-learn is slow to import.
 
         scores = np.array([example["label"] for example in examples], np.float64)
-        return held_out_scores(joined_texts(examples), scores, folds).tolist()
+        return held_out_scores(joined_texts(examples), scores, folds, check).tolist()

@@ -26,7 +26,7 @@ from ..data.records import Columns, Record
 from ..data.sources import NamedData, Source, describe
 from ..data.span_rows import SpanRows
 from ..data.tag_schemes import Spans, detect_scheme, in_scheme, span_reader
-from ..evaluation.folds import Indices
+from ..evaluation.folds import Check, Indices, never_stop
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
 from ..layers.crf import Crf
@@ -331,12 +331,14 @@ class Tagging(Task):
 
         return tag, size
 
-    def baseline_held_out(self, examples: list[Example], groups: Groups, folds: Sequence[Indices]) -> list[Any]:
+    def baseline_held_out(
+        self, examples: list[Example], groups: Groups, folds: Sequence[Indices], check: Check = never_stop
+    ) -> list[Any]:
         """Return CRFsuite's tags for held-out passages. Its penalties are chosen on these folds, which flatters it."""
         from ..evaluation.crfsuite import held_out_tags  # SciPy is slow to import.
 
         _, items = self.items(examples)
-        return held_out_tags(examples, groups, folds, items)
+        return held_out_tags(examples, groups, folds, items, check)
 
 
 def _has_a_tag_for_each_token(records: list[Record], columns: Columns) -> bool:

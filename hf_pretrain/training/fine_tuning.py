@@ -33,6 +33,7 @@ from ..tasks.multi_label import MultiLabel
 from ..tasks.regression import Regression
 from ..tasks.tagging import Tagging
 from .building import empty_tokenizer, new_config, use_vectors, with_padding
+from .heads.class_weights import ClassWeights, balance_classes, has_one_class_each, output_bias
 from .heads.score_units import in_standard_units
 from .heads.starts import USUAL_STARTS, HeadFacts, HeadStart, LinearCrfStart, choose_head_start
 from .readers import reads
@@ -56,6 +57,7 @@ class FineTuningOptions(SelfTrainingOptions):
     linear_probe: bool = False
     linear_crf_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
     take_first: bool = False
+    class_weights: ClassWeights = None
 
 
 def all_texts(examples: list[Example]) -> Iterator[str]:
@@ -208,6 +210,10 @@ class FineTuning(Stage):
     def self_trains(self) -> bool:
         return self.request.self_train
 
+    @reads("class_weights")
+    def weighs_classes(self) -> bool:
+        return self.options.class_weights is not None and has_one_class_each(self.task) and self.builds_model()
+
     @reads(switch="linear_probe")
     def probes(self) -> bool:
         return self.head_start.is_linear_probe
@@ -245,6 +251,8 @@ class FineTuning(Stage):
         """Build a model from `source` and train it on `examples`. `name` is for its checkpoints and its report."""
         set_seed(self.request.setup.seed)
         model, tokenizer = self.build(run, source, examples)
+        if self.weighs_classes():
+            output_bias(model)  # A head that has none is refused before it is trained.
         report = self.before_training(run, model, tokenizer)
 
         # A head that was kept has its own order of labels.
@@ -264,6 +272,8 @@ class FineTuning(Stage):
             from .heads.crf import add_linear_crf  # numba is slow to import.
 
             add_linear_crf(model, rows, crf_settings, self.options.linear_crf_share)
+        if self.weighs_classes():
+            balance_classes(model, examples)
         return Outcome(Trained(model, tokenizer), report)
 
     def before_training(self, run: Run, model: PreTrainedModel, tokenizer: TokenizersBackend) -> Report:
@@ -307,9 +317,15 @@ class FineTuning(Stage):
     def build(self, run: Run, source: ModelSource, examples: list[Example]) -> Trained:
         """Return a model from `source` with a head for the task."""
         if source.is_new:
-            model, tokenizer = self._build_new(run, source, examples)
-        else:
-            model, tokenizer = self._load(source, examples)
+            return self._finished(self._build_new(run, source, examples), source)
+        return self.build_saved(source, examples)
+
+    def build_saved(self, source: ModelSource, examples: list[Example]) -> Trained:
+        """Return what `build` does for a saved model, which needs no run."""
+        return self._finished(self._load(source, examples), source)
+
+    def _finished(self, trained: Trained, source: ModelSource) -> Trained:
+        model, tokenizer = trained
         model.config.architectures = [type(model).__name__]
         if source.vectors is not None:
             use_vectors(model, tokenizer, source.vectors)

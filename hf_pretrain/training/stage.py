@@ -313,6 +313,8 @@ class Stage:
             most_steps = math.inf if self.fills_time and not self.settings.has_given_length else preset_steps
             steps_done = 0 if checkpoint is None else step_of(checkpoint)
             steps = run.budget.plan_steps(trainer, time_share, most_steps, steps_done)
+        if steps < preset_steps:
+            logger.info(f"The time limit leaves {name} {steps:,} of its {preset_steps:,} steps.")
         callbacks = self.schedule(trainer, steps, is_timed)
         self._train(trainer, [*callbacks, ProgressBar(name.capitalize())], checkpoint)
 

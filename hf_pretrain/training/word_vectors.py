@@ -64,6 +64,7 @@ _LEAST_COUNT_OF_LEARNT_WORD = 5
 class VectorTrainingOptions(Options):
     threads: PositiveInt | None = None
     small_text: bool = False
+    max_tokens: PositiveInt | None = None
 
 
 def _take_sample(texts: Iterator[str]) -> list[str]:
@@ -135,10 +136,14 @@ class VectorPretraining(Pretraining):
         return torch.from_numpy(corpus.counts.copy())
 
     def fit_epochs_to(self, corpus: Corpus, arguments: TrainingArguments) -> None:
-        """Raise the number of epochs in `arguments` for a small text, if `small_text` asks for that."""
-        if self.options.small_text and not self.settings.has_given_length:
+        """Raise the epochs in `arguments` for a small text, or lower them for a large one, as the options ask."""
+        if self.settings.has_given_length:
+            return
+        if self.options.small_text:
             wanted = min(_TOKENS_TO_READ // corpus.tokens, _MOST_EPOCHS)
             arguments.num_train_epochs = max(arguments.num_train_epochs, wanted)
+        if self.options.max_tokens is not None:
+            arguments.num_train_epochs = min(arguments.num_train_epochs, self.options.max_tokens / corpus.tokens)
 
     @classmethod
     def score(

@@ -6,7 +6,6 @@ from typing import NoReturn, cast
 
 from .. import auto
 from ..auto import planning as auto_planning
-from ..auto.policy import POLICY
 from ..errors import InputError
 from ..hub.loading import ModelName
 from ..models.registry import find_source, is_shadowed_by_folder
@@ -52,7 +51,7 @@ AUTO = Planner(
     source=auto_planning.FIRST_SOURCE,
     plan=auto_planning.plan,
     plan_pretraining=_refuse_pretraining,
-    default_minutes=POLICY.default_minutes,
+    default_minutes=None,
     finds_raw_text=True,
     takes_encoder=True,
 )

@@ -15,7 +15,7 @@ import hf_pretrain
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.layers.ngrams import ngram_keys
 from hf_pretrain.linear.ngrams import ngram_view
-from hf_pretrain.linear.ridge import View, _ridge
+from hf_pretrain.linear.ridge import View, fit_ridge
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.tasks.classification import Classification
 
@@ -60,7 +60,7 @@ def test_sparse_ridge_with_folded_pieces_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     features, pieces = (random_sparse(*shape, 0.2, "csr", np.float32, rng) for shape in ((40, 25), (25, 9)))
     targets, weights = rng.normal(size=(30, 3)).astype(np.float32), rng.uniform(0.2, 1, 30).astype(np.float32)
-    head = _ridge(View(features, 1.0, pieces), np.arange(30), targets, weights)
+    head = fit_ridge(View(features, 1.0, pieces), np.arange(30), targets, weights)
     expanded = hstack([features, features @ pieces]).toarray()
     expected = Ridge(1.0).fit(expanded[:30], targets, weights).predict(expanded)
     np.testing.assert_allclose(features @ head.weight + head.bias, expected, atol=0.06)

@@ -23,6 +23,9 @@ from ...evaluation.inference import features_of, inputs_to
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet", "distilbert")
 _GAIN = 256.0  # It drowns the residual connection.
 _SHRINK = 0.25  # It keeps tanh nearly linear.
+# A head that is not trained any further can come closer to a true mean and a true linear layer.
+_EXACT_GAIN = 2048.0
+_EXACT_SHRINK = 1 / 64
 _RIDGE_PENALTY = 3.0  # It is relative to the features' mean squared length.
 _LEAST_SQUARED_LENGTH = 1e-6
 # A class's logit is its cosine times a scale that grows with the logarithm of the number of classes. That is too
@@ -83,6 +86,13 @@ def add_pooling_layer(model: PreTrainedModel) -> PreTrainedModel:
     return grown
 
 
+def remove_pooling_layer(model: PreTrainedModel) -> None:
+    """Undo `add_pooling_layer`."""
+    del _layers(model)[-1]
+    model.config.num_hidden_layers -= 1
+    del model.config.mean_pooling_layer
+
+
 def output_layer_input(model: PreTrainedModel, **batch: Tensor) -> Tensor:
     """Run the model on a batch, and return what its output layer reads."""
     return inputs_to(output_layer(model), model, batch)[0]
@@ -108,6 +118,15 @@ def set_pooling(model: PreTrainedModel, rows: Sequence[Example]) -> None:
         return (states * attention_mask[..., None]).sum(1) / attention_mask.sum(1, keepdim=True)
 
     centre = features_of(model, rows, mean_state).mean(0)
+    _write_pooling(model, centre, _GAIN, _SHRINK, offset=1 if _has_relu(model) else 0)
+
+
+def _has_relu(model: PreTrainedModel) -> bool:
+    return model.config.model_type == "distilbert"
+
+
+def _write_pooling(model: PreTrainedModel, centre: Tensor, gain: float, shrink: float, offset: float) -> None:
+    """Make the output layer read `shrink` times the normalised mean state, plus `offset`."""
     identity = torch.eye(len(centre))
     layer = _layers(model)[-1]
     for name, parameter in layer.named_parameters():
@@ -115,13 +134,27 @@ def set_pooling(model: PreTrainedModel, rows: Sequence[Example]) -> None:
         parameter.fill_(1 if is_gain_of_norm else 0)
     _query, _key, value, attention_output, *_feed_forward = _linears(layer)
     value.load_state_dict({"weight": identity, "bias": -centre})
-    attention_output.weight.copy_(_GAIN * identity)
+    attention_output.weight.copy_(gain * identity)
 
     dense = _dense_layer(model)
-    dense.weight.copy_(_SHRINK * identity)
-    has_relu = model.config.model_type == "distilbert"
-    dense.bias.fill_(1 if has_relu else 0)
+    dense.weight.copy_(shrink * identity)
+    dense.bias.fill_(offset)
     torch.clear_autocast_cache()  # It holds the old weights.
+
+
+@torch.no_grad()
+def set_exact_head(model: PreTrainedModel, centre: Tensor, head: nn.Linear) -> None:
+    """Make the logits those of `head` on the mean state, less `centre` and scaled to length 1."""
+    root_size = len(centre) ** 0.5  # No normalised feature is greater.
+    shrink = _EXACT_SHRINK
+    offset = 0.0
+    if _has_relu(model):
+        shrink = 1 / root_size
+        offset = 1.0
+    _write_pooling(model, centre, _EXACT_GAIN, shrink, offset)
+    # Normalised features add up to 0, so each row may lose its mean. The offset then cancels out.
+    weight = (head.weight - head.weight.mean(1, keepdim=True)) / (shrink * root_size)
+    output_layer(model).load_state_dict({"weight": weight, "bias": head.bias})
 
 
 @torch.no_grad()
@@ -130,7 +163,7 @@ def start_at_class_means(model: PreTrainedModel, features: Tensor, targets: Tens
     centre = features.mean(0)
     directions = F.normalize(targets.T @ (features - centre), dim=1)  # (classes, hidden)
     scale = _BASE_SCALE + _SCALE_PER_LOG_CLASS * math.log(len(directions))
-    feature_length = _SHRINK * len(centre) ** 0.5
+    feature_length = _SHRINK * len(centre) ** 0.5 if has_pooling_layer(model.config) else 1.0
     weight = scale * directions / feature_length
     bias = -(weight @ centre)
     if model.config.problem_type == "multi_label_classification":

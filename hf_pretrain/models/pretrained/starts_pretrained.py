@@ -9,10 +9,11 @@ from transformers import PreTrainedModel, TokenizersBackend
 
 from ...base.losses import IGNORED
 from ...data.examples import Example
-from ...evaluation.inference import outputs_of
+from ...evaluation.inference import features_of, outputs_of
 from ...tasks.regression import Regression
 from ...tasks.tagging import Tagging
 from ...training.heads.starts import HeadFacts, HeadStart
+from ..sentence.modeling_sentence import SentenceEncoderForSequenceClassification
 from .pooling_pretrained import (
     head_features,
     output_layer,
@@ -39,7 +40,10 @@ def _pooled_features(model: PreTrainedModel, rows: list[Example], head: HeadFact
 
     sample, targets = stratified_rows(rows, model.config.num_labels, _MOST_TEXTS)
     with torch.autocast(model.device.type, torch.bfloat16, enabled=head.settings.arguments.get("bf16", False)):
-        set_pooling(model, sample[:_TEXTS_FOR_CENTRE])
+        if isinstance(model, SentenceEncoderForSequenceClassification):
+            model.centre_on(features_of(model, sample[:_TEXTS_FOR_CENTRE], model.embed))
+        else:
+            set_pooling(model, sample[:_TEXTS_FOR_CENTRE])
         features = head_features(model, sample)
     return features, torch.from_numpy(targets)
 

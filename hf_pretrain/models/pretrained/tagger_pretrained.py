@@ -1,7 +1,5 @@
 """Moves a stock tagger's encoder under this package's tagging head."""
 
-from typing import Any
-
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 
@@ -10,6 +8,7 @@ from ...hub.registration import ModelClasses
 from ...tasks.base import encoder_for
 from ...tasks.tagging import Tagging
 from ...training.request import Trained
+from .backbone_pretrained import count_framing_tokens, encoder_fields
 from .configuration_pretrained import PretrainedTaggerConfig
 from .modeling_pretrained import PretrainedTaggerForTokenClassification, PretrainedTaggerModel
 from .tokenization_pretrained import PretrainedTaggerTokenizer
@@ -21,7 +20,6 @@ TAGGER_CLASSES: tuple[type[PreTrainedConfig], type[TokenizersBackend], ModelClas
 )
 _MAX_WINDOW_SIZE = 128  # Training texts are mostly sentences, and sentence encoders never read more.
 _LAYERS_READ = 3  # Evenly spaced up to the top, since the middle layers know most about single words.
-_NOT_ENCODER_FIELDS = {"architectures", "id2label", "label2id", "_name_or_path", "auto_map", "transformers_version"}
 
 
 def with_crf_head(model: PreTrainedModel, tokenizer: TokenizersBackend, miss_cost: float) -> Trained:
@@ -32,10 +30,10 @@ def with_crf_head(model: PreTrainedModel, tokenizer: TokenizersBackend, miss_cos
         raise InputError(f"A CRF needs an encoder or a decoder alone, and {stock_config.model_type} models have both.")
     max_length = encoder_for(model, tokenizer).max_length or _MAX_WINDOW_SIZE
     config = PretrainedTaggerConfig(
-        encoder_config=_encoder_fields(stock_config),
+        encoder_config=encoder_fields(stock_config),
         encoder_layers=_layers_to_read(stock_config.num_hidden_layers),
         window_size=min(_MAX_WINDOW_SIZE, max_length),
-        frame=_count_framing_tokens(tagger_tokenizer),
+        frame=count_framing_tokens(tagger_tokenizer),
         hidden_size=stock_config.hidden_size,
         vocab_size=len(tagger_tokenizer),
         pad_token_id=tagger_tokenizer.pad_token_id,
@@ -52,17 +50,5 @@ def with_crf_head(model: PreTrainedModel, tokenizer: TokenizersBackend, miss_cos
     return Trained(tagger, tagger_tokenizer)
 
 
-def _encoder_fields(config: PreTrainedConfig) -> dict[str, Any]:
-    """Return the fields of a stock tagger's config that describe its encoder."""
-    fields = config.to_dict().items()
-    return {name: value for name, value in fields if not name.startswith("tag_") and name not in _NOT_ENCODER_FIELDS}
-
-
 def _layers_to_read(n_layers: int) -> list[int]:
     return sorted({round(n_layers * step / _LAYERS_READ) for step in range(1, _LAYERS_READ + 1)})
-
-
-def _count_framing_tokens(tokenizer: TokenizersBackend) -> list[int]:
-    """Return how many special tokens the tokenizer puts before a text, and how many after it."""
-    is_special = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
-    return [is_special.index(0), is_special[::-1].index(0)]

@@ -21,6 +21,7 @@ from ...training.method import Method
 from ...training.readers import reads
 from ...training.request import ModelSource, Trained
 from ...training.settings import SIZES, Preset, TaskPreset, Values
+from ..sentence.configuration_sentence import SentenceEncoderConfig
 from .configuration_pretrained import PretrainedTaggerConfig
 from .new_bert_pretrained import new_bert
 from .pooling_pretrained import add_pooling_layer, can_pool, freeze_pooling, has_pooling_layer
@@ -30,7 +31,7 @@ from .tagger_pretrained import with_crf_head
 
 logger = logging.getLogger(__name__)
 
-_STATE_NORM = 6.0  # The length of a word's state in a linear CRF, beside sparse features of 1 each.
+_STATE_NORM = 9.0  # The length of a word's state in a linear CRF, beside sparse features of 1 each.
 _WIDTH_PER_ATTENTION_HEAD = 64
 _TASK = TaskPreset(
     base={"learning_rate": 5e-5, "warmup_steps": 0.1, "weight_decay": 0.01, "num_train_epochs": 3, "min_steps": 60},
@@ -72,6 +73,14 @@ def crf_settings(miss_cost: float) -> CrfSettings:
     return CrfSettings(miss_cost=miss_cost, vector_norm=_STATE_NORM)
 
 
+def _has_pooling(config: PreTrainedConfig) -> bool:
+    return has_pooling_layer(config) or isinstance(config, SentenceEncoderConfig)
+
+
+def _may_pool(config: PreTrainedConfig) -> bool:
+    return can_pool(config) or _has_pooling(config)
+
+
 class PretrainedFineTuning(FineTuning):
     """This stage keeps transformers' own classes, unless a tagger is asked to have a CRF."""
 
@@ -81,15 +90,15 @@ class PretrainedFineTuning(FineTuning):
     def suits_linear_start(self) -> bool:
         source = self.request.source
         is_wanted = self.request.overrides.main.get("mean_pooling", True)
-        return is_wanted and not source.is_new and can_pool(source.config)
+        return is_wanted and not source.is_new and _may_pool(source.config)
 
     def has_linear_start(self, config: PreTrainedConfig) -> bool:
-        return has_pooling_layer(config)
+        return _has_pooling(config)
 
     @reads(switch="mean_pooling")
     def pools(self) -> bool:
         is_classifier = isinstance(self.task, Classification)
-        return self.options.mean_pooling and is_classifier and self.builds_model() and can_pool(self.config)
+        return self.options.mean_pooling and is_classifier and self.builds_model() and _may_pool(self.config)
 
     @reads("tagger_crf", "tag_constraints")
     def builds_stock_tagger(self) -> bool:
@@ -106,7 +115,7 @@ class PretrainedFineTuning(FineTuning):
             new_crf = crf_settings(self.options.tagger_miss_cost)
         elif head.new_crf is not None:
             new_crf = crf_settings(self.config.tagger_miss_cost)
-        adds_pooling = self.pools() and not has_pooling_layer(self.config)
+        adds_pooling = self.pools() and not _has_pooling(self.config)
         return replace(
             head,
             is_new=head.is_new or adds_pooling,
@@ -118,15 +127,20 @@ class PretrainedFineTuning(FineTuning):
 
     def build(self, run: Run, source: ModelSource, examples: list[Example]) -> Trained:
         if source.is_new:
-            model, tokenizer = self._new_bert(source, examples)
-        else:
-            model, tokenizer = super().build(run, source, examples)
-            if self.pools() and not has_pooling_layer(model.config):
-                model = add_pooling_layer(model)
-        if self._adds_crf():
-            model, tokenizer = with_crf_head(model, tokenizer, self.options.tagger_miss_cost)
-            tokenizer = self.finish_tokenizer(tokenizer, model.config)
-        return Trained(model, tokenizer)
+            return self._with_any_crf(self._new_bert(source, examples))
+        return super().build(run, source, examples)
+
+    def build_saved(self, source: ModelSource, examples: list[Example]) -> Trained:
+        model, tokenizer = super().build_saved(source, examples)
+        if self.pools() and not _has_pooling(model.config):
+            model = add_pooling_layer(model)
+        return self._with_any_crf(Trained(model, tokenizer))
+
+    def _with_any_crf(self, trained: Trained) -> Trained:
+        if not self._adds_crf():
+            return trained
+        model, tokenizer = with_crf_head(*trained, self.options.tagger_miss_cost)
+        return Trained(model, self.finish_tokenizer(tokenizer, model.config))
 
     def _tag_fields(self) -> Values:
         """Return the config fields that a stock tagger gets from the options."""

@@ -11,8 +11,9 @@ from ...data.copies import groups_of_rows
 from ...data.examples import Example
 from ...evaluation.inference import features_of
 from ...linear.calibration import Calibration
+from ...linear.mixture import LinearTask, stratified_order
 from ...linear.ngrams import ngram_view
-from ...linear.ridge import Array, Head, LinearTask, View, stratified_order
+from ...linear.ridge import Array, Head, View
 
 _LEAST_SPREAD = 0.02  # Of the features, relative to their mean.
 _DEFAULT_THRESHOLD = 0.5
@@ -121,13 +122,13 @@ class RidgeFit:
 
     def fit(self, seed: int) -> None:
         """Set the model's head to the mix of linear fits that cross-validation finds best."""
-        self.apply(self.task.cross_validated(self._groups, seed))
+        self.apply(self.task.cross_validated(self._groups, seed), self.task)
 
     @torch.no_grad()
-    def apply(self, calibration: Calibration) -> None:
-        """Set the model's head to this mix of the fits on all the labels."""
+    def apply(self, calibration: Calibration, task: LinearTask) -> None:
+        """Set the model's head to this mix of the fits on all the labels. `task` may have fewer of the raw texts."""
         model = self._model
-        heads = self.task.final_heads(calibration)
+        heads = task.final_heads(calibration)
         set_threshold(model, calibration)
         for layer, head in zip(self._layers, heads, strict=False):
             set_linear(layer, head)

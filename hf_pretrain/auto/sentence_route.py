@@ -1,0 +1,238 @@
+"""The route for whole texts through a sentence encoder: a self-trained linear head, and at most one fine-tuning."""
+
+import heapq
+import logging
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from .._progress import progress
+from ..callbacks.layer_groups import layer_groups
+from ..data.encoding import Encoded
+from ..data.examples import Example, texts_of
+from ..evaluation.folds import Indices, make_folds, strata_of
+from ..evaluation.inference import run_model
+from ..linear.calibration import Calibration
+from ..linear.mixture import LinearTask, stratified_order
+from ..linear.ridge import Array, Head, View
+from ..models.pretrained.pooling_pretrained import start_at_class_means, start_at_ridge_fit
+from ..models.sentence.stock_sentence import as_stock_class
+from ..runs.budget import Deadline
+from ..runs.reports import Report
+from ..tasks.base import encoder_for
+from ..training.fine_tuning import FineTuning
+from ..training.heads.ridge import set_linear, set_threshold
+from ..training.request import Outcome, Trained
+from .encoder import OpenedEncoder
+from .linear_folds import cross_validate, self_training_report
+from .report import training_report
+from .text_candidates import Labels, TextCandidate
+from .trial import Trial
+from .work import TextPlan, plan_texts
+
+logger = logging.getLogger(__name__)
+
+_TOKENS_BETWEEN_CHECKS = 8192  # Of the deadline. These are a few seconds of one core.
+_LONGEST_TEXTS_MEASURED = 20
+
+
+def _chunks(encoded: Iterable[Encoded]) -> Iterator[list[Encoded]]:
+    """Yield the texts in their order, about `_TOKENS_BETWEEN_CHECKS` tokens at a time."""
+    chunk: list[Encoded] = []
+    n_tokens = 0
+    for text in encoded:
+        chunk.append(text)
+        n_tokens += len(text)
+        if n_tokens >= _TOKENS_BETWEEN_CHECKS:
+            yield chunk
+            chunk = []
+            n_tokens = 0
+    if chunk:
+        yield chunk
+
+
+class SentenceRoute:
+    """This route cross-validates a linear head on the frozen encoder. Only if it wins is the encoder fine-tuned.
+
+    Args:
+        labels: Those of all the labelled texts.
+        raw: Texts for pseudo-labels, in random order.
+    """
+
+    margin = 0.0  # It has one candidate.
+
+    def __init__(self, trial: Trial, opened: OpenedEncoder, labels: Labels, raw: list[Example]) -> None:
+        self._trial = trial
+        self._policy = trial.policy.texts
+        self._encoder = opened.encoder
+        self._load = opened.load
+        self._labels = labels
+        self._raw = raw
+        self._trained = self._encoder.on_device()
+        self._precision = self._encoder.precision()
+        self._plan = plan_texts(self._load, trial.policy.work, trial.policy)
+        # The labelled texts in the order of their embeddings. A time limit may leave out the last.
+        self._rows: Indices = stratified_order(labels.targets, seed=0)
+        self._seconds_for_labelled = 0.0
+
+    def cross_validate(self) -> list[TextCandidate]:
+        trial = self._trial
+        labelled = self._embed_labelled_texts()
+        if trial.is_timed:
+            self._plan = self._plan_for_time_left()
+        raw = self._embed_raw_texts(self._plan.validation_raw_texts, trial.deadline(self._policy.encoder_time_share))
+
+        labels = self._labels.of(self._rows)
+        folds = make_folds(strata_of(labels.targets), labels.groups, trial.request.setup.seed)
+        seconds = trial.seconds_left()
+        if self._plan.steps:
+            seconds *= 1 - self._policy.encoder_time_share
+        task, positions, scores, members = cross_validate(
+            self._linear_task(labelled, raw), folds, seconds, "the encoder", trial
+        )
+        candidate = TextCandidate(
+            name=f"{self._encoder.name}, {'fine-tuned' if self._plan.steps else 'frozen'}",
+            rows=self._rows[positions],
+            labels=labels.of(positions),
+            scores=scores,
+            supervised_heads=[index for index, member in enumerate(members) if not member.is_self_trained],
+            train=partial(self._train, task),
+            is_tuned_later=self._plan.steps > 0,
+        )
+        return [candidate]
+
+    def _plan_for_time_left(self) -> TextPlan:
+        """Return the plan for the pace at which the labelled texts were embedded, and note what it gives up."""
+        trial = self._trial
+        load = self._load._replace(labelled_texts=len(self._rows))
+        seconds = self._policy.encoder_time_share * trial.seconds_left()
+        work = load.labelled_work * (1 + seconds / self._seconds_for_labelled)
+        plan = plan_texts(load, work, trial.policy)
+        usual = self._plan
+        if plan.steps < usual.steps:
+            trial.left_out.append(f"{usual.steps - plan.steps:,} of {usual.steps:,} steps of fine-tuning")
+        if plan.raw_texts < usual.raw_texts:
+            trial.left_out.append(f"embedding {usual.raw_texts - plan.raw_texts:,} of {usual.raw_texts:,} raw texts")
+        return plan
+
+    # Embedding.
+
+    def _embed(self, examples: list[Example], description: str, deadline: Deadline | None = None) -> list[Tensor]:
+        """Return each example's embedding, or those of the first examples if the deadline passes."""
+        model = self._trained.model
+        encoder = encoder_for(*self._trained)
+        embeddings: list[Tensor] = []
+        encoded = (encoder.texts([example])[0] for example in examples)
+        with progress(None, description, "texts", total=len(examples)) as bar:
+            for chunk in _chunks(encoded):
+                with self._precision():
+                    embeddings += run_model(model, chunk, model.embed)
+                bar.update(len(chunk))
+                if deadline is not None and deadline.has_passed:
+                    break
+        return embeddings
+
+    def _labelled_examples(self) -> list[Example]:
+        return [self._trial.labelled.examples[row] for row in self._rows]
+
+    def _embed_labelled_texts(self) -> list[Tensor]:
+        trial = self._trial
+        began = trial.now()
+        deadline = trial.deadline(self._policy.labelled_time_share)
+        embeddings = self._embed(self._labelled_examples(), "Embedding labelled texts", deadline)
+        self._seconds_for_labelled = trial.now() - began
+        n_unread = len(self._rows) - len(embeddings)
+        if n_unread:
+            trial.left_out.append(f"{n_unread:,} of {len(self._rows):,} labelled texts for the encoder")
+            self._rows = self._rows[: len(embeddings)]
+        return embeddings
+
+    def _embed_raw_texts(self, count: int, deadline: Deadline) -> list[Tensor]:
+        embeddings = self._embed(self._raw[:count], "Embedding raw texts", deadline)
+        if len(embeddings) < count:
+            self._trial.left_out.append(f"embedding the last {count - len(embeddings):,} raw texts")
+        return embeddings
+
+    def _features(self, embeddings: list[Tensor]) -> Array:
+        model = self._trained.model
+        return model.features(torch.stack(embeddings).to(model.device)).cpu().numpy()
+
+    def _class_names(self) -> Array | None:
+        """Return the features (classes, size) of each class's name, if a name is like the texts of its class."""
+        if self._labels.is_multi_label or self._labels.are_scores or self._trained.model.config.reads_pairs:
+            return None
+        names = [{"text": label.replace("_", " ")} for label in self._trial.labelled.task.labels]
+        return self._features(self._embed(names, "Embedding class names"))
+
+    def _linear_task(self, labelled: list[Tensor], raw: list[Tensor]) -> LinearTask:
+        """Centre the model's head on these texts, and return the problem that its linear layer has to solve."""
+        self._trained.model.centre_on(torch.stack(labelled + raw))
+        features = self._features(labelled + raw)
+        view = View(features, self._policy.ridge_penalty, is_gaussian=True, class_names=self._class_names())
+        return LinearTask([view], self._labels.targets[self._rows], self._labels.is_multi_label)
+
+    # The final model.
+
+    def _train(self, task: LinearTask, calibration: Calibration) -> Outcome:
+        (head,) = task.final_heads(calibration)
+        report = Report()
+        if self._plan.steps:
+            report = self._fine_tune(task)
+            task, head = self._refit(task, head, calibration)
+        model = self._trained.model
+        set_linear(model.classifier, head)
+        set_threshold(model, calibration)
+        report = training_report(self._trial.labelled, len(self._rows)) + report + self_training_report(task)
+        return Outcome(self._as_saved(), report, other_source=self._encoder.source)
+
+    def _fine_tune(self, frozen: LinearTask) -> Report:
+        """Start the head from the frozen features, and train it and the upper layers on the labels."""
+        trial = self._trial
+        model = self._trained.model
+        features = torch.from_numpy(frozen.views[0].features[: len(self._rows)])
+        targets = torch.from_numpy(frozen.targets)
+        rows = list(trial.labelled.task.rows(*self._trained, self._labelled_examples()))
+        if self._labels.are_scores:
+            # One learning rate then suits any unit. The head is fitted afresh afterwards.
+            targets = (targets - targets.mean()) / (float(targets.std()) or 1.0)
+            rows = [row | {"labels": score} for row, score in zip(rows, targets[:, 0].tolist(), strict=True)]
+            start_at_ridge_fit(model, features, targets)
+        else:
+            start_at_class_means(model, features, targets)
+        if self._encoder.stage().options.freeze_embeddings:
+            self._freeze_lower_half()
+        seconds = self._policy.encoder_time_share * trial.seconds_left() - self._seconds_for_labelled
+        deadline = Deadline(seconds, trial.now)
+        return self._encoder.fine_tune(trial, FineTuning.name, self._trained, rows, self._plan.steps, deadline)
+
+    def _freeze_lower_half(self) -> None:
+        """Freeze the embeddings and the lower layers, which halves the time of a step and costs no accuracy."""
+        embeddings, *layers, _head = layer_groups(self._trained.model)
+        for group in (embeddings, *layers[: len(layers) // 2]):
+            for parameter in group.parameters.values():
+                parameter.requires_grad_(False)
+
+    def _refit(self, frozen: LinearTask, frozen_head: Head, calibration: Calibration) -> tuple[LinearTask, Head]:
+        """Return the linear problem on the fine-tuned encoder, and its head."""
+        labelled = self._embed(self._labelled_examples(), "Embedding labelled texts")
+        n_raw = self._plan.raw_texts if frozen.self_trained_rows else 0
+        raw = self._embed_raw_texts(n_raw, self._trial.deadline(self._policy.encoder_time_share))
+        task = self._linear_task(labelled, raw)
+        (head,) = task.final_heads(calibration)
+        return task, head
+
+    def _longest_texts(self) -> list[Example]:
+        labelled = self._trial.request.labelled
+        examples = [*labelled.examples, *labelled.held_out, *self._raw]
+        return heapq.nlargest(_LONGEST_TEXTS_MEASURED, examples, key=lambda example: len("".join(texts_of(example))))
+
+    def _as_saved(self) -> Trained:
+        """Return the model in transformers' own class if that is exact, and if no text has needed windows."""
+        trained = self._trained
+        longest = max(map(len, encoder_for(*trained).texts(self._longest_texts())))
+        if longest > trained.model.config.window_size:
+            return trained
+        sample = self._labelled_examples()[: self._policy.texts_to_check_stock_class]
+        return as_stock_class(trained, self._encoder.source.name, self._trial.labelled.task, sample) or trained
