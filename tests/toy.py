@@ -82,6 +82,26 @@ def tagged_sentences(count, seed=0):
     return [_tagged(words[start:] + words[:start]) for start, words in zip(starts, sentences, strict=True)]
 
 
+def documents(count, seed=0, sentences=1):
+    """Names that never recur, which only their case tells from other words; and codes, by their shape."""
+    rng, rows = random.Random(seed), []
+
+    def word():
+        return "".join(rng.choices(string.ascii_lowercase, k=5))
+
+    for _ in range(count):
+        text, spans = "", []
+        for _ in range(sentences):
+            name = " ".join(word().title() for _ in range(rng.randint(1, 2)))
+            parts = [(name, "NAME"), (f"x{rng.randrange(100, 999)}", "CODE"), (word(), None), (f"the {word()}", None)]
+            for part, label in rng.sample(parts, 4):
+                spans += [[len(text), len(text) + len(part), label]] * bool(label)
+                text += part + rng.choice([" and ", " was ", ", "])
+            text += "it. "
+        rows.append({"text": text, "spans": spans})
+    return rows
+
+
 def pairs(count, seed=0):
     """Two opinions, alike or not."""
     first, second = (random.Random(seed + side).sample(reviews(count, seed), count) for side in (1, 2))

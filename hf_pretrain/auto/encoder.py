@@ -169,6 +169,7 @@ def _workload(encoder: Encoder, raw: list[Example], policy: Policy) -> Workload:
         labelled_length=length,
         token_cost=_token_cost(trained.model.model.backbone.config, policy),
         batch_size=arguments.per_device_train_batch_size * arguments.gradient_accumulation_steps,
+        has_pairs=getattr(trained.model.config, "reads_pairs", False),
     )
     if raw:
         raw_length = min(tokens_per_character * _mean_characters(raw), trained.tokenizer.model_max_length)

@@ -16,7 +16,7 @@ from ..evaluation.folds import Indices, make_folds, strata_of
 from ..evaluation.inference import run_model
 from ..linear.calibration import Calibration
 from ..linear.mixture import LinearTask, stratified_order
-from ..linear.ridge import Array, Head, View
+from ..linear.ridge import Array, View
 from ..models.pretrained.pooling_pretrained import start_at_class_means, start_at_ridge_fit
 from ..models.sentence.stock_sentence import as_stock_class
 from ..runs.budget import Deadline
@@ -75,6 +75,7 @@ class SentenceRoute:
         self._plan = plan_texts(self._load, trial.policy.work, trial.policy)
         # The labelled texts in the order of their embeddings. A time limit may leave out the last.
         self._rows: Indices = stratified_order(labels.targets, seed=0)
+        self._tokenized = trial.labelled.task.rows(*self._trained, trial.labelled.examples)
         self._seconds_for_labelled = 0.0
 
     def cross_validate(self) -> list[TextCandidate]:
@@ -176,11 +177,13 @@ class SentenceRoute:
     # The final model.
 
     def _train(self, task: LinearTask, calibration: Calibration) -> Outcome:
-        (head,) = task.final_heads(calibration)
         report = Report()
         if self._plan.steps:
             report = self._fine_tune(task)
-            task, head = self._refit(task, head, calibration)
+            task = self._task_after_tuning(task)
+            if not self._labels.are_scores:
+                calibration = calibration._replace(scales=self._policy.confidence_after_tuning * calibration.scales)
+        (head,) = task.final_heads(calibration)
         model = self._trained.model
         set_linear(model.classifier, head)
         set_threshold(model, calibration)
@@ -193,7 +196,7 @@ class SentenceRoute:
         model = self._trained.model
         features = torch.from_numpy(frozen.views[0].features[: len(self._rows)])
         targets = torch.from_numpy(frozen.targets)
-        rows = list(trial.labelled.task.rows(*self._trained, self._labelled_examples()))
+        rows = [self._tokenized[row] for row in self._rows]
         if self._labels.are_scores:
             # One learning rate then suits any unit. The head is fitted afresh afterwards.
             targets = (targets - targets.mean()) / (float(targets.std()) or 1.0)
@@ -214,14 +217,12 @@ class SentenceRoute:
             for parameter in group.parameters.values():
                 parameter.requires_grad_(False)
 
-    def _refit(self, frozen: LinearTask, frozen_head: Head, calibration: Calibration) -> tuple[LinearTask, Head]:
-        """Return the linear problem on the fine-tuned encoder, and its head."""
+    def _task_after_tuning(self, frozen: LinearTask) -> LinearTask:
+        """Return the linear problem on the fine-tuned encoder. It has the same members, so the same mix suits it."""
         labelled = self._embed(self._labelled_examples(), "Embedding labelled texts")
         n_raw = self._plan.raw_texts if frozen.self_trained_rows else 0
         raw = self._embed_raw_texts(n_raw, self._trial.deadline(self._policy.encoder_time_share))
-        task = self._linear_task(labelled, raw)
-        (head,) = task.final_heads(calibration)
-        return task, head
+        return self._linear_task(labelled, raw)
 
     def _longest_texts(self) -> list[Example]:
         labelled = self._trial.request.labelled

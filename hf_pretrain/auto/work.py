@@ -20,6 +20,7 @@ class Workload(NamedTuple):
         given_steps: The length of the fine-tuning, if the user has set it.
         raw_texts: The number of those that may get pseudo-labels.
         raw_length: Their mean number of tokens.
+        has_pairs: Whether each example is two texts.
     """
 
     labelled_texts: int
@@ -29,6 +30,7 @@ class Workload(NamedTuple):
     given_steps: int | None = None
     raw_texts: int = 0
     raw_length: float = 1.0
+    has_pairs: bool = False
 
     @property
     def labelled_work(self) -> float:
@@ -65,6 +67,8 @@ def token_cost(layers: int, width: int, policy: Policy) -> float:
 def _text_steps(load: Workload, spare_work: float, policy: Policy) -> int:
     if load.given_steps is not None:
         return load.given_steps
+    if load.has_pairs:
+        return 0  # A few hundred labels teach the encoder the texts, and not how they relate.
     rules = policy.texts
     wanted = min(max(load.steps_for(rules.epochs), rules.usual_steps), rules.most_steps)
     share = rules.tuning_work_share if load.raw_texts else 1

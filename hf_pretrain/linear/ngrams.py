@@ -24,8 +24,11 @@ Keys = NDArray[np.int64]
 
 _MOST_WEIGHTS = 100_000_000  # Each n-gram has one for every label. These take 400 MB.
 _MOST_NGRAMS = 500_000
-_PENALTY = 0.4
-_SUBWORD_GAIN = 1.4  # The length of a word's subword features, beside a length of 1 for its own feature.
+_PENALTY = 0.5
+# The length of a word's subword features, beside a length of 1 for its own feature. A longer word's are longer.
+_CHARACTER_GAIN = 2.0
+_UNIT_GAIN = 1.4
+_IDF_POWER = 0.75  # Among short texts, common words such as `who` and `not` say more than the usual 1 allows.
 _TEXTS_AT_ONCE = 64
 _SINGLE_WORD = 0  # A key's high bits have this if it is not a pair's.
 
@@ -62,7 +65,7 @@ def ngram_view(
     ranked = _ranked_columns(keys, counts, labelled_columns)
     kept = np.sort(_those_with_room(ranked, labels))
     kept_keys = keys[kept]
-    idf = (np.log((1 + len(texts)) / (1 + counts[kept])) + 1).astype(np.float32)
+    idf = (np.log((1 + len(texts)) / (1 + counts[kept])) + 1).astype(np.float32) ** _IDF_POWER
 
     table = NgramScores(len(kept), labels)
     table.keys = torch.from_numpy(kept_keys)
@@ -71,7 +74,7 @@ def ngram_view(
     features = normalize(presence[:, kept] @ diags(idf)).tocsr()
     subwords_of_keys = _unit_subwords if by_unit else _character_subwords
     subwords = subwords_of_keys(kept_keys, words)
-    return table, View(features, _PENALTY, _SUBWORD_GAIN * subwords)
+    return table, View(features, _PENALTY, subwords)
 
 
 def _keys_of_each(texts: Sequence[list[int]], unknown: int | None) -> list[Keys]:
@@ -119,6 +122,8 @@ def _character_subwords(keys: Keys, words: Sequence[str]) -> csr_matrix:
     vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), dtype=np.float32)
     # scikit-learn refuses an empty vocabulary, so one word is added and its row dropped.
     word_rows = vectorizer.fit_transform([*spellings, "a"])[:-1]
+    lengths = np.sqrt(word_rows.getnnz(1), dtype=np.float32)
+    word_rows = diags(_CHARACTER_GAIN * lengths / lengths.mean()) @ word_rows
     pair_rows = csr_matrix((len(keys) - len(spellings), word_rows.shape[1]), dtype=np.float32)
     return vstack([word_rows, pair_rows]).tocsr()
 
@@ -148,4 +153,4 @@ def _unit_subwords(keys: Keys, words: Sequence[str]) -> csr_matrix:
     # scikit-learn refuses an empty vocabulary, so one subword is added and its row dropped.
     unit_length_rows = vectorizer.fit_transform([*subwords, [("a",)]])[:-1]
     lengths = np.sqrt(list(map(len, subwords)), dtype=np.float32)
-    return (diags(lengths) @ unit_length_rows).tocsr()
+    return (diags(_UNIT_GAIN * lengths) @ unit_length_rows).tocsr()

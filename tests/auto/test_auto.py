@@ -14,11 +14,11 @@ import hf_pretrain
 from hf_pretrain import InputError, evaluate, predict, train
 from hf_pretrain.auto.choice import Lead, choose
 from hf_pretrain.auto.encoder import default_encoder
-from hf_pretrain.auto.policy import POLICY, FoldPlan
+from hf_pretrain.auto.policy import POLICY, Encoders
 from hf_pretrain.auto.report import WITHOUT_RAW_TEXT, Estimate, _raw_text_verdict
 from hf_pretrain.auto.text_candidates import Labels, TextCandidate
 from hf_pretrain.hub.loading import load_model
-from hf_pretrain.linear.ridge import LinearTask
+from hf_pretrain.linear.mixture import LinearTask
 
 QUICK = {"encoder": "none", "size": "tiny", "set": {"threads": 1}}
 
@@ -80,8 +80,8 @@ def test_no_fold_learns_from_its_own_labels_even_through_pseudo_labels(tmp_path,
         flipped = LinearTask(self.views, self.targets.copy(), False)
         flipped.targets[held_out] = 1 - flipped.targets[held_out]
         result = scores(self, held_out)
-        assert (scores(flipped, held_out) == result).all()
-        heads.append(len(result))
+        assert (scores(flipped, held_out).scores == result.scores).all()
+        heads.append(len(result.scores))
         return result
 
     heads, scores = [], LinearTask.held_out_scores
@@ -105,13 +105,13 @@ def test_probabilities_are_calibrated_and_a_rare_class_is_found(tmp_path):
 @pytest.mark.parametrize(("task", "data"), [("classification", reviews), ("multi-label", topics)])
 def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_bert, tmp_path, monkeypatch):
     monkeypatch.setattr(TextCandidate, "lead_over", lambda *args: Lead("", -1, 0))
-    monkeypatch.setitem(vars(POLICY.texts), "fold_plans", [FoldPlan(2, 0)])
     settings = {"max_steps": 30, "learning_rate": 3e-3, "freeze_embeddings": False, "bf16": False}
-    options = {"encoder": tiny_bert, "unlabeled": reviews(60, 1), "size": "tiny", "minutes": 60, "set": settings}
+    options = {"encoder": tiny_bert, "unlabeled": reviews(60, 1), "size": "tiny", "set": settings}
     out = train("auto", data(60), tmp_path, task=task, **options)
     assert report(out)["route"] == f"{tiny_bert.name}, fine-tuned"
     assert evaluate(out, data(40, 2))["f1"] > 0.8
     assert not list(out.glob("*.py"))
+    assert "by cross-validation before fine-tuning" in (out / "README.md").read_text()
     # The word vectors and the folds had no part in this model, so only the log knows of the former.
     card = (out / "README.md").read_text()
     assert f"It starts from {tiny_bert.name}." in card
@@ -125,10 +125,9 @@ def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_be
 
 
 def test_the_better_route_is_chosen(tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setitem(vars(POLICY.texts), "fold_plans", [FoldPlan(2, 0)])
     # This encoder knows none of these words.
-    out = train("auto", synonyms()[0], tmp_path, encoder=tiny_bert, size="tiny", minutes=60, set={"max_steps": 1})
-    assert (report(out)["route"], len(report(out)["brier_scores"])) == ("n-grams", 3)
+    out = train("auto", synonyms()[0], tmp_path, encoder=tiny_bert, size="tiny", set={"max_steps": 1})
+    assert (report(out)["route"], len(report(out)["brier_scores"])) == ("n-grams", 2)
     assert re.fullmatch(
         r"'n-grams' beat '.*' in Brier score, by 0\.\d+, where it needed .*", report(out)["reasons"][-1]
     )
@@ -185,9 +184,49 @@ def test_a_model_on_ngrams_alone_says_why_it_has_no_use_for_its_vectors(tmp_path
     assert not load_model(out)[0].classifier.output.weight.any()
 
 
-def test_it_goes_on_without_an_encoder_that_cannot_be_had(tmp_path, caplog):
-    out = train("auto", reviews(20), tmp_path / "m", encoder=tmp_path / "missing", size="tiny")
+def test_it_goes_on_without_a_default_encoder_that_cannot_be_had(tmp_path, caplog, capsys, monkeypatch):
+    monkeypatch.setitem(vars(POLICY.texts), "encoders", Encoders("nobody/missing", "nobody/missing"))
+    out = train("auto", reviews(20), tmp_path / "m", size="tiny")
     assert ("Continuing without an encoder" in caplog.text, report(out)["route"]) == (True, "n-grams")
+    train("auto", reviews(20), tmp_path / "dry", size="tiny", dry_run=True)
+    assert re.search(r"encoder +none", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_named_encoder_that_cannot_be_used_is_refused_before_training(dry_run, saved, tmp_path):
+    for encoder, cause in ((tmp_path / "missing", "no such folder"), (saved("ulmfit"), "no Transformer")):
+        with pytest.raises(InputError, match=f"The encoder cannot be used: .*{cause}"):
+            train("auto", reviews(20), tmp_path / "m", encoder=encoder, size="tiny", dry_run=dry_run)
+    assert not (tmp_path / "m").exists()
+
+
+def skewed(count, seed, rare_share):
+    """One word in three gives the class away, and the others are noise."""
+    rng = random.Random(seed)
+    rows = []
+    for number in range(count):
+        label = "rare" if number < rare_share * count else "common"
+        words = [f"{label if rng.random() < 0.35 else rng.choice(['rare', 'common'])}{rng.randrange(3)}" for _ in "abc"]
+        rows.append({"text": " ".join([*words, f"w{rng.randrange(30)}"]), "label": label})
+    return rows
+
+
+@pytest.mark.parametrize("model", ["auto", "word2vec"])
+def test_balanced_class_weights_keep_a_rare_classs_recall(model, tmp_path):
+    def recall(name, settings):
+        options = {"encoder": "none"} if model == "auto" else {}
+        out = train(model, skewed(300, 0, 0.1), tmp_path / name, size="tiny", set=settings, **options)
+        return evaluate(out, skewed(400, 1, 0.5), report=True)["per_class"]["rare"]["recall"]
+
+    assert recall("balanced", {"class_weights": "balanced"}) > max(recall("plain", {}) + 0.2, 0.55)
+
+
+def test_class_weights_say_where_they_cannot_apply(tiny_gpt2, tmp_path, caplog):
+    balanced = {"class_weights": "balanced"}
+    train("auto", topics(20), tmp_path, task="multi-label", encoder="none", set=balanced, dry_run=True)
+    assert "No stage of this run reads the setting class_weights" in caplog.text
+    with pytest.raises(InputError, match=r"has no bias. Leave out class_weights"):
+        train(tiny_gpt2, reviews(9), tmp_path, set=balanced)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +241,7 @@ def test_it_goes_on_without_an_encoder_that_cannot_be_had(tmp_path, caplog):
     ],
 )
 def test_the_encoder_follows_the_language(text, is_english):
-    assert (default_encoder([{"text": text}], POLICY) == POLICY.english_encoder) == is_english
+    assert (default_encoder([{"text": text}], Encoders("english", "other")) == "english") == is_english
 
 
 @pytest.mark.parametrize(

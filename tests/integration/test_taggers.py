@@ -3,12 +3,11 @@
 import json
 import logging
 import random
-import string
 
 import pytest
 import torch
 import transformers
-from toy import parsed_sentences, python, tagged_sentences
+from toy import documents, parsed_sentences, python, tagged_sentences
 
 import hf_pretrain
 from hf_pretrain import InputError, distill, evaluate, predict, train
@@ -27,26 +26,6 @@ AWKWARD = [
     "Poiuy",
     "?",
 ]
-
-
-def documents(count, seed=0, sentences=1):
-    """Names that never recur, which only their case tells from other words; and codes, by their shape."""
-    rng, rows = random.Random(seed), []
-
-    def word():
-        return "".join(rng.choices(string.ascii_lowercase, k=5))
-
-    for _ in range(count):
-        text, spans = "", []
-        for _ in range(sentences):
-            name = " ".join(word().title() for _ in range(rng.randint(1, 2)))
-            parts = [(name, "NAME"), (f"x{rng.randrange(100, 999)}", "CODE"), (word(), None), (f"the {word()}", None)]
-            for part, label in rng.sample(parts, 4):
-                spans += [[len(text), len(text) + len(part), label]] * bool(label)
-                text += part + rng.choice([" and ", " was ", ", "])
-            text += "it. "
-        rows.append({"text": text, "spans": spans})
-    return rows
 
 
 def found(folder, texts):
