@@ -132,6 +132,8 @@ class Encoder:
         run = trial.run.with_own_budget(None)
         trainer = stage.make_trainer(*trained, rows, None, stage.arguments(run.folder.stage(name)))
         report = stage.fit(run, name, trainer, time_share=1.0)
+        # Accelerate has made `forward` run in mixed precision, which the saved model will not.
+        trainer.accelerator.unwrap_model(trained.model, keep_fp32_wrapper=False)
         if is_final and deadline.has_passed and trainer.state.global_step < steps:
             trial.left_out.append(f"the last {steps - trainer.state.global_step:,} steps of the fine-tuning")
         return report

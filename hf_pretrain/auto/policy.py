@@ -51,8 +51,8 @@ class TextPolicy:
     tuning_work_share: float = 0.5  # The rest is for raw text.
     validation_raw_share: float = 0.25
     most_validation_raw_texts: int = 1500
-    # Fine-tuning parts the classes further than it makes them surer. The log loss was least at 0.55 to 0.7.
-    confidence_after_tuning: float = 0.65
+    # Fine-tuning parts the classes further than it makes them surer. On five sets the log loss was least near this.
+    confidence_after_tuning: float = 0.7
     texts_to_check_stock_class: int = 16
 
     # Shares of what is left of `--minutes`.

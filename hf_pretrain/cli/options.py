@@ -58,9 +58,9 @@ Seed = Annotated[int, Option(help="The random seed for initial weights, sampling
 Vectors = Annotated[str | None, Option(metavar="MODEL", help="Initialise the embedding matrix from this model.")]
 Encoder = Annotated[
     str | None,
-    Option(metavar="MODEL|none", help="The encoder for auto. The default downloads 90 MB for English, or else 470 MB."),
+    Option(metavar="MODEL|none", help="The encoder for auto. The default is a download of 130 to 710 MB."),
 ]
-Minutes = Annotated[float | None, Option(help="The time budget for training. auto's default is 5.")]
+Minutes = Annotated[float | None, Option(help="The time budget for training.")]
 Set = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="A hyperparameter, such as learning_rate=1e-3. Repeatable.")
 ]

@@ -103,8 +103,8 @@ def train(
         size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
         seed: The random seed for initial weights, sampling and batch order.
         vectors: A model whose embedding matrix initialises this model's.
-        minutes: Shorten the schedule to fit this time, of which pre-training gets two thirds. For `auto` the default is
-            five.
+        minutes: Shorten the schedule to fit this time, of which pre-training gets two thirds. Without it, nothing
+            depends on the clock.
         set: Hyperparameters by name: any field of the config or of `TrainingArguments`, or a key in docs/commands.md.
             Keys that start with `pretrain.` are for that stage.
         device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.

@@ -148,6 +148,13 @@ def test_the_stock_class_has_our_heads_logits_on_other_texts(kind, encoder):
     torch.testing.assert_close(*logits, atol=2e-3, rtol=0)
 
 
+def test_training_in_bf16_does_not_blur_the_check_of_the_stock_class(encoder, tmp_path):
+    out = train(
+        "auto", reviews(20), tmp_path / "m", encoder=encoder()[0], size="tiny", set={"max_steps": 1, "bf16": True}
+    )
+    assert load_model(out)[0].config.model_type == "bert"
+
+
 def late_verdicts(count, seed):
     return [row | {"text": "the film was " * 9 + row["text"]} for row in reviews(count, seed)]
 

@@ -45,7 +45,9 @@ def test_raw_texts_improve_a_fit_to_few_labels(seed):
 def test_the_labels_shares_are_not_forced_on_skewed_raw_text():
     labelled = gaussian.Labelled(*clusters([10] * 3, 1, spread=1.5))
     even = np.full(3, 1 / 3, np.float32)
-    skewed, alike = (gaussian.RawTexts.of(clusters(counts, 2, spread=1.5)[0]) for counts in ([800, 100, 100], [310, 330, 360]))
+    skewed, alike = (
+        gaussian.RawTexts.of(clusters(counts, 2, spread=1.5)[0]) for counts in ([800, 100, 100], [310, 330, 360])
+    )
     assert gaussian.raw_prior(labelled, skewed, even)[0] > 0.7
     assert gaussian.raw_prior(labelled, alike, even) == pytest.approx(even)
 
