@@ -53,8 +53,11 @@ def _setfit_steps(lengths: list[int]) -> int:
     return int(min(all_steps, SETFIT_MOST_TOKENS / tokens_per_step))
 
 
-def setfit(sample: Sample, folder: Path, encoder_name: str, learning_rate: float, bf16: bool) -> Measures:
-    """Train and score SetFit. Its head's strength is chosen on the scored texts, which can only flatter it."""
+def setfit(sample: Sample, folder: Path, encoder_name: str, bf16: bool) -> Measures:
+    """Train and score SetFit. Its head's strength is chosen on the scored texts, which can only flatter it.
+
+    The learning rate is its default. At `auto`'s, it scored lower on both datasets that were tried.
+    """
     import datasets
     from setfit import SetFitModel, Trainer, TrainingArguments
 
@@ -67,7 +70,6 @@ def setfit(sample: Sample, folder: Path, encoder_name: str, learning_rate: float
         batch_size=SETFIT_PAIRS_PER_STEP,
         num_iterations=SETFIT_ITERATIONS,
         max_steps=steps,
-        body_learning_rate=learning_rate,
         seed=sample.seed,
         save_strategy="no",
         report_to="none",

@@ -15,7 +15,6 @@ import argparse
 import json
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -37,10 +36,6 @@ Results = dict[str, dict[str, list[Measures]]]  # By dataset and route, with an 
 def encoder_of(sample: Sample) -> str:
     """Return the encoder that `auto` takes by default, which its peers get too."""
     return default_encoder(sample.labelled, POLICY.texts.encoders)
-
-
-def setfit(sample: Sample, folder: Path, learning_rate: float) -> Measures:
-    return peers.setfit(sample, folder, encoder_of(sample), learning_rate, cpu_has_bf16())
 
 
 def measure_model(sample: Sample, folder: Path) -> Measures:
@@ -80,8 +75,7 @@ ROUTES: dict[str, Callable[[Sample, Path], Measures]] = {
     "tfidf": peers.baseline,
     "crfsuite": peers.baseline,
     "frozen": lambda sample, folder: peers.frozen(sample, encoder_of(sample)),
-    "setfit": partial(setfit, learning_rate=2e-5),  # Its default.
-    "setfit-1e-4": partial(setfit, learning_rate=1e-4),  # `auto`'s.
+    "setfit": lambda sample, folder: peers.setfit(sample, folder, encoder_of(sample), cpu_has_bf16()),
     "no-download": lambda sample, folder: auto(sample, folder / "none", encoder="none"),
     "auto": lambda sample, folder: auto(sample, folder / "auto"),
     "balanced": lambda sample, folder: auto(sample, folder / "balanced", set={"class_weights": "balanced"}),
@@ -92,7 +86,6 @@ ONLY_ON = {
     "crfsuite": TAGGED,
     "frozen": SHORT_ENGLISH,
     "setfit": SHORT_ENGLISH,
-    "setfit-1e-4": SHORT_ENGLISH,
     "balanced": UNBALANCED,
     "student": SHORT_ENGLISH + TAGGED,
 }
