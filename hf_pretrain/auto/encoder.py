@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,15 @@ import torch
 from transformers import PreTrainedConfig, TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
 
 from .._progress import quietly
+from ..base.configuration_base import EncoderConfig
 from ..data.examples import Example, texts_of
 from ..data.language import language_of, text_sample
 from ..errors import InputError
 from ..hub.loading import load_config
+from ..models.pretrained.configuration_pretrained import PretrainedTaggerConfig
 from ..models.pretrained.training_pretrained import ENCODER_TUNING, PRETRAINED, PretrainedFineTuning
 from ..models.sentence.building_sentence import sentence_classifier
+from ..models.sentence.configuration_sentence import SentenceEncoderConfig
 from ..runs.budget import Deadline
 from ..runs.reports import Report
 from ..tasks.base import encoder_for
@@ -130,6 +134,8 @@ class Encoder:
         is_final = name == PretrainedFineTuning.name
         stage = self.stage(steps, [*(self.request.callbacks if is_final else ()), _StopAt(deadline)])
         run = trial.run.with_own_budget(None)
+        # What an interrupted run left may be of another plan.
+        shutil.rmtree(run.folder.stage(name), ignore_errors=True)
         trainer = stage.make_trainer(*trained, rows, None, stage.arguments(run.folder.stage(name)))
         report = stage.fit(run, name, trainer, time_share=1.0)
         # Accelerate has made `forward` run in mixed precision, which the saved model will not.
@@ -191,18 +197,30 @@ class OpenedEncoder:
     load: Workload
 
 
+def _config_of(name: str, is_for_tags: bool) -> PreTrainedConfig:
+    """Return the config of one of transformers' own models, or of one that `auto` has made from such for this task."""
+    config = load_config(name)
+    autos_own = PretrainedTaggerConfig if is_for_tags else SentenceEncoderConfig
+    if isinstance(config, EncoderConfig) and not isinstance(config, autos_own):
+        raise InputError(
+            f"{name} is this package's {config.model_type} model. To train it, give it in place of `auto`."
+        )
+    return config
+
+
 def open_encoder(request: Request, raw: list[Example], policy: Policy) -> OpenedEncoder | None:
     """Return the encoder that will be tried, if any. One that the user named must work; a default may be missing."""
     named = request.setup.encoder
     if named == NO_ENCODER:
         return None
     labelled = request.labelled
-    defaults = policy.tags.encoders if isinstance(labelled.task, Tagging) else policy.texts.encoders
+    is_for_tags = isinstance(labelled.task, Tagging)
+    defaults = policy.tags.encoders if is_for_tags else policy.texts.encoders
     name = named or default_encoder(labelled.examples, defaults, policy)
     # A mistake in the settings is no fault of the encoder's.
     Encoder(ModelSource(name, PRETRAINED, PreTrainedConfig()), request).stage().arguments(Path())
     try:
-        encoder = Encoder(ModelSource(name, PRETRAINED, load_config(name)), request)
+        encoder = Encoder(ModelSource(name, PRETRAINED, _config_of(name, is_for_tags)), request)
         return OpenedEncoder(encoder, _workload(encoder, raw, policy))
     except InputError as error:
         if named is not None:

@@ -1,5 +1,6 @@
 """The two stages of `auto`: word vectors from the raw text, and then the choice of a route."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -33,12 +34,15 @@ from .report import Estimate, report
 from .trial import Trial
 from .work import plan_tagger_steps, plan_texts
 
+logger = logging.getLogger(__name__)
+
 # Every plan begins with new word vectors, so their config fields are the ones that `--set` may name.
 FIRST_SOURCE = ModelSource(WORD2VEC.name, WORD2VEC)
 
 _HEAD_FIELD_PREFIXES = ("classifier_", "pool_", "tag")  # The routes shape their own heads.
 _LINEAR_TAGGER = {"tagger_hidden_size": 0, "tagger_spelling_size": 0, "tagger_window": 1}
 _READ_WITHOUT_ENCODER = ("take_first", "use_cpu", "class_weights")
+_READ_WITHOUT_TUNING = {*_READ_WITHOUT_ENCODER, "max_length", "bf16", "max_steps"}
 
 
 class Problem(Protocol[CandidateT]):
@@ -151,8 +155,13 @@ class RouteChoice(Stage):
             policy=self._policy,
         )
         if isinstance(labelled.task, Tagging):
-            return _solve(TagProblem(trial, labelled.task, self._encoder), trial)
-        return _solve(TextProblem(trial, self._encoder, self._raw), trial)
+            outcome = _solve(TagProblem(trial, labelled.task, self._encoder), trial)
+        else:
+            outcome = _solve(TextProblem(trial, self._encoder, self._raw), trial)
+        for_tuning = sorted((self.values().keys() & self.settings.given) - _READ_WITHOUT_TUNING)
+        if for_tuning and FineTuning.name not in outcome.report.results:
+            logger.warning(f"The saved model is no fine-tuned encoder, so {', '.join(for_tuning)} had no effect on it.")
+        return outcome
 
 
 def _check_enough_texts(labelled: LabelledData, policy: Policy) -> None:

@@ -194,7 +194,7 @@ def test_it_goes_on_without_a_default_encoder_that_cannot_be_had(tmp_path, caplo
 
 @pytest.mark.parametrize("dry_run", [False, True])
 def test_a_named_encoder_that_cannot_be_used_is_refused_before_training(dry_run, saved, tmp_path):
-    for encoder, cause in ((tmp_path / "missing", "no such folder"), (saved("ulmfit"), "no Transformer")):
+    for encoder, cause in ((tmp_path / "missing", "no such folder"), (saved("ulmfit"), "in place of `auto`")):
         with pytest.raises(InputError, match=f"The encoder cannot be used: .*{cause}"):
             train("auto", reviews(20), tmp_path / "m", encoder=encoder, size="tiny", dry_run=dry_run)
     assert not (tmp_path / "m").exists()

@@ -138,3 +138,10 @@ def test_a_dry_run_prints_the_plan_that_is_carried_out(with_clock, tiny_bert, tm
     assert "labelled texts that it reads 20\n raw texts that it reads 55\n steps of its fine-tuning 31" in plan
     card = (train("auto", reviews(20), tmp_path / "m", **options) / "README.md").read_text()
     assert all(part in card for part in ("| 20 labelled examples", "| 55 texts, model-labelled", "steps | 31 ("))
+
+
+def test_a_setting_for_a_fine_tuning_that_is_left_out_is_named(with_clock, tiny_bert, tmp_path, caplog, monkeypatch):
+    monkeypatch.setitem(vars(POLICY), "work", 0)
+    out = train("auto", reviews(20), tmp_path, encoder=tiny_bert, size="tiny", set={"learning_rate": 1e-3})
+    assert auto_log(out)["route"].endswith("frozen")
+    assert "so learning_rate had no effect on it" in caplog.text

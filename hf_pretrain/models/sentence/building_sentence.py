@@ -5,7 +5,6 @@ from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 from transformers.initialization import no_init_weights
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
-from ...base.configuration_base import EncoderConfig
 from ...errors import InputError, cause_of
 from ...hub.loading import load_as, load_config, load_tokenizer
 from ...hub.registration import ModelClasses
@@ -31,8 +30,6 @@ _USUAL_WINDOW_SIZE = 512  # For an encoder whose files name no length.
 def sentence_classifier(name: str, task: Task, reads_pairs: bool) -> Trained:
     """Return the encoder `name` under a head of zeros, or raise an `InputError` that says why it cannot be used."""
     config = load_config(name)
-    if isinstance(config, EncoderConfig) and not isinstance(config, SentenceEncoderConfig):
-        raise InputError(f"{name} is a {config.model_type} model, and no Transformer. Give it in place of `auto`.")
     try:
         if isinstance(config, SentenceEncoderConfig):
             trained = _on_saved_encoder(name, config, task, reads_pairs)
@@ -101,6 +98,8 @@ def _vocabulary_fields(tokenizer: TokenizersBackend) -> dict[str, int]:
         "vocab_size": len(tokenizer),
         "pad_token_id": tokenizer.pad_token_id,
         "unk_token_id": tokenizer.unk_token_id,
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
     }
 
 

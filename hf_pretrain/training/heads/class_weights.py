@@ -39,4 +39,4 @@ def balance_classes(model: PreTrainedModel, examples: list[Example]) -> None:
     counts = task.count_labels(examples)
     log_counts = torch.tensor([max(counts[label], 1) for label in task.labels]).log()
     bias = output_bias(model)
-    bias -= (log_counts - log_counts.mean()).to(bias)
+    bias.sub_((log_counts - log_counts.mean()).to(bias))
