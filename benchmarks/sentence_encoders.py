@@ -19,7 +19,7 @@ from hf_pretrain.data.copies import group_numbers
 from hf_pretrain.evaluation.inference import run_model
 from hf_pretrain.linear.mixture import LinearTask
 from hf_pretrain.linear.ridge import View
-from hf_pretrain.models.sentence.building_sentence import sentence_classifier
+from hf_pretrain.models.pretrained.building_sentence import sentence_classifier
 from hf_pretrain.tasks.base import encoder_for
 
 SCORED = 400

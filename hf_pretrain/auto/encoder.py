@@ -18,10 +18,10 @@ from ..data.examples import Example, texts_of
 from ..data.language import language_of, text_sample
 from ..errors import InputError
 from ..hub.loading import load_config
+from ..models.pretrained.building_sentence import sentence_classifier
 from ..models.pretrained.configuration_pretrained import PretrainedTaggerConfig
+from ..models.pretrained.configuration_sentence import SentenceEncoderConfig
 from ..models.pretrained.training_pretrained import ENCODER_TUNING, PRETRAINED, PretrainedFineTuning
-from ..models.sentence.building_sentence import sentence_classifier
-from ..models.sentence.configuration_sentence import SentenceEncoderConfig
 from ..runs.budget import Deadline
 from ..runs.reports import Report
 from ..tasks.base import encoder_for

@@ -18,7 +18,7 @@ from ..linear.calibration import Calibration
 from ..linear.mixture import LinearTask, stratified_order
 from ..linear.ridge import Array, View
 from ..models.pretrained.pooling_pretrained import start_at_class_means, start_at_ridge_fit
-from ..models.sentence.stock_sentence import as_stock_class
+from ..models.pretrained.stock_sentence import as_stock_class
 from ..runs.budget import Deadline
 from ..runs.reports import Report
 from ..tasks.base import encoder_for

@@ -14,6 +14,7 @@ from ..training.heads.ridge import RidgeFit
 from ..training.request import Outcome
 from .linear_folds import cross_validate, self_training_report
 from .report import UNUSED_VECTORS, training_report
+from .stems import with_stems
 from .text_candidates import Labels, TextCandidate
 from .trial import Trial
 
@@ -68,7 +69,7 @@ class WordRoute:
 
     def _train(self, task: LinearTask, calibration: Calibration) -> Outcome:
         self._fit.apply(calibration, task)
-        outcome = Outcome(self._trained, training_report(self._trial.labelled) + self_training_report(task))
+        report = training_report(self._trial.labelled) + self_training_report(task)
         if self._has_vectors:
-            return outcome
-        return outcome.followed_by(UNUSED_VECTORS)
+            return Outcome(self._trained, report)
+        return Outcome(with_stems(self._trained), report + UNUSED_VECTORS)

@@ -1,4 +1,4 @@
-"""The pattern that cuts scripts without spaces into learnt words, and into small units where none fits."""
+"""Patterns that find the longest known word: in scripts without spaces, and at the start of an unknown word."""
 
 import math
 import re
@@ -50,3 +50,8 @@ def lexicon_pattern(words: Iterable[str], token_pattern: str) -> str:
     choices.append(one_unit)
     other_scripts = token_pattern.replace(LETTER, f"(?:(?!{UNSPACED}|{_RARE_HAN}){LETTER})")
     return f"(?={UNSPACED})(?:{'|'.join(choices)})|{other_scripts}"
+
+
+def stem_pattern(stems: Iterable[str], token_pattern: str) -> str:
+    """Return a pattern for the longest of `stems` at the start of a word. All else follows `token_pattern`."""
+    return f"(?<!{LETTER})(?={LETTER}){_longest_word_pattern(sorted(stems))}|{token_pattern}"

@@ -23,6 +23,7 @@ _INHERITED_SETTINGS = (
     "spans_whitespace",
     "own_pattern",
     "learnt_words",
+    "has_stems",
     "phrase_rules",
     "max_characters",
     "target_backend",

@@ -24,11 +24,9 @@ Keys = NDArray[np.int64]
 
 _MOST_WEIGHTS = 100_000_000  # Each n-gram has one for every label. These take 400 MB.
 _MOST_NGRAMS = 500_000
-_PENALTY = 0.5
+_PENALTY = 0.4
 # The length of a word's subword features, beside a length of 1 for its own feature. A longer word's are longer.
-_CHARACTER_GAIN = 2.0
-_UNIT_GAIN = 1.4
-_IDF_POWER = 0.75  # Among short texts, common words such as `who` and `not` say more than the usual 1 allows.
+_SUBWORD_GAIN = 1.4
 _TEXTS_AT_ONCE = 64
 _SINGLE_WORD = 0  # A key's high bits have this if it is not a pair's.
 
@@ -65,7 +63,7 @@ def ngram_view(
     ranked = _ranked_columns(keys, counts, labelled_columns)
     kept = np.sort(_those_with_room(ranked, labels))
     kept_keys = keys[kept]
-    idf = (np.log((1 + len(texts)) / (1 + counts[kept])) + 1).astype(np.float32) ** _IDF_POWER
+    idf = (np.log((1 + len(texts)) / (1 + counts[kept])) + 1).astype(np.float32)
 
     table = NgramScores(len(kept), labels)
     table.keys = torch.from_numpy(kept_keys)
@@ -74,7 +72,7 @@ def ngram_view(
     features = normalize(presence[:, kept] @ diags(idf)).tocsr()
     subwords_of_keys = _unit_subwords if by_unit else _character_subwords
     subwords = subwords_of_keys(kept_keys, words)
-    return table, View(features, _PENALTY, subwords)
+    return table, View(features, _PENALTY, _SUBWORD_GAIN * subwords)
 
 
 def _keys_of_each(texts: Sequence[list[int]], unknown: int | None) -> list[Keys]:
@@ -123,7 +121,7 @@ def _character_subwords(keys: Keys, words: Sequence[str]) -> csr_matrix:
     # scikit-learn refuses an empty vocabulary, so one word is added and its row dropped.
     word_rows = vectorizer.fit_transform([*spellings, "a"])[:-1]
     lengths = np.sqrt(word_rows.getnnz(1), dtype=np.float32)
-    word_rows = diags(_CHARACTER_GAIN * lengths / lengths.mean()) @ word_rows
+    word_rows = diags(lengths / lengths.mean()) @ word_rows
     pair_rows = csr_matrix((len(keys) - len(spellings), word_rows.shape[1]), dtype=np.float32)
     return vstack([word_rows, pair_rows]).tocsr()
 
@@ -153,4 +151,4 @@ def _unit_subwords(keys: Keys, words: Sequence[str]) -> csr_matrix:
     # scikit-learn refuses an empty vocabulary, so one subword is added and its row dropped.
     unit_length_rows = vectorizer.fit_transform([*subwords, [("a",)]])[:-1]
     lengths = np.sqrt(list(map(len, subwords)), dtype=np.float32)
-    return (diags(_UNIT_GAIN * lengths) @ unit_length_rows).tocsr()
+    return (diags(lengths) @ unit_length_rows).tocsr()

@@ -20,9 +20,9 @@ from ..training.method import Method
 from ..training.request import ModelSource
 from ..training.settings import SIZES
 from . import BUILT_IN, OTHER_NAMES
+from .pretrained.building_sentence import SENTENCE_CLASSES
 from .pretrained.tagger_pretrained import TAGGER_CLASSES
 from .pretrained.training_pretrained import BERT, PRETRAINED
-from .sentence.building_sentence import SENTENCE_CLASSES
 
 logger = logging.getLogger(__name__)
 

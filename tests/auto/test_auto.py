@@ -184,6 +184,27 @@ def test_a_model_on_ngrams_alone_says_why_it_has_no_use_for_its_vectors(tmp_path
     assert not load_model(out)[0].classifier.output.weight.any()
 
 
+@pytest.mark.slow
+def test_an_unknown_word_counts_as_the_known_one_that_starts_like_it(tmp_path):
+    topics = {"delivery": "late", "mattress": "soft", "cancellation": "void"}
+    rows = [{"text": f"my {word} number {n}", "label": label} for word, label in topics.items() for n in range(8)]
+    out = train("auto", rows, tmp_path / "m", **QUICK)
+    texts = ["My delivry", "my mattresses", "my cancel", "my 123456"]
+    results = predict(out, texts=texts)
+    assert [row["label"] for row in results[:3]] == list(topics.values())
+    assert min(row["score"] for row in results[:3]) > 0.6 > results[3]["score"]
+
+    exported = hf_pretrain.export(out, "onnx", tmp_path / "onnx")
+    code = f"from predict import Predictor; print([row['score'] for row in Predictor('.')({texts!r})])"
+    assert json.loads(python("-c", code, cwd=exported)) == pytest.approx([row["score"] for row in results], abs=1e-4)
+    # A tagger's words, and those that further pre-training learns, stay whole.
+    tokenizer = load_model(out)[1]
+    assert tokenizer.word_splitter()("mattresses") == ["mattress", "es"]
+    assert all(
+        tokenizer.for_task(task).word_splitter()("mattresses") == ["mattresses"] for task in ("tagging", "pre-training")
+    )
+
+
 def test_it_goes_on_without_a_default_encoder_that_cannot_be_had(tmp_path, caplog, capsys, monkeypatch):
     monkeypatch.setitem(vars(POLICY.texts), "encoders", Encoders("nobody/missing", "nobody/missing"))
     out = train("auto", reviews(20), tmp_path / "m", size="tiny")

@@ -14,8 +14,8 @@ from hf_pretrain import InputError, evaluate, predict, train
 from hf_pretrain.auto.choice import Lead
 from hf_pretrain.auto.text_candidates import TextCandidate
 from hf_pretrain.hub.loading import load_model
-from hf_pretrain.models.sentence.building_sentence import sentence_classifier
-from hf_pretrain.models.sentence.stock_sentence import as_stock_class
+from hf_pretrain.models.pretrained.building_sentence import sentence_classifier
+from hf_pretrain.models.pretrained.stock_sentence import as_stock_class
 from hf_pretrain.tasks.classification import Classification
 
 TASK = Classification(["neg", "pos"])

@@ -92,9 +92,9 @@ def test_held_out_tags_come_from_the_best_penalties(most_words, n_fits, monkeypa
     fits = []
     fit = crfsuite.fit_crfsuite
 
-    def counted_fit(training, penalties):
+    def counted_fit(training, penalties, *check):
         fits.append(penalties)
-        return fit(training, penalties)
+        return fit(training, penalties, *check)
 
     monkeypatch.setattr(crfsuite, "fit_crfsuite", counted_fit)
     monkeypatch.setattr(crfsuite, "_SEARCHED_PENALTIES", (crushing, sound, also_crushing))

@@ -43,12 +43,12 @@ def test_a_workbook_needs_no_temporary_folder(tmp_path, monkeypatch):
 
 
 def test_a_baseline_that_was_written_in_part_is_not_read(monkeypatch):
-    class Cut(crfsuite.pycrfsuite.Trainer):
+    class Cut(crfsuite._Trainer):
         def train(self, path):
             super().train(path)
             os.truncate(path, 100)
 
-    monkeypatch.setattr(crfsuite.pycrfsuite, "Trainer", Cut)
+    monkeypatch.setattr(crfsuite, "_Trainer", Cut)
     with pytest.raises(OSError, match="No space left"):
         crfsuite.fit_crfsuite(tagged_sentences(3))
 

@@ -67,7 +67,7 @@ def test_a_hub_model_through_to_the_export(start, request, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("has_encoder", "n_routes"), [(False, 1), (True, 3)])
+@pytest.mark.parametrize(("has_encoder", "n_routes"), [(False, 1), (True, 2)])
 def test_auto_estimates_the_correlation(has_encoder, n_routes, tiny_bert, tmp_path, caplog):
     caplog.set_level("INFO")
     options = {"encoder": "none"}

@@ -13,7 +13,7 @@ from ...evaluation.inference import features_of, outputs_of
 from ...tasks.regression import Regression
 from ...tasks.tagging import Tagging
 from ...training.heads.starts import HeadFacts, HeadStart
-from ..sentence.modeling_sentence import SentenceEncoderForSequenceClassification
+from .modeling_sentence import SentenceEncoderForSequenceClassification
 from .pooling_pretrained import (
     head_features,
     output_layer,

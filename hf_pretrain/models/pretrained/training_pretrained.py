@@ -21,8 +21,8 @@ from ...training.method import Method
 from ...training.readers import reads
 from ...training.request import ModelSource, Trained
 from ...training.settings import SIZES, Preset, TaskPreset, Values
-from ..sentence.configuration_sentence import SentenceEncoderConfig
 from .configuration_pretrained import PretrainedTaggerConfig
+from .configuration_sentence import SentenceEncoderConfig
 from .new_bert_pretrained import new_bert
 from .pooling_pretrained import add_pooling_layer, can_pool, freeze_pooling, has_pooling_layer
 from .pretraining_pretrained import HubPretraining

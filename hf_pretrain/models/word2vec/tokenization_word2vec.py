@@ -8,12 +8,15 @@ from typing import Self
 
 from tokenizers import Regex, Tokenizer, normalizers
 
+from ...base.lexicon import stem_pattern
 from ...base.scripts import HAN, LETTER, UNIT_BOUNDARY
 from ...base.tokenization_base import WordTokenizer, spelling_rules
+from ...base.words import matches_of
 
 _BEFORE_WORD = rf"(?<!{LETTER})(?<!{LETTER}['’])"
 _AFTER_WORD = rf"(?!['’]?{LETTER})"
 _CLITIC_PATTERN = r"'(?i:s|re|ve|ll|d|m)\b"
+_TASKS_WITH_STEMS = ("classification", "multi-label", "regression")
 _PREFIX_TREE_DEPTH = 3
 _MIN_KEYS_TO_BRANCH = 4
 _MAX_CASED_SHARE = 0.01  # A few marks such as "[UNK]" or "NUMBER" do not make a vocabulary cased.
@@ -104,8 +107,18 @@ class Word2VecTokenizer(WordTokenizer):
         backend.normalizer = normalizers.Sequence([*backend.normalizer, *rules])
         return self._rebuilt(backend, spans_whitespace=True, phrase_rules=self._phrase_rules + len(rules))
 
+    def with_stems(self, stems: Sequence[str] | None) -> Self:
+        """Return a copy that knows these, and splits a word after the longest that it starts with. None undoes that."""
+        backend = Tokenizer.from_str(self.backend_tokenizer.to_str())
+        has_stems = stems is not None
+        pattern = self.token_pattern if stems is None else stem_pattern(stems, self.token_pattern)
+        backend.pre_tokenizer = matches_of(pattern)
+        return self._rebuilt(backend, own_pattern=has_stems, has_stems=has_stems).with_words(stems or ())
+
     def for_task(self, task: str) -> Self:
         """Return the tokenizer for a task. A tagger's joins no phrases, since every word needs its own tag."""
+        if self.init_kwargs.get("has_stems") and task not in _TASKS_WITH_STEMS:
+            return self.with_stems(None).for_task(task)
         if task != "tagging" or not self._phrase_rules:
             return super().for_task(task)
         backend = Tokenizer.from_str(self.backend_tokenizer.to_str())

@@ -13,8 +13,8 @@ from ...hub.loading import load_config, load_tokenizer
 from ...tasks.base import Task, encoder_for
 from ...training.building import with_padding
 from ...training.request import Trained
-from ..pretrained.pooling_pretrained import add_pooling_layer, can_pool, set_exact_head
 from .configuration_sentence import SentenceEncoderConfig
+from .pooling_pretrained import add_pooling_layer, can_pool, set_exact_head
 
 # The most by which a logit may differ, as a share of the logits' standard deviation.
 _TOLERANCE = 0.02

@@ -12,11 +12,11 @@ from ...tasks.base import Task
 from ...tasks.classification import Classification
 from ...training.building import with_padding
 from ...training.request import Trained
-from ..pretrained.backbone_pretrained import count_framing_tokens, encoder_fields
-from ..pretrained.pooling_pretrained import has_pooling_layer, remove_pooling_layer
+from .backbone_pretrained import count_framing_tokens, encoder_fields
 from .configuration_sentence import SentenceEncoderConfig
 from .files_sentence import SentenceModules, read_modules
 from .modeling_sentence import SentenceEncoderForSequenceClassification, SentenceEncoderModel, backbone_class
+from .pooling_pretrained import has_pooling_layer, remove_pooling_layer
 from .tokenization_sentence import SentenceEncoderTokenizer
 
 SENTENCE_CLASSES: tuple[type[PreTrainedConfig], type[TokenizersBackend], ModelClasses] = (

@@ -1,1 +1,0 @@
-"""A linear classifier on any sentence encoder, which is read as its authors meant."""
