@@ -76,12 +76,16 @@ def fit_crf(sentences: Sequence[Sentence], names: Sequence[str], settings: CrfSe
 
     def loss_with_gradient() -> Tensor:
         key_scores = torch.from_numpy(sparse @ key_weights.numpy())
-        emissions = (key_scores + dense @ dense_weights) @ sharing
+        # Both products with `dense` are transposed. With the few states as their rows, they take half the time.
+        dense_scores = (dense_weights.T @ dense.T).T
+        emissions = (key_scores + dense_scores) @ sharing
         transition_odds = transitions.clamp(-_LARGEST_TRANSITION, _LARGEST_TRANSITION).exp() * allowed
         log_partition, expected_states, expected_steps = expectations(emissions + costs, transition_odds, ends)
 
         errors = (expected_states - gold_states) @ sharing.T
-        gradients = [torch.from_numpy(sparse.T @ errors.numpy()), dense.T @ errors, expected_steps - gold_steps]
+        key_gradient = torch.from_numpy(sparse.T @ errors.numpy())
+        dense_gradient = (errors.T @ dense).T
+        gradients = [key_gradient, dense_gradient, expected_steps - gold_steps]
         weights.grad = torch.cat([gradient.flatten() for gradient in gradients])
         weights.grad.add_(weights, alpha=settings.l2)
 

@@ -148,9 +148,11 @@ class LinearTask:
 
     def _fit_views(self, rows: Indices, targets: Array, sample_weights: Array, prior: Array) -> list[Member]:
         """Return a classifier's ridge fit for each view."""
-        # In these units a rare label's scores spread as far as a common one's.
-        scaled_targets = (targets - prior) * np.sqrt(prior.mean() / prior)
-        heads = [fit_ridge(view, rows, scaled_targets, sample_weights) for view in self.views]
+        centred_targets = targets - prior
+        if self.is_multi_label:
+            # A rare label's scores then spread as far as a common one's. Among classes, its noise would win too often.
+            centred_targets *= np.sqrt(prior.mean() / prior)
+        heads = [fit_ridge(view, rows, centred_targets, sample_weights) for view in self.views]
         return [Member(head, index) for index, head in enumerate(heads)]
 
     def scores(self, members: Sequence[Member], rows: Indices) -> Array:

@@ -63,7 +63,7 @@ def ngram_view(
     ranked = _ranked_columns(keys, counts, labelled_columns)
     kept = np.sort(_those_with_room(ranked, labels))
     kept_keys = keys[kept]
-    idf = (np.log((1 + len(texts)) / (1 + counts[kept])) + 1).astype(np.float32)
+    idf = _capped_idf(counts[kept], len(texts), labelled)
 
     table = NgramScores(len(kept), labels)
     table.keys = torch.from_numpy(kept_keys)
@@ -73,6 +73,16 @@ def ngram_view(
     subwords_of_keys = _unit_subwords if by_unit else _character_subwords
     subwords = subwords_of_keys(kept_keys, words)
     return table, View(features, _PENALTY, _SUBWORD_GAIN * subwords)
+
+
+def _capped_idf(counts: NDArray[np.int64], n_texts: int, n_labelled: int) -> NDArray[np.float32]:
+    """Return the smoothed inverse document frequencies, up to that of one text among the labelled ones.
+
+    Much raw text would otherwise give nearly all of a text's length to n-grams about which the labels say nothing.
+    """
+    rarity = (1 + n_texts) / (1 + counts)
+    most_rarity = (1 + n_labelled) / 2
+    return (np.log(np.minimum(rarity, most_rarity)) + 1).astype(np.float32)
 
 
 def _keys_of_each(texts: Sequence[list[int]], unknown: int | None) -> list[Keys]:
