@@ -14,6 +14,7 @@ from toy import reviews, synonyms
 import hf_pretrain
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.layers.ngrams import ngram_keys
+from hf_pretrain.linear.mixture import LinearTask
 from hf_pretrain.linear.ngrams import ngram_view
 from hf_pretrain.linear.ridge import View, fit_ridge
 from hf_pretrain.models.registry import METHODS
@@ -54,6 +55,25 @@ def test_the_models_ngram_features_are_tf_idf(texts, pads_left):
     np.testing.assert_allclose(
         table(ngram_keys(ids, ids > 0, 1)).detach(), view.features @ table.weight.detach().numpy(), atol=1e-5
     )
+
+
+def test_raw_text_makes_no_ngram_rarer_than_a_word_of_one_labelled_text():
+    labelled = [[2, 3], [2, 4], [2, 4]]
+    raw = [[2, 5]] * 100
+    table, _ = ngram_view(labelled + raw, len(labelled), list("abcdef"), 1, 1)
+    idf = dict(zip(table.keys.tolist(), table.idf.tolist(), strict=True))
+    of_labelled = TfidfVectorizer(analyzer=list).fit(labelled).idf_
+    of_all = TfidfVectorizer(analyzer=list).fit(labelled + raw).idf_
+    assert [idf[word] for word in (2, 3, 4, 5)] == pytest.approx([1, of_labelled[1], of_labelled[1], of_all[3]])
+
+
+@pytest.mark.parametrize("is_multi_label", [False, True])
+def test_only_for_sets_of_labels_are_a_rare_labels_scores_magnified(is_multi_label):
+    targets = np.eye(2, dtype=np.float32)[[0] * 90 + [1] * 10]
+    task = LinearTask([View(targets, penalty=1e-3)], targets, is_multi_label)
+    (scores,) = task.scores(task.fit(np.arange(100)), np.arange(100))
+    common_spread, rare_spread = scores.std(0)
+    assert rare_spread / common_spread == pytest.approx(3 if is_multi_label else 1, rel=0.1)
 
 
 def test_sparse_ridge_with_folded_pieces_agrees_with_scikit_learn():
