@@ -38,6 +38,7 @@ def ngram_view(
     unknown: int | None,
     labels: int,
     by_unit: bool = False,
+    caps_idf: bool = False,
 ) -> tuple[NgramScores, View]:
     """Return a table of n-grams with no weights yet, and the texts' TF-IDF features in it.
 
@@ -52,6 +53,8 @@ def ngram_view(
         labels: The number of labels.
         by_unit: Whether subwords are the small units of a script without spaces and their pairs, and not character
             n-grams.
+        caps_idf: Whether no n-gram counts as rarer than one that a single labelled text has. That favours the wording
+            over the topic, which pays where word vectors give the topic.
     """
     text_keys = _keys_of_each(texts, unknown)
     # The key 0 is added so that the table is never empty.
@@ -63,7 +66,9 @@ def ngram_view(
     ranked = _ranked_columns(keys, counts, labelled_columns)
     kept = np.sort(_those_with_room(ranked, labels))
     kept_keys = keys[kept]
-    idf = _capped_idf(counts[kept], len(texts), labelled)
+    idf = _idf(counts[kept], len(texts))
+    if caps_idf:
+        idf = np.minimum(idf, _idf(1, labelled))
 
     table = NgramScores(len(kept), labels)
     table.keys = torch.from_numpy(kept_keys)
@@ -75,14 +80,9 @@ def ngram_view(
     return table, View(features, _PENALTY, _SUBWORD_GAIN * subwords)
 
 
-def _capped_idf(counts: NDArray[np.int64], n_texts: int, n_labelled: int) -> NDArray[np.float32]:
-    """Return the smoothed inverse document frequencies, up to that of one text among the labelled ones.
-
-    Much raw text would otherwise give nearly all of a text's length to n-grams about which the labels say nothing.
-    """
-    rarity = (1 + n_texts) / (1 + counts)
-    most_rarity = (1 + n_labelled) / 2
-    return (np.log(np.minimum(rarity, most_rarity)) + 1).astype(np.float32)
+def _idf(counts: NDArray[np.int64] | int, n_texts: int) -> NDArray[np.float32]:
+    """Return the smoothed inverse document frequency of n-grams that so many of the texts have."""
+    return np.asarray(np.log((1 + n_texts) / (1 + counts)) + 1, np.float32)
 
 
 def _keys_of_each(texts: Sequence[list[int]], unknown: int | None) -> list[Keys]:

@@ -57,10 +57,10 @@ def test_the_models_ngram_features_are_tf_idf(texts, pads_left):
     )
 
 
-def test_raw_text_makes_no_ngram_rarer_than_a_word_of_one_labelled_text():
+def test_with_a_cap_raw_text_makes_no_ngram_rarer_than_a_word_of_one_labelled_text():
     labelled = [[2, 3], [2, 4], [2, 4]]
     raw = [[2, 5]] * 100
-    table, _ = ngram_view(labelled + raw, len(labelled), list("abcdef"), 1, 1)
+    table, _ = ngram_view(labelled + raw, len(labelled), list("abcdef"), 1, 1, caps_idf=True)
     idf = dict(zip(table.keys.tolist(), table.idf.tolist(), strict=True))
     of_labelled = TfidfVectorizer(analyzer=list).fit(labelled).idf_
     of_all = TfidfVectorizer(analyzer=list).fit(labelled + raw).idf_

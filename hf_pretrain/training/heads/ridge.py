@@ -85,7 +85,7 @@ class RidgeFit:
         texts = [*rows, *raw]
         views, self._layers = self._dense_views(texts, reads_states)
         if word_pairs:
-            views.append(self._ngram_view(texts, len(rows), tokenizer))
+            views.append(self._ngram_view(texts, len(rows), tokenizer, caps_idf=reads_states))
         self.task = LinearTask(views, targets_of(rows, model.config.num_labels), model.config.is_multi_label)
 
     def _dense_views(self, texts: list[Example], reads_states: bool) -> tuple[list[View], list[torch.nn.Linear]]:
@@ -109,12 +109,13 @@ class RidgeFit:
             layers.append(head.output)
         return views, layers
 
-    def _ngram_view(self, texts: list[Example], n_labelled: int, tokenizer: TokenizersBackend) -> View:
+    def _ngram_view(self, texts: list[Example], n_labelled: int, tokenizer: TokenizersBackend, caps_idf: bool) -> View:
         """Give the model a table of the texts' n-grams, and return their view."""
         config = self._model.config
         ids = [row["input_ids"] for row in texts]
+        by_unit = tokenizer.has_learnt_words
         table, view = ngram_view(
-            ids, n_labelled, tokenizer.words, config.unk_token_id, config.num_labels, tokenizer.has_learnt_words
+            ids, n_labelled, tokenizer.words, config.unk_token_id, config.num_labels, by_unit, caps_idf
         )
         self._model.ngrams = table.to(self._model.device)
         config.ngram_count = len(table.keys)
