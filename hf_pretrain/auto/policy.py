@@ -92,6 +92,7 @@ class TagPolicy:
 
     # Shares of what is left of `--minutes`.
     word_crf_time_share: float = 1 / 8
+    first_fold_time_share: float = 1 / 4  # A CRF's one fold may overrun the route's share up to this.
     reading_time_share: float = 1 / 2
     encoder_crf_time_share: float = 1 / 2
     cross_view_time_share: float = 0.45

@@ -62,24 +62,29 @@ class _LinearTagger:
     def cross_validate(self, name: str, trial: Trial, folds: TagFolds, seconds: float) -> TagCandidate:
         """Return the candidate, validated on as many folds as fit into `seconds`, and at least one."""
         candidate = TagCandidate(name, folds, partial(self.train, trial, folds))
-        self._fit(folds, list(self._sentences)[:1])  # The first call compiles the kernel, which must not be timed.
+        # The first fit compiles the kernel, which must not be timed.
+        fit_crf(list(self._sentences.values())[:1], folds.tags, self._settings)
         began = trial.now()
+        seconds_for_first_fold = trial.policy.tags.first_fold_time_share * trial.seconds_left()
+        deadline = Deadline(max(seconds, seconds_for_first_fold), trial.now)
         for fold in folds.held_out:
-            fitted = self._fit(folds, folds.training_rows(fold))
+            fitted = self._fit(folds, folds.training_rows(fold), deadline)
             self.fold_fits.append(fitted)
             read = fold[[row in self._sentences for row in fold]]
             candidate.validate(read, [fitted.emissions(self._sentences[row]) for row in read], fitted.transitions)
             self.seconds_per_fit = (trial.now() - began) / len(self.fold_fits)
             if self.seconds_per_fit * (len(self.fold_fits) + 1) > seconds:
                 break
+        if deadline.has_passed:
+            trial.left_out.append(f"the end of a fold's fit for {name}")
         n_skipped = len(folds.held_out) - len(self.fold_fits)
         if n_skipped:
             trial.left_out.append(f"{n_skipped} of {len(folds.held_out)} folds for {name}")
         return candidate
 
-    def _fit(self, folds: TagFolds, rows: list[int]) -> LinearCrf:
+    def _fit(self, folds: TagFolds, rows: list[int], deadline: Deadline) -> LinearCrf:
         sentences = [self._sentences[row] for row in rows if row in self._sentences]
-        return fit_crf(sentences, folds.tags, self._settings)
+        return fit_crf(sentences, folds.tags, self._settings, is_late=lambda: deadline.has_passed)
 
     def with_head(self, fitted: LinearCrf) -> Trained:
         """Return a copy of the frozen model whose head is `fitted`."""
@@ -88,7 +93,10 @@ class _LinearTagger:
         return Trained(model, self._frozen.tokenizer)
 
     def train(self, trial: Trial, folds: TagFolds) -> Outcome:
-        fitted = self._fit(folds, list(self._sentences))
+        deadline = trial.deadline(1)
+        fitted = self._fit(folds, list(self._sentences), deadline)
+        if deadline.has_passed:
+            trial.left_out.append("the end of the saved CRF's fit")
         report = training_report(trial.labelled, len(self._sentences), len(folds.passages))
         if not len(fitted.vector_weights):
             report += UNUSED_VECTORS

@@ -1,6 +1,7 @@
 """Fits a linear CRF by L-BFGS, on sparse features and on any fixed vectors of the words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from .crf_settings import CrfSettings
 from .forward_backward import LEAST_SCORE, expectations
 
 _MOST_WEIGHTS = 3_000_000  # Past these, the rarest features are left out.
+_FEWEST_EVALUATIONS = 12  # Of the loss, however late it is. After fewer, the tagger finds nothing.
 _LARGEST_TRANSITION = 20  # Transitions are exponentiated in float32.
 
 # A dimension of the vectors that hardly varies is not blown up: its spread counts as at least the sum of these two.
@@ -53,10 +55,15 @@ class LinearCrf(NamedTuple):
 
 
 @torch.no_grad()
-def fit_crf(sentences: Sequence[Sentence], names: Sequence[str], settings: CrfSettings) -> LinearCrf:
+def fit_crf(
+    sentences: Sequence[Sentence],
+    names: Sequence[str],
+    settings: CrfSettings,
+    is_late: Callable[[], bool] = lambda: False,
+) -> LinearCrf:
     """Return the weights that minimise `Crf.loss`, with the costs and the penalty of `settings`.
 
-    `names` are the tags that the sentences' labels stand for.
+    `names` are the tags that the sentences' labels stand for. Once `is_late` is true, the fit ends where it is.
     """
     crf = Crf(names, learns=False)
     sentences = [sentence for sentence in sentences if len(sentence.labels)]
@@ -73,6 +80,7 @@ def fit_crf(sentences: Sequence[Sentence], names: Sequence[str], settings: CrfSe
 
     shapes = [(len(keys), crf.size), (dense.shape[1], crf.size), (crf.size + 1, crf.size + 1)]
     weights, (key_weights, dense_weights, transitions) = _zeros_with_views(shapes)
+    evaluations = count(1)
 
     def loss_with_gradient() -> Tensor:
         key_scores = torch.from_numpy(sparse @ key_weights.numpy())
@@ -88,6 +96,8 @@ def fit_crf(sentences: Sequence[Sentence], names: Sequence[str], settings: CrfSe
         gradients = [key_gradient, dense_gradient, expected_steps - gold_steps]
         weights.grad = torch.cat([gradient.flatten() for gradient in gradients])
         weights.grad.add_(weights, alpha=settings.l2)
+        if next(evaluations) >= _FEWEST_EVALUATIONS and is_late():
+            weights.grad.zero_()  # L-BFGS then stops at the first point that lowers the loss.
 
         gold_score = (emissions * gold_states).sum(1).double().sum() + (transitions * gold_steps).sum()
         penalty = settings.l2 / 2 * weights.dot(weights)

@@ -119,6 +119,23 @@ def test_the_linear_fit_ends_where_the_gradient_of_the_crf_loss_balances_the_pen
     torch.testing.assert_close(fitted.key_weights.grad @ root.T @ root, -0.7 * fitted.key_weights, atol=0.1, rtol=0)
 
 
+def test_a_late_fit_ends_after_a_few_evaluations_with_what_it_has_learnt(monkeypatch):
+    torch.manual_seed(0)
+    labels = torch.randint(3, (40, 5))
+    sentences = [linear_crf.Sentence(row[:, None], torch.randn(5, 20), row) for row in labels]
+    evaluations = []
+    expectations = linear_crf.expectations
+    monkeypatch.setattr(linear_crf, "expectations", lambda *given: evaluations.append(1) or expectations(*given))
+    arguments = (sentences, ["NOUN", "VERB", "O"], CrfSettings(l2=0.01))
+
+    fitted = linear_crf.fit_crf(*arguments, is_late=lambda: True)
+    n_late = len(evaluations)
+    linear_crf.fit_crf(*arguments)
+
+    assert n_late < 16 < len(evaluations) - n_late
+    assert torch.equal(torch.stack([fitted.emissions(sentence).argmax(1) for sentence in sentences]), labels)
+
+
 def test_the_hashes_that_saved_taggers_depend_on_stay_as_they_are():
     keys = feature_keys(torch.tensor([[word_features(word) for word in ("McCoy-19", "在", "Zürich")]]))
     assert (keys.shape, int(keys.sum())) == ((1, 3, 32), 1644623982853640)
