@@ -29,7 +29,7 @@ def texts(rows: list[Example]) -> list[str]:
 def baseline(sample: Sample, folder: Path) -> Measures:
     """Score the task's own baseline: TF-IDF, or CRFsuite for tags."""
     label, _ = sample.task.baseline(sample.labelled)
-    return {"score": sample.score(label(sample.test))}
+    return sample.measures(label(sample.test))
 
 
 def frozen(sample: Sample, encoder_name: str) -> Measures:

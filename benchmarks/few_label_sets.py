@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sklearn.metrics import recall_score
+
 from hf_pretrain.data.examples import Example
 from hf_pretrain.data.labelled import split_sample
 from hf_pretrain.data.records import Columns
@@ -77,6 +79,14 @@ class Sample(NamedTuple):
         usual_metric, _ = self.task.items(self.labelled)
         results = [{self.task.label_key: label} for label in labels]
         return self.task.score(results, self.test)[self.dataset.metric or usual_metric]
+
+    def measures(self, labels: list[Any]) -> dict[str, float]:
+        """Return the score. Beside macro F1, which a class that the test set lacks can lower, there is macro recall."""
+        measures = {"score": self.score(labels)}
+        if self.dataset.metric == "f1":
+            expected = [row["label"] for row in self.test]
+            measures["macro_recall"] = recall_score(expected, labels, labels=sorted(set(expected)), average="macro")
+        return measures
 
 
 def unlabelled(rows: list[Example]) -> list[Example]:

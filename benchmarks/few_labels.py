@@ -51,7 +51,7 @@ def measure_model(sample: Sample, folder: Path) -> Measures:
     results = sample.task.of(model.config).predict(model, tokenizer, sample.test)
     labels = [result[sample.task.label_key] for result in results]
     seconds = time.process_time() - began
-    return {"speed": len(labels) / seconds, "score": sample.score(labels)}
+    return {"speed": len(labels) / seconds} | sample.measures(labels)
 
 
 def auto(sample: Sample, out: Path, **options: Any) -> Measures:

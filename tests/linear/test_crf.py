@@ -122,11 +122,13 @@ def test_the_linear_fit_ends_where_the_gradient_of_the_crf_loss_balances_the_pen
 def test_a_late_fit_ends_after_a_few_evaluations_with_what_it_has_learnt(monkeypatch):
     torch.manual_seed(0)
     labels = torch.randint(3, (40, 5))
-    sentences = [linear_crf.Sentence(row[:, None], torch.randn(5, 20), row) for row in labels]
+    noise = torch.randint(10, 60, (40, 5))
+    keys = torch.stack([labels, noise], 2)
+    sentences = [linear_crf.Sentence(keys[row], torch.randn(5, 20), labels[row]) for row in range(40)]
     evaluations = []
     expectations = linear_crf.expectations
     monkeypatch.setattr(linear_crf, "expectations", lambda *given: evaluations.append(1) or expectations(*given))
-    arguments = (sentences, ["NOUN", "VERB", "O"], CrfSettings(l2=0.01))
+    arguments = (sentences, ["NOUN", "VERB", "O"], CrfSettings())
 
     fitted = linear_crf.fit_crf(*arguments, is_late=lambda: True)
     n_late = len(evaluations)
