@@ -142,6 +142,7 @@ class Encoder:
         trainer.accelerator.unwrap_model(trained.model, keep_fp32_wrapper=False)
         if is_final and deadline.has_passed and trainer.state.global_step < steps:
             trial.left_out.append(f"the last {steps - trainer.state.global_step:,} steps of the fine-tuning")
+        report.settings.pop(f"{name}: mean_pooling", None)  # The card would deny the pooling that the model has.
         return report
 
 

@@ -114,6 +114,7 @@ def test_a_model_from_an_encoder_loads_in_plain_transformers(task, data, tiny_be
     assert "by cross-validation before fine-tuning" in (out / "README.md").read_text()
     # The word vectors and the folds had no part in this model, so only the log knows of the former.
     card = (out / "README.md").read_text()
+    assert "mean_pooling" not in card
     assert f"It starts from {tiny_bert.name}." in card
     assert re.findall(r"(?m)^\| ([\w -]+): steps", card) == ["fine-tuning"]
     assert re.findall(r"(?m)^\| ([\w-]*training) \|", card) == ["training", "self-training"]
