@@ -21,6 +21,7 @@ from .ridge import Array, Head, View, fit_ridge
 
 _PSEUDO_LABELLED_SHARES = (0.3, 0.6, 0.8)  # The share of the raw texts that gets pseudo-labels in each round.
 _PSEUDO_WEIGHT = 10  # All the pseudo-labels weigh at most this many times the real ones.
+_RARITY_TO_MAGNIFY = 10  # The average class is so many times as common.
 _PENALTY_FACTORS = (1 / 16, 1 / 2, 4)  # Scores differ far more than classes do in how noisy they are.
 
 
@@ -148,12 +149,18 @@ class LinearTask:
 
     def _fit_views(self, rows: Indices, targets: Array, sample_weights: Array, prior: Array) -> list[Member]:
         """Return a classifier's ridge fit for each view."""
-        centred_targets = targets - prior
-        if self.is_multi_label:
-            # A rare label's scores then spread as far as a common one's. Among classes, its noise would win too often.
-            centred_targets *= np.sqrt(prior.mean() / prior)
-        heads = [fit_ridge(view, rows, centred_targets, sample_weights) for view in self.views]
+        scaled_targets = (targets - prior) * self._magnification(prior)
+        heads = [fit_ridge(view, rows, scaled_targets, sample_weights) for view in self.views]
         return [Member(head, index) for index, head in enumerate(heads)]
+
+    def _magnification(self, prior: Array) -> Array:
+        """Return the factor (labels,) on each label's targets."""
+        rarity = prior.mean() / prior
+        even_spread = np.sqrt(rarity)  # With this, a rare label's scores spread as far as a common one's.
+        if self.is_multi_label:
+            return even_spread
+        # Among classes its noise would then win too often. Only one that could never overcome its prior is magnified.
+        return np.maximum(1, np.minimum(rarity / _RARITY_TO_MAGNIFY, even_spread))
 
     def scores(self, members: Sequence[Member], rows: Indices) -> Array:
         """Return (members, rows, labels)."""

@@ -111,8 +111,9 @@ def test_a_run_that_is_out_of_time_says_what_it_left_out(task, data, baseline, w
     raw = [row["text"] for row in data(60, 1)]
     out = train("auto", data(30), tmp_path, task=task, unlabeled=raw, encoder=tiny_bert, size="tiny", minutes=1)
     left_out = "; ".join(auto_log(out)["left_out"])
+    last = "; the end of the saved CRF's fit" if task == "tagging" else ""
     assert re.fullmatch(
-        f"the comparison with {baseline}; .*4 of 5 folds for .*; the encoder {tiny_bert.name}", left_out
+        f"the comparison with {baseline}; .*4 of 5 folds for .*; the encoder {tiny_bert.name}{last}", left_out
     )
     assert f"auto left out {left_out}." in caplog.text
     assert "| left out for the time limit | the comparison" in (out / "README.md").read_text()

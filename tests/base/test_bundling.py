@@ -38,7 +38,7 @@ def save_again(source, folder):
 def test_every_method_merges_into_few_files(file):
     files = merged_files(f"hf_pretrain.models.{file.parent.name}.{file.stem}")
     assert len(files) <= MOST_FILES
-    assert {f"{name}.py" for name in files} <= set(carried_names(file.parent.name))
+    assert {f"{name}.py" for name in files} <= set(carried_names(file.stem.removeprefix("modeling_")))
 
 
 def test_word2vec_has_its_crf_and_lstm_in_the_taggers_file_alone_and_no_bundler():

@@ -67,13 +67,13 @@ def test_with_a_cap_raw_text_makes_no_ngram_rarer_than_a_word_of_one_labelled_te
     assert [idf[word] for word in (2, 3, 4, 5)] == pytest.approx([1, of_labelled[1], of_labelled[1], of_all[3]])
 
 
-@pytest.mark.parametrize("is_multi_label", [False, True])
-def test_only_for_sets_of_labels_are_a_rare_labels_scores_magnified(is_multi_label):
-    targets = np.eye(2, dtype=np.float32)[[0] * 90 + [1] * 10]
+@pytest.mark.parametrize(("is_multi_label", "n_rare", "factor"), [(True, 100, 3), (False, 100, 1), (False, 20, 2.5)])
+def test_a_rare_labels_scores_are_magnified_and_a_class_only_if_very_rare(is_multi_label, n_rare, factor):
+    targets = np.eye(2, dtype=np.float32)[[0] * (1000 - n_rare) + [1] * n_rare]
     task = LinearTask([View(targets, penalty=1e-3)], targets, is_multi_label)
-    (scores,) = task.scores(task.fit(np.arange(100)), np.arange(100))
+    (scores,) = task.scores(task.fit(np.arange(1000)), np.arange(1000))
     common_spread, rare_spread = scores.std(0)
-    assert rare_spread / common_spread == pytest.approx(3 if is_multi_label else 1, rel=0.1)
+    assert rare_spread / common_spread == pytest.approx(factor, rel=0.05)
 
 
 def test_sparse_ridge_with_folded_pieces_agrees_with_scikit_learn():
