@@ -69,7 +69,7 @@ def _compare(simpler: CandidateT, richer: CandidateT, margin: float) -> tuple[Ca
     finding = f"'{simpler.name}' beat '{richer.name}' in {lead.metric}, by {lead.size:.3g}"
     if lead.size > needed:
         return simpler, f"{finding}, where it needed {needed:.3g}."
-    return richer, f"{finding}, but it needed more than {needed:.3g}."
+    return richer, f"{finding}. A lead of up to {needed:.3g} may be chance, and a tie goes to the richer model."
 
 
 def choose(routes: Iterable[Route[CandidateT]], margin_between_routes: float) -> Choice[CandidateT]:

@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..models.pretrained.training_pretrained import ENCODER_TUNING, PRETRAINED, TAGGER_TUNING
 from ..models.word2vec.training_word2vec import WORD2VEC
 from ..runs.processes import processes
+from ..runs.reports import Report
 from ..runs.run import Run
 from ..tasks.regression import Regression
 from ..tasks.tagging import Tagging
@@ -59,6 +60,8 @@ def _solve(problem: Problem[CandidateT], trial: Trial) -> Outcome:
     """Choose among the problem's routes, train the winner on all the labels, and report on it."""
     choice = choose(problem.routes(), trial.policy.margins.between_routes)
     outcome = choice.best.finish()
+    if trial.balances_classes:
+        outcome = outcome.followed_by(Report(settings={"class_weights": "balanced"}))
     return outcome.followed_by(report(choice.best.name, choice.reasons, problem.estimate(choice), trial.left_out))
 
 
@@ -135,7 +138,7 @@ class RouteChoice(Stage):
         else:
             steps, raw_texts, _ = plan_texts(load, self._policy.work, self._policy)
             choices["raw texts that it reads"] = f"{raw_texts:,}"
-        choices["steps of its fine-tuning"] = f"{steps:,}" if steps else "none: it stays frozen"
+        choices["steps of its fine-tuning"] = f"{steps:,}" if steps else "none, unless max_steps is set"
         return choices
 
     def counts_epochs(self) -> bool:

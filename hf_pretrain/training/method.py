@@ -18,7 +18,7 @@ from ..tasks.lookup import trained_task
 from .family import FieldReaders, ModelFamily
 from .fine_tuning import FineTuning
 from .overrides import Overrides
-from .pretraining import Pretraining
+from .pretraining import Pretraining, cannot_pretrain
 from .request import Request
 from .settings import Preset, Size, Values, field_types
 from .stage import VOCABULARY_OPTIONS, Stage
@@ -132,7 +132,7 @@ class Method(ModelFamily):
             return self.pretraining(request, time_share)
         if self.fine_tuning.reads_raw_text or self.finds_raw_text:
             raise InputError(f"{self.name} learns from labels and raw text together. Use `train` with --unlabeled.")
-        raise InputError(f"{request.source.name} can be fine-tuned or self-trained here, but not pre-trained.")
+        raise cannot_pretrain(request.source.name)
 
     def affinity(self, config: PreTrainedConfig) -> tuple[bool, bool, bool]:
         """Return a key that is greatest for a checkpoint's own method.

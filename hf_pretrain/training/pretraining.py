@@ -35,6 +35,14 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+def cannot_pretrain(name: str) -> InputError:
+    """Return the error for raw text that is given to a model with no objective for it."""
+    return InputError(
+        f"{name} can be fine-tuned or self-trained here, but not pre-trained on raw text. "
+        "Use `train` with --unlabeled and --self-train, or without --unlabeled."
+    )
+
+
 class ScannedText(NamedTuple):
     """This is the raw text after one pass, with what that pass has decided.
 

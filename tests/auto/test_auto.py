@@ -157,7 +157,7 @@ def test_the_richer_candidate_wins_unless_it_clearly_loses(scores, winner):
     assert choice.best.name == winner
     assert choice.candidates == [words, frozen, tuned]
     assert f"'{winner}'" in choice.reasons[-1]
-    assert ("but it needed more than 1." in choice.reasons[-1]) == (scores == (50, 40, 49))
+    assert ("A lead of up to 1 may be chance" in choice.reasons[-1]) == (scores == (50, 40, 49))
 
 
 def test_a_lead_within_the_noise_is_not_clear():
@@ -241,6 +241,8 @@ def test_balanced_class_weights_keep_a_rare_classs_recall(model, tmp_path):
         return evaluate(out, skewed(400, 1, 0.5), report=True)["per_class"]["rare"]["recall"]
 
     assert recall("balanced", {"class_weights": "balanced"}) > max(recall("plain", {}) + 0.2, 0.55)
+    cards = [(tmp_path / name / "README.md").read_text() for name in ("balanced", "plain")]
+    assert ["class_weights | balanced" in card for card in cards] == [True, False]
 
 
 def test_class_weights_say_where_they_cannot_apply(tiny_gpt2, tmp_path, caplog):

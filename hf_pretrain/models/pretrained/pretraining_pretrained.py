@@ -25,7 +25,7 @@ from ...errors import InputError
 from ...hub.loading import head_of, load_tokenizer
 from ...runs.run import Run
 from ...training.building import SUBWORDS_TAKE_NO_VECTORS, with_padding
-from ...training.pretraining import Pretraining, corpus_report, require_text
+from ...training.pretraining import Pretraining, cannot_pretrain, corpus_report, require_text
 from ...training.readers import reads
 from ...training.request import ModelSource, Outcome, Request, Trained
 from ...training.settings import Options
@@ -125,7 +125,7 @@ class HubPretraining(Pretraining):
         super().__init__(request, time_share)
         objective = _objective(self.config)
         if objective is None:
-            raise InputError(f"{request.source.name} can be fine-tuned or self-trained here, but not pre-trained.")
+            raise cannot_pretrain(request.source.name)
         if request.source.vectors is not None:
             raise InputError(SUBWORDS_TAKE_NO_VECTORS)
         self.head = objective
