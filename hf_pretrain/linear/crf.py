@@ -84,7 +84,7 @@ def fit_crf(
 
     def loss_with_gradient() -> Tensor:
         key_scores = torch.from_numpy(sparse @ key_weights.numpy())
-        # Both products with `dense` are transposed. With the few states as their rows, they take half the time.
+        # Both products with `dense` are transposed. With the few states as their rows, they take a third less time.
         dense_scores = (dense_weights.T @ dense.T).T
         emissions = (key_scores + dense_scores) @ sharing
         transition_odds = transitions.clamp(-_LARGEST_TRANSITION, _LARGEST_TRANSITION).exp() * allowed
