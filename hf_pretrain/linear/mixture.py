@@ -21,7 +21,7 @@ from .ridge import Array, Head, View, fit_ridge
 
 _PSEUDO_LABELLED_SHARES = (0.3, 0.6, 0.8)  # The share of the raw texts that gets pseudo-labels in each round.
 _PSEUDO_WEIGHT = 10  # All the pseudo-labels weigh at most this many times the real ones.
-_RARITY_TO_MAGNIFY = 10  # The average class is so many times as common.
+_RARITY_TO_MAGNIFY = 10  # A class's scores are magnified once it is this many times rarer than the average class.
 _PENALTY_FACTORS = (1 / 16, 1 / 2, 4)  # Scores differ far more than classes do in how noisy they are.
 
 
@@ -159,7 +159,8 @@ class LinearTask:
         even_spread = np.sqrt(rarity)  # With this, a rare label's scores spread as far as a common one's.
         if self.is_multi_label:
             return even_spread
-        # Among classes its noise would then win too often. Only one that could never overcome its prior is magnified.
+        # Classes compete, so the magnified noise of a rare one would win too often.
+        # Only a class that is too rare ever to overcome its prior is magnified.
         return np.maximum(1, np.minimum(rarity / _RARITY_TO_MAGNIFY, even_spread))
 
     def scores(self, members: Sequence[Member], rows: Indices) -> Array:
