@@ -1,12 +1,10 @@
 """The raw texts that may get pseudo-labels."""
 
-import heapq
 import logging
-import random
 from itertools import chain
 
 from ..data.copies import text_key
-from ..data.examples import Example, texts_of
+from ..data.examples import Example, random_sample, texts_of
 from ..training.request import Request
 
 logger = logging.getLogger(__name__)
@@ -19,9 +17,7 @@ def raw_sample(request: Request, size: int) -> list[Example]:
     new_examples = (row for row in chain(request.raw or (), labelled.pool) if text_key(row) not in taken)
     new_texts = (tuple(texts_of(example)) for example in new_examples)
     with_words = (texts for texts in new_texts if "".join(texts).strip())
-    rng = random.Random(request.setup.seed)
-    # This draws a sample in one pass, and holds no more than the sample.
-    sample = dict.fromkeys(heapq.nsmallest(size, with_words, key=lambda _: rng.random()))
+    sample = dict.fromkeys(random_sample(with_words, size, request.setup.seed))
 
     texts_per_example = len(texts_of(labelled.examples[0]))
     usable = [texts for texts in sample if len(texts) == texts_per_example]

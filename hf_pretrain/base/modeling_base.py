@@ -42,7 +42,7 @@ def _auto_map(config_class: type, module: str) -> dict[str, str]:
     return auto_map
 
 
-class _CarryLoss(torch.autograd.Function):
+class CarryLoss(torch.autograd.Function):
     """The identity on `logits`, whose backward pass also descends `scale` times `loss`."""
 
     @staticmethod
@@ -112,7 +112,7 @@ class EncoderPreTrainedModel(PreTrainedModel):
                 "With gradient accumulation or fp16, add hf_pretrain.LossTermsCallback() so that they are scaled too.",
                 stacklevel=1,
             )
-        return None, _CarryLoss.apply(logits, extra, self.loss_scale or 1.0)
+        return None, CarryLoss.apply(logits, extra, 1.0 if self.loss_scale is None else self.loss_scale)
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.base_model.embeddings

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from torch import nn
 
@@ -24,6 +25,13 @@ class LayerGroup:
         return sum(parameter.numel() for parameter in self.parameters.values())
 
 
+def without_peft(model: Any) -> Any:
+    """Return the model inside any peft wrapper."""
+    if hasattr(model, "get_base_model"):
+        return model.get_base_model()
+    return model
+
+
 def layer_groups(model: nn.Module, groups: GroupPatterns | None = None) -> list[LayerGroup]:
     """Return every parameter once, in groups from the bottom to the top: embeddings, each layer, head.
 
@@ -40,9 +48,7 @@ def layer_groups(model: nn.Module, groups: GroupPatterns | None = None) -> list[
         print([group.name for group in hf_pretrain.layer_groups(model)])
         ```
     """
-    # Parameter names are those of the model inside any peft wrapper.
-    if hasattr(model, "peft_config") and hasattr(model, "get_base_model"):
-        model = model.get_base_model()  # type: ignore[operator]
+    model = without_peft(model)  # Parameter names are those of the model inside any wrapper.
     parameters = dict(model.named_parameters())
     if groups is None:
         group_of = _groups_by_structure(model)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 from torch.utils.hooks import RemovableHandle
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
@@ -40,13 +41,9 @@ class LossTermsCallback(TrainerCallback):
     def on_step_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        n_batches = _batches_in_step(state.global_step, args.gradient_accumulation_steps, kwargs["train_dataloader"])
-        fp16_scale = 1.0
-        scaler = getattr(kwargs["optimizer"], "scaler", None)
-        if scaler:
-            fp16_scale = scaler.get_scale()
+        scale = loss_scale(args, state, kwargs["train_dataloader"], kwargs["optimizer"])
         for model in self._models:
-            model.loss_scale = fp16_scale / n_batches
+            model.loss_scale = scale
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if "loss" in kwargs["logs"]:
@@ -72,6 +69,14 @@ class LossTermsCallback(TrainerCallback):
         for model in self._models:
             model.loss_scale = None
         self._terms.clear()
+
+
+def loss_scale(args: TrainingArguments, state: TrainerState, loader: DataLoader, optimizer: Optimizer) -> float:
+    """Return the factor that gradient accumulation and fp16 put on the loss of each batch of the coming step."""
+    n_batches = _batches_in_step(state.global_step, args.gradient_accumulation_steps, loader)
+    scaler = getattr(optimizer, "scaler", None)
+    fp16_scale = scaler.get_scale() if scaler else 1.0
+    return fp16_scale / n_batches
 
 
 def _batches_in_step(step: int, accumulation_steps: int, loader: DataLoader) -> int:

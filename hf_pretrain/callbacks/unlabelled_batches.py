@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import count, islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from torch.utils.data import IterableDataset
-from transformers import PreTrainedTokenizerBase, TrainingArguments
+from transformers import PreTrainedTokenizerBase
 
 from ..errors import InputError
 
@@ -14,8 +14,36 @@ from ..errors import InputError
 _BATCHES_PER_POOL = 20
 
 # A text, a list of words, or a mapping with `text`, `tokens` or the tokenizer's outputs.
-_Row = str | list[str] | Mapping[str, Any]
+Row = str | list[str] | Mapping[str, Any]
 _Inputs = dict[str, list[Any]]
+
+_EMPTY = "The unlabelled data is empty. Give a list or a dataset that holds some text."
+
+
+class Process(Protocol):
+    """This says which share of the rows a process gets, and in which order."""
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def process_index(self) -> int: ...
+
+    @property
+    def world_size(self) -> int: ...
+
+
+def share_of_rows(rows: Any, most: int, process: Process) -> list[Row]:
+    """Return at most so many rows for one process, none of them twice: random ones, or the first of a stream."""
+    wanted = most * process.world_size
+    if can_be_indexed(rows):
+        order = np.random.default_rng([process.seed, 0]).permutation(len(rows))
+        first = [rows[int(index)] for index in order[:wanted]]
+    else:
+        first = list(islice(rows, wanted))
+    if not first:
+        raise InputError(_EMPTY)
+    return first[process.process_index :: process.world_size] or first
 
 
 class UnlabelledBatches:
@@ -27,16 +55,16 @@ class UnlabelledBatches:
         tokenizer: PreTrainedTokenizerBase | None,
         batch_size: int,
         max_length: int,
-        arguments: TrainingArguments,
+        process: Process,
     ) -> None:
         self._rows = rows
         self._tokenizer = tokenizer
         self._batch_size = batch_size
         self._max_length = max_length
-        self._seed = arguments.seed
-        self._is_indexed = _can_be_indexed(rows)
+        self._seed = process.seed
+        self._is_indexed = can_be_indexed(rows)
         # A key is a row's index, so that skipping it reads nothing, or a stream's row itself. Processes take turns.
-        self._keys = islice(self._endless_keys(), arguments.process_index, None, arguments.world_size)
+        self._keys = islice(self._endless_keys(), process.process_index, None, process.world_size)
         self._pool_number = -1
         self._pool: list[list[_Inputs]] = []
 
@@ -62,7 +90,7 @@ class UnlabelledBatches:
         starts = rng.permutation(range(0, pool_size, self._batch_size))
         return [windows[start : start + self._batch_size] for start in starts]
 
-    def _endless_keys(self) -> Iterator[int | _Row]:
+    def _endless_keys(self) -> Iterator[int | Row]:
         """Yield the keys of one epoch after another."""
         for epoch in count():
             is_empty = True
@@ -70,9 +98,9 @@ class UnlabelledBatches:
                 is_empty = False
                 yield key
             if is_empty:
-                raise InputError("The unlabelled data is empty. Give a list or a dataset that holds some text.")
+                raise InputError(_EMPTY)
 
-    def _keys_of_epoch(self, epoch: int) -> Iterator[int | _Row]:
+    def _keys_of_epoch(self, epoch: int) -> Iterator[int | Row]:
         """Return shuffled indices, or the rows of a stream in their order."""
         if hasattr(self._rows, "set_epoch"):
             self._rows.set_epoch(epoch)
@@ -81,15 +109,15 @@ class UnlabelledBatches:
         rng = np.random.default_rng([self._seed, epoch])
         return map(int, rng.permutation(len(self._rows)))
 
-    def _row_of(self, key: Any) -> _Row:
+    def _row_of(self, key: Any) -> Row:
         if self._is_indexed:
             return self._rows[key]
         return key
 
-    def _tokenized(self, row: _Row) -> Mapping[str, Any]:
+    def _tokenized(self, row: Row) -> Mapping[str, Any]:
         """Return the tokenizer's outputs for a row, which may hold them already."""
         if isinstance(row, Mapping) and "input_ids" not in row:
-            row = _text_or_words(row)
+            row = text_or_words(row)
         if isinstance(row, Mapping):
             return row
         if self._tokenizer is None:
@@ -106,11 +134,11 @@ class UnlabelledBatches:
         return {name: list(inputs[name][start:stop]) for name in ("input_ids", "char_ids")}
 
 
-def _can_be_indexed(rows: object) -> bool:
+def can_be_indexed(rows: object) -> bool:
     return hasattr(rows, "__len__") and hasattr(rows, "__getitem__") and not isinstance(rows, IterableDataset)
 
 
-def _text_or_words(row: Mapping[str, Any]) -> str | list[str]:
+def text_or_words(row: Mapping[str, Any]) -> str | list[str]:
     if "tokens" in row:
         return row["tokens"]
     if "text" in row:

@@ -1,8 +1,10 @@
 """Records as a model's inputs: `text` and perhaps `text_pair` or `choices`, or `tokens`."""
 
 import ast
+import heapq
 import json
 import math
+import random
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -38,6 +40,12 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         if not batch:
             return
         yield batch
+
+
+def random_sample(items: Iterable[T], size: int, seed: int) -> list[T]:
+    """Return at most `size` items in random order. This takes one pass, and holds no more than the sample."""
+    rng = random.Random(seed)
+    return heapq.nsmallest(size, items, key=lambda _: rng.random())
 
 
 def as_text(value: object, record: Record) -> str:

@@ -116,8 +116,11 @@ class RawTexts(NamedTuple):
         return cls(features, nearest_neighbours(features))
 
     def soft_labels(self, fitted: Discriminant, prior: Array) -> Array:
-        """Return probabilities (texts, classes), each mixed with those of the text's neighbours."""
-        own = softmax(fitted.scores(self.features) / _TEMPERATURE + np.log(prior), 1)
+        """Return the `smoothed` probabilities (texts, classes) that the classifier gives the texts."""
+        return self.smoothed(softmax(fitted.scores(self.features) / _TEMPERATURE + np.log(prior), 1))
+
+    def smoothed(self, own: Array) -> Array:
+        """Return the texts' `own` probabilities (texts, classes), each mixed with those of its neighbours."""
         of_neighbours = sum(own[column] for column in self.neighbours.T) / self.neighbours.shape[1]
         return (1 - _NEIGHBOUR_SHARE) * own + _NEIGHBOUR_SHARE * of_neighbours
 

@@ -99,7 +99,7 @@ class Method(ModelFamily):
 
     def plan(self, request: Request) -> list[Stage]:
         """Return the stages of `train`: a pre-training if there is raw text for one, and then a fine-tuning."""
-        if request.raw is None or request.self_train or self.fine_tuning.reads_raw_text:
+        if request.raw is None or request.self_train or self.learns_jointly(request):
             if request.overrides.pretraining:
                 raise InputError(
                     "Settings that start with `pretrain.` need a pre-training stage, which --unlabeled adds."
@@ -126,6 +126,10 @@ class Method(ModelFamily):
         if fine_tuning.vector_stage is not None:
             request.raw.rereadable()
         return [pretraining, fine_tuning]
+
+    def learns_jointly(self, request: Request) -> bool:
+        """Return whether the fine-tuning learns from the raw text too, in place of a pre-training stage."""
+        return self.fine_tuning.reads_raw_text
 
     def plan_pretraining(self, request: Request, time_share: float = 1.0) -> Pretraining:
         if self.pretraining is not None:

@@ -39,7 +39,7 @@ def cannot_pretrain(name: str) -> InputError:
     """Return the error for raw text that is given to a model with no objective for it."""
     return InputError(
         f"{name} can be fine-tuned or self-trained here, but not pre-trained on raw text. "
-        "Use `train` with --unlabeled and --self-train, or without --unlabeled."
+        "Use `train` with --unlabeled and either --set cross_view=true or --self-train, or without --unlabeled."
     )
 
 

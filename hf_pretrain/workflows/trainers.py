@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, Trainer, TrainerCallback
 
+from ..callbacks.layer_groups import without_peft
 from ..data.examples import Example
 from ..data.fingerprints import RawText
 from ..data.records import ColumnNames, Columns
@@ -143,16 +144,9 @@ def make_trainer(
     return trainer
 
 
-def _unwrapped(model: PreTrainedModel) -> PreTrainedModel:
-    """Return the model inside any peft wrapper."""
-    if hasattr(model, "get_base_model"):
-        return model.get_base_model()
-    return model
-
-
 def _task_of(model: PreTrainedModel) -> Task:
     """Return the task of the model's head, whose class is also recorded in its config."""
-    head_classes = [cls.__name__ for cls in type(_unwrapped(model)).__mro__ if "For" in cls.__name__]
+    head_classes = [cls.__name__ for cls in type(without_peft(model)).__mro__ if "For" in cls.__name__]
     model.config.architectures = head_classes[:1]
     task = trained_task(model.config)
     if task is None:
@@ -222,7 +216,7 @@ def _as_row(row: Mapping[str, Any], task: Task, tokenizer: TokenizersBackend) ->
 
 def _keeps_its_size(model: PreTrainedModel, fields: dict[str, Any]) -> bool:
     """Return whether a model with these config fields would have as many parameters as this one."""
-    model_class = type(_unwrapped(model))
+    model_class = type(without_peft(model))
     present = copy.deepcopy(model.config)
     changed = copy.deepcopy(model.config)
     changed.update(fields)

@@ -34,7 +34,7 @@ def trained(folder, name, out, weights, with_callback=True, accumulation=1, **op
     if not with_callback:
         callbacks = []
     elif name == "cvt":
-        callbacks = [CrossViewCallback(["The song was poor"])]
+        callbacks = [CrossViewCallback(["The song was poor"], delay=0)]
     else:
         callbacks = [LossTermsCallback()]
     arguments = TrainingArguments(

@@ -136,7 +136,7 @@ def test_the_accelerate_loop_gives_the_weights_of_trainer_with_the_callbacks(nam
 
     kinds = ["DiscriminativeLR", "SlantedTriangularLR", "GradualUnfreezing"]
     callbacks = [getattr(hf_pretrain, f"{kind}Callback")() for kind in kinds]
-    callbacks += [hf_pretrain.CrossViewCallback(raw, 1, average_decay=0)] * is_joint
+    callbacks += [hf_pretrain.CrossViewCallback(raw, 1, average_decay=0, delay=0)] * is_joint
     options = {"num_train_epochs": 5, "learning_rate": 0.01, "max_grad_norm": 0, "per_device_train_batch_size": 4}
     arguments = TrainingArguments(tmp_path, train_sampling_strategy="sequential", optim="adamw_torch", **options)
     Trainer(by_trainer, arguments, None, rows, None, tokenizer, callbacks=callbacks).train()

@@ -16,7 +16,7 @@ from hf_pretrain.models import BUILT_IN, OTHER_NAMES
 from hf_pretrain.models.registry import METHODS
 
 PACKAGE = ROOT / "hf_pretrain"
-FLOORS = ["layers", "base", "data", "hub", "evaluation", "tasks", "serving", "callbacks", "linear", "runs", "training"]
+FLOORS = ["layers", "base", "data", "hub", "evaluation", "tasks", "serving", "linear", "callbacks", "runs", "training"]
 FLOORS += ["models", "auto", "workflows", "comparison", "cli"]
 
 

@@ -10,7 +10,7 @@ from toy import assert_same_weights
 from transformers import DataCollatorForTokenClassification, Trainer, TrainerCallback, TrainingArguments
 
 from hf_pretrain import CrossViewCallback, CrossViewForTokenClassification, InputError, WeightAveragingCallback
-from hf_pretrain.callbacks.cross_view import UnlabelledBatches
+from hf_pretrain.callbacks.unlabelled_batches import UnlabelledBatches
 
 ROWS = [dict(TOKENIZER(text)) | {"labels": [0, 1, 2]} for text in ("a cat sat", "it ran on", "a dog ran") * 3]
 RAW = [f"a cat {'ran ' * (index % 5)}on {chr(97 + index % 26) * (1 + index // 26)}" for index in range(80)]
@@ -40,7 +40,7 @@ def test_a_step_descends_the_sum_of_both_losses_and_logs_them(tmp_path):
     torch.optim.SGD(expected.parameters(), 0.02).step()
     plain = {"optim": "sgd", "max_grad_norm": 0, "max_steps": 1, "logging_steps": 1, "per_device_train_batch_size": 9}
     trainer = trainer_for(
-        tmp_path, [CrossViewCallback([{"text": "it sat", "labels": None}], average_decay=0)], model, **plain
+        tmp_path, [CrossViewCallback([{"text": "it sat", "labels": None}], average_decay=0, delay=0)], model, **plain
     )
     trainer.train()
     torch.testing.assert_close(model.state_dict(), expected.state_dict())
@@ -60,13 +60,25 @@ def test_the_steps_of_the_delay_are_supervised_ones(tmp_path):
     assert [joint["loss"] == plain["loss"] for joint, plain in zip(*logs, strict=True)] == [True] * 2 + [False] * 6
 
 
+@pytest.mark.parametrize("learning_rate", [1e-5, 0.05])
+def test_by_default_the_loss_has_weight_only_once_the_teacher_fits_the_labels(learning_rate, tmp_path):
+    arguments = {"learning_rate": learning_rate, "max_steps": 60, "logging_steps": 1}
+    model = build(CrossViewForTokenClassification, labelled_dropout=0.1, cross_view_weight=1)
+    trainer = trainer_for(tmp_path, [CrossViewCallback(RAW)], model, **arguments)
+    trainer.train()
+    weights = [entry.get("cross_view_weight") for entry in trainer.state.log_history[:60]]
+    assert weights[:15] == [None] * 15
+    assert weights[-1] == pytest.approx(0.2 if learning_rate == 0.05 else 0.002)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [2, 7])
 @pytest.mark.parametrize("streams", [False, True])
-def test_resuming_is_exact(stop, streams, tmp_path):
+@pytest.mark.parametrize("delay", [0.4, None])
+def test_resuming_is_exact(stop, streams, delay, tmp_path):
     raw = Dataset.from_dict({"text": RAW}).to_iterable_dataset() if streams else RAW
     arguments = {"gradient_accumulation_steps": 4, "save_steps": stop}
-    whole, resumed = (trainer_for(tmp_path, [CrossViewCallback(raw, delay=0.4)], **arguments) for _ in range(2))
+    whole, resumed = (trainer_for(tmp_path, [CrossViewCallback(raw, delay=delay)], **arguments) for _ in range(2))
     whole.train()
     resumed.train(str(tmp_path / f"checkpoint-{stop}"))
     assert_same_weights(resumed.model, whole.model)

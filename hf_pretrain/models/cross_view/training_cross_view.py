@@ -307,7 +307,7 @@ class CrossViewStage(VectorStart, CharacterFineTuning):
         sentences = SpeltSegments(self._raw.corpus(tokenizer).in_vocabulary(tokenizer), length, tokenizer)
         trainer.remove_callback(LossTermsCallback)  # The cross-view callback includes it.
         # The delay comes with the schedule, so that the steps that measure the pace have both losses.
-        trainer.add_callback(CrossViewCallback(sentences, self.options.unlabeled_batch_size, length, 0))
+        trainer.add_callback(CrossViewCallback(sentences, self.options.unlabeled_batch_size, length, 0, delay=0.0))
         return trainer
 
     def schedule(self, trainer: "Trainer", steps: int, is_timed: bool = False) -> list[TrainerCallback]:

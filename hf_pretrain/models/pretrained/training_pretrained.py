@@ -2,13 +2,17 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated
 
-from pydantic import NonNegativeFloat
-from transformers import BertConfig, PreTrainedConfig, PreTrainedModel, TokenizersBackend
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from transformers import BertConfig, PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainerCallback
 
+from ...callbacks.cross_view import TERMS_BY_HEAD
 from ...data.examples import Example
+from ...errors import InputError
 from ...hub.loading import opening
 from ...linear.crf_settings import CrfSettings
+from ...runs.reports import Report
 from ...runs.run import Run
 from ...tasks.classification import Classification
 from ...tasks.multiple_choice import MultipleChoice
@@ -19,15 +23,19 @@ from ...training.fine_tuning import FineTuning, FineTuningOptions, all_texts
 from ...training.heads.starts import HeadFacts, LinearCrfStart
 from ...training.method import Method
 from ...training.readers import reads
-from ...training.request import ModelSource, Trained
+from ...training.request import ModelSource, Request, Trained
 from ...training.settings import SIZES, Preset, TaskPreset, Values
 from .configuration_pretrained import PretrainedTaggerConfig
 from .configuration_sentence import SentenceEncoderConfig
+from .cross_view_pretrained import StageCrossView
 from .new_bert_pretrained import new_bert
 from .pooling_pretrained import add_pooling_layer, can_pool, freeze_pooling, has_pooling_layer
 from .pretraining_pretrained import HubPretraining
 from .starts_pretrained import ClassMeansStart, PooledRidgeStart, TokenLogisticStart
 from .tagger_pretrained import with_crf_head
+
+if TYPE_CHECKING:
+    from transformers import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +70,9 @@ _PRESET = Preset(
 @dataclass(frozen=True)
 class PretrainedOptions(FineTuningOptions):
     mean_pooling: bool = False
+    cross_view: bool = False
+    unlabeled_batch_size: PositiveInt | None = None
+    cross_view_delay: Annotated[float, Field(ge=0, lt=1)] = 0.0  # Unless it is given, the callback's default holds.
     # A stock config has no such fields.
     tagger_crf: bool = False
     tagger_miss_cost: NonNegativeFloat = 0.0
@@ -86,6 +97,44 @@ class PretrainedFineTuning(FineTuning):
 
     options: PretrainedOptions
     head_starts = (LinearCrfStart, TokenLogisticStart, PooledRidgeStart, ClassMeansStart)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._cross_view: StageCrossView | None = None
+        if not self.options.cross_view or request.raw is None:
+            return
+        if request.self_train:
+            raise InputError("cross_view and --self-train are two ways to use the raw text. Give only one of them.")
+        if self.task.head not in TERMS_BY_HEAD:
+            raise InputError(f"cross_view is for classes, scores and tags, and not for {self.task.name}.")
+        delay = self.options.cross_view_delay if "cross_view_delay" in self.settings.given else None
+        self._cross_view = StageCrossView(request.raw, self.options.unlabeled_batch_size, delay)
+
+    @reads("unlabeled_batch_size", "cross_view_delay", switch="cross_view")
+    def has_cross_view_loss(self) -> bool:
+        return self._cross_view is not None
+
+    def title(self) -> str:
+        if self.has_cross_view_loss():
+            return f"{self.name} with Cross-View Training ({self.method.name})"
+        return super().title()
+
+    def prepare(self, trainer: "Trainer") -> int:
+        steps = super().prepare(trainer)
+        if self._cross_view is not None:
+            self._cross_view.join(trainer, steps)
+        return steps
+
+    def schedule(self, trainer: "Trainer", steps: int, is_timed: bool = False) -> list[TrainerCallback]:
+        if self._cross_view is not None:
+            self._cross_view.take_delay()
+        return super().schedule(trainer, steps, is_timed)
+
+    def fit(self, run: Run, name: str, trainer: "Trainer", time_share: float) -> Report:
+        if self._cross_view is None:
+            return super().fit(run, name, trainer, time_share)
+        self._cross_view.keep_within(run.budget, time_share)
+        return super().fit(run, name, trainer, time_share) + self._cross_view.report()
 
     def suits_linear_start(self) -> bool:
         source = self.request.source
@@ -187,6 +236,9 @@ class PretrainedFineTuning(FineTuning):
 
 class PretrainedMethod(Method):
     models = {}  # They depend on the checkpoint.
+
+    def learns_jointly(self, request: Request) -> bool:
+        return request.overrides.main.get("cross_view", False)
 
 
 PRETRAINED = PretrainedMethod(

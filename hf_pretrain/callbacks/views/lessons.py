@@ -1,0 +1,37 @@
+"""What the teacher has to teach: raw passages, each with its prediction from the full view."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from .passages import Passage
+
+# A teacher's skill is the share of a blind guess's errors that it avoids, on labels that it was not fitted to.
+_USELESS_SKILL = 0.1
+_FULL_SKILL = 0.4
+
+IsLate = Callable[[], bool]
+
+
+class Lessons(NamedTuple):
+    """These are fixed for a whole run.
+
+    Attributes:
+        passages: The raw texts.
+        logits: For each, (1, labels) or a tagger's (words, labels). In regression they are the scores.
+        weight: From 0 to 1, by how far the teacher can be trusted.
+    """
+
+    passages: list[Passage]
+    logits: list[Tensor]
+    weight: float
+
+
+def trust(errors: float, errors_of_guess: float) -> float:
+    """Return the weight of a teacher that makes `errors`, where always giving the commonest answer makes the other."""
+    if not errors_of_guess:
+        return 0.0
+    skill = 1 - errors / errors_of_guess
+    return float(np.interp(skill, (_USELESS_SKILL, _FULL_SKILL), (0, 1)))

@@ -1,0 +1,57 @@
+"""Restricted views of a passage. Words are cut out, and not hidden, so a view costs less than the whole."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .passages import Passage
+
+_LEAST_SHARE = 0.4  # Of a text's words, in a view.
+_GREATEST_SHARE = 0.8
+_MASKED_SHARE = 0.1
+
+_Choice = Callable[[list[int], np.random.Generator], list[int]]
+
+
+def _length_of_view(words: list[int], rng: np.random.Generator) -> int:
+    return max(round(len(words) * rng.uniform(_LEAST_SHARE, _GREATEST_SHARE)), 1)
+
+
+def _prefix(words: list[int], rng: np.random.Generator) -> list[int]:
+    return words[: _length_of_view(words, rng)]
+
+
+def _suffix(words: list[int], rng: np.random.Generator) -> list[int]:
+    return words[-_length_of_view(words, rng) :]
+
+
+def _some(words: list[int], rng: np.random.Generator) -> list[int]:
+    return rng.choice(words, _length_of_view(words, rng), replace=False).tolist()
+
+
+def _all(words: list[int], rng: np.random.Generator) -> list[int]:
+    return words
+
+
+def _cut(passage: Passage, choose: _Choice, rng: np.random.Generator) -> Passage:
+    return passage.with_only({word for words in passage.segments() for word in choose(words, rng)})
+
+
+def view_of_text(passage: Passage, rng: np.random.Generator) -> Passage:
+    """Return a prefix, a suffix, or some of the words."""
+    choices = (_prefix, _suffix, _some)
+    return _cut(passage, choices[rng.integers(len(choices))], rng)
+
+
+def view_of_words(passage: Passage, rng: np.random.Generator, mask_id: int | None) -> Passage:
+    """Return a prefix, a suffix, or the whole sentence with a few words masked.
+
+    At the cut, a prefix is the paper's forward view and a suffix its backward view. A masked word has to be tagged
+    from its context, as in the paper's future and past views. The other words keep the student's task close to tagging.
+    """
+    choices = (_prefix, _suffix, _all)
+    choose = choices[rng.integers(len(choices))]
+    if choose is not _all or mask_id is None:
+        return _cut(passage, choose, rng)
+    masked = {word for words in passage.segments() for word in words if rng.random() < _MASKED_SHARE}
+    return passage.with_masked(masked, mask_id)

@@ -1,0 +1,199 @@
+"""L_CVT for a model without auxiliary heads. Its own head is the student, so nothing is added to it."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...base.modeling_base import EncoderPreTrainedModel
+from ...errors import InputError
+from ..unlabelled_batches import share_of_rows
+from .course import Course, evaluating, keeping_random_state, without_dropout_or_gradient
+from .lessons import Lessons
+from .passages import Passage
+from .reader import Reader
+from .restricted import view_of_text, view_of_words
+from .teaching import TagTeaching, Teaching, TextTeaching
+
+logger = logging.getLogger(__name__)
+
+Teach = Callable[[Teaching, list[Passage]], Lessons]
+
+_FEWEST_RAW_TEXTS = 512  # Even a short run reads these, since the teacher is self-trained on them.
+MOST_RAW_TEXTS = 20_000  # In each process. A longer run goes through them again.
+_BATCHES_SORTED_TOGETHER = 10  # By length, so that a batch needs little padding.
+# With more labelled texts than these, fine-tuning outgrows a linear teacher, whose weight then falls in proportion.
+_FEW_LABELS = 500
+
+
+def raw_texts_for(batches: int, batch_size: int) -> int:
+    """Return how many raw texts a process reads for so many batches."""
+    return min(max(batches * batch_size, _FEWEST_RAW_TEXTS), MOST_RAW_TEXTS)
+
+
+def _divergence(logits: Tensor, target_logits: Tensor) -> Tensor:
+    """Return the mean of KL(target || student) over all but the last dimension."""
+    terms = F.kl_div(logits.log_softmax(-1), target_logits.log_softmax(-1), reduction="none", log_target=True)
+    return terms.sum(-1).mean()
+
+
+def _no_and_yes(logits: Tensor) -> Tensor:
+    return F.pad(logits[..., None], (1, 0))
+
+
+@contextmanager
+def _as_student(model: nn.Module) -> Iterator[None]:
+    """Keep the views out of BatchNorm's statistics, and out of the extra loss terms of this package's models."""
+    norms: list[nn.Module] = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d)]
+    ours = [module for module in model.modules() if isinstance(module, EncoderPreTrainedModel)]
+    scales = [module.loss_scale for module in ours]
+    for module in ours:
+        module.loss_scale = 0.0
+    try:
+        with evaluating(norms):
+            yield
+    finally:
+        for module, scale in zip(ours, scales, strict=True):
+            module.loss_scale = scale
+
+
+class StockTerm:
+    """This term has the model, on restricted views of raw texts, learn what is predicted from the full view.
+
+    Args:
+        course: The run.
+        rows: The raw text.
+        teach: It makes the lessons, unless a checkpoint has them.
+    """
+
+    teaching_class: type[Teaching]
+    default_delay: float
+
+    def __init__(self, course: Course, rows: Any, teach: Teach) -> None:
+        if course.tokenizer is None:
+            raise InputError("To make views of the raw text, the Trainer needs processing_class=tokenizer.")
+        self._course = course
+        self._rows = rows
+        self._teach = teach
+        self._reader = Reader(course.model, course.tokenizer)
+        self._epoch = -1
+        self._batches: list[list[int]] = []
+
+    def begin(self, saved: dict[str, Tensor] | None) -> None:
+        course = self._course
+        with keeping_random_state(course.model):
+            self._teaching = self.teaching_class(course, self._reader)
+            count = raw_texts_for(course.batches, course.batch_size) if saved is None else MOST_RAW_TEXTS
+            passages = self._teaching.passages(share_of_rows(self._rows, count, course))
+            if saved is None:
+                self._lessons = self._teach(self._teaching, passages)
+            else:
+                self._lessons = self._restored(passages, saved)
+        if not self._lessons.weight and course.process_index == 0:
+            logger.warning(
+                "Cross-View Training is left out, because its teacher did hardly better than a guess on held-out "
+                "labels. The model learns from the labels alone. More labels, or another encoder, may change that."
+            )
+
+    def state(self) -> dict[str, Tensor]:
+        lessons = self._lessons
+        return {
+            "tokens": torch.tensor([len(passage) for passage in lessons.passages]),
+            "sizes": torch.tensor([len(logits) for logits in lessons.logits]),
+            "logits": torch.cat(lessons.logits),
+            "weight": torch.tensor(lessons.weight, dtype=torch.float64),
+        }
+
+    @staticmethod
+    def _restored(passages: list[Passage], saved: dict[str, Tensor]) -> Lessons:
+        taught = passages[: len(saved["tokens"])]
+        if [len(passage) for passage in taught] != saved["tokens"].tolist():
+            raise InputError("The unlabelled data is not that of the checkpoint. Resume with the same data and seed.")
+        return Lessons(taught, list(saved["logits"].split(saved["sizes"].tolist())), float(saved["weight"]))
+
+    def weight(self, number: int) -> float:
+        n_labelled = self._course.labelled_count()
+        return self._lessons.weight * min(_FEW_LABELS / n_labelled, 1)
+
+    def loss(self, number: int) -> Tensor:
+        course = self._course
+        indices = self._batch(number)
+        passages = [self._lessons.passages[index] for index in indices]
+        taught = torch.cat([self._lessons.logits[index] for index in indices]).to(course.model.device)
+        rng = np.random.default_rng([course.seed, course.process_index, number])
+        with keeping_random_state(course.model), _as_student(course.model):
+            return self._loss(passages, taught, rng)
+
+    def _loss(self, passages: list[Passage], taught: Tensor, rng: np.random.Generator) -> Tensor:
+        raise NotImplementedError
+
+    def _batch(self, number: int) -> list[int]:
+        """Return the lessons of a batch, which depend on nothing but its number."""
+        batches_per_epoch = math.ceil(len(self._lessons.passages) / self._course.batch_size)
+        epoch, index = divmod(number, batches_per_epoch)
+        if epoch != self._epoch:
+            self._batches = self._batches_of_epoch(epoch)
+            self._epoch = epoch
+        return self._batches[index]
+
+    def _batches_of_epoch(self, epoch: int) -> list[list[int]]:
+        size = self._course.batch_size
+        passages = self._lessons.passages
+        rng = np.random.default_rng([self._course.seed, epoch])
+        order = rng.permutation(len(passages)).tolist()
+        batches = []
+        for start in range(0, len(order), size * _BATCHES_SORTED_TOGETHER):
+            group = order[start : start + size * _BATCHES_SORTED_TOGETHER]
+            group.sort(key=lambda index: len(passages[index]))
+            batches += [group[first : first + size] for first in rng.permutation(range(0, len(group), size))]
+        return batches
+
+
+class TextTerm(StockTerm):
+    """This term is for a classifier or a regressor. Its targets join the teacher's logits and the model's own."""
+
+    teaching_class = TextTeaching
+    # What the model has learnt from the labels alone by then corrects the fitted teacher.
+    default_delay = 1 / 3
+    _teaching: TextTeaching
+
+    def view(self, passage: Passage, rng: np.random.Generator) -> Passage:
+        return view_of_text(passage, rng)
+
+    def _loss(self, passages: list[Passage], taught: Tensor, rng: np.random.Generator) -> Tensor:
+        with without_dropout_or_gradient(self._course.model):
+            own = self._reader.text_logits(passages)
+        logits = self._reader.text_logits([self.view(passage, rng) for passage in passages])
+        if logits.shape[1] == 1:
+            return F.mse_loss(logits, (own + taught) / 2)
+        if self._teaching.is_multi_label:
+            # A sum would wipe out the rare labels, which seldom reach a half.
+            return _divergence(_no_and_yes(logits), _no_and_yes((own + taught) / 2))
+        return _divergence(logits, own + taught)
+
+
+class TagTerm(StockTerm):
+    """This term is for a tagger. Its own predictions made the CRF's worse, so they have no say in the targets."""
+
+    teaching_class = TagTeaching
+    default_delay = 0.0
+
+    def view(self, passage: Passage, rng: np.random.Generator) -> Passage:
+        tokenizer: Any = self._course.tokenizer
+        mask_id = tokenizer.unk_token_id if tokenizer.mask_token_id is None else tokenizer.mask_token_id
+        return view_of_words(passage, rng, mask_id)
+
+    def _loss(self, passages: list[Passage], taught: Tensor, rng: np.random.Generator) -> Tensor:
+        views = [self.view(passage, rng) for passage in passages]
+        rows = []  # Of `taught` (words, labels), for the words that are in the views.
+        first_row = 0
+        for passage, view in zip(passages, views, strict=True):
+            rows += [first_row + view.words[start] for start in view.word_starts()]
+            first_row += len(passage.word_starts())
+        return _divergence(self._reader.word_logits(views), taught[rows])
