@@ -23,8 +23,8 @@ plugins:
 nav:
   - README.md
   - 中文: README.zh.md
-  - Jobs: [docs/few-labels.md, docs/tagging.md, docs/hub-encoders.md, docs/callbacks.md, docs/transformers.md,
-           docs/deploying.md, docs/old-weights.md, docs/looking.md]
+  - Jobs: [docs/few-labels.md, docs/tagging.md, docs/hub-encoders.md, docs/raw-text.md, docs/callbacks.md,
+           docs/transformers.md, docs/deploying.md, docs/old-weights.md, docs/looking.md]
   - Methods: [docs/choosing.md, docs/word2vec.md, docs/glove.md, docs/language-models.md, docs/elmo.md, docs/gpt.md,
               docs/cross-view.md]
   - Reference: [docs/commands.md, docs/api.md, docs/data.md, docs/hub.md, docs/long-runs.md, docs/recipes.md,

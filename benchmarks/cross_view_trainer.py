@@ -12,7 +12,8 @@ import json
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -64,6 +65,15 @@ def new_model(sample: Sample, name: str) -> tuple[PreTrainedModel, TokenizersBac
     return auto_class.from_pretrained(name, **fields), AutoTokenizer.from_pretrained(name)
 
 
+@contextmanager
+def without_views() -> Iterator[None]:
+    """Have the callback's student read whole texts."""
+    with ExitStack() as stack:
+        for term in (TextTerm, TagTerm):
+            stack.enter_context(patch.object(term, "view", lambda self, passage, rng: passage))
+        yield
+
+
 def measure(sample: Sample, arm: str, args: argparse.Namespace) -> dict[str, float]:
     """Train one arm on one sample of labels, and return its score and the processor's seconds."""
     set_seed(sample.seed)
@@ -71,11 +81,9 @@ def measure(sample: Sample, arm: str, args: argparse.Namespace) -> dict[str, flo
     collator_class = DataCollatorForTokenClassification if sample.task.by_word else DataCollatorWithPadding
     rows = sample.task.rows(model, tokenizer, sample.labelled)
     callbacks = [] if arm == "labels" else [hf_pretrain.CrossViewCallback(sample.raw)]
+    reading = without_views() if arm == "whole" else nullcontext()
     began = time.process_time()
-    with tempfile.TemporaryDirectory() as folder, flushing_denormals(), ExitStack() as stack:
-        if arm == "whole":
-            for term in (TextTerm, TagTerm):
-                stack.enter_context(patch.object(term, "view", lambda self, passage, rng: passage))
+    with tempfile.TemporaryDirectory() as folder, flushing_denormals(), reading:
         arguments = TrainingArguments(
             folder,
             max_steps=args.steps,

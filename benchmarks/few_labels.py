@@ -21,6 +21,7 @@ from typing import Any
 
 import few_label_peers as peers
 import torch
+from cross_view_trainer import without_views
 from few_label_peers import Measures
 from few_label_sets import CLASSIFIED, DATASETS, SHORT_ENGLISH, TAGGED, UNBALANCED, Sample, draw, unlabelled
 
@@ -71,6 +72,16 @@ def student(sample: Sample, folder: Path) -> Measures:
     return measure_model(sample, out)
 
 
+def auto_on_labels(sample: Sample, folder: Path) -> Measures:
+    """Run `auto` for as many steps as Cross-View Training takes, but on the labels alone."""
+    return auto(sample, folder / "labels", set={"cross_view": False, "max_steps": POLICY.texts.cross_view_steps})
+
+
+def auto_on_whole_texts(sample: Sample, folder: Path) -> Measures:
+    with without_views():
+        return auto(sample, folder / "whole")
+
+
 ROUTES: dict[str, Callable[[Sample, Path], Measures]] = {
     "tfidf": peers.baseline,
     "crfsuite": peers.baseline,
@@ -78,14 +89,19 @@ ROUTES: dict[str, Callable[[Sample, Path], Measures]] = {
     "setfit": lambda sample, folder: peers.setfit(sample, folder, encoder_of(sample), cpu_has_bf16()),
     "no-download": lambda sample, folder: auto(sample, folder / "none", encoder="none"),
     "auto": lambda sample, folder: auto(sample, folder / "auto"),
+    "auto-labels": auto_on_labels,
+    "auto-whole": auto_on_whole_texts,
     "balanced": lambda sample, folder: auto(sample, folder / "balanced", set={"class_weights": "balanced"}),
     "student": student,
 }
+WITH_CROSS_VIEW = ["trec", "hwu64"]  # On these, `auto` has the work to spare for it.
 ONLY_ON = {
     "tfidf": CLASSIFIED,
     "crfsuite": TAGGED,
     "frozen": SHORT_ENGLISH,
     "setfit": SHORT_ENGLISH,
+    "auto-labels": WITH_CROSS_VIEW,
+    "auto-whole": WITH_CROSS_VIEW,
     "balanced": UNBALANCED,
     "student": SHORT_ENGLISH + TAGGED,
 }

@@ -15,6 +15,7 @@ from transformers import PreTrainedConfig, TrainerCallback, TrainerControl, Trai
 from .._progress import quietly
 from ..base.configuration_base import EncoderConfig
 from ..data.examples import Example, texts_of
+from ..data.fingerprints import RawText
 from ..data.language import language_of, text_sample
 from ..errors import InputError
 from ..hub.loading import load_config
@@ -26,6 +27,7 @@ from ..runs.budget import Deadline
 from ..runs.reports import Report
 from ..tasks.base import encoder_for
 from ..tasks.tagging import Tagging
+from ..training.heads.class_weights import has_one_class_each
 from ..training.overrides import Overrides
 from ..training.request import ModelSource, Request, Trained, public_name
 from ..training.settings import Values
@@ -92,17 +94,23 @@ class Encoder:
     def _is_for_tags(self) -> bool:
         return isinstance(self.request.labelled.task, Tagging)
 
-    def stage(self, steps: int | None = None, callbacks: Sequence[TrainerCallback] = ()) -> PretrainedFineTuning:
-        """Return the fine-tuning of so many steps, or by default of the length that the user has set."""
+    def stage(
+        self, steps: int | None = None, callbacks: Sequence[TrainerCallback] = (), raw: RawText | None = None
+    ) -> PretrainedFineTuning:
+        """Return the fine-tuning of so many steps, or by default of the length that the user has set.
+
+        With `raw`, it has the cross-view loss.
+        """
         request = self.request
         settings: Values = {"save_strategy": "no", "bf16": request.uses_cpu and cpu_has_bf16()}
         settings |= {"freeze_embeddings": True} if self._is_for_tags else ENCODER_TUNING
         settings |= request.overrides.main
         settings |= _TAGGER_SETTINGS if self._is_for_tags else _CLASSIFIER_SETTINGS
+        settings["cross_view"] = raw is not None
         if steps is not None:
             settings["max_steps"] = steps
         return PretrainedFineTuning(
-            Request(self.source, request.setup, Overrides(settings), request.labelled, callbacks=callbacks)
+            Request(self.source, request.setup, Overrides(settings), request.labelled, raw, callbacks)
         )
 
     def build(self) -> Trained:
@@ -128,11 +136,18 @@ class Encoder:
         return lambda: torch.autocast(arguments.device.type, torch.bfloat16, enabled=arguments.bf16)
 
     def fine_tune(
-        self, trial: Trial, name: str, trained: Trained, rows: list[Example], steps: int, deadline: Deadline
+        self,
+        trial: Trial,
+        name: str,
+        trained: Trained,
+        rows: list[Example],
+        steps: int,
+        deadline: Deadline,
+        raw: RawText | None,
     ) -> Report:
-        """Train the model in place. Only the stage called `fine-tuning` gets the user's callbacks."""
+        """Train the model in place, also on any `raw`. Only the stage `fine-tuning` gets the user's callbacks."""
         is_final = name == PretrainedFineTuning.name
-        stage = self.stage(steps, [*(self.request.callbacks if is_final else ()), _StopAt(deadline)])
+        stage = self.stage(steps, [*(self.request.callbacks if is_final else ()), _StopAt(deadline)], raw)
         run = trial.run.with_own_budget(None)
         # What an interrupted run left may be of another plan.
         shutil.rmtree(run.folder.stage(name), ignore_errors=True)
@@ -164,6 +179,14 @@ def _token_cost(config: PreTrainedConfig, policy: Policy) -> float:
     return token_cost(getattr(config, "num_hidden_layers", policy.reference_layers), config.hidden_size, policy)
 
 
+def _settled_cross_view(request: Request) -> bool | None:
+    """Return whether the fine-tuning has the cross-view loss, or None if the plan may say. It may only for classes."""
+    given = request.overrides.main.get("cross_view")
+    if given is None and has_one_class_each(request.labelled.task):
+        return None
+    return bool(given) and request.raw is not None
+
+
 def _workload(encoder: Encoder, raw: list[Example], policy: Policy) -> Workload:
     """Open the encoder, which proves that it can be used, and measure the texts in its tokens."""
     labelled = encoder.request.labelled
@@ -179,6 +202,7 @@ def _workload(encoder: Encoder, raw: list[Example], policy: Policy) -> Workload:
         token_cost=_token_cost(trained.model.model.backbone.config, policy),
         batch_size=arguments.per_device_train_batch_size * arguments.gradient_accumulation_steps,
         has_pairs=getattr(trained.model.config, "reads_pairs", False),
+        cross_view=_settled_cross_view(encoder.request),
     )
     if raw:
         raw_length = min(tokens_per_character * _mean_characters(raw), trained.tokenizer.model_max_length)

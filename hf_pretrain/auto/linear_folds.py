@@ -12,6 +12,7 @@ from ..linear.ridge import Array
 from ..runs.reports import Report
 from .trial import Trial
 
+RAW_TEXT = "the raw text"  # As the card names it.
 _FIRST_RAW_TEXTS = 250
 _GROWTH = 4  # Of the raw texts from one try to the next. The time grows by no more.
 
@@ -35,7 +36,7 @@ class Validation(NamedTuple):
 def self_training_report(task: LinearTask) -> Report:
     if not task.self_trained_rows:
         return Report()
-    return Report(data=[DataUse("self-training", "the raw text", f"{task.self_trained_rows:,} texts, model-labelled")])
+    return Report(data=[DataUse("self-training", RAW_TEXT, f"{task.self_trained_rows:,} texts, model-labelled")])
 
 
 def _first_fold(

@@ -70,6 +70,7 @@ class RouteOptions(Options):
     max_length: PositiveInt | None = None
     take_first: bool = False
     class_weights: ClassWeights = None
+    cross_view: bool = False  # Unless it is given, the plan decides.
 
 
 class RouteChoice(Stage):
@@ -112,6 +113,10 @@ class RouteChoice(Stage):
     def cuts_texts(self) -> bool:
         return not self.request.labelled.task.by_word
 
+    @reads(switch="cross_view")
+    def has_raw_text(self) -> bool:
+        return self.request.raw is not None
+
     @reads("take_first")
     def samples_examples(self) -> bool:
         return self._word_stage.samples_examples()
@@ -135,10 +140,13 @@ class RouteChoice(Stage):
         choices["labelled texts that it reads"] = f"{load.labelled_texts:,}"
         if self._is_for_tags:
             steps = plan_tagger_steps(load, self._policy.work, self._policy)
+            cross_view = bool(load.cross_view)
         else:
-            steps, raw_texts, _ = plan_texts(load, self._policy.work, self._policy)
+            steps, raw_texts, _, cross_view = plan_texts(load, self._policy.work, self._policy)
             choices["raw texts that it reads"] = f"{raw_texts:,}"
         choices["steps of its fine-tuning"] = f"{steps:,}" if steps else "none, unless max_steps is set"
+        if steps and cross_view:
+            choices["steps of its fine-tuning"] += ", with Cross-View Training"
         return choices
 
     def counts_epochs(self) -> bool:

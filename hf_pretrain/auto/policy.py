@@ -25,6 +25,7 @@ class Margins:
     between_routes: float = 1
     frozen_over_tuned_tagger: float = 1
     spelling_over_word_vectors: float = 1
+    labels_over_raw_text: float = 1
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ class TextPolicy:
     # Fine-tuning parts the classes further than it makes them surer. On five sets the log loss was least near this.
     confidence_after_tuning: float = 0.7
     texts_to_check_stock_class: int = 16
+
+    # Cross-View Training in that fine-tuning. It paid a little on short questions and commands, and nothing on
+    # reviews, so it gets only work that nothing else wants.
+    cross_view_steps: int = 120
+    most_labels_for_cross_view: int = 500
+    fewest_raw_texts_for_cross_view: int = 1000
+    cross_view_passes: float = 3  # On a raw batch, for each step. A third of the steps have none, and a view is short.
 
     # Shares of what is left of `--minutes`.
     word_route_time_share: float = 0.25  # If an encoder follows.

@@ -12,6 +12,7 @@ from .._progress import progress
 from ..callbacks.layer_groups import layer_groups
 from ..data.encoding import Encoded
 from ..data.examples import Example, texts_of
+from ..data.fingerprints import RawText
 from ..evaluation.folds import Indices, make_folds, strata_of
 from ..evaluation.inference import run_model
 from ..linear.calibration import Calibration
@@ -26,7 +27,7 @@ from ..training.fine_tuning import FineTuning
 from ..training.heads.ridge import set_linear, set_threshold
 from ..training.request import Outcome, Trained
 from .encoder import OpenedEncoder
-from .linear_folds import cross_validate, self_training_report
+from .linear_folds import RAW_TEXT, cross_validate, self_training_report
 from .report import training_report
 from .text_candidates import Labels, TextCandidate
 from .trial import Trial
@@ -93,7 +94,7 @@ class SentenceRoute:
         task, positions, scores, members = cross_validate(
             self._linear_task(labelled, raw), folds, seconds, "the encoder", trial
         )
-        candidate = TextCandidate(
+        self._candidate = TextCandidate(
             name=f"{self._encoder.name}, {'fine-tuned' if self._plan.steps else 'frozen'}",
             rows=self._rows[positions],
             labels=labels.of(positions),
@@ -102,7 +103,7 @@ class SentenceRoute:
             train=partial(self._train, task),
             is_tuned_later=self._plan.steps > 0,
         )
-        return [candidate]
+        return [self._candidate]
 
     def _plan_for_time_left(self) -> TextPlan:
         """Return the plan for the pace at which the labelled texts were embedded, and note what it gives up."""
@@ -114,6 +115,8 @@ class SentenceRoute:
         usual = self._plan
         if plan.steps < usual.steps:
             trial.left_out.append(f"{usual.steps - plan.steps:,} of {usual.steps:,} steps of fine-tuning")
+        if usual.cross_view and not plan.cross_view:
+            trial.left_out.append("Cross-View Training")
         if plan.raw_texts < usual.raw_texts:
             trial.left_out.append(f"embedding {usual.raw_texts - plan.raw_texts:,} of {usual.raw_texts:,} raw texts")
         return plan
@@ -208,7 +211,21 @@ class SentenceRoute:
             self._freeze_lower_half()
         seconds = self._policy.encoder_time_share * trial.seconds_left() - self._seconds_for_labelled
         deadline = Deadline(seconds, trial.now)
-        return self._encoder.fine_tune(trial, FineTuning.name, self._trained, rows, self._plan.steps, deadline)
+        raw = self._raw_for_cross_view()
+        return self._encoder.fine_tune(trial, FineTuning.name, self._trained, rows, self._plan.steps, deadline, raw)
+
+    def _raw_for_cross_view(self) -> RawText | None:
+        """Return the raw text if the plan has the cross-view loss, unless cross-validation speaks against that text."""
+        if not (self._plan.cross_view and self._raw):
+            return None
+        is_asked_for = self._load.cross_view
+        if not is_asked_for and self._candidate.raw_text_does_harm(self._trial.policy.margins.labels_over_raw_text):
+            logger.warning(
+                "In cross-validation, the raw text made the classifier worse, so it may be of another kind than the "
+                "labelled text. Trusting the labels, the encoder is fine-tuned without Cross-View Training."
+            )
+            return None
+        return RawText(self._raw, iter, name=RAW_TEXT)
 
     def _freeze_lower_half(self) -> None:
         """Freeze the embeddings and the lower layers, which halves the time of a step and costs no accuracy."""

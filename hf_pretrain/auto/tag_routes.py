@@ -139,6 +139,7 @@ class EncoderRoute:
         self._frozen = self._encoder.on_device()
         self._precision = self._encoder.precision()
         self._rows = _tokenized(self._frozen, folds.passages)
+        self._raw = trial.request.raw if self._load.cross_view else None
 
     def cross_validate(self) -> list[TagCandidate]:
         trial = self._trial
@@ -205,7 +206,7 @@ class EncoderRoute:
         rows = [self._rows[row] for row in folds.training_rows(fold)]
         deadline = Deadline(self._seconds_for_tuning(linear) / 2, self._trial.now)
         with quietly():
-            self._encoder.fine_tune(self._trial, "validation", trained, rows, steps, deadline)
+            self._encoder.fine_tune(self._trial, "validation", trained, rows, steps, deadline, self._raw)
         tuned = TagCandidate(f"{self._encoder.name}, fine-tuned", folds, partial(self._train_tuned, linear, steps))
         with self._precision():
             tuned.validate(fold, *emissions_of(trained.model, [self._rows[row] for row in fold]))
@@ -214,7 +215,10 @@ class EncoderRoute:
     def _train_tuned(self, linear: _LinearTagger, steps: int) -> Outcome:
         trial = self._trial
         outcome = linear.train(trial, self._folds)
-        report = self._encoder.fine_tune(trial, FineTuning.name, outcome.trained, self._rows, steps, trial.deadline(1))
+        deadline = trial.deadline(1)
+        report = self._encoder.fine_tune(
+            trial, FineTuning.name, outcome.trained, self._rows, steps, deadline, self._raw
+        )
         return outcome.followed_by(report)
 
 

@@ -1,7 +1,7 @@
 """What cross-validation says of a way to classify whole texts, or to score them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -118,6 +118,15 @@ class TextCandidate:
     @property
     def uses_raw_text(self) -> bool:
         return len(self.supervised_heads) < len(self.scores)
+
+    def raw_text_does_harm(self, margin: float) -> bool:
+        """Return whether the supervised heads beat the self-trained ones by more than `margin` standard errors."""
+        if not self.uses_raw_text:
+            return False
+        supervised = replace(self, scores=self.scores[self.supervised_heads])
+        self_trained = replace(self, scores=np.delete(self.scores, self.supervised_heads, 0))
+        lead = supervised.lead_over(self_trained)
+        return lead.size > margin * lead.standard_error
 
     @cached_property
     def answers(self) -> NDArray:

@@ -21,6 +21,7 @@ class Workload(NamedTuple):
         raw_texts: The number of those that may get pseudo-labels.
         raw_length: Their mean number of tokens.
         has_pairs: Whether each example is two texts.
+        cross_view: Whether the fine-tuning has the cross-view loss, if the user or the task has settled that.
     """
 
     labelled_texts: int
@@ -31,6 +32,7 @@ class Workload(NamedTuple):
     raw_texts: int = 0
     raw_length: float = 1.0
     has_pairs: bool = False
+    cross_view: bool | None = None
 
     @property
     def labelled_work(self) -> float:
@@ -52,11 +54,13 @@ class TextPlan(NamedTuple):
         steps: Those of its one fine-tuning. With none, it stays frozen.
         raw_texts: How many the saved head is self-trained on.
         validation_raw_texts: How many the frozen encoder embeds, for cross-validation.
+        cross_view: Whether the fine-tuning learns from raw texts too.
     """
 
     steps: int
     raw_texts: int
     validation_raw_texts: int
+    cross_view: bool = False
 
 
 def token_cost(layers: int, width: int, policy: Policy) -> float:
@@ -80,7 +84,29 @@ def _text_steps(load: Workload, spare_work: float, policy: Policy) -> int:
 
 
 def plan_texts(load: Workload, work: float, policy: Policy) -> TextPlan:
-    """Return the plan that comes to at most `work`, unless the labels or the user's steps alone are more."""
+    """Return the plan that comes to at most `work`, unless the labels or the user's settings alone are more."""
+    rules = policy.texts
+    plan = _plan_without_cross_view(load, work, policy)
+    steps = max(plan.steps, rules.cross_view_steps) if load.given_steps is None else load.given_steps
+    crossing = plan._replace(steps=steps, cross_view=steps > 0)
+    if load.cross_view is not None:
+        return crossing if load.cross_view else plan
+    suits = load.labelled_texts <= rules.most_labels_for_cross_view
+    suits &= load.raw_texts >= rules.fewest_raw_texts_for_cross_view
+    if plan.steps and load.given_steps is None and suits and _cross_view_work(crossing, load, policy) <= work:
+        return crossing
+    return plan
+
+
+def _cross_view_work(plan: TextPlan, load: Workload, policy: Policy) -> float:
+    """Return all the work of a plan that has the cross-view loss."""
+    taught_texts = plan.steps * load.batch_size * policy.texts.cross_view_passes
+    raw_work = (plan.validation_raw_texts + taught_texts + plan.raw_texts) * load.raw_length * load.token_cost
+    # The labelled texts are read for cross-validation, for the teacher, and after the fine-tuning.
+    return 3 * load.labelled_work + plan.steps * policy.passes_per_step * load.batch_work + raw_work
+
+
+def _plan_without_cross_view(load: Workload, work: float, policy: Policy) -> TextPlan:
     rules = policy.texts
     spare_work = work - load.labelled_work
     steps = _text_steps(load, spare_work, policy)

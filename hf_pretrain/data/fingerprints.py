@@ -32,8 +32,8 @@ def fingerprint_file(path: Path) -> str:
 class RawText:
     """Raw text is the unlabelled examples that `read` streams from `source`. A full pass takes their fingerprint."""
 
-    def __init__(self, source: Source, read: Callable[[Source], Iterable[Example]]) -> None:
-        self.name = describe(source)
+    def __init__(self, source: Source, read: Callable[[Source], Iterable[Example]], name: str | None = None) -> None:
+        self.name = name or describe(source)
         self.first: list[Example] = []  # A few, once it has been read.
         self._source = source
         self._read = read

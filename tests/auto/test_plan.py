@@ -5,13 +5,15 @@ import random
 import re
 from itertools import count
 
+import numpy as np
 import pytest
-from toy import documents, reviews
+from toy import documents, reviews, tagged_sentences
 
 from hf_pretrain import train
 from hf_pretrain.auto.choice import Lead
 from hf_pretrain.auto.policy import POLICY
-from hf_pretrain.auto.text_candidates import TextCandidate
+from hf_pretrain.auto.tag_candidates import TagCandidate
+from hf_pretrain.auto.text_candidates import Labels, TextCandidate
 from hf_pretrain.auto.work import TextPlan, Workload, plan_cross_view_steps, plan_tagger_steps, plan_texts, token_cost
 from hf_pretrain.runs.budget import Budget
 from hf_pretrain.workflows import fine_tuning
@@ -25,13 +27,19 @@ def work_of(plan, load):
     if plan.steps:
         trained_texts = plan.steps * min(load.batch_size, load.labelled_texts)
         tokens += (3 * trained_texts + load.labelled_texts) * load.labelled_length + plan.raw_texts * load.raw_length
+    if plan.cross_view:
+        tokens += 3 * plan.steps * load.batch_size * load.raw_length + load.labelled_texts * load.labelled_length
     return tokens * load.token_cost
 
 
 @pytest.mark.parametrize(
     ("changes", "plan"),
     [
-        ({}, TextPlan(60, 5000, 1500)),
+        ({}, TextPlan(120, 5000, 1500, cross_view=True)),
+        ({"cross_view": False}, TextPlan(60, 5000, 1500)),
+        ({"given_steps": 60}, TextPlan(60, 5000, 1500)),
+        ({"labelled_length": 25, "raw_length": 25}, TextPlan(60, 5000, 1500)),  # No work is left over.
+        ({"labelled_length": 300, "raw_length": 300, "cross_view": True}, TextPlan(120, 1100, 1100, cross_view=True)),
         ({"raw_texts": 0}, TextPlan(60, 0, 0)),
         ({"labelled_texts": 800}, TextPlan(150, 5000, 1500)),  # Three epochs.
         ({"labelled_length": 300, "raw_length": 300}, TextPlan(0, 1100, 1100)),
@@ -128,6 +136,38 @@ def test_the_card_counts_the_labels_that_the_encoder_had_time_for(with_clock, ti
     n_used = int(re.search(r"\| (\d+) of 100 labelled texts \|", (out / "README.md").read_text())[1])
     assert 4 < n_used < 50
     assert f"{100 - n_used} of 100 labelled texts for the encoder" in auto_log(out)["left_out"]
+
+
+@pytest.mark.parametrize("raw_text_does_harm", [False, True])
+def test_spare_work_goes_to_cross_view_training_unless_the_raw_text_does_harm(
+    raw_text_does_harm, with_clock, tiny_bert, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(TextCandidate, "raw_text_does_harm", lambda *args: raw_text_does_harm)
+    for name, value in {"cross_view_steps": 31, "usual_steps": 30, "fewest_raw_texts_for_cross_view": 50}.items():
+        monkeypatch.setitem(vars(POLICY.texts), name, value)
+    out = train("auto", reviews(20), tmp_path, unlabeled=reviews(300, 1), encoder=tiny_bert, size="tiny")
+    log = (out / "training_log.json").read_text()
+    assert ("cross_view_weight" in log) != raw_text_does_harm
+    assert ("Trusting the labels" in caplog.text) == raw_text_does_harm
+
+
+@pytest.mark.parametrize("is_self_trained_head_right", [False, True])
+def test_raw_text_does_harm_if_the_self_trained_heads_are_clearly_worse(is_self_trained_head_right):
+    rng = np.random.default_rng(0)
+    targets = np.eye(2, dtype=np.float32)[np.arange(60) % 2]
+    right = targets + rng.normal(0, 0.2, targets.shape).astype(np.float32)
+    scores = np.stack([right, right if is_self_trained_head_right else rng.permutation(right)])
+    candidate = TextCandidate("", np.arange(60), Labels(targets, np.arange(60), False), scores, [0], train=None)
+    assert candidate.raw_text_does_harm(margin=1) != is_self_trained_head_right
+
+
+@pytest.mark.slow
+def test_a_tagger_gets_cross_view_training_when_it_is_asked_for(tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.setattr(TagCandidate, "lead_over", lambda *args: Lead("", -1, 0))
+    options = {"encoder": tiny_bert, "size": "tiny", "set": {"max_steps": 3, "cross_view": True}}
+    raw = [row["text"] for row in reviews(60, 1)]
+    out = train("auto", tagged_sentences(24), tmp_path, task="tagging", unlabeled=raw, **options)
+    assert "cross_view_loss" in (out / "training_log.json").read_text()
 
 
 def test_a_dry_run_prints_the_plan_that_is_carried_out(with_clock, tiny_bert, tmp_path, capsys, monkeypatch):

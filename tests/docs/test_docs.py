@@ -102,6 +102,17 @@ def test_the_page_on_hub_encoders_runs(users_files, tiny_bert, capsys):
     assert re.search("'label': '(pos|neg)'", capsys.readouterr().out)
 
 
+def test_the_page_on_raw_text_runs(users_files, tiny_bert):
+    page = page_of("raw-text.md")
+    run_commands(page, ["--set", "max_steps=3"], **{"e5-small-v2": tiny_bert})
+    assert "cross-view loss" in Path("classifier/README.md").read_text()
+    names = {}
+    for code in python_of(page):
+        exec(code.replace("intfloat/e5-small-v2", str(tiny_bert)).replace("max_steps=200", "max_steps=20"), names)
+    assert "cross_view_loss" in names["trainer"].state.log_history[0]
+    assert names["loss"].isfinite()
+
+
 def test_the_page_on_old_weights_runs(users_files, saved, tiny_gpt2):
     Path("raw.txt").write_text("The film\n")
     Path("glove.6B.100d.txt").write_text("great 1 2\nawful 3 4\n")
