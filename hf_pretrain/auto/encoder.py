@@ -106,7 +106,9 @@ class Encoder:
         settings |= {"freeze_embeddings": True} if self._is_for_tags else ENCODER_TUNING
         settings |= request.overrides.main
         settings |= _TAGGER_SETTINGS if self._is_for_tags else _CLASSIFIER_SETTINGS
-        settings["cross_view"] = raw is not None
+        settings.pop("cross_view", None)  # The plan has read the user's.
+        if raw is not None:
+            settings["cross_view"] = True
         if steps is not None:
             settings["max_steps"] = steps
         return PretrainedFineTuning(

@@ -225,7 +225,7 @@ class SentenceRoute:
                 "labelled text. Trusting the labels, the encoder is fine-tuned without Cross-View Training."
             )
             return None
-        return RawText(self._raw, iter, name=RAW_TEXT)
+        return RawText(self._raw, lambda _: self._raw, name=RAW_TEXT)
 
     def _freeze_lower_half(self) -> None:
         """Freeze the embeddings and the lower layers, which halves the time of a step and costs no accuracy."""

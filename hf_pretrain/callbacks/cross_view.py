@@ -77,9 +77,8 @@ class CrossViewCallback(TrainerCallback):
         max_length: A longer text gives a random window of this many words.
         average_decay: For `WeightAveragingCallback`, which this includes; 0 leaves it out. By default it is the
             paper's 0.998 for a `CrossViewFor...` model, and other models are not averaged.
-        delay: The fraction of the steps, at the start, that learn from the labels alone. The default suits the model.
-            It also holds a `CrossViewFor...` model's cross-view loss down until the model fits its labels. With a
-            given delay, that loss has its full weight as soon as the delay ends.
+        delay: The fraction of the steps, at the start, that learn from the labels alone. The default suits the model,
+            and after it the cross-view loss is held down until the model is ready. A given delay is the only wait.
 
     Examples:
         ```python
@@ -96,7 +95,12 @@ class CrossViewCallback(TrainerCallback):
         average_decay: float | None = None,
         delay: float | None = None,
     ) -> None:
-        if isinstance(unlabeled_dataset, str | Iterator):
+        if isinstance(unlabeled_dataset, str | Path):
+            raise InputError(
+                "The unlabelled data is a single string or path. Give a list of texts, such as "
+                '`Path("raw.txt").read_text().splitlines()`.'
+            )
+        if isinstance(unlabeled_dataset, Iterator):
             raise InputError("The unlabelled data is read many times, so give a list or a dataset of texts.")
         if max_length < 1 or (batch_size is not None and batch_size < 1):
             raise InputError(f"batch_size and max_length must be positive, not {batch_size} and {max_length}.")
@@ -125,9 +129,11 @@ class CrossViewCallback(TrainerCallback):
         """
         if self._averaging is not None:
             raise InputError("Only a Trainer averages the weights. Leave out average_decay.")
+        batch_size = self.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+        if batch_size is None:
+            raise InputError("The loader's batches have no fixed size, so give CrossViewCallback a batch_size.")
         process = PartialState()
         delay_batches = int(self._delay_for(model) * batches)
-        batch_size = self.batch_size or len(next(iter(loader.batch_sampler or [[None]])))
         course = Course(
             model,
             tokenizer,
@@ -159,7 +165,8 @@ class CrossViewCallback(TrainerCallback):
 
     def _new_term(self, course: Course) -> Term:
         if not _has_auxiliary_heads(course.model):
-            return _stock_term_class(course.model)(course, self.unlabeled_dataset, self.teach)
+            term_class = _stock_term_class(course.model)
+            return term_class(course, self.unlabeled_dataset, self.teach, is_guarded=self.delay is None)
         if self.delay is None:
             return GuardedOwnTerm(course, self.unlabeled_dataset)
         return OwnTerm(course, self.unlabeled_dataset)
@@ -197,10 +204,12 @@ class CrossViewCallback(TrainerCallback):
             args.world_size,
             _precision(args),
         )
-        needs_state = self.delay is None or not _has_auxiliary_heads(model)
-        self._attach(course, _saved_state(args, state) if state.global_step and needs_state else None)
-        # A resumed run may write to another folder than the one that has its checkpoint.
-        state.stateful_callbacks[_STATE_KEY] = {"output_dir": str(args.output_dir)}
+        has_state = self.delay is None or not _has_auxiliary_heads(model)
+        is_resuming = state.global_step > 0
+        self._attach(course, _saved_state(args, state) if has_state and is_resuming else None)
+        if has_state:
+            # A resumed run may write to another folder than the one that has its checkpoint.
+            state.stateful_callbacks[_STATE_KEY] = {"output_dir": str(args.output_dir)}
 
         self._included = [LossTermsCallback()]
         if self._averaging is not None:

@@ -185,11 +185,12 @@ class Stage:
         unread |= self.method.unread_fields(self.field_readers())
         unread |= self.fixed_fields
         for callback_class, options in _CALLBACK_OPTIONS.items():
-            if self._is_replaced(callback_class):
+            if self.is_replaced(callback_class):
                 unread.update(options)
         return unread
 
-    def _is_replaced(self, callback_class: type[TrainerCallback]) -> bool:
+    def is_replaced(self, callback_class: type[TrainerCallback]) -> bool:
+        """Return whether the user has given a callback of this class, which takes the place of the stage's."""
         classes = [given if isinstance(given, type) else type(given) for given in self.request.callbacks]
         return any(issubclass(given, callback_class) for given in classes)
 
@@ -265,7 +266,7 @@ class Stage:
             callbacks.append(GradualUnfreezingCallback(options.epochs_per_stage, stages=options.unfreezing_stages))
         if options.average_decay:
             callbacks.append(WeightAveragingCallback(options.average_decay))
-        return [callback for callback in callbacks if not self._is_replaced(type(callback))]
+        return [callback for callback in callbacks if not self.is_replaced(type(callback))]
 
     def prepare(self, trainer: "Trainer") -> int:
         """Freeze what the options ask, and return the steps that the stage takes without a time limit."""

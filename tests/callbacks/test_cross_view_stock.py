@@ -100,7 +100,7 @@ def logged(trainer, name):
 def test_any_architecture_learns_from_the_raw_text_and_stays_what_it_was(architecture, kind, tiny_bert, tmp_path):
     setting = Setting(tiny_bert, kind, architecture)
     plain = setting.trained(tmp_path, [], max_steps=3)
-    joint = setting.trained(tmp_path, [CrossViewCallback(RAW)], max_steps=3)
+    joint = setting.trained(tmp_path, [CrossViewCallback(RAW, delay=0)], max_steps=3)
     assert min(logged(joint, "cross_view_loss")) > 0
     assert (flat(joint.model) - flat(plain.model)).abs().max() > 1e-4
     assert joint.model.state_dict().keys() == setting.model.state_dict().keys()
@@ -148,7 +148,8 @@ def test_a_step_descends_the_labels_loss_plus_the_weighted_divergence(tiny_bert,
     expected = copy.deepcopy(setting.model)
     # A text of one word has only one view.
     student = expected(**setting.tokenizer("great", return_tensors="pt")).logits[0]
-    target = (student.detach() + torch.tensor([-2.0, 1.0])).softmax(0)
+    # In a batch of one, the model's own logits have no say, and the teacher's are sharpened.
+    target = (1.7 * torch.tensor([-2.0, 1.0])).softmax(0)
     divergence = (target * (target.log() - student.log_softmax(0))).sum()
     supervised = expected(**setting.collator(setting.rows)).loss
     (supervised + 0.25 * divergence).backward()
@@ -199,6 +200,24 @@ def test_the_labelled_batches_get_the_dropout_of_a_run_without_the_callback(tiny
     assert logged(faint, "supervised_loss") == pytest.approx(logged(setting.trained(tmp_path, []), "loss"), abs=1e-4)
 
 
+def test_by_default_an_unsure_classifier_gets_little_of_the_loss(tiny_bert, tmp_path):
+    setting = Setting(tiny_bert, "classes")
+    trainer = setting.trained(tmp_path, [CrossViewCallback(RAW)], max_steps=45)
+    learning = logged(trainer, "cross_view_weight")
+    trainer = setting.trained(tmp_path, [CrossViewCallback(RAW)], learning_rate=1e-6)
+    assert max(logged(trainer, "cross_view_weight")) <= 0.01 < 0.5 < learning[-1]
+
+
+def test_the_user_hears_of_raw_text_that_cannot_help(tiny_bert, tmp_path, caplog):
+    setting = Setting(tiny_bert, "classes")
+    setting.trained(tmp_path, [CrossViewCallback(["raw.txt"])], max_steps=1)
+    assert "has only 1 raw text" in caplog.text
+    setting.trained(tmp_path, [CrossViewCallback(["it , and"] * 30)], max_steps=1)
+    assert "unlike the labelled texts" in caplog.text
+    with pytest.raises(InputError, match="single string or path"):
+        CrossViewCallback("raw.txt")
+
+
 def test_a_given_delay_is_obeyed(tiny_bert, tmp_path):
     trainer = Setting(tiny_bert, "tags").trained(tmp_path, [CrossViewCallback(RAW, delay=0.5)])
     assert ["cross_view_loss" in entry for entry in trainer.state.log_history[:6]] == [False] * 3 + [True] * 3
@@ -210,13 +229,13 @@ def test_the_raw_text_teaches_words_that_no_label_has(kind, tiny_bert, tmp_path)
     if kind == "classes":
         # `lovely` and `poor` stand beside the verbs that the labels do have.
         rows = [row for row in reviews(200) if not {"lovely", "poor"} & set(row["text"].split())]
-        setting.rows = [setting.classified(row) for row in rows]
+        setting.rows = [setting.classified(row) for row in rows[:24]]
         test = [{"text": "was lovely", "label": "pos"}, {"text": "was poor", "label": "neg"}]
         batch = setting.collator([setting.classified(row) for row in test])
     else:
         setting.rows = [setting.tagged(row) for row in tagged_sentences(60) if "song" not in row["tokens"]]
         batch = setting.collator([setting.tagged({"tokens": ["song", "was"], "tags": ["I-THING", "O"]})])
-    raw = [row["text"] for row in reviews(100, seed=5)]
+    raw = [row["text"] for row in reviews(200, seed=5) if {"lovely", "poor"} & set(row["text"].split())]
     losses = []
     for callbacks in ([], [CrossViewCallback(raw, batch_size=16)]):
         model = setting.trained(tmp_path, callbacks, max_steps=90, logging_steps=90).model
@@ -316,7 +335,7 @@ def test_padding_on_the_left_gives_the_same_losses(kind, tiny_bert, tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_long_and_empty_texts_are_no_obstacle(kind, tiny_bert, tmp_path):
     setting = Setting(tiny_bert, kind, max_position_embeddings=20)
-    raw = ["", " ", "x\ud800", " ".join(RAW), {"text": RAW[0], "text_pair": RAW[1]}]
+    raw = ["", " ", None, float("nan"), {"text": None}, "x\ud800", " ".join(RAW), {"text": RAW[0], "text_pair": RAW[1]}]
     assert min(logged(setting.trained(tmp_path, [CrossViewCallback(raw)]), "cross_view_loss")) > 0
 
 
@@ -421,10 +440,27 @@ def test_under_a_time_limit_the_teacher_is_fitted_once(tiny_bert, tmp_path, monk
     assert len(fits) == 1
 
 
-def test_the_setting_is_never_ignored_silently(tiny_bert, tmp_path, caplog):
+def test_the_users_callback_takes_the_place_of_the_commands(tiny_bert, tmp_path):
+    options = {
+        "set": {"cross_view": True, "max_steps": 3, "logging_steps": 1},
+        "callbacks": [Dictated([0.0, 1.0], 0.25)],
+    }
+    out = hf_pretrain.train(tiny_bert, reviews(24), tmp_path, unlabeled=RAW, **options)
+    log = json.loads((out / "training_log.json").read_text())["fine-tuning"]
+    assert [entry["cross_view_weight"] for entry in log[:3]] == [0.25] * 3
+    assert "cross-view loss" not in (out / "README.md").read_text()
+
+
+def test_with_many_labels_the_weight_falls_in_proportion(tiny_bert, tmp_path):
+    setting = Setting(tiny_bert, "classes")
+    setting.rows = (setting.rows * 50)[:1000]
+    assert logged(setting.trained(tmp_path, [Dictated([0.0, 1.0])], max_steps=1), "cross_view_weight") == [0.5]
+
+
+def test_the_setting_is_never_ignored_silently(tiny_bert, tmp_path):
     settings = {"cross_view": True, "max_steps": 1}
-    hf_pretrain.train(tiny_bert, reviews(8), tmp_path / "plain", set=settings)
-    assert "reads the setting cross_view" in caplog.text
+    with pytest.raises(InputError, match="Give some with --unlabeled"):
+        hf_pretrain.train(tiny_bert, reviews(8), tmp_path / "plain", set=settings)
     with pytest.raises(InputError, match="only one of them"):
         hf_pretrain.train(tiny_bert, reviews(8), tmp_path / "both", unlabeled=RAW, self_train=True, set=settings)
 

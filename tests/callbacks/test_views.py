@@ -9,6 +9,7 @@ from transformers import BertTokenizer, TokenizersBackend
 from hf_pretrain.callbacks.unlabelled_batches import share_of_rows
 from hf_pretrain.callbacks.views.passages import NO_WORD, Passage, PassageMaker
 from hf_pretrain.callbacks.views.restricted import view_of_text, view_of_words
+from hf_pretrain.callbacks.views.stock_term import _with_second_opinion
 from hf_pretrain.callbacks.views.tag_teacher import TagTeacher
 from hf_pretrain.callbacks.views.text_teacher import teach_texts
 
@@ -36,7 +37,7 @@ def test_a_view_has_some_whole_words_of_each_text_in_their_order(seed):
     view = view_of_text(passage, rng)
     for words, seen in zip(pair, texts_of(view), strict=True):
         assert seen == [word for word in words if word in seen]
-        assert 1 <= len(seen) <= max(round(0.8 * len(words)), 1)
+        assert 1 <= len(seen) <= max(round(0.95 * len(words)), 1)
     first_separator = view.inputs["input_ids"].index(TOKENIZER.sep_token_id)
     assert view.inputs["token_type_ids"] == [int(position > first_separator) for position in range(len(view))]
 
@@ -104,6 +105,40 @@ def test_a_classifiers_teacher_finds_the_summary_that_has_the_signal(part):
     lessons = teach_texts(list(states[:40]), np.eye(2, dtype=np.float32)[classes[:40]], False, [], list(states[40:]))
     assert (torch.cat(lessons.logits).argmax(1) == classes[40:]).float().mean() > 0.9
     assert lessons.weight == 1
+
+
+def lessons_on_clusters(raw_clusters):
+    """Teach from ten labels in each of three clusters. A fourth cluster has no label."""
+    generator = torch.Generator().manual_seed(0)
+    clusters = torch.tensor([0, 1, 2] * 10 + raw_clusters)
+    states = torch.randn(len(clusters), 3, 16, generator=generator) + 8 * torch.eye(16)[clusters][:, None]
+    return teach_texts(list(states[:30]), np.eye(3, dtype=np.float32)[clusters[:30]], False, [], list(states[30:]))
+
+
+def test_raw_text_that_is_skewed_or_off_the_topic_is_thinned_out_and_weighs_less():
+    matching = lessons_on_clusters([0, 1, 2] * 50)
+    assert matching.suitability == 1
+    assert 75 <= len(matching.chosen) <= 90
+
+    clusters = [0] * 144 + [1, 2] * 3
+    skewed = lessons_on_clusters(clusters)
+    assert sum(clusters[row] == 0 for row in skewed.chosen) <= 0.6 * 51 + 1
+    assert skewed.suitability < 0.2
+
+    clusters = [0, 1, 2] * 20 + [3] * 60
+    mixed = lessons_on_clusters(clusters)
+    assert {clusters[row] for row in mixed.chosen} == {0, 1, 2}
+    assert 0.1 < mixed.suitability < 0.5
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_models_own_logits_can_neither_drown_the_teacher_nor_favour_a_class(seed):
+    generator = torch.Generator().manual_seed(seed)
+    taught, own = torch.randn(2, 8, 4, generator=generator)
+    targets = _with_second_opinion(taught, 100 * own + torch.tensor([300, 0, 0, 0]))
+    centred = taught - taught.mean(1, keepdim=True)
+    torch.testing.assert_close(targets.mean(0), 1.7 * centred.mean(0))
+    assert 0.01 < (targets - centred).norm() < centred.norm()
 
 
 @pytest.mark.parametrize("opening", ["B-X", "I-X"])

@@ -1,6 +1,6 @@
 """What the teacher has to teach: raw passages, each with its prediction from the full view."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +22,15 @@ class Lessons(NamedTuple):
         passages: The raw texts.
         logits: For each, (1, labels) or a tagger's (words, labels). In regression they are the scores.
         weight: From 0 to 1, by how far the teacher can be trusted.
+        suitability: From 0 to 1, by how well the raw text as a whole matches the labelled text.
+        chosen: The numbers of the passages that are taught. If there are none, all are.
     """
 
     passages: list[Passage]
     logits: list[Tensor]
     weight: float
+    suitability: float = 1.0
+    chosen: Sequence[int] = ()
 
 
 def trust(errors: float, errors_of_guess: float) -> float:

@@ -6,8 +6,9 @@ import numpy as np
 
 from .passages import Passage
 
-_LEAST_SHARE = 0.4  # Of a text's words, in a view.
-_GREATEST_SHARE = 0.8
+# Of a text's words, in a view. The student is the model's own head, which shorter views lead astray.
+_LEAST_SHARE = 0.6
+_GREATEST_SHARE = 0.95
 _MASKED_SHARE = 0.1
 
 _Choice = Callable[[list[int], np.random.Generator], list[int]]

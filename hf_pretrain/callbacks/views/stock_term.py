@@ -30,6 +30,13 @@ MOST_RAW_TEXTS = 20_000  # In each process. A longer run goes through them again
 _BATCHES_SORTED_TOGETHER = 10  # By length, so that a batch needs little padding.
 # With more labelled texts than these, fine-tuning outgrows a linear teacher, whose weight then falls in proportion.
 _FEW_LABELS = 500
+_OWN_SHARE = 0.7  # A classifier's own logits count for at most this much of the teacher's.
+_LEAST_SPREAD = 1e-9
+_SURE = 0.5  # Of the way from chance to certainty.
+_LEAST_WEIGHT = 0.01
+# The user is warned below these.
+_TOO_FEW_RAW_TEXTS = 20
+_LOW_SUITABILITY = 0.5
 
 
 def raw_texts_for(batches: int, batch_size: int) -> int:
@@ -38,9 +45,29 @@ def raw_texts_for(batches: int, batch_size: int) -> int:
 
 
 def _divergence(logits: Tensor, target_logits: Tensor) -> Tensor:
-    """Return the mean of KL(target || student) over all but the last dimension."""
+    """Return the mean of KL(target || student). The last dimension has the choices."""
     terms = F.kl_div(logits.log_softmax(-1), target_logits.log_softmax(-1), reduction="none", log_target=True)
     return terms.sum(-1).mean()
+
+
+def _with_second_opinion(taught: Tensor, own: Tensor) -> Tensor:
+    """Return the teacher's logits (texts, classes) plus the model's own, which are first made modest.
+
+    The model learns these targets, so whatever it adds to them grows. Unchecked, it soon drowns the teacher, and leans
+    ever more to one class. So its logits spread less than the teacher's, and favour no class more than those do.
+    """
+    taught = taught - taught.mean(1, keepdim=True)
+    own = own - own.mean(1, keepdim=True)
+    modest = _OWN_SHARE * taught
+    own = own * (modest.norm() / own.norm().clamp(min=_LEAST_SPREAD)).clamp(max=1)
+    return taught + own - (own - modest).mean(0)
+
+
+def _readiness(logits: Tensor) -> float:
+    """Return from 0 to 1 how sure a classifier has become. One that is still unsure is only slowed by raw text."""
+    chance = 1 / logits.shape[1]
+    sureness = (float(logits.softmax(1).amax(1).mean()) - chance) / (1 - chance)
+    return max(min(sureness / _SURE, 1) ** 2, _LEAST_WEIGHT)
 
 
 def _no_and_yes(logits: Tensor) -> Tensor:
@@ -70,17 +97,19 @@ class StockTerm:
         course: The run.
         rows: The raw text.
         teach: It makes the lessons, unless a checkpoint has them.
+        is_guarded: Whether the weight may wait for the model to be ready, as it does unless the user gives a delay.
     """
 
     teaching_class: type[Teaching]
     default_delay: float
 
-    def __init__(self, course: Course, rows: Any, teach: Teach) -> None:
+    def __init__(self, course: Course, rows: Any, teach: Teach, is_guarded: bool) -> None:
         if course.tokenizer is None:
             raise InputError("To make views of the raw text, the Trainer needs processing_class=tokenizer.")
         self._course = course
         self._rows = rows
         self._teach = teach
+        self._is_guarded = is_guarded
         self._reader = Reader(course.model, course.tokenizer)
         self._epoch = -1
         self._batches: list[list[int]] = []
@@ -95,11 +124,26 @@ class StockTerm:
                 self._lessons = self._teach(self._teaching, passages)
             else:
                 self._lessons = self._restored(passages, saved)
-        if not self._lessons.weight and course.process_index == 0:
+        self._chosen = self._lessons.chosen or list(range(len(self._lessons.passages)))
+        if course.process_index == 0:
+            self._tell_user()
+
+    def _tell_user(self) -> None:
+        n_texts = len(self._lessons.passages)
+        if not self._lessons.weight:
             logger.warning(
                 "Cross-View Training is left out, because its teacher did hardly better than a guess on held-out "
                 "labels. The model learns from the labels alone. More labels, or another encoder, may change that."
             )
+        elif n_texts < _TOO_FEW_RAW_TEXTS:
+            logger.warning(f"Cross-View Training has only {n_texts} raw text(s). It needs hundreds to be of use.")
+        elif self._lessons.suitability < _LOW_SUITABILITY:
+            logger.warning(
+                f"Cross-View Training gives the raw text only {self._lessons.suitability:.0%} of the usual weight. "
+                "Much of it is unlike the labelled texts, or of classes that are far commoner than among the labels."
+            )
+        else:
+            logger.info(f"Cross-View Training learns from {n_texts:,} raw texts.")
 
     def state(self) -> dict[str, Tensor]:
         lessons = self._lessons
@@ -107,6 +151,8 @@ class StockTerm:
             "tokens": torch.tensor([len(passage) for passage in lessons.passages]),
             "sizes": torch.tensor([len(logits) for logits in lessons.logits]),
             "logits": torch.cat(lessons.logits),
+            "chosen": torch.tensor(self._chosen),
+            "suitability": torch.tensor(lessons.suitability, dtype=torch.float64),
             "weight": torch.tensor(lessons.weight, dtype=torch.float64),
         }
 
@@ -115,27 +161,31 @@ class StockTerm:
         taught = passages[: len(saved["tokens"])]
         if [len(passage) for passage in taught] != saved["tokens"].tolist():
             raise InputError("The unlabelled data is not that of the checkpoint. Resume with the same data and seed.")
-        return Lessons(taught, list(saved["logits"].split(saved["sizes"].tolist())), float(saved["weight"]))
+        logits = list(saved["logits"].split(saved["sizes"].tolist()))
+        return Lessons(taught, logits, float(saved["weight"]), float(saved["suitability"]), saved["chosen"].tolist())
 
     def weight(self, number: int) -> float:
-        n_labelled = self._course.labelled_count()
-        return self._lessons.weight * min(_FEW_LABELS / n_labelled, 1)
+        few_labels = min(_FEW_LABELS / self._course.labelled_count(), 1)
+        return self._lessons.weight * self._lessons.suitability * few_labels
 
     def loss(self, number: int) -> Tensor:
         course = self._course
-        indices = self._batch(number)
-        passages = [self._lessons.passages[index] for index in indices]
-        taught = torch.cat([self._lessons.logits[index] for index in indices]).to(course.model.device)
         rng = np.random.default_rng([course.seed, course.process_index, number])
         with keeping_random_state(course.model), _as_student(course.model):
-            return self._loss(passages, taught, rng)
+            return self._loss(self._batch(number), rng)
 
-    def _loss(self, passages: list[Passage], taught: Tensor, rng: np.random.Generator) -> Tensor:
+    def _loss(self, batch: list[int], rng: np.random.Generator) -> Tensor:
         raise NotImplementedError
+
+    def _passages(self, batch: list[int]) -> list[Passage]:
+        return [self._lessons.passages[index] for index in batch]
+
+    def _taught(self, batch: list[int]) -> Tensor:
+        return torch.cat([self._lessons.logits[index] for index in batch]).to(self._course.model.device)
 
     def _batch(self, number: int) -> list[int]:
         """Return the lessons of a batch, which depend on nothing but its number."""
-        batches_per_epoch = math.ceil(len(self._lessons.passages) / self._course.batch_size)
+        batches_per_epoch = math.ceil(len(self._chosen) / self._course.batch_size)
         epoch, index = divmod(number, batches_per_epoch)
         if epoch != self._epoch:
             self._batches = self._batches_of_epoch(epoch)
@@ -146,7 +196,7 @@ class StockTerm:
         size = self._course.batch_size
         passages = self._lessons.passages
         rng = np.random.default_rng([self._course.seed, epoch])
-        order = rng.permutation(len(passages)).tolist()
+        order = rng.permutation(self._chosen).tolist()
         batches = []
         for start in range(0, len(order), size * _BATCHES_SORTED_TOGETHER):
             group = order[start : start + size * _BATCHES_SORTED_TOGETHER]
@@ -166,16 +216,30 @@ class TextTerm(StockTerm):
     def view(self, passage: Passage, rng: np.random.Generator) -> Passage:
         return view_of_text(passage, rng)
 
-    def _loss(self, passages: list[Passage], taught: Tensor, rng: np.random.Generator) -> Tensor:
+    def weight(self, number: int) -> float:
+        """Return the weight, after reading the batch's whole texts for `loss`, which is called next."""
+        weight = super().weight(number)
+        if not weight:
+            return weight
         with without_dropout_or_gradient(self._course.model):
-            own = self._reader.text_logits(passages)
-        logits = self._reader.text_logits([self.view(passage, rng) for passage in passages])
-        if logits.shape[1] == 1:
-            return F.mse_loss(logits, (own + taught) / 2)
+            self._own = self._reader.text_logits(self._passages(self._batch(number)))
+        if self._is_guarded and self._has_one_class_each():
+            return weight * _readiness(self._own)
+        return weight
+
+    def _has_one_class_each(self) -> bool:
+        return self._course.model.config.num_labels > 1 and not self._teaching.is_multi_label
+
+    def _loss(self, batch: list[int], rng: np.random.Generator) -> Tensor:
+        taught = self._taught(batch)
+        logits = self._reader.text_logits([self.view(passage, rng) for passage in self._passages(batch)])
+        # A sum of logits would wipe out the rare labels of a set, which seldom reach a half.
+        halfway = (taught + self._own) / 2
+        if self._has_one_class_each():
+            return _divergence(logits, _with_second_opinion(taught, self._own))
         if self._teaching.is_multi_label:
-            # A sum would wipe out the rare labels, which seldom reach a half.
-            return _divergence(_no_and_yes(logits), _no_and_yes((own + taught) / 2))
-        return _divergence(logits, own + taught)
+            return _divergence(_no_and_yes(logits), _no_and_yes(halfway))
+        return F.mse_loss(logits, halfway)
 
 
 class TagTerm(StockTerm):
@@ -189,11 +253,12 @@ class TagTerm(StockTerm):
         mask_id = tokenizer.unk_token_id if tokenizer.mask_token_id is None else tokenizer.mask_token_id
         return view_of_words(passage, rng, mask_id)
 
-    def _loss(self, passages: list[Passage], taught: Tensor, rng: np.random.Generator) -> Tensor:
+    def _loss(self, batch: list[int], rng: np.random.Generator) -> Tensor:
+        passages = self._passages(batch)
         views = [self.view(passage, rng) for passage in passages]
-        rows = []  # Of `taught` (words, labels), for the words that are in the views.
+        rows = []  # Of the teacher's (words, labels), for the words that are in the views.
         first_row = 0
         for passage, view in zip(passages, views, strict=True):
             rows += [first_row + view.words[start] for start in view.word_starts()]
             first_row += len(passage.word_starts())
-        return _divergence(self._reader.word_logits(views), taught[rows])
+        return _divergence(self._reader.word_logits(views), self._taught(batch)[rows])

@@ -4,7 +4,8 @@ The model's own head makes a poor teacher with few labels: it is random at first
 mistakes. A linear head on the pre-trained states is good from the first step, and its mistakes are other ones.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from itertools import compress
 from typing import Any
 
@@ -29,6 +30,13 @@ _PASSAGES_AT_ONCE = 128
 _SHARE_FOR_EVERY_TOKEN = 0.999
 
 
+def _is_missing(row: object) -> bool:
+    """Return whether a raw row is an empty cell, as pandas or `datasets` gives it."""
+    if isinstance(row, Mapping):
+        row = row.get("text", "")
+    return row is None or (isinstance(row, float) and math.isnan(row))
+
+
 class Teaching:
     """This reads a course's labelled and raw rows. A subclass fits the teacher for one kind of head."""
 
@@ -46,7 +54,7 @@ class Teaching:
         """Return the raw rows that have any word, each as a random window if it is long."""
         course = self._course
         rng = np.random.default_rng([course.seed, course.process_index])
-        whole = (self._maker.of_row(row, self.most_tokens_in_word) for row in rows)
+        whole = (self._maker.of_row(row, self.most_tokens_in_word) for row in rows if not _is_missing(row))
         passages = [self._maker.window(passage, course.max_length, rng) for passage in whole if passage.word_starts()]
         if not passages:
             raise InputError("The unlabelled data has no words. Give a list or a dataset that holds some text.")

@@ -1,5 +1,7 @@
 """A classifier's teacher: linear heads on the encoder's states, self-trained on the raw texts."""
 
+import math
+
 import numpy as np
 import torch
 from scipy.special import softmax
@@ -19,6 +21,10 @@ _RAW_TEXTS_IN_A_FOLD = 1500
 _WIDEST_SPREAD = 3  # Times the median. A few dimensions of GPT-2's states would drown all the others.
 _LEAST_SPREAD = 1e-9
 _LEAST_PROBABILITY = 1e-4
+_UNUSUAL_SHARE = 0.05  # Of the labelled texts. A raw text that is lonelier than these is taken to be off the topic.
+_USABLE_SHARES = (0.4, 0.75)  # Of raw text that has the least suitability, and of any that has it all.
+_LEAST_SUITABILITY = 0.01
+_SUREST_SHARE = 0.6  # Of each class. On the other texts, the teacher is no better than the model that it teaches.
 _FEWEST_LABELS = 4  # Cross-validation needs these.
 
 
@@ -61,6 +67,25 @@ def _raw_logits(task: LinearTask, calibration: Calibration) -> list[Tensor]:
     return list(torch.from_numpy(logits).float().split(1))
 
 
+def _is_like_a_labelled_text(labelled: list[Tensor], raw: list[Tensor]) -> Tensor:
+    """Return for each raw text whether it is as near to a labelled one as nearly all of those are to one another."""
+    labelled_topics = torch.stack(labelled)[:, 0].unique(dim=0)  # Copies would be nearest to each other.
+    centre = labelled_topics.mean(0)
+    known = F.normalize(labelled_topics - centre, dim=1)
+    unknown = F.normalize(torch.stack(raw)[:, 0] - centre, dim=1)
+    among_labelled = (known @ known.T).fill_diagonal_(-1).amax(1)
+    return (unknown @ known.T).amax(1) >= among_labelled.quantile(_UNUSUAL_SHARE)
+
+
+def _surest_of_each_class(logits: Tensor, is_usable: Tensor, label_shares: Array) -> list[list[int]]:
+    """Return each class's usable raw texts, the surest first. No class gets more than its share of the labels."""
+    sureness, classes = logits.log_softmax(1).max(1)
+    order = sureness.argsort(descending=True, stable=True)
+    usable = order[is_usable[order]]
+    quotas = np.ceil(label_shares * len(logits)).astype(int)
+    return [usable[classes[usable] == label][:quota].tolist() for label, quota in enumerate(quotas)]
+
+
 def teach_texts(
     labelled: list[Tensor], targets: Array, is_multi_label: bool, passages: list[Passage], raw: list[Tensor]
 ) -> Lessons:
@@ -75,4 +100,16 @@ def teach_texts(
     held_out_targets = targets[np.concatenate(folds)]
     calibration = calibrate(scores, held_out_targets, is_multi_label)
     weight = _weight(calibration.logits(scores), held_out_targets, is_multi_label)
-    return Lessons(passages, _raw_logits(task, calibration), weight)
+
+    logits = _raw_logits(task, calibration)
+    is_usable = _is_like_a_labelled_text(labelled, raw)
+    if is_multi_label or is_regression(targets):
+        groups = [is_usable.nonzero()[:, 0].tolist()]
+        chosen = groups[0]
+    else:
+        groups = _surest_of_each_class(torch.cat(logits), is_usable, targets.mean(0))
+        chosen = [row for rows in groups for row in rows[: math.ceil(_SUREST_SHARE * len(rows))]]
+    # Where much of the raw text is unsuitable, the teacher errs on the rest too.
+    usable_share = sum(map(len, groups)) / len(raw)
+    suitability = float(np.interp(usable_share, _USABLE_SHARES, (_LEAST_SUITABILITY, 1)))
+    return Lessons(passages, logits, weight, suitability, chosen)

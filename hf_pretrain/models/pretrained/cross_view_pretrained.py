@@ -1,7 +1,6 @@
 """`CrossViewCallback` as a stage runs it: on a sample of the raw text, and within a time limit."""
 
 import math
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ...callbacks.cross_view import CrossViewCallback
@@ -10,7 +9,7 @@ from ...callbacks.views.lessons import Lessons
 from ...callbacks.views.passages import Passage
 from ...callbacks.views.stock_term import raw_texts_for
 from ...callbacks.views.teaching import Teaching
-from ...data.examples import Example, random_sample
+from ...data.examples import random_sample
 from ...data.fingerprints import RawText
 from ...errors import InputError
 from ...hub.cards import DataUse
@@ -32,6 +31,7 @@ class StageCrossView(CrossViewCallback):
         self._raw = raw
         self._planned_delay = delay
         self._deadline = Deadline(math.inf)
+        self._sample_size = 0
         self._lessons: Lessons | None = None
 
     def join(self, trainer: "Trainer", steps: int) -> None:
@@ -39,10 +39,11 @@ class StageCrossView(CrossViewCallback):
         arguments = trainer.args
         batches = steps * arguments.gradient_accumulation_steps
         count = raw_texts_for(batches, self.batch_size or arguments.train_batch_size)
-        rows: Iterable[Example] = random_sample(self._raw, count * arguments.world_size, arguments.seed)
+        rows = random_sample(self._raw, count * arguments.world_size, arguments.seed)
         if not rows:
             raise InputError(f"{self._raw.name}: there is no unlabelled text. Check the file, and its --text-column.")
         self.unlabeled_dataset = rows
+        self._sample_size = len(rows)
         trainer.remove_callback(LossTermsCallback)  # This callback includes it.
         trainer.add_callback(self)
 
@@ -63,5 +64,5 @@ class StageCrossView(CrossViewCallback):
         """Return the card's row for the raw text, or the reason why it has none."""
         if self._lessons is not None and not self._lessons.weight:
             return Report(settings={"cross-view loss": "left out, since its teacher did hardly better than a guess"})
-        amount = f"a sample of at most {len(self.unlabeled_dataset):,} texts, model-labelled"
+        amount = f"a sample of at most {self._sample_size:,} texts, model-labelled"
         return Report(data=[DataUse("cross-view loss", self._raw.name, amount)])

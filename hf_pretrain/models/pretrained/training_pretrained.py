@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from transformers import BertConfig, PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainerCallback
 
-from ...callbacks.cross_view import TERMS_BY_HEAD
+from ...callbacks.cross_view import TERMS_BY_HEAD, CrossViewCallback
 from ...data.examples import Example
 from ...errors import InputError
 from ...hub.loading import opening
@@ -101,8 +101,10 @@ class PretrainedFineTuning(FineTuning):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._cross_view: StageCrossView | None = None
-        if not self.options.cross_view or request.raw is None:
+        if not self.options.cross_view or self.is_replaced(CrossViewCallback):
             return
+        if request.raw is None:
+            raise InputError("cross_view learns from raw text. Give some with --unlabeled, or leave the setting out.")
         if request.self_train:
             raise InputError("cross_view and --self-train are two ways to use the raw text. Give only one of them.")
         if self.task.head not in TERMS_BY_HEAD:
