@@ -75,8 +75,8 @@ class CrossViewCallback(TrainerCallback):
             larger than memory. Either is shared out among the processes, and resumes where it stopped.
         batch_size: The size of each unlabelled batch, by default that of the labelled batches.
         max_length: A longer text gives a random window of this many words.
-        average_decay: For `WeightAveragingCallback`, which this includes; 0 leaves it out. By default it is the
-            paper's 0.998 for a `CrossViewFor...` model, and other models are not averaged.
+        average_decay: For `WeightAveragingCallback`, which this includes; 0 leaves it out. By default there is no
+            average, which lags behind in a short run. A `CrossViewFor...` model with a given `delay` gets 0.998.
         delay: The fraction of the steps, at the start, that learn from the labels alone. The default suits the model,
             and after it the cross-view loss is held down until the model is ready. A given delay is the only wait.
 
@@ -204,7 +204,8 @@ class CrossViewCallback(TrainerCallback):
             args.world_size,
             _precision(args),
         )
-        has_state = self.delay is None or not _has_auxiliary_heads(model)
+        follows_paper = self.delay is not None and _has_auxiliary_heads(model)
+        has_state = not follows_paper
         is_resuming = state.global_step > 0
         self._attach(course, _saved_state(args, state) if has_state and is_resuming else None)
         if has_state:
@@ -214,7 +215,7 @@ class CrossViewCallback(TrainerCallback):
         self._included = [LossTermsCallback()]
         if self._averaging is not None:
             self._included.append(self._averaging)
-        elif self._averages_by_default and _has_auxiliary_heads(model):
+        elif self._averages_by_default and follows_paper:
             self._included.append(WeightAveragingCallback(_PAPERS_DECAY))
         for callback in self._included:
             callback.on_train_begin(args, state, control, **kwargs)
