@@ -35,7 +35,7 @@ from .views.teaching import Teaching
 
 _PAPERS_DECAY = 0.998
 TERMS_BY_HEAD = {"ForSequenceClassification": TextTerm, "ForTokenClassification": TagTerm}
-_STATE_KEY = "cross_view"  # In `TrainerState.stateful_callbacks`.
+_STATE_KEY = "cross_view_teacher"  # In `TrainerState.stateful_callbacks`.
 
 
 def _has_auxiliary_heads(model: PreTrainedModel) -> bool:
