@@ -56,8 +56,8 @@ class TextPolicy:
     confidence_after_tuning: float = 0.7
     texts_to_check_stock_class: int = 16
 
-    # Cross-View Training in that fine-tuning. It paid a little on short questions and commands, and nothing on
-    # reviews, so it gets only work that nothing else wants.
+    # Cross-View Training in that fine-tuning. Together with the further steps, it paid a little on short questions and
+    # commands, and nothing on reviews. So it gets only work that nothing else wants.
     cross_view_steps: int = 120
     most_labels_for_cross_view: int = 500
     fewest_raw_texts_for_cross_view: int = 1000
