@@ -15,6 +15,7 @@ import argparse
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -30,6 +31,8 @@ from hf_pretrain._text import table
 from hf_pretrain.auto.encoder import cpu_has_bf16, default_encoder
 from hf_pretrain.auto.policy import POLICY
 from hf_pretrain.hub.loading import load_model
+
+SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 Results = dict[str, dict[str, list[Measures]]]  # By dataset and route, with an entry for each sample.
 
@@ -82,6 +85,11 @@ def auto_on_whole_texts(sample: Sample, folder: Path) -> Measures:
         return auto(sample, folder / "whole")
 
 
+def small_tagger(sample: Sample, folder: Path, cross_view: bool) -> Measures:
+    """Run `auto` on an encoder that is small enough for its plan to fine-tune a tagger."""
+    return auto(sample, folder / "small", encoder=SMALL_ENCODER, set={"cross_view": cross_view})
+
+
 ROUTES: dict[str, Callable[[Sample, Path], Measures]] = {
     "tfidf": peers.baseline,
     "crfsuite": peers.baseline,
@@ -91,6 +99,8 @@ ROUTES: dict[str, Callable[[Sample, Path], Measures]] = {
     "auto": lambda sample, folder: auto(sample, folder / "auto"),
     "auto-labels": auto_on_labels,
     "auto-whole": auto_on_whole_texts,
+    "small": partial(small_tagger, cross_view=False),
+    "small-cross-view": partial(small_tagger, cross_view=True),
     "balanced": lambda sample, folder: auto(sample, folder / "balanced", set={"class_weights": "balanced"}),
     "student": student,
 }
@@ -102,6 +112,8 @@ ONLY_ON = {
     "setfit": SHORT_ENGLISH,
     "auto-labels": WITH_CROSS_VIEW,
     "auto-whole": WITH_CROSS_VIEW,
+    "small": TAGGED,
+    "small-cross-view": TAGGED,
     "balanced": UNBALANCED,
     "student": SHORT_ENGLISH + TAGGED,
 }

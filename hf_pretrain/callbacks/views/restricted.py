@@ -47,12 +47,19 @@ def view_of_text(passage: Passage, rng: np.random.Generator) -> Passage:
 def view_of_words(passage: Passage, rng: np.random.Generator, mask_id: int | None) -> Passage:
     """Return a prefix, a suffix, or the whole sentence with a few words masked.
 
-    At the cut, a prefix is the paper's forward view and a suffix its backward view. A masked word has to be tagged
-    from its context, as in the paper's future and past views. The other words keep the student's task close to tagging.
+    The word at a cut is masked. It gets the paper's future or past view, and its neighbour the forward or backward
+    view. The mask also shows that the sentence goes on: a bare suffix would teach that a sentence can start inside a
+    span. The other words keep the student's task close to tagging.
     """
     choices = (_prefix, _suffix, _all)
     choose = choices[rng.integers(len(choices))]
-    if choose is not _all or mask_id is None:
-        return _cut(passage, choose, rng)
-    masked = {word for words in passage.segments() for word in words if rng.random() < _MASKED_SHARE}
-    return passage.with_masked(masked, mask_id)
+    view = _cut(passage, choose, rng)
+    if mask_id is None:
+        return view
+    if choose is _all:
+        masked = {word for words in view.segments() for word in words if rng.random() < _MASKED_SHARE}
+    else:
+        edge = -1 if choose is _prefix else 0
+        segments = zip(view.segments(), passage.segments(), strict=True)
+        masked = {kept[edge] for kept, words in segments if len(kept) < len(words)}
+    return view.with_masked(masked, mask_id)
