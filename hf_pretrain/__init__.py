@@ -16,6 +16,7 @@ _HOMES = {
     "distill": ".workflows.distillation",
     "evaluate": ".workflows.scoring",
     "predict": ".workflows.prediction",
+    "review": ".workflows.reviewing",
     "embed": ".workflows.embedding",
     "nearest": ".workflows.queries",
     "analogy": ".workflows.queries",

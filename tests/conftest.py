@@ -4,6 +4,7 @@ import sys
 import tempfile
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_PRETRAIN_CACHE"] = "none"  # The tests of the cache give it a folder.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Test files that run themselves as scripts import the helpers in this folder.
@@ -16,6 +17,7 @@ import transformers
 from filelock import FileLock
 from hypothesis import settings
 from slowness import is_slow
+from tickets import save_encoder
 from toy import TOY_TASKS, reviews, save_original_gpt, split_rows
 
 import hf_pretrain
@@ -118,3 +120,9 @@ def tiny_bert(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_gpt2(tmp_path_factory):
     return save_original_gpt("gpt2", tmp_path_factory.mktemp("gpt2"))
+
+
+@pytest.fixture(scope="session")
+def ticket_encoder(tmp_path_factory):
+    """Stands in for a sentence encoder, on the texts of tickets.py."""
+    return save_encoder(tmp_path_factory.mktemp("tickets"))

@@ -6,7 +6,7 @@ given `@pytest.mark.slow` by hand.
 
 import inspect
 
-_READY_MADE_MODELS = {"saved", "tiny_bert"}
+_READY_MADE_MODELS = {"saved", "tiny_bert", "ticket_encoder"}
 _OTHER_PROCESSES = {"python", "two_processes", "subprocess"}
 _FULL_SIZE_WORK = {"shared_data", "users_files"}  # Public data sets, and the documentation's commands.
 SLOW_NAMES = _READY_MADE_MODELS | _OTHER_PROCESSES | _FULL_SIZE_WORK

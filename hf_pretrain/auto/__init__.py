@@ -6,3 +6,5 @@ tags in `tag_routes.py`.
 """
 
 NAME = "auto"
+CLASSES_KEY = "classes"  # In the training log: the classes that the user named, with their descriptions.
+LABELS_KEY = "labels_so_far"  # There too, also for a classifier that is trained on from one of `auto`'s.

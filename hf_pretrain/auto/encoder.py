@@ -16,7 +16,7 @@ from .._progress import quietly
 from ..base.configuration_base import EncoderConfig
 from ..data.examples import Example, texts_of
 from ..data.fingerprints import RawText
-from ..data.language import language_of, text_sample
+from ..data.language import has_second_language, language_of, text_sample
 from ..errors import InputError
 from ..hub.loading import load_config
 from ..models.pretrained.building_sentence import sentence_classifier
@@ -31,6 +31,7 @@ from ..training.heads.class_weights import has_one_class_each
 from ..training.overrides import Overrides
 from ..training.request import ModelSource, Request, Trained, public_name
 from ..training.settings import Values
+from .names import rests_on_names, unlabelled_classes
 from .policy import POLICY, Encoders, Policy
 from .trial import Trial
 from .work import Workload, token_cost
@@ -50,7 +51,7 @@ def default_encoder(examples: list[Example], encoders: Encoders, policy: Policy 
     letters = [character for character in text if character.isalpha()]
     ascii_letters = [letter for letter in letters if letter.isascii()]
     is_latin = len(ascii_letters) > policy.ascii_share_for_english * len(letters)
-    if is_latin and language_of(text) == "en":
+    if is_latin and language_of(text) == "en" and not has_second_language(examples, "en"):
         return encoders.english
     return encoders.other_languages
 
@@ -189,6 +190,14 @@ def _settled_cross_view(request: Request) -> bool | None:
     return bool(given) and request.raw is not None
 
 
+def _without_tuning(load: Workload, request: Request) -> Workload:
+    """Return the workload of a frozen encoder. Fine-tuning would teach it that a class with no label never occurs."""
+    given = request.overrides.main
+    if any(given.get(name) for name in ("max_steps", "num_train_epochs", "cross_view")):
+        logger.warning("The encoder stays frozen, whatever the settings, until every class has a label.")
+    return load._replace(given_steps=0)
+
+
 def _workload(encoder: Encoder, raw: list[Example], policy: Policy) -> Workload:
     """Open the encoder, which proves that it can be used, and measure the texts in its tokens."""
     labelled = encoder.request.labelled
@@ -196,7 +205,7 @@ def _workload(encoder: Encoder, raw: list[Example], policy: Policy) -> Workload:
     examples = labelled.examples
     if isinstance(labelled.task, Tagging):
         examples, _ = labelled.task.grouped_passages(examples)
-    length, tokens_per_character = _mean_length(trained, examples, labelled.task.by_word)
+    length, tokens_per_character = _mean_length(trained, examples or raw, labelled.task.by_word)
     arguments = encoder.stage().arguments(Path())
     load = Workload(
         labelled_texts=len(examples),
@@ -205,10 +214,14 @@ def _workload(encoder: Encoder, raw: list[Example], policy: Policy) -> Workload:
         batch_size=arguments.per_device_train_batch_size * arguments.gradient_accumulation_steps,
         has_pairs=getattr(trained.model.config, "reads_pairs", False),
         cross_view=_settled_cross_view(encoder.request),
+        # A threshold's promise is of the model that was cross-validated.
+        stays_frozen=rests_on_names(labelled, policy.texts) or encoder.request.setup.target_precision is not None,
     )
     if raw:
         raw_length = min(tokens_per_character * _mean_characters(raw), trained.tokenizer.model_max_length)
         load = load._replace(raw_texts=len(raw), raw_length=max(raw_length, 1))
+    if unlabelled_classes(labelled):
+        return _without_tuning(load, encoder.request)
     if arguments.max_steps >= 0:
         return load._replace(given_steps=arguments.max_steps)
     if "num_train_epochs" in encoder.request.overrides.main:
@@ -243,7 +256,7 @@ def open_encoder(request: Request, raw: list[Example], policy: Policy) -> Opened
     labelled = request.labelled
     is_for_tags = isinstance(labelled.task, Tagging)
     defaults = policy.tags.encoders if is_for_tags else policy.texts.encoders
-    name = named or default_encoder(labelled.examples, defaults, policy)
+    name = named or default_encoder(labelled.examples + raw, defaults, policy)
     # A mistake in the settings is no fault of the encoder's.
     Encoder(ModelSource(name, PRETRAINED, PreTrainedConfig()), request).stage().arguments(Path())
     try:

@@ -55,7 +55,11 @@ def _first_fold(
 
 
 def cross_validate(task: LinearTask, folds: list[Indices], seconds: float, route: str, trial: Trial) -> Validation:
-    """Score at least one fold, and leave time within `seconds` for the fit on all the labels."""
+    """Score at least one fold if there is any, and leave time within `seconds` for the fit on all the labels."""
+    if not folds:  # There are only the names of the classes.
+        no_rows = np.zeros(0, np.int64)
+        held_out = task.held_out_scores(no_rows)
+        return Validation(task, no_rows, held_out.scores, held_out.members)
     seconds *= trial.policy.texts.fitting_time_share
     end = trial.now() + seconds
     affordable, first, seconds_per_fit = _first_fold(task, folds[0], seconds / (len(folds) + 2), trial)

@@ -9,12 +9,14 @@ from pydantic import PositiveInt
 
 from ..data.copies import group_numbers
 from ..data.examples import Example
+from ..data.summary import listed
 from ..errors import InputError
 from ..models.pretrained.training_pretrained import ENCODER_TUNING, PRETRAINED, TAGGER_TUNING
 from ..models.word2vec.training_word2vec import WORD2VEC
 from ..runs.processes import processes
 from ..runs.reports import Report
 from ..runs.run import Run
+from ..tasks.classification import is_classifier
 from ..tasks.regression import Regression
 from ..tasks.tagging import Tagging
 from ..training.fine_tuning import FineTuning
@@ -26,12 +28,13 @@ from ..training.readers import reads
 from ..training.request import LabelledData, ModelSource, Outcome, Request, Role
 from ..training.settings import Options, Values
 from ..training.stage import Stage
-from . import NAME
+from . import CLASSES_KEY, LABELS_KEY, NAME
 from .choice import CandidateT, Choice, Route, choose
 from .encoder import NO_ENCODER, OpenedEncoder, open_encoder
+from .names import rests_on_names, unlabelled_classes, warn_of_empty_names
 from .policy import POLICY, Policy
 from .raw_sample import raw_sample
-from .report import Estimate, report
+from .report import Estimate, NoEstimate, report
 from .trial import Trial
 from .work import plan_tagger_steps, plan_texts
 
@@ -52,7 +55,7 @@ class Problem(Protocol[CandidateT]):
     def routes(self) -> Iterator[Route[CandidateT]]:
         """Yield the routes, the simplest first."""
 
-    def estimate(self, choice: Choice[CandidateT]) -> Estimate:
+    def estimate(self, choice: Choice[CandidateT]) -> Estimate | NoEstimate:
         """Return what cross-validation says of the winner."""
 
 
@@ -62,6 +65,10 @@ def _solve(problem: Problem[CandidateT], trial: Trial) -> Outcome:
     outcome = choice.best.finish()
     if trial.balances_classes:
         outcome = outcome.followed_by(Report(settings={"class_weights": "balanced"}))
+    if is_classifier(trial.labelled.task):
+        outcome = outcome.followed_by(Report(details={LABELS_KEY: len(trial.labelled.examples)}))
+    if trial.labelled.classes:
+        outcome = outcome.followed_by(Report(details={CLASSES_KEY: dict(trial.labelled.classes)}))
     return outcome.followed_by(report(choice.best.name, choice.reasons, problem.estimate(choice), trial.left_out))
 
 
@@ -85,6 +92,7 @@ class RouteChoice(Stage):
 
     name = "choosing a route"
     options: RouteOptions
+    reports_own_score = True
 
     def __init__(self, request: Request, word_stage: FineTuning, has_given_vectors: bool, policy: Policy) -> None:
         task = request.labelled.task
@@ -99,7 +107,33 @@ class RouteChoice(Stage):
         self._raw: list[Example] = []
         if not self._is_for_tags:
             self._raw = raw_sample(request, policy.texts.most_raw_texts)
+        if not request.labelled.examples and not self._raw:
+            raise InputError(
+                "With no labels, auto needs single texts, and not pairs, to match with the classes' names."
+            )
         self._encoder = self._open_encoder()
+        self._check_names()
+
+    @property
+    def tries_word_vectors(self) -> bool:
+        """Return False if only the encoder can read the names of the classes, or if a later round should be quick."""
+        labelled = self.request.labelled
+        if self._encoder is None or not has_one_class_each(labelled.task) or self._encoder.load.has_pairs:
+            return True
+        is_settled = labelled.is_reviewed and (bool(labelled.classes) or self.request.setup.encoder_has_won)
+        return not (is_settled or rests_on_names(labelled, self._policy.texts))
+
+    def _check_names(self) -> None:
+        labelled = self.request.labelled
+        missing = unlabelled_classes(labelled)
+        if missing and any("text_pair" in example for example in labelled.examples):
+            raise InputError(f"A name cannot stand for pairs of texts. Label some of {listed(missing)}.")
+        warn_of_empty_names(labelled, self._raw)
+        if missing and self._encoder is None:
+            logger.warning(
+                "Without an encoder, a class that has no label is known only by the very words of its name and "
+                f"description. Expect poor answers for {listed(missing)}."
+            )
 
     def _open_encoder(self) -> OpenedEncoder | None:
         request = self.request
@@ -157,10 +191,13 @@ class RouteChoice(Stage):
         from .texts import TextProblem
 
         labelled = self.request.labelled
+        word_model = None
+        if self.tries_word_vectors:
+            word_model = self._word_stage.build(run, source, labelled.examples)
         trial = Trial(
             run=run,
             request=self.request,
-            on_word_vectors=self._word_stage.build(run, source, labelled.examples),
+            word_model=word_model,
             has_given_vectors=self._has_given_vectors,
             balances_classes=self.options.class_weights is not None and self.may_weigh_classes(),
             policy=self._policy,
@@ -186,7 +223,7 @@ def _check_enough_texts(labelled: LabelledData, policy: Policy) -> None:
         unit = "groups of labelled texts" if has_groups else "different labelled texts"
         raise InputError(
             f"auto needs cross-validation, but there are only {count} {unit}. "
-            f"Label at least {policy.fewest_labelled_texts}."
+            f"Label at least {policy.fewest_labelled_texts}, or name the classes with --classes."
         )
 
 
@@ -215,7 +252,13 @@ def plan(request: Request, policy: Policy = POLICY) -> list[Stage]:
     """Return the stages of `train auto`, for a request whose source is `FIRST_SOURCE`."""
     if request.self_train:
         raise InputError("auto already self-trains wherever that helps. Leave out --self-train.")
-    _check_enough_texts(request.labelled, policy)
+    if not request.labelled.classes:
+        _check_enough_texts(request.labelled, policy)
+    if request.setup.target_precision is not None and not is_classifier(request.labelled.task):
+        raise InputError(
+            f"--target-precision is for classification and multi-label, and not for {request.labelled.task.name}. "
+            "For entities, choose predict's --threshold by evaluate --report."
+        )
     if processes().num_processes > 1:
         raise InputError("auto runs in one process. Start it without torchrun or accelerate launch.")
     if request.raw is not None:
@@ -233,4 +276,9 @@ def plan(request: Request, policy: Policy = POLICY) -> list[Stage]:
         callbacks=request.callbacks,
     )
     has_given_vectors = request.source.vectors is not None
-    return [vectors, RouteChoice(choice_request, WORD2VEC.fine_tuning(word_request), has_given_vectors, policy)]
+    choice = RouteChoice(choice_request, WORD2VEC.fine_tuning(word_request), has_given_vectors, policy)
+    if choice.tries_word_vectors:
+        return [vectors, choice]
+    if has_given_vectors:
+        logger.warning("--vectors has no effect, since only the encoder is tried. To use them, add --encoder none.")
+    return [choice]

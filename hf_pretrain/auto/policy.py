@@ -70,6 +70,13 @@ class TextPolicy:
     fitting_time_share: float = 0.6  # Of a route's time for linear heads. The rest is for calibrating them.
 
     labels_for_estimate: int = 40  # With fewer, the user is warned.
+    fewest_random_labels: int = 8  # Beside names or chosen labels, fewer give no estimate.
+    labels_per_class_to_tune: int = 5  # With fewer on average, named classes keep the encoder frozen.
+
+    # Texts like no class.
+    flagged_share: float = 0.06  # Of the texts that do have a class.
+    labels_for_scope: int = 40  # With fewer, the raw texts set that threshold.
+    known_share_power: float = 2  # For the n-grams.
 
 
 @dataclass(frozen=True)

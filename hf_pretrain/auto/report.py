@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..hub.cards import DataUse
 from ..runs.reports import Report
@@ -73,8 +74,18 @@ class Estimate:
         return f"95% interval {self.shown(low)} to {self.shown(high)}"
 
 
+class NoEstimate(NamedTuple):
+    """This stands for an estimate that would mislead. The reason completes "because ..."."""
+
+    reason: str
+
+
 def training_report(labelled: LabelledData, n_used: int | None = None, n_all: int | None = None) -> Report:
     """Return the card's row for the labels. Of `n_all` texts, which are by default the examples, `n_used` were used."""
+    if not labelled.examples:
+        return Report(
+            data=[DataUse("training", "the names of the classes", f"{len(labelled.classes):,}, and no label")]
+        )
     n_all = n_all or len(labelled.examples)
     if n_used in (None, n_all):
         return labels_report("training", labelled)
@@ -156,14 +167,28 @@ def _log_entry(chosen: str, reasons: list[str], estimate: Estimate) -> dict[str,
     return entry
 
 
-def report(chosen: str, reasons: list[str], estimate: Estimate, left_out: list[str]) -> Report:
-    """Tell the user which candidate was chosen, why, and how good it is, and return the same for the card and log."""
+def _estimate_report(chosen: str, reasons: list[str], estimate: Estimate, left_out: list[str]) -> Report:
     logger.info(_message(chosen, reasons, estimate))
     for warning in estimate.warnings:
         logger.warning(warning)
-    settings = _card_settings(chosen, estimate)
+    entry = _log_entry(chosen, reasons, estimate) | {"left_out": left_out}
+    return Report(settings=_card_settings(chosen, estimate), scores=_card_scores(estimate), details={NAME: entry})
+
+
+def _report_without_estimate(chosen: str, reasons: list[str], why: str, left_out: list[str]) -> Report:
+    logger.info(f"Chose {chosen}.")
+    logger.warning(f"There is no estimate of the accuracy, because {why}. `review` picks the rows to label next.")
+    entry = {"route": chosen, "reasons": reasons, "estimate": None, "no_estimate_because": why, "left_out": left_out}
+    return Report(settings={"route": chosen, "estimate": f"none, because {why}"}, details={NAME: entry})
+
+
+def report(chosen: str, reasons: list[str], estimate: Estimate | NoEstimate, left_out: list[str]) -> Report:
+    """Tell the user which candidate was chosen, why, and how good it is, and return the same for the card and log."""
+    if isinstance(estimate, NoEstimate):
+        result = _report_without_estimate(chosen, reasons, estimate.reason, left_out)
+    else:
+        result = _estimate_report(chosen, reasons, estimate, left_out)
     if left_out:
         logger.warning(f"To keep to the time limit, auto left out {'; '.join(left_out)}.")
-        settings["left out for the time limit"] = "; ".join(left_out)
-    entry = _log_entry(chosen, reasons, estimate) | {"left_out": left_out}
-    return Report(settings=settings, scores=_card_scores(estimate), details={NAME: entry})
+        result.settings["left out for the time limit"] = "; ".join(left_out)
+    return result

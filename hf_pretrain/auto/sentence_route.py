@@ -2,56 +2,43 @@
 
 import heapq
 import logging
-from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._progress import progress
 from ..callbacks.layer_groups import layer_groups
-from ..data.encoding import Encoded
 from ..data.examples import Example, texts_of
 from ..data.fingerprints import RawText
 from ..evaluation.folds import Indices, make_folds, strata_of
-from ..evaluation.inference import run_model
 from ..linear.calibration import Calibration
+from ..linear.class_names import NamedTask
 from ..linear.mixture import LinearTask, stratified_order
-from ..linear.ridge import Array, View
+from ..linear.ridge import Array, Head, View
 from ..models.pretrained.pooling_pretrained import start_at_class_means, start_at_ridge_fit
 from ..models.pretrained.stock_sentence import as_stock_class
 from ..runs.budget import Deadline
 from ..runs.reports import Report
 from ..tasks.base import encoder_for
+from ..tasks.routing import Routing
 from ..training.fine_tuning import FineTuning
 from ..training.heads.ridge import set_linear, set_threshold
 from ..training.request import Outcome, Trained
+from .embedding import Embedder
 from .encoder import OpenedEncoder
 from .linear_folds import RAW_TEXT, cross_validate, self_training_report
+from .names import name_texts, rests_on_names
 from .report import training_report
+from .routing import Answers, Evidence, new_routing, save_thresholds, with_scope, with_scope_after_tuning
 from .text_candidates import Labels, TextCandidate
 from .trial import Trial
 from .work import TextPlan, plan_texts
 
 logger = logging.getLogger(__name__)
 
-_TOKENS_BETWEEN_CHECKS = 8192  # Of the deadline. These are a few seconds of one core.
 _LONGEST_TEXTS_MEASURED = 20
-
-
-def _chunks(encoded: Iterable[Encoded]) -> Iterator[list[Encoded]]:
-    """Yield the texts in their order, about `_TOKENS_BETWEEN_CHECKS` tokens at a time."""
-    chunk: list[Encoded] = []
-    n_tokens = 0
-    for text in encoded:
-        chunk.append(text)
-        n_tokens += len(text)
-        if n_tokens >= _TOKENS_BETWEEN_CHECKS:
-            yield chunk
-            chunk = []
-            n_tokens = 0
-    if chunk:
-        yield chunk
 
 
 class SentenceRoute:
@@ -69,10 +56,13 @@ class SentenceRoute:
         self._policy = trial.policy.texts
         self._encoder = opened.encoder
         self._load = opened.load
-        self._labels = labels
         self._raw = raw
         self._trained = self._encoder.on_device()
-        self._precision = self._encoder.precision()
+        self._embedder = Embedder(self._trained, self._encoder.precision())
+        reads_pairs = self._trained.model.config.reads_pairs
+        self._can_use_names = not (labels.is_multi_label or labels.are_scores or reads_pairs)
+        needs_names = rests_on_names(trial.labelled, self._policy) or bool(labels.is_chosen.any())
+        self._labels = replace(labels, has_even_prior=self._can_use_names and needs_names)
         self._plan = plan_texts(self._load, trial.policy.work, trial.policy)
         # The labelled texts in the order of their embeddings. A time limit may leave out the last.
         self._rows: Indices = stratified_order(labels.targets, seed=0)
@@ -82,7 +72,7 @@ class SentenceRoute:
     def cross_validate(self) -> list[TextCandidate]:
         trial = self._trial
         labelled = self._embed_labelled_texts()
-        if trial.is_timed:
+        if trial.is_timed and labelled:
             self._plan = self._plan_for_time_left()
         raw = self._embed_raw_texts(self._plan.validation_raw_texts, trial.deadline(self._policy.encoder_time_share))
 
@@ -123,21 +113,6 @@ class SentenceRoute:
 
     # Embedding.
 
-    def _embed(self, examples: list[Example], description: str, deadline: Deadline | None = None) -> list[Tensor]:
-        """Return each example's embedding, or those of the first examples if the deadline passes."""
-        model = self._trained.model
-        encoder = encoder_for(*self._trained)
-        embeddings: list[Tensor] = []
-        encoded = (encoder.texts([example])[0] for example in examples)
-        with progress(None, description, "texts", total=len(examples)) as bar:
-            for chunk in _chunks(encoded):
-                with self._precision():
-                    embeddings += run_model(model, chunk, model.embed)
-                bar.update(len(chunk))
-                if deadline is not None and deadline.has_passed:
-                    break
-        return embeddings
-
     def _labelled_examples(self) -> list[Example]:
         return [self._trial.labelled.examples[row] for row in self._rows]
 
@@ -145,7 +120,9 @@ class SentenceRoute:
         trial = self._trial
         began = trial.now()
         deadline = trial.deadline(self._policy.labelled_time_share)
-        embeddings = self._embed(self._labelled_examples(), "Embedding labelled texts", deadline)
+        embeddings = self._embedder.embed(
+            self._labelled_examples(), "Embedding labelled texts", deadline, trial.is_timed
+        )
         self._seconds_for_labelled = trial.now() - began
         n_unread = len(self._rows) - len(embeddings)
         if n_unread:
@@ -154,49 +131,83 @@ class SentenceRoute:
         return embeddings
 
     def _embed_raw_texts(self, count: int, deadline: Deadline) -> list[Tensor]:
-        embeddings = self._embed(self._raw[:count], "Embedding raw texts", deadline)
+        embeddings = self._embedder.embed(self._raw[:count], "Embedding raw texts", deadline)
         if len(embeddings) < count:
             self._trial.left_out.append(f"embedding the last {count - len(embeddings):,} raw texts")
         return embeddings
 
-    def _features(self, embeddings: list[Tensor]) -> Array:
-        model = self._trained.model
-        return model.features(torch.stack(embeddings).to(model.device)).cpu().numpy()
-
     def _class_names(self) -> Array | None:
         """Return the features (classes, size) of each class's name, if a name is like the texts of its class."""
-        if self._labels.is_multi_label or self._labels.are_scores or self._trained.model.config.reads_pairs:
+        if not self._can_use_names:
             return None
-        names = [{"text": label.replace("_", " ")} for label in self._trial.labelled.task.labels]
-        return self._features(self._embed(names, "Embedding class names"))
+        names = name_texts(self._trial.labelled)
+        return self._embedder.features(self._embedder.embed(names, "Embedding class names"))
 
     def _linear_task(self, labelled: list[Tensor], raw: list[Tensor]) -> LinearTask:
         """Centre the model's head on these texts, and return the problem that its linear layer has to solve."""
         self._trained.model.centre_on(torch.stack(labelled + raw))
-        features = self._features(labelled + raw)
+        features = self._embedder.features(labelled + raw)
         view = View(features, self._policy.ridge_penalty, is_gaussian=True, class_names=self._class_names())
-        return LinearTask([view], self._labels.targets[self._rows], self._labels.is_multi_label)
+        labels = self._labels.of(self._rows)
+        if labels.has_even_prior:
+            return NamedTask([view], labels.targets, labels.is_multi_label, labels.is_chosen)
+        return LinearTask([view], labels.targets, labels.is_multi_label)
 
     # The final model.
 
     def _train(self, task: LinearTask, calibration: Calibration) -> Outcome:
+        trial = self._trial
+        held_out = Answers.of_encoder(calibration.logits(self._candidate.scores))
+        (head,) = task.final_heads(calibration)
+        evidence = Evidence(self._candidate.labels, held_out, Answers.of_encoder(task.raw_logits([head])))
+        routing = self._routing(head)
+        if routing is not None:
+            routing = with_scope(routing, evidence, self._policy)
+
         report = Report()
         if self._plan.steps:
             report = self._fine_tune(task)
             task = self._task_after_tuning(task)
             if not self._labels.are_scores:
                 calibration = calibration._replace(scales=self._policy.confidence_after_tuning * calibration.scales)
-        (head,) = task.final_heads(calibration)
+            (head,) = task.final_heads(calibration)
+            routing = self._routing_after_tuning(routing, evidence.raw, head, task)
+            evidence = evidence._replace(raw=Answers.of_encoder(task.raw_logits([head])))
         model = self._trained.model
         set_linear(model.classifier, head)
         set_threshold(model, calibration)
-        report = training_report(self._trial.labelled, len(self._rows)) + report + self_training_report(task)
-        return Outcome(self._as_saved(), report, other_source=self._encoder.source)
+        report = training_report(trial.labelled, len(self._rows)) + report + self_training_report(task)
+        saved = self._as_saved()
+        report += save_thresholds(saved.model.config, routing, evidence, trial.request.setup.target_precision)
+        return Outcome(saved, report, other_source=self._encoder.source)
+
+    def _routing(self, head: Head) -> Routing | None:
+        """Return the head's measure of familiarity, if each text has one class."""
+        if not self._can_use_names:
+            return None
+        return new_routing(self._trial.labelled.task.labels, head.bias, np.linalg.norm(head.weight, axis=0))
+
+    def _routing_after_tuning(
+        self, frozen: Routing | None, frozen_raw: Answers, head: Head, task: LinearTask
+    ) -> Routing | None:
+        """Return the routing of the fine-tuned head. The labelled texts now lie too near their classes to set it."""
+        routing = self._routing(head)
+        if frozen is None or routing is None:
+            return None
+        tuned_raw = Answers.of_encoder(task.raw_logits([head])[: frozen_raw.n_texts])
+        if tuned_raw.n_texts < self._policy.labels_for_scope:
+            return replace(routing, least_familiarity=frozen.least_familiarity)
+        return with_scope_after_tuning(routing, tuned_raw, frozen, frozen_raw)
 
     def _fine_tune(self, frozen: LinearTask) -> Report:
         """Start the head from the frozen features, and train it and the upper layers on the labels."""
         trial = self._trial
         model = self._trained.model
+        if trial.request.setup.target_precision is not None:
+            logger.warning(
+                "The threshold is chosen before the fine-tuning. Check its precision with evaluate --report."
+            )
+        self._embedder.stop_caching()
         features = torch.from_numpy(frozen.views[0].features[: len(self._rows)])
         targets = torch.from_numpy(frozen.targets)
         rows = [self._tokenized[row] for row in self._rows]
@@ -236,7 +247,7 @@ class SentenceRoute:
 
     def _task_after_tuning(self, frozen: LinearTask) -> LinearTask:
         """Return the linear problem on the fine-tuned encoder. It has the same members, so the same mix suits it."""
-        labelled = self._embed(self._labelled_examples(), "Embedding labelled texts")
+        labelled = self._embedder.embed(self._labelled_examples(), "Embedding labelled texts")
         n_raw = self._plan.raw_texts if frozen.self_trained_rows else 0
         raw = self._embed_raw_texts(n_raw, self._trial.deadline(self._policy.encoder_time_share))
         return self._linear_task(labelled, raw)
@@ -252,5 +263,5 @@ class SentenceRoute:
         longest = max(map(len, encoder_for(*trained).texts(self._longest_texts())))
         if longest > trained.model.config.window_size:
             return trained
-        sample = self._labelled_examples()[: self._policy.texts_to_check_stock_class]
+        sample = [*self._labelled_examples(), *self._raw][: self._policy.texts_to_check_stock_class]
         return as_stock_class(trained, self._encoder.source.name, self._trial.labelled.task, sample) or trained

@@ -15,6 +15,8 @@ from .tag_routes import CrossViewRoute, EncoderRoute, WordRoute
 from .trial import Trial
 from .work import plan_cross_view_steps
 
+_CHOSEN_ROWS = "Most rows from review are harder than other texts, so the estimate is on the low side."
+
 
 class TagProblem:
     """This is the choice of a tagger. Making it cross-validates the baseline."""
@@ -72,5 +74,6 @@ class TagProblem:
             unit="labelled texts",
             comparisons=comparisons,
             routes={candidate.name: score_on(candidate.counts, rows) for candidate in choice.candidates},
+            remarks=[_CHOSEN_ROWS] if self._trial.labelled.is_reviewed else [],
             warnings=warnings,
         )

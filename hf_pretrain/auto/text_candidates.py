@@ -3,31 +3,53 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binomtest
 
-from ..data.copies import Groups
+from ..data.copies import Groups, group_numbers
+from ..data.examples import Example
+from ..data.reviewed import CHOSEN
 from ..evaluation import bootstrap
 from ..evaluation.folds import Indices, cross_fitting_parts, other_rows, strata_of
-from ..linear.calibration import Calibration, calibrate, decisions, is_regression
+from ..linear.calibration import Calibration, calibrate, calibrate_with_even_prior, decisions, is_regression
 from ..linear.ridge import Array
+from ..tasks.multi_label import MultiLabel
 from ..training.request import Outcome
 from .choice import Lead
+from .trial import Trial
 
 Decisions = NDArray[np.bool_]  # (texts, labels)
 Train = Callable[[Calibration], Outcome]
 
 
-class Labels(NamedTuple):
-    """These are the targets, (texts, labels), and the groups of some labelled texts."""
+@dataclass(frozen=True)
+class Labels:
+    """These are the targets, (texts, labels), and the groups of some labelled texts.
+
+    Attributes:
+        chosen: For each text, whether a model picked it for labelling. By default none was.
+        has_even_prior: Whether the labels' shares say nothing of how common the classes are.
+    """
 
     targets: Array
     groups: Groups
     is_multi_label: bool
     balances_classes: bool = False
+    chosen: NDArray[np.bool_] | None = None
+    has_even_prior: bool = False
+
+    @classmethod
+    def of_examples(cls, examples: list[Example], targets: Array, trial: Trial) -> Self:
+        is_multi_label = isinstance(trial.labelled.task, MultiLabel)
+        chosen = np.array([CHOSEN in example for example in examples], bool)
+        return cls(targets, group_numbers(examples), is_multi_label, trial.balances_classes, chosen)
+
+    @property
+    def is_chosen(self) -> NDArray[np.bool_]:
+        return np.zeros(len(self.targets), bool) if self.chosen is None else self.chosen
 
     @property
     def are_scores(self) -> bool:
@@ -38,10 +60,12 @@ class Labels(NamedTuple):
         return self.targets > 0.5
 
     def of(self, rows: Indices) -> "Labels":
-        return self._replace(targets=self.targets[rows], groups=self.groups[rows])
+        return replace(self, targets=self.targets[rows], groups=self.groups[rows], chosen=self.is_chosen[rows])
 
     def calibrate(self, scores: Array) -> Calibration:
         """Return the mix of heads for their held-out `scores` (heads, texts, labels) of these texts."""
+        if self.has_even_prior:
+            return calibrate_with_even_prior(scores, self.targets)
         return calibrate(scores, self.targets, self.is_multi_label, self.balances_classes)
 
     def counts(self, chosen: Decisions) -> list[list[int]]:
@@ -121,7 +145,7 @@ class TextCandidate:
 
     def raw_text_does_harm(self, margin: float) -> bool:
         """Return whether the supervised heads beat the self-trained ones by more than `margin` standard errors."""
-        if not self.uses_raw_text:
+        if not (self.uses_raw_text and self.supervised_heads):
             return False
         supervised = replace(self, scores=self.scores[self.supervised_heads])
         self_trained = replace(self, scores=np.delete(self.scores, self.supervised_heads, 0))

@@ -24,7 +24,7 @@ class Trial:
     Attributes:
         run: The folder and the time.
         request: The data and the command's options.
-        on_word_vectors: A model for the task on the word vectors of the raw text, whose head is not yet fitted.
+        word_model: A model for the task on the word vectors of the raw text, unless only the encoder is tried.
         has_given_vectors: Whether those vectors started from the user's.
         balances_classes: Whether a rare class counts for as much as a common one.
         policy: The constants.
@@ -33,7 +33,7 @@ class Trial:
 
     run: Run
     request: Request
-    on_word_vectors: Trained
+    word_model: Trained | None
     has_given_vectors: bool
     balances_classes: bool
     policy: Policy
@@ -43,6 +43,12 @@ class Trial:
     def labelled(self) -> LabelledData:
         """Return the data without the user's held-out examples, which must have no say in the choice."""
         return replace(self.request.labelled, held_out=[])
+
+    @property
+    def on_word_vectors(self) -> Trained:
+        """Return the model on the word vectors, whose head is not yet fitted."""
+        assert self.word_model is not None, "The plan has no word vectors."
+        return self.word_model
 
     @property
     def is_timed(self) -> bool:

@@ -22,6 +22,7 @@ class Workload(NamedTuple):
         raw_length: Their mean number of tokens.
         has_pairs: Whether each example is two texts.
         cross_view: Whether the fine-tuning has the cross-view loss, if the user or the task has settled that.
+        stays_frozen: Whether it is fine-tuned only if the user asks for that.
     """
 
     labelled_texts: int
@@ -33,6 +34,7 @@ class Workload(NamedTuple):
     raw_length: float = 1.0
     has_pairs: bool = False
     cross_view: bool | None = None
+    stays_frozen: bool = False
 
     @property
     def labelled_work(self) -> float:
@@ -71,6 +73,8 @@ def token_cost(layers: int, width: int, policy: Policy) -> float:
 def _text_steps(load: Workload, spare_work: float, policy: Policy) -> int:
     if load.given_steps is not None:
         return load.given_steps
+    if load.stays_frozen:
+        return 0
     if load.has_pairs:
         return 0  # A few hundred labels teach the encoder the texts, and not how they relate.
     rules = policy.texts

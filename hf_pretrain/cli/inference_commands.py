@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from .._text import visible
 from . import options
-from .calling import call, quieten_transformers
+from .calling import as_locations, call, quieten_transformers
 from .printing import neighbours_text, print_results, readable_json, scores_text
 
 
@@ -25,7 +25,7 @@ def evaluate(
     documents: options.Documents = False,
     unlabeled_value: options.UnlabeledValue = None,
     label_column: options.LabelColumn = None,
-    report: Annotated[bool, Option("--report", help="Add each class's metrics and the confusion matrix.")] = False,
+    report: Annotated[bool, Option("--report", help="Add scores by class and by threshold, and confusions.")] = False,
     device: options.Device = None,
     quantize: options.Quantize = None,
     json: options.Json = False,
@@ -53,7 +53,7 @@ def predict(
     unlabeled_value: options.UnlabeledValue = None,
     top_k: Annotated[int | None, Option(metavar="N", help="Add the N likeliest labels.")] = None,
     threshold: Annotated[
-        float | None, Option(metavar="P", help="Leave the label blank if its probability is below P.")
+        float | None, Option(metavar="P", help="Leave out a label or an entity whose probability is below P.")
     ] = None,
     least_sure: Annotated[
         int | None, Option(metavar="N", help="Return only the N least confident rows, for labelling by hand.")
@@ -88,6 +88,29 @@ def predict(
     view = View(top_k, threshold, least_sure, explain)
     results = stream_predictions(model, data, columns, view, device, quantize)
     sys.stdout.writelines(json_lines(results))
+
+
+def review(
+    model: options.Model,
+    data: Annotated[list[str], Option(metavar="SOURCE...", help="The sheet, and any files of earlier rounds.")],
+    out: Annotated[Path, Option(metavar="FILE", help=".xlsx, .csv, .tsv or .jsonl; for a tagger .jsonl or .json.")],
+    count: Annotated[int, Option(metavar="N", help="The number of rows.")] = 50,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    header: options.Header = None,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    skip_rows: options.SkipRows = 0,
+    documents: options.Documents = False,
+    unlabeled_value: options.UnlabeledValue = None,
+    label_column: options.LabelColumn = None,
+    seed: Annotated[int, Option(help="The random seed for the rows that are drawn at random.")] = 0,
+    device: options.Device = None,
+    overwrite: options.OverwriteFile = False,
+) -> None:
+    """Write the rows that are most worth labelling or checking."""
+    call("review", locals(), data=as_locations(data))
 
 
 def embed(

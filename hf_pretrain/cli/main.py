@@ -25,6 +25,7 @@ _COMMANDS = (
     training_commands.distill,
     inference_commands.evaluate,
     inference_commands.predict,
+    inference_commands.review,
     inference_commands.embed,
     inference_commands.nearest,
     inference_commands.analogy,

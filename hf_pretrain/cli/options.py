@@ -103,11 +103,12 @@ def numbers(option: str, text: str | None) -> list[float] | None:
 
 def repeat_options(arguments: list[str]) -> list[str]:
     """Return the arguments with `--text a b` as `--text a --text b`, which is the form that the parser knows."""
+    many_values = (*MANY_VALUES, "--data") if arguments[:1] == ["review"] else MANY_VALUES
     expanded: list[str] = []
     option = None
     for argument in arguments:
         if argument.startswith("-") and argument != "-":
-            option = argument if argument in MANY_VALUES else None
+            option = argument if argument in many_values else None
         elif option is not None and expanded[-1] != option:
             expanded.append(option)
         expanded.append(argument)

@@ -88,6 +88,13 @@ def train(
         int | None, Option(metavar="N", help="Train on a seeded, stratified sample of this many examples.")
     ] = None,
     encoder: options.Encoder = None,
+    classes: Annotated[
+        str | None,
+        Option(metavar="A,B,C|FILE", help="The classes' names, in a file with any descriptions. auto needs no labels."),
+    ] = None,
+    target_precision: Annotated[
+        float | None, Option(metavar="P", help="For auto: save the threshold at which this share of answers is right.")
+    ] = None,
     size: options.Size = "small",
     seed: options.Seed = 0,
     vectors: options.Vectors = None,

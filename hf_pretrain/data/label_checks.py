@@ -5,7 +5,8 @@ import math
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
+from itertools import pairwise
 
 from .headers import MOST_EXTRA_HEADERS
 from .label_sets import SEPARATORS
@@ -48,17 +49,33 @@ def doubt_empty_rows(rows: Sequence[Sized | None], what: str, columns: Columns) 
         )
 
 
-def doubt_predictions(record: Record, columns: Columns) -> None:
-    """Warn if the labels are taken from a file of `predict`, which moves the input's own to `input_label`."""
-    if columns.named["label"]:
+def doubt_predictions(records: Iterable[Record], columns: Columns) -> None:
+    """Warn if labels are taken from a file of `predict`, which moves any of the input's own to `input_label`."""
+    for record in records:
+        answer = _predicted_column(record)
+        if answer is None or columns.named["label"] not in ([], [answer]):
+            continue
+        if f"input_{answer}" in record.fields:
+            fix = f"To use your own labels, pass --label-column input_{answer}."
+        else:
+            fix = "It is learnt as true in every row that nobody has checked. `review` writes rows with a blank label."
+        columns.doubt(f"This looks like a file that predict wrote, whose {answer!r} is a model's guess. {fix}")
         return
-    for answer, confidence in (("label", "score"), ("labels", "scores"), ("tags", "scores")):
-        input_column = f"input_{answer}"
-        if {answer, confidence, input_column} <= record.fields.keys():
-            columns.doubt(
-                f"This looks like a file that predict wrote, whose {answer!r} is a model's guess. "
-                f"To use your own labels, pass --label-column {input_column}."
-            )
+
+
+def _predicted_column(record: Record) -> str | None:
+    """Return the column of a model's answer, if a probability follows it as in the results of `predict`."""
+    fields = record.fields
+    if "score" not in fields and "scores" not in fields:
+        return None
+    for answer, confidence in pairwise(fields):
+        if answer in ("labels", "tags") and confidence == "scores":
+            return answer
+        if (answer, confidence) == ("label", "score"):
+            score = as_number(str(fields.get(confidence)))
+            is_probability = score is not None and 0 < score < 1
+            return answer if is_probability or "input_label" in fields else None
+    return None
 
 
 def combined_labels(cells: set[str]) -> set[str]:

@@ -219,6 +219,20 @@ class Labelled(list[Example]):
 
     def __init__(self) -> None:
         self.unlabelled: list[Example] = []
+        self.is_reviewed = False  # Whether some rows came from `review`.
+        self._records: dict[int, Record] = {}  # By the id of each example.
+
+    def add(self, example: Example, record: Record, has_label: bool) -> None:
+        (self if has_label else self.unlabelled).append(example)
+        self._records[id(example)] = record
+
+    def record_of(self, example: Example) -> Record:
+        """Return the record that one of these very examples was read from."""
+        return self._records[id(example)]
+
+    def forget_records(self) -> None:
+        """Free the memory of all the cells that are no part of an example."""
+        self._records.clear()
 
 
 def load_labelled(
@@ -238,11 +252,11 @@ def load_labelled(
                 raise InputError(
                     f"{record.where}: some rows have a second text and some do not. Use one form throughout."
                 )
-            examples.append(example | _group_field(record, columns))
+            examples.add(example | _group_field(record, columns), record, has_label=True)
         else:
             unlabelled = read_input(record, columns)
             if texts_of(unlabelled)[0].strip():
-                examples.unlabelled.append(unlabelled)
+                examples.add(unlabelled, record, has_label=False)
                 if not columns.keeps_unlabelled:
                     summary.leave_out(record, "with no label")
             else:

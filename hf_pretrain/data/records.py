@@ -148,6 +148,8 @@ class Columns:
         needs_group: Whether a source must have that column.
         learnt: The `text`, `pair` and `label` columns that a model was trained on, for a source that has them.
         keeps_unlabelled: Rows without a label will serve as raw text.
+        needs_labels: Whether a source of labelled examples must have some.
+        keeps_records: Whether each of its examples can be traced to its record.
         notes: Choices that the readers made, for the summary of what was read.
         doubts: Warnings about the form of the source that is being read, which also follow an error in it.
         applied: The reading options that have had an effect on some source.
@@ -168,6 +170,8 @@ class Columns:
     needs_group: bool = True
     learnt: Mapping[str, list[str]] | None = None
     keeps_unlabelled: bool = False
+    needs_labels: bool = True
+    keeps_records: bool = False
     notes: dict[str, None] = field(default_factory=dict)
     doubts: dict[str, None] = field(default_factory=dict)
     applied: set[str] = field(default_factory=set)

@@ -7,7 +7,7 @@ import logging
 import math
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from itertools import chain, islice
@@ -36,6 +36,8 @@ _EXCEL_DIGITS = 15
 _BYTES_PER_UTF16_UNIT = 2
 _ESCAPE_LENGTH = len("_x0000_")  # No character takes more room in a cell.
 _ROWS_AT_ONCE = 1024
+_WIDEST_COLUMN = 70  # In characters.
+_COLUMN_MARGIN = 3
 _PLAIN_TYPES = {str, int, float, bool, type(None)}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _FORMULA_AFTER_NUL = re.compile(f"\0(?:{_FORMULA.pattern})")
@@ -172,8 +174,13 @@ def check_workbook_size(rows: int, columns: int) -> None:
         raise InputError(f"The results are past Excel's limit of {EXCEL_COLUMNS:,} columns. Write .csv instead.")
 
 
-def write_workbook(results: Iterable[dict[str, Any]], path: Path) -> None:
-    """Write results as a workbook of one sheet, with a warning if a text is too long for its cell."""
+def write_workbook(
+    results: Iterable[dict[str, Any]], path: Path, choices: Mapping[str, list[str]] | None = None
+) -> None:
+    """Write results as a workbook, with a warning if a text is too long for its cell.
+
+    The columns in `choices` are for a person to fill in, and get a drop-down list.
+    """
     from openpyxl import Workbook
 
     rows = list(map(_flat_row, islice(results, EXCEL_ROWS + 1)))  # One more is enough to show that there are too many.
@@ -196,6 +203,8 @@ def write_workbook(results: Iterable[dict[str, Any]], path: Path) -> None:
                 rows_of_cut_cells.append(row_number)
             cell = sheet.cell(row_number, column_number, escaped(kept))
             cell.data_type = "s"  # A string, and never a formula.
+    for name, values in (choices or {}).items():
+        _offer_choices(book, names.index(name) + 1, values)
     path.write_bytes(_as_bytes(book))
     if rows_of_cut_cells:
         logger.warning(
@@ -203,6 +212,34 @@ def write_workbook(results: Iterable[dict[str, Any]], path: Path) -> None:
             f"(first: row {rows_of_cut_cells[0]:,}). "
             "The results are of the whole texts, which .csv and .jsonl also keep."
         )
+
+
+def _offer_choices(book: "Workbook", column_number: int, values: list[str]) -> None:
+    """Give a column a drop-down list that also takes any other value, and lay the sheet out for reading."""
+    from openpyxl.styles import Alignment
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    sheet = book.active
+    # A list that is written into the rule can have only 255 characters, and no commas.
+    hidden = book.create_sheet(f"choices{column_number}")
+    hidden.sheet_state = "hidden"
+    for row_number, value in enumerate(values, 1):
+        hidden.cell(row_number, 1, escaped(encodable(value))).data_type = "s"
+    rule = DataValidation("list", formula1=f"{hidden.title}!$A$1:$A${len(values)}", allow_blank=True)
+    rule.showErrorMessage = False
+    sheet.add_data_validation(rule)
+
+    sheet.freeze_panes = "A2"
+    for header, *cells in sheet.iter_cols():
+        longest = max(len(str(cell.value or "")) for cell in (header, *cells))
+        if header.column == column_number:
+            longest = max(longest, *map(len, values))
+            rule.add(f"{cells[0].coordinate}:{cells[-1].coordinate}")
+        sheet.column_dimensions[header.column_letter].width = min(longest + _COLUMN_MARGIN, _WIDEST_COLUMN)
+        for cell in cells:
+            cell.alignment = Alignment(vertical="top", wrap_text=True)
+            if header.column == column_number:
+                cell.number_format = "@"  # Or a label such as 1-2 would become a date.
 
 
 def _is_native(value: object) -> bool:

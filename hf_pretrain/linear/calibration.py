@@ -1,5 +1,6 @@
 """From several heads' scores on held-out texts to calibrated probabilities, and from those to labels."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _THRESHOLDS = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2)
 
 # The prior on a mix of classifiers: the sum of the heads' scales, and the L2 penalty on each kind of parameter.
 _USUAL_TOTAL_SCALE = 6
+_SCALE_PER_LOG_CLASS = 2  # It takes a greater lead to outweigh many other classes.
 _TOTAL_SCALE_PENALTY = 0.5
 _SHARED_BIAS_PENALTY = 0.1
 _SHARE_PENALTY = 0.5
@@ -66,7 +68,11 @@ def calibrate(scores: Array, targets: Array, is_multi_label: bool, balances_clas
     if is_regression(targets):
         return _mix_regressions(scores[..., 0], targets[:, 0])
 
-    scales, bias = _mix_classifiers(scores, targets, is_multi_label)
+    prior = label_prior(targets)
+    if is_multi_label:
+        scales, bias = _mix_classifiers(scores, targets, log_odds(prior), F.binary_cross_entropy_with_logits)
+    else:
+        scales, bias = _mix_classifiers(scores, targets, np.log(prior), F.cross_entropy)
     threshold = 0.5 if is_multi_label else None
     calibration = Calibration(scales, bias, threshold)
     if not np.isin(targets, (0, 1)).all():
@@ -74,8 +80,16 @@ def calibrate(scores: Array, targets: Array, is_multi_label: bool, balances_clas
     if is_multi_label:
         return calibration._replace(threshold=_best_threshold(calibration.probabilities(scores), targets))
     boost = 1 if balances_classes else _RARE_CLASS_BOOST
-    boosted_bias = bias - boost * np.log(label_prior(targets))
+    boosted_bias = bias - boost * np.log(prior)
     return calibration._replace(bias=boosted_bias.astype(np.float32))
+
+
+def calibrate_with_even_prior(scores: Array, targets: Array) -> Calibration:
+    """Return what `calibrate` does for classes whose labels may be none, or no sample of the texts."""
+    n_classes = targets.shape[1]
+    usual_scale = _USUAL_TOTAL_SCALE + _SCALE_PER_LOG_CLASS * float(np.log(n_classes / 2))
+    scales, bias = _mix_classifiers(scores, targets, np.zeros(n_classes), F.cross_entropy, usual_scale)
+    return Calibration(scales, bias, threshold=None)
 
 
 def _mix_regressions(predictions: Array, targets: Array) -> Calibration:
@@ -92,19 +106,19 @@ def _mix_regressions(predictions: Array, targets: Array) -> Calibration:
     return Calibration(shares.astype(np.float32), np.array([bias], np.float32), threshold=None)
 
 
-def _mix_classifiers(scores: Array, targets: Array, is_multi_label: bool) -> tuple[Array, Array]:
+def _mix_classifiers(
+    scores: Array,
+    targets: Array,
+    prior_logits: NDArray[np.floating],
+    criterion: Callable[..., Tensor],
+    usual_scale: float = _USUAL_TOTAL_SCALE,
+) -> tuple[Array, Array]:
     """Return the most probable scales and bias.
 
     Their priors mix the heads evenly until there are labels enough to tell them apart.
     """
     n_heads = len(scores)
     n_labels = targets.shape[1]
-    if is_multi_label:
-        prior_logits = log_odds(label_prior(targets))
-        criterion = F.binary_cross_entropy_with_logits
-    else:
-        prior_logits = np.log(label_prior(targets))
-        criterion = F.cross_entropy  # type: ignore[assignment]
     prior_bias = torch.from_numpy(prior_logits).double()
     score_tensor = torch.from_numpy(scores).double()
     target_tensor = torch.from_numpy(targets).double()
@@ -114,7 +128,7 @@ def _mix_classifiers(scores: Array, targets: Array, is_multi_label: bool) -> tup
 
     def scales_and_bias(parameters: Tensor) -> tuple[Tensor, Tensor]:
         (log_total_scale, shared_bias), share_logits, label_bias = parameters.split([2, n_heads, n_labels])
-        scales = _USUAL_TOTAL_SCALE * log_total_scale.exp() * share_logits.softmax(0)
+        scales = usual_scale * log_total_scale.exp() * share_logits.softmax(0)
         return scales, prior_bias + shared_bias + label_bias
 
     @torch.enable_grad()

@@ -4,9 +4,9 @@ A fit takes a moment, so every fold can have its own pseudo-labels. All the head
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -51,10 +51,10 @@ def stratified_order(targets: Array, seed: int) -> Indices:
     """Return an order of the rows in which every prefix is stratified."""
     examples = [{"label": stratum, "row": row} for row, stratum in enumerate(_strata(targets).tolist())]
     ordered, _ = split_sample(examples, len(examples), seed)
-    return np.array([example["row"] for example in ordered])
+    return np.array([example["row"] for example in ordered], np.int64)
 
 
-def _as_head(fitted: gaussian.Discriminant) -> Head:
+def as_head(fitted: gaussian.Discriminant) -> Head:
     """Return the discriminant in units in which a class's mean leads by 1, as it would in a perfect ridge fit."""
     return Head(fitted.weight / fitted.separation, fitted.bias / fitted.separation)
 
@@ -82,12 +82,12 @@ class LinearTask:
             return 0
         return len(self.raw_rows)
 
-    def with_raw_texts(self, count: int) -> "LinearTask":
+    def with_raw_texts(self, count: int) -> Self:
         """Return the task with only the first `count` of the raw texts that it is self-trained on."""
         if count >= self.self_trained_rows:
             return self
         views = [view._replace(features=view.features[: len(self.targets) + count]) for view in self.views]
-        return LinearTask(views, self.targets, self.is_multi_label)
+        return replace(self, views=views)
 
     @cached_property
     def _gaussian_views(self) -> dict[int, gaussian.RawTexts]:
@@ -123,11 +123,11 @@ class LinearTask:
         for index, raw in self._gaussian_views.items():
             view = self.views[index]
             labelled = gaussian.with_class_names(view.features[rows], targets, view.class_names)
-            members.append(Member(_as_head(gaussian.fit_discriminant(*labelled)), index))
+            members.append(Member(as_head(gaussian.fit_discriminant(*labelled)), index))
             if self.self_trained_rows:
                 raw_prior = gaussian.raw_prior(labelled, raw, prior / prior.sum())
                 fitted = gaussian.self_trained(labelled, raw, raw_prior)
-                members.append(Member(_as_head(fitted), index, is_self_trained=True))
+                members.append(Member(as_head(fitted), index, is_self_trained=True))
         has_other_views = len(self._gaussian_views) < len(self.views)
         if self.self_trained_rows and has_other_views:
             members += self._self_train(ridges, rows, prior, raw_prior)
@@ -174,11 +174,19 @@ class LinearTask:
 
     def cross_validated(self, groups: Groups, seed: int) -> Calibration:
         """Return the mix of the members that does best on held-out groups."""
+        if len(groups) == 1:  # A saved model may get one new row, which cannot be held out.
+            rows = np.arange(1)
+            return calibrate(self.scores(self.fit(rows), rows), self.targets, self.is_multi_label)
         if len(set(groups)) < 2:
             groups = np.arange(len(groups))  # Such a fit is not scored, and some calibration is better than none.
         folds = make_folds(strata_of(self.targets), groups, seed)
         scores = np.concatenate([self.held_out_scores(fold).scores for fold in folds], 1)
         return calibrate(scores, self.targets[np.concatenate(folds)], self.is_multi_label)
+
+    def raw_logits(self, heads: Sequence[Head]) -> Array:
+        """Return the logits (raw texts, labels) that the `final_heads` give."""
+        on_views = zip(self.views, heads, strict=True)
+        return np.sum([view.features[self.raw_rows] @ head.weight + head.bias for view, head in on_views], 0)
 
     def final_heads(self, calibration: Calibration) -> list[Head]:
         """Return one head for each view, fitted to all the labels. Their scores add up to the logits."""

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from .._files import refuse_inputs, writing_to
 from .._signals import deferring_signals, exiting_on_sigterm
 from ..base.bundling import carried_files, carried_names
+from ..data import remembered_rows
 from ..errors import InputError
 from ..hub.cards import TRAINING_LOG
 from ..hub.loading import MODEL_FILES
@@ -63,7 +64,7 @@ MODEL_LAYOUT = Layout(
     record="checkpoints/run.json",
     progress="*/checkpoint-*",
     others=MODEL_FILES,
-    stale=("generation_config.json", TRAINING_LOG),
+    stale=("generation_config.json", TRAINING_LOG, remembered_rows.FILE),
     carries_code=True,
 )
 

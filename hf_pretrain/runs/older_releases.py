@@ -22,6 +22,7 @@ class Rules:
         learns_words: Whether word vectors learn the words of a script without spaces.
         vectors_suit_task: Whether the word vectors that start an embedding matrix get their task's settings.
         keeps_copies_together: Whether the copies of a text stay on one side of every split.
+        keeps_saved_labels: Whether a saved head stays when the new rows have only some of its labels.
         separates_unlabelled_rows: Whether only the unlabelled rows of a partly labelled sheet are raw text.
         balances_pseudo_labels: Whether self-training keeps the classes in proportion.
         self_trains_on_held_out_texts: Whether held-out texts may get pseudo-labels.
@@ -36,6 +37,7 @@ class Rules:
     learns_words: bool = True
     vectors_suit_task: bool = True
     keeps_copies_together: bool = True
+    keeps_saved_labels: bool = True
     separates_unlabelled_rows: bool = True
     balances_pseudo_labels: bool = True
     self_trains_on_held_out_texts: bool = False
@@ -45,13 +47,14 @@ class Rules:
     classifiers_take_vectors: bool = True
 
 
-_RULES_OF_8864285 = Rules(keeps_copies_together=False)
+_RULES_OF_8864285 = Rules(keeps_copies_together=False, keeps_saved_labels=False)
 _RULES_OF_CD7C437 = Rules(
     settings={"self_training_share": 0.1, "self_training_rounds": None, "supervised_control": False},
     skipped_layers=frozenset({"tagger", "linear_start", "before_linear_start"}),
     learns_words=False,
     vectors_suit_task=False,
     keeps_copies_together=False,
+    keeps_saved_labels=False,
     separates_unlabelled_rows=False,
     balances_pseudo_labels=False,
     self_trains_on_held_out_texts=True,

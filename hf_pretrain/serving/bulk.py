@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 from transformers import PreTrainedModel
@@ -76,6 +77,7 @@ class BulkClassifier:
         """Return the logits (texts, labels), and the indices of the texts that have no known word."""
         ids, ends = self._encode(texts)
         is_unknown = ids == self._model.config.unk_token_id
+        self._last_batch = (is_unknown, ends)
         self._encoder.tokens += len(ids)
         self._encoder.unknown += int(np.count_nonzero(is_unknown))
         vector_rows = np.where(is_unknown, self._kernels.NO_ROW, ids)
@@ -83,6 +85,12 @@ class BulkClassifier:
         if self._model.config.ngram_count:
             self._add_ngram_logits(logits, ids, ends)
         return logits, self._texts_without_known_words(ids, ends)
+
+    def known_shares(self) -> NDArray[np.float64]:
+        """Return the share of each text's words that are in the vocabulary, for the texts of the last call."""
+        is_unknown, ends = self._last_batch
+        n_known = np.diff(np.concatenate([[0], np.cumsum(~is_unknown)])[ends], prepend=0)
+        return n_known / np.maximum(np.diff(ends, prepend=0), 1)
 
     def _mean_vectors(self, rows: "Integers", ends: "Integers") -> Tensor:
         """Return (texts, size): the mean of each text's distinct rows of the word vectors."""

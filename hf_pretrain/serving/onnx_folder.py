@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,9 +21,10 @@ from ..errors import InputError
 from ..layers.crf import TagStates
 from ..layers.ngrams import FIRST_WORD_OFFSET, PAIR_SHIFT
 from ..tasks.base import Task
-from ..tasks.classification import TextLabels
+from ..tasks.classification import Classification, TextLabels
 from ..tasks.multi_label import MultiLabel
 from ..tasks.regression import Regression
+from ..tasks.routing import Routing
 from ..tasks.similarity import Similarity
 from ..tasks.tagging import Tagging
 from .bulk import is_word_bag, ngram_scores
@@ -93,6 +95,7 @@ def settings_of(model: PreTrainedModel, encoder: Encoder, task: Task | None) -> 
         **_spelling_settings(tokenizer),
         "word_bag": _word_bag_norm(model, encoder),
         **_task_settings(task),
+        **_routing_settings(model, task),
         "not_words": non_word_ids,
     }
 
@@ -122,6 +125,11 @@ def _word_bag_norm(model: PreTrainedModel, encoder: Encoder) -> str | Literal[Fa
     if not is_word_bag(model, encoder) or config.classifier_norm == "batch" or config.classifier_hidden_size:
         return False
     return config.classifier_norm
+
+
+def _routing_settings(model: PreTrainedModel, task: Task | None) -> dict[str, Any]:
+    routing = Routing.of(model.config) if type(task) is Classification else None
+    return {} if routing is None else {"routing": asdict(routing)}
 
 
 def _task_settings(task: Task | None) -> dict[str, Any]:

@@ -14,11 +14,11 @@ from .._progress import progress
 from ..base.configuration_base import VectorConfig
 from ..data.copies import GroupedRows, Groups, group_numbers
 from ..data.encoding import Encoded, Encoder, check_length
-from ..data.examples import Example, batched, read_inputs, text_input, texts_of, with_all_columns
-from ..data.label_checks import doubt_predictions
-from ..data.labelled import Labelled, Reader, blank_unlabeled, load_labelled
+from ..data.examples import Example, batched, read_inputs, text_input, texts_of
+from ..data.labelled import Labelled, Reader
+from ..data.labelled_sources import Readers, read_labelled
 from ..data.records import Columns, Expect, Record
-from ..data.sources import Source, describe, read_records
+from ..data.sources import Source
 from ..data.summary import Summary, listed
 from ..errors import FormError, InputError
 from ..evaluation.folds import Check, Indices, never_stop
@@ -28,6 +28,7 @@ from ..hub.cards import CardKind
 logger = logging.getLogger(__name__)
 
 Result = dict[str, Any]
+Run = tuple[Example, Encoded, Any, Result]  # An example with its encoding, the model's output and the result.
 Labeller = Callable[[list[Example]], list[Any]]
 
 TASKS: dict[str, type["Task"]] = {}
@@ -160,17 +161,8 @@ class Task:
 
     def _read_labelled(self, source: Source, columns: Columns, split: str, summary: Summary) -> Labelled:
         """Return the labelled examples of `source`, which must have some."""
-        expected: Expect = "tags" if self.by_word else "labels"
-        records = list(with_all_columns(read_records(source, columns, expected, split)))
-        blank_unlabeled(records, columns)
-        read: Reader = self.read
-        if records:
-            doubt_predictions(records[0], columns)
-            read = self.reader(records, columns)
-        examples = load_labelled(records, read, self.read_input, columns, summary)
-        if not examples:
-            raise InputError(f"{describe(source)}: no row has both a text and a label. Check the file and its columns.")
-        return examples
+        readers = Readers(self.reader, self.read_input, "tags" if self.by_word else "labels")
+        return read_labelled(source, columns, split, readers, summary)
 
     def _working_line(self) -> str:
         """Return the advice for a file whose form cannot be read."""
@@ -257,9 +249,7 @@ class Task:
         """Return what `predict` says of one example's output."""
         raise NotImplementedError
 
-    def run(
-        self, model: PreTrainedModel, encoder: Encoder, examples: Iterable[Example]
-    ) -> Iterator[tuple[Example, Encoded, Any, Result]]:
+    def run(self, model: PreTrainedModel, encoder: Encoder, examples: Iterable[Example]) -> Iterator[Run]:
         """Yield each example in order, with its encoding, the model's output, and its input followed by its result."""
         for batch, encodings in self.encoded_batches(encoder, examples, "Predicting"):
             outputs = self.outputs(model, encodings)
@@ -293,11 +283,17 @@ class Task:
         self, model: PreTrainedModel, tokenizer: TokenizersBackend, examples: list[Example], report: bool = False
     ) -> dict[str, Any]:
         """Return the model's metrics on `examples`, their number, and if asked the `report`."""
-        results = list(self.predict(model, tokenizer, examples))
+        if not report:
+            return self.score(list(self.predict(model, tokenizer, examples)), examples) | {"examples": len(examples)}
+        encoder = encoder_for(model, tokenizer)
+        runs = list(self.run(model, encoder, examples))
+        results = [result for _, _, _, result in runs]
         scores: dict[str, Any] = self.score(results, examples) | {"examples": len(examples)}
-        if report:
-            scores |= self.report(results, examples)
-        return scores
+        return scores | self.report(results, examples) | self.thresholds(model, encoder, runs)
+
+    def thresholds(self, model: PreTrainedModel, encoder: Encoder, runs: list[Run]) -> dict[str, Any]:
+        """Return the report's `thresholds`, if `predict` takes one for this task."""
+        return {}
 
     def score(self, results: list[Result], examples: list[Example]) -> dict[str, float]:
         """Return the task's metrics for the results of labelled `examples`."""

@@ -3,7 +3,7 @@
 import logging
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +12,19 @@ from transformers import PreTrainedModel, TokenizersBackend
 
 from ..data.annotations import label_yes_or_no
 from ..data.copies import Groups
-from ..data.encoding import Encoded
+from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example, text_input, texts_of
 from ..data.label_checks import combined_labels, warn_of_odd_classes
 from ..data.labelled import Reader, class_names, one_spelling, single_label
 from ..data.records import LEVEL_SEPARATOR, Columns, Record
 from ..data.sources import NamedData, Source, is_table
 from ..errors import InputError
+from ..evaluation.coverage import Answer, by_threshold
 from ..evaluation.folds import Check, Indices, never_stop
 from ..evaluation.inference import TOKEN_BUDGET, run_model
 from ..hub.cards import CardKind
-from .base import SCORE_DECIMALS, Labeller, Result, Task, metric, require_two
+from .base import SCORE_DECIMALS, Labeller, Result, Run, Task, metric, require_two
+from .routing import Routing, known_share
 
 logger = logging.getLogger(__name__)
 
@@ -196,13 +198,28 @@ class Classification(TextLabels):
 
     def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
         examples = super().load(source, columns, split)
-        if split == "train" and not isinstance(source, NamedData):
+        if examples and split == "train" and not isinstance(source, NamedData):
             self.warn_of_odd_labels(examples, is_table(source), columns)
         return examples
 
     def warn_of_odd_labels(self, examples: list[Example], is_table: bool, columns: Columns) -> None:
         """Warn of training labels that look like mistakes in the file."""
         warn_of_odd_classes([example["label"] for example in examples], is_table, columns)
+
+    def thresholds(self, model: PreTrainedModel, encoder: Encoder, runs: list[Run]) -> dict[str, Any]:
+        routing = Routing.of(model.config)
+        answers: list[list[Answer]] = []
+        for example, encoded, output, _ in runs:
+            share = known_share(encoded.inputs["input_ids"], encoder.tokenizer.unk_token_id)
+            is_out_of_scope = routing is not None and routing.is_out_of_scope(output.numpy(), share)
+            expected = self._labels_of(example)
+            offered = self.top(output, len(self.labels) if self._is_multi_label else 1)
+            if is_out_of_scope or not encoder.has_known_word(encoded):
+                offered = []
+            answers.append([Answer(one["score"], one["label"] in expected) for one in offered])
+        saved = getattr(routing or self, "threshold", None)
+        n_expected = sum(len(self._labels_of(example)) for example, _, _, _ in runs)
+        return {"thresholds": by_threshold(answers, n_expected, [] if saved is None else [saved])}
 
     def items(self, examples: list[Example]) -> tuple[str, Callable[[Any], set[Any]]]:
         return "accuracy", lambda label: {label}
@@ -244,3 +261,8 @@ class Classification(TextLabels):
     def _answers(self, names: list[str], is_chosen: NDArray[np.bool_]) -> list[Any]:
         """Return what each row of `is_chosen` (texts, labels) says, in the form in which an example holds it."""
         return [names[column] for column in is_chosen.argmax(1)]
+
+
+def is_classifier(task: Task | None) -> TypeGuard[Classification]:
+    """Return whether a task gives each text one label or several. Regression derives from it, and gives none."""
+    return isinstance(task, Classification) and task.ranks_labels

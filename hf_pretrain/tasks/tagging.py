@@ -26,11 +26,12 @@ from ..data.records import Columns, Record
 from ..data.sources import NamedData, Source, describe
 from ..data.span_rows import SpanRows
 from ..data.tag_schemes import Spans, detect_scheme, in_scheme, span_reader
+from ..evaluation.coverage import Answer, by_threshold
 from ..evaluation.folds import Check, Indices, never_stop
 from ..evaluation.inference import run_model
 from ..hub.cards import CardKind
 from ..layers.crf import Crf
-from .base import SCORE_DECIMALS, Labeller, Result, Task, encoder_for, metric, require_two
+from .base import SCORE_DECIMALS, Labeller, Result, Run, Task, encoder_for, metric, require_two
 
 logger = logging.getLogger(__name__)
 
@@ -130,7 +131,7 @@ class Tagging(Task):
         span_rows = SpanRows(records, columns)
         if not span_rows.are_present:
             return self.read
-        self._changes: Counter[str] = span_rows.changes  # It counts the spans that reading has to alter.
+        self._changes.append(span_rows.changes)
         if not span_rows.counts_tokens:
             self.tag_from_spans = True
         return span_rows.reader()
@@ -153,12 +154,16 @@ class Tagging(Task):
         return f"{super()._working_line()}\n{conll}\n  Oslo B-TOWN"
 
     def load(self, source: Source, columns: Columns, split: str) -> list[Example]:
-        self._changes = Counter()
+        self._changes: list[Counter[str]] = []  # They count the spans that reading has to alter.
         examples = super().load(source, columns, split)
-        changes = [f"{count:,} span(s) {change}" for change, count in self._changes.items() if count > 0]
+        changes = [f"{count:,} span(s) {change}" for change, count in sum(self._changes, Counter[str]()).items()]
         if changes:
             logger.warning(f"{describe(source)}: {'; '.join(changes)}.")
-        if not isinstance(source, NamedData) and all(tag.isdecimal() for tag in self.count_labels(examples)):
+        if (
+            examples
+            and not isinstance(source, NamedData)
+            and all(tag.isdecimal() for tag in self.count_labels(examples))
+        ):
             logger.warning(
                 "The tags are numbers, so only token accuracy can be measured. "
                 "Span F1 needs their names, such as B-PER."
@@ -275,6 +280,37 @@ class Tagging(Task):
     def _spans(self) -> Callable[[Sequence[str]], Spans] | None:
         """Return what finds the spans in a sentence's tags, or None if this task's tags mark none."""
         return span_reader(self.labels)
+
+    @property
+    def finds_spans(self) -> bool:
+        return self._spans is not None
+
+    def _scored_spans(self, result: Result) -> dict[tuple[str, int, int], float]:
+        """Return each span of a result, with the mean of its words' scores."""
+        assert self._spans is not None
+        spans = self._spans(in_scheme(_without_none(result["tags"]), "BIO"))
+        return {span: round(fmean(result["scores"][span[1] : span[2]]), SCORE_DECIMALS) for span in spans}
+
+    def spans_above(self, result: Result, threshold: float) -> Result:
+        """Return the fields of a result without the spans whose score is below a threshold."""
+        tags = list(result["tags"])
+        for (_, first, stop), score in self._scored_spans(result).items():
+            if score < threshold:
+                tags[first:stop] = ["O"] * (stop - first)
+        if "entities" not in result:
+            return {"tags": tags}
+        return {"tags": tags, "entities": [entity for entity in result["entities"] if entity["score"] >= threshold]}
+
+    def thresholds(self, model: PreTrainedModel, encoder: Encoder, runs: list[Run]) -> dict[str, Any]:
+        if self._spans is None:
+            return {}
+        answers = []
+        n_expected = 0
+        for example, _, _, result in runs:
+            expected = self._spans(self._learnt(example))
+            n_expected += len(expected)
+            answers.append([Answer(score, span in expected) for span, score in self._scored_spans(result).items()])
+        return {"thresholds": by_threshold(answers, n_expected)}
 
     def conllu_columns(self, result: Result) -> dict[str, list[str]]:
         return {self.tag_column or "Tag": [tag or "_" for tag in result["tags"]]}

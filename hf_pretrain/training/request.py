@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainerCallback
 
+from ..data.class_lists import Classes
 from ..data.examples import Example
 from ..data.fingerprints import RawText
 from ..errors import InputError, suggestion
@@ -79,15 +80,23 @@ class ModelSource:
 
 @dataclass(frozen=True)
 class Setup:
-    """These options of a command hold for all of its stages. Making one checks them."""
+    """These options of a command hold for all of its stages. Making one checks them.
+
+    Attributes:
+        encoder_has_won: Whether `auto` chose an encoder for the model that this run replaces.
+    """
 
     size: str = "small"
     seed: int = 0
     device: str | None = None
     encoder: str | None = None
     rules: Rules = field(default_factory=Rules)
+    target_precision: float | None = None
+    encoder_has_won: bool = False
 
     def __post_init__(self) -> None:
+        if self.target_precision is not None and not 0 < self.target_precision < 1:
+            raise InputError(f"--target-precision is {self.target_precision}; it is a share below 1, such as 0.95.")
         if self.size not in SIZES:
             raise InputError(f"There is no size {self.size!r}.{suggestion(self.size, SIZES)}")
         if not 0 <= self.seed <= _LARGEST_SEED:
@@ -116,6 +125,8 @@ class LabelledData:
         pool: The examples whose texts may be read as raw text, whether or not they are trained on.
         held_out: The examples to score on.
         has_few_labels: Whether the settings for few labels apply.
+        classes: The description of each class, if the user has named them. A class may then have no label.
+        is_reviewed: Whether some of the rows came from `review`.
     """
 
     task: Task = field(default_factory=Task)
@@ -124,6 +135,8 @@ class LabelledData:
     pool: list[Example] = field(default_factory=list)
     held_out: list[Example] = field(default_factory=list)
     has_few_labels: bool = False
+    classes: Classes = field(default_factory=dict)
+    is_reviewed: bool = False
 
 
 @dataclass(frozen=True)

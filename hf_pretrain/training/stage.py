@@ -81,6 +81,7 @@ class Stage:
         config: The model's config as far as the settings decide it.
         fills_time: Whether it runs for longer than the preset asks, if a time budget allows.
         reads_pool: Whether it learns from the texts of labelled examples that are not trained on.
+        reports_own_score: Whether it says how good its model is, or why it cannot.
         vector_stage: Trains the word vectors that start its embedding matrix.
         fixed_fields: The config fields that it sets by itself, whatever the user gave.
     """
@@ -89,6 +90,7 @@ class Stage:
     options: Options
     fills_time = False
     reads_pool = False
+    reports_own_score = False
     vector_stage: "Stage | None" = None
     fixed_fields: frozenset[str] = frozenset()
 

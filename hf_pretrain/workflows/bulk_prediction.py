@@ -15,6 +15,7 @@ from ..serving.bulk import BulkClassifier, is_word_bag
 from ..tasks.base import Result, Task
 from ..tasks.classification import Classification
 from ..tasks.multi_label import MultiLabel
+from ..tasks.routing import Routing
 from .inputs import with_columns
 
 # Fewer texts than one batch do not repay starting numba.
@@ -27,7 +28,7 @@ def suits_bulk(model: PreTrainedModel, encoder: Encoder, task: Task) -> bool:
 
 
 def predict_in_bulk(
-    model: PreTrainedModel, encoder: Encoder, task: Task, data: Source, columns: Columns
+    model: PreTrainedModel, encoder: Encoder, task: Task, data: Source, columns: Columns, routing: Routing | None
 ) -> Generator[list[Result], None, tuple[Iterable[Example], int]]:
     """Yield batches of results, for as long as the inputs are single texts.
 
@@ -50,6 +51,8 @@ def predict_in_bulk(
             results = cast(Classification, task).results(texts, logits)
             for row in rows_without_known_words:
                 results[row]["no_known_words"] = True
+            if routing is not None:
+                _route(results, routing.is_out_of_scope(logits.numpy(), classify.known_shares()).tolist(), routing)
             n_without_known_words += len(rows_without_known_words)
             bar.update(len(batch))
             if not isinstance(batch[0], str):
@@ -57,6 +60,15 @@ def predict_in_bulk(
                 results = [with_columns(result, example["columns"]) for result, example in with_examples]
             yield results
     return (), n_without_known_words
+
+
+def _route(results: list[Result], are_out_of_scope: list[bool], routing: Routing) -> None:
+    """Add `out_of_scope` to each result, and take away the labels that a saved threshold does not allow."""
+    threshold = routing.threshold
+    for result, is_out_of_scope in zip(results, are_out_of_scope, strict=True):
+        result["out_of_scope"] = is_out_of_scope or "no_known_words" in result
+        if threshold is not None and (result["out_of_scope"] or result["score"] < threshold):
+            result["label"] = None
 
 
 def _single_texts(batch: list[str] | list[Example]) -> list[str] | None:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,12 @@ from transformers import TrainerCallback
 
 from .._arguments import checked
 from .._text import number
-from ..data.labelled import split_sample
+from ..data.class_lists import Classes, ClassList, read_classes, refuse_other_labels
+from ..data.examples import Example
+from ..data.labelled import sorted_labels, split_sample
 from ..data.records import ColumnNames, Columns
 from ..data.sources import Source, describe, source_files
+from ..data.summary import listed
 from ..errors import InputError
 from ..evaluation.near_copies import warn_of_near_copies
 from ..evaluation.word_vectors import WordVectors
@@ -20,18 +24,22 @@ from ..hub.cards import NOT_HELD_OUT
 from ..hub.loading import ModelName, model_files
 from ..runs.budget import Budget
 from ..runs.folder import RunFolder, rules_for
+from ..runs.older_releases import Rules
 from ..runs.run import Run
 from ..tasks.base import TASKS, Task
+from ..tasks.classification import Classification
 from ..tasks.lookup import named_task, require_task
+from ..training.heads.class_weights import has_one_class_each
 from ..training.overrides import Overrides
 from ..training.request import LabelledData, Request, Setup, Trained
 from ..training.settings import FEW_LABELS
 from ..training.stage import Stage
 from .card_facts import Ancestry, Scores, ancestry_of, card_facts
 from .dry_run import print_plan
+from .earlier_models import classes_of_last_round, encoder_won_last_round, task_with_saved_labels, with_what_was_learnt
 from .inputs import learn_columns, recorded_columns
 from .overlap import also_trained_on
-from .planners import AUTO, find_planner
+from .planners import AUTO, Planner, find_planner
 from .planning import check_plan, model_contents, recorded_settings, run_plan, save
 from .publishing import take_destination
 from .training_data import MOST_SCORED, Sampling, TrainingData, read_training_data, split_examples
@@ -62,6 +70,8 @@ def train(
     label_column: ColumnNames | None = None,
     labels: int | None = None,
     encoder: ModelName | None = None,
+    classes: ClassList | None = None,
+    target_precision: float | None = None,
     size: str = "small",
     seed: int = 0,
     vectors: ModelName | None = None,
@@ -79,7 +89,7 @@ def train(
     Args:
         model: A model folder, a Hub id, or the name of a method, which starts from random weights. The name `auto`
             chooses among several models by cross-validation.
-        train: The labelled data.
+        train: The labelled data, and after it any files that `review` wrote and a person filled in.
         out: The folder to save the model in.
         task: The task's name. For several at once, write `[NAME=]TASK[:LABEL_COLUMN]` with commas between. `train` and
             `validation` are then one source for all the tasks, or a list with one for each.
@@ -100,6 +110,9 @@ def train(
         label_column: The column of labels or tags, by name or by number from 1. The columns of a list are joined.
         labels: Train on a seeded, stratified sample of this many examples.
         encoder: For `auto`: a sentence encoder, or `none` to download nothing. The default suits the text's language.
+        classes: The names of the classes: a list, a dict of descriptions, names with commas between, or a file. Any
+            other label is an error. `auto` then needs no labels.
+        target_precision: For `auto`: save the threshold at which this share of the answers is right.
         size: The preset of hyperparameters: `tiny` for tests, `small` for minutes on a CPU, or `paper`.
         seed: The random seed for initial weights, sampling and batch order.
         vectors: A model whose embedding matrix initialises this model's.
@@ -122,8 +135,8 @@ def train(
     # Check the options.
     planner = find_planner(model)
     budget = Budget(planner.default_minutes if minutes is None else minutes)
-    if encoder is not None and not planner.takes_encoder:
-        raise InputError("--encoder is for `train auto`. To fine-tune an encoder, give it in place of the METHOD.")
+    _refuse_options_of_auto(planner, encoder, target_precision)
+    named = _named_classes(classes, task)
     columns = Columns(
         text=text_column,
         label=label_column,
@@ -136,6 +149,7 @@ def train(
         documents=documents,
         unlabeled_value=unlabeled_value,
         group=group_column,
+        needs_labels=not (named and planner is AUTO),
     )
     wanted_task = named_task(task, planner.tasks, planner.name)
     destination, overrides = take_destination(push_to_hub, Overrides.parse(set, planner.source.config_class))
@@ -143,7 +157,7 @@ def train(
     if self_train and (unlabeled is None or not wanted_task.label_key):
         raise InputError("--self-train needs --unlabeled text, and the task classification, multi-label or tagging.")
     rules = rules_for(out, resume)
-    setup = Setup(size, seed, device, str(encoder) if encoder else None, rules)
+    setup = Setup(size, seed, device, str(encoder) if encoder else None, rules, target_precision)
     setup.check(overrides)
 
     # Read and divide the data.
@@ -165,16 +179,24 @@ def train(
     scores_on_part_of_train = planner is AUTO or (held_out and not data.validation)
     if scores_on_part_of_train:
         copies_remark = warn_of_near_copies(data.everything)
+    if not named and planner is AUTO and data.is_reviewed and has_one_class_each(wanted_task):
+        named = classes_of_last_round(out, {*wanted_task.count_labels(data.everything)})
+    elif named:
+        refuse_other_labels(wanted_task.count_labels(data.everything), named)
     labelled = LabelledData(
-        task=wanted_task.fitted(split.examples, overrides.main),
+        task=_task_to_train(wanted_task, split.examples, named, planner, overrides, rules),
         name=describe(train),
         examples=split.examples,
         pool=split.pool,
         held_out=held_out,
         has_few_labels=len(split.examples) < FEW_LABELS,
+        classes=named,
+        is_reviewed=data.is_reviewed,
     )
 
     # Plan the stages.
+    if data.is_reviewed:
+        setup = replace(setup, encoder_has_won=encoder_won_last_round(out))
     source = planner.source
     if vectors is not None:
         source = source.with_vectors(WordVectors.from_pretrained(vectors))
@@ -202,8 +224,9 @@ def train(
         "minutes": minutes,
         "set": recorded_settings(set, rules),
     }
-    if encoder:
-        options["encoder"] = encoder
+    # A run of an earlier release has no record of these.
+    later_options = {"encoder": encoder, "classes": classes and named, "target_precision": target_precision}
+    options |= {name: value for name, value in later_options.items() if value}
     models = {"model": source.path, "vectors": vectors, "encoder": encoder}
     inputs = [*source_files(train, validation, unlabeled)]
     inputs += [file for name in models.values() for file in model_files(name)]
@@ -213,6 +236,37 @@ def train(
             _train_and_save(Run(folder, budget), request, stages, data, columns, copies_remark)
     destination.upload(folder.path)
     return folder.path
+
+
+def _refuse_options_of_auto(planner: Planner, encoder: ModelName | None, target_precision: float | None) -> None:
+    if encoder is not None and not planner.takes_encoder:
+        raise InputError("--encoder is for `train auto`. To fine-tune an encoder, give it in place of the METHOD.")
+    if target_precision is not None and planner is not AUTO:
+        raise InputError("--target-precision is for `train auto`. For another model, choose by evaluate --report.")
+
+
+def _named_classes(classes: ClassList | None, task: str) -> Classes:
+    if classes is None:
+        return {}
+    if task != Classification.name:
+        raise InputError(f"--classes is for the task classification, and not for {task}. Leave it out.")
+    return read_classes(classes)
+
+
+def _task_to_train(
+    wanted: Task, examples: list[Example], named: Classes, planner: Planner, overrides: Overrides, rules: Rules
+) -> Task:
+    """Return the task with its labels: those that the user named, a saved model's, or else those of `examples`."""
+    if named:
+        missing = sorted(named.keys() - wanted.count_labels(examples).keys())
+        if missing and planner is not AUTO:
+            raise InputError(
+                f"No row has the class(es) {listed(missing)}. Only `train auto` can learn from a name alone."
+            )
+        return Classification(sorted_labels({*named}))
+    if rules.keeps_saved_labels:
+        return task_with_saved_labels(wanted, examples, planner.source, overrides.main)
+    return wanted.fitted(examples, overrides.main)
 
 
 def _without_other_problem_type(task: Task, overrides: Overrides) -> Overrides:
@@ -237,18 +291,19 @@ def _train_and_save(
             data.overlap.note(example)
 
     ancestry = ancestry_of(request.source)
-    outcome = run_plan(run, request, stages)
+    outcome = with_what_was_learnt(request, run_plan(run, request, stages))
     learn_columns(columns, outcome.trained.model.config)
 
     scores = {name + copies_remark: values for name, values in outcome.report.scores.items()}
     try:
         # A stage's own estimate is better than a score on the training examples would be.
-        if labelled.held_out or not scores:
+        if labelled.held_out or not (scores or stages[-1].reports_own_score):
             name = _name_of_scored(labelled, data, ancestry, copies_remark)
             scores |= _score(outcome.trained, request, name)
     finally:
         # An error in scoring must not cost the model.
-        save(run.folder, outcome.trained, card_facts(request, outcome, ancestry, scores), outcome.report)
+        facts = card_facts(request, outcome, ancestry, scores)
+        save(run.folder, outcome.trained, facts, outcome.report, labelled.examples if labelled.is_reviewed else ())
 
 
 def _name_of_scored(labelled: LabelledData, data: TrainingData, ancestry: Ancestry, copies_remark: str) -> str:

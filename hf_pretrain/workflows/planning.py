@@ -6,7 +6,9 @@ from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 
+from ..data.examples import Example
 from ..data.fingerprints import fingerprint, fingerprint_file
+from ..data.remembered_rows import remember_rows
 from ..data.writing import json_document
 from ..hub.cards import TRAINING_LOG, CardFacts
 from ..hub.loading import ModelName, load_config, model_files, save_tokenizer
@@ -112,8 +114,17 @@ def run_plan(run: Run, request: Request, stages: Sequence[Stage]) -> Outcome:
     return outcome.after(earlier)
 
 
-def save(folder: RunFolder, trained: Trained, facts: CardFacts, report: Report | None = None) -> Path:
-    """Put the model and its card in place, with a training log if there is a `report`, and return the folder."""
+def save(
+    folder: RunFolder,
+    trained: Trained,
+    facts: CardFacts,
+    report: Report | None = None,
+    reviewed: Sequence[Example] = (),
+) -> Path:
+    """Put the model and its card in place, with a training log if there is a `report`, and return the folder.
+
+    `reviewed` are the labelled examples, if some came from `review`.
+    """
 
     def write(staged: Path) -> None:
         trained.model.save_pretrained(staged)
@@ -123,5 +134,7 @@ def save(folder: RunFolder, trained: Trained, facts: CardFacts, report: Report |
         if report is not None:
             log = report.training_log() | {"card": asdict(facts)} | folder.identity()
             (staged / TRAINING_LOG).write_text(json_document(log))
+        if reviewed:
+            remember_rows(reviewed, staged)
 
     return folder.publish(write)

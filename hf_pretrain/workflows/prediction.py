@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, replace
 from itertools import chain, islice, tee
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from transformers import PreTrainedModel, TokenizersBackend
@@ -16,8 +16,9 @@ from transformers import PreTrainedModel, TokenizersBackend
 from .._arguments import checked
 from .._progress import quietly
 from ..data.conll import fill_conllu
+from ..data.copies import text_key
 from ..data.earlier_results import remember_result
-from ..data.encoding import Encoder
+from ..data.encoding import Encoded, Encoder
 from ..data.examples import Example, parsed_list, texts_of
 from ..data.labelled import class_label, is_unlabeled_value
 from ..data.records import USUAL_NAMES, ColumnNames, Columns, Fields, Record, column_key
@@ -28,16 +29,18 @@ from ..errors import InputError
 from ..evaluation.explanation import word_weights
 from ..hub.loading import ALL_MODEL_FILES, ModelName, model_files
 from ..tasks.base import Result, Task, encoder_for
-from ..tasks.classification import TextLabels
+from ..tasks.classification import Classification, TextLabels
 from ..tasks.lookup import require_task
 from ..tasks.multi_label import MultiLabel
+from ..tasks.routing import Routing, known_share
+from ..tasks.tagging import Tagging
 from .bulk_prediction import predict_in_bulk, suits_bulk
 from .inputs import data_or_texts, load_for_inference, with_columns, with_learnt_columns
 
 logger = logging.getLogger(__name__)
 
 # A workbook needs room for this many columns beside the input's own.
-_MAX_RESULT_FIELDS = 8
+_MAX_RESULT_FIELDS = 9
 
 
 @dataclass(frozen=True)
@@ -94,10 +97,12 @@ def _check_view(view: View, task: Task, model: ModelName) -> None:
         raise InputError(f"CoNLL-U holds results for words, and {model} is for {task.name}. Write .jsonl instead.")
     if isinstance(task, TextLabels) and task.ranks_labels:
         return
-    needs_ranked_labels = view.top_k is not None or view.threshold is not None or view.explain
+    takes_threshold = isinstance(task, Tagging) and task.finds_spans
+    needs_ranked_labels = view.top_k is not None or view.explain or (view.threshold is not None and not takes_threshold)
     if needs_ranked_labels or (view.least_sure and not task.label_key):
         raise InputError(
-            f"--top-k, --threshold, --least-sure and --explain are for classifiers, and {model} is for {task.name}."
+            f"--top-k, --threshold, --least-sure and --explain are for classifiers, and {model} is for {task.name}. "
+            "A tagger takes --least-sure, and --threshold if it finds spans."
         )
 
 
@@ -124,13 +129,17 @@ class _Prediction:
         self._task = task
         self._columns = columns
         self._view = view
+        self._routing = Routing.of(model.config) if type(task) is Classification else None
+        self._threshold = view.threshold
+        if view.threshold is None and self._routing is not None:
+            self._threshold = self._routing.threshold
         self._label_columns = _label_columns(task, columns)
         self._n_without_known_words = 0
 
     def result_batches(self, data: Source) -> Iterator[Iterable[Result]]:
         """Yield the results in order: first the batches that are labelled in bulk, and then all the rest as one."""
         if self._view.is_plain and suits_bulk(self._model, self._encoder, self._task):
-            bulk_batches = predict_in_bulk(self._model, self._encoder, self._task, data, self._columns)
+            bulk_batches = predict_in_bulk(self._model, self._encoder, self._task, data, self._columns, self._routing)
             examples, self._n_without_known_words = yield from bulk_batches
         else:
             examples = self._task.inputs(data, self._columns, keeps_columns=True)
@@ -151,14 +160,16 @@ class _Prediction:
         predictions = task.run(self._model, self._encoder, examples)
         for number, (example, encoded, output, result) in enumerate(predictions, start=1):
             has_known_word = self._encoder.has_known_word(encoded)
-            if isinstance(task, TextLabels) and view.threshold is not None:
-                threshold = view.threshold if has_known_word else math.inf
-                result |= task.above(output, threshold)
+            is_out_of_scope = not has_known_word or self._is_out_of_scope(encoded, output)
+            if self._threshold is not None:
+                result |= self._above_threshold(self._threshold, output, result, is_out_of_scope)
             if isinstance(task, TextLabels) and view.top_k:
                 result["top"] = task.top(output, view.top_k)
             if not has_known_word:
                 result["no_known_words"] = True
                 self._n_without_known_words += 1
+            if self._routing is not None:
+                result["out_of_scope"] = is_out_of_scope
             certainty = 0.0
             is_labelled = False
             if view.least_sure:
@@ -166,6 +177,18 @@ class _Prediction:
                     certainty = task.certainty(result, output)
                 is_labelled = _has_label(example, self._label_columns, self._columns)
             yield _Row(is_labelled, certainty, number, example, result)
+
+    def _is_out_of_scope(self, encoded: Encoded, logits: torch.Tensor) -> bool:
+        if self._routing is None:
+            return False
+        share = known_share(encoded.inputs["input_ids"], self._encoder.tokenizer.unk_token_id)
+        return bool(self._routing.is_out_of_scope(logits.numpy(), share))
+
+    def _above_threshold(self, threshold: float, output: torch.Tensor, result: Result, is_out_of_scope: bool) -> Result:
+        """Return the fields of a result that the threshold changes."""
+        if isinstance(self._task, Tagging):
+            return self._task.spans_above(result, threshold)
+        return cast(TextLabels, self._task).above(output, math.inf if is_out_of_scope else threshold)
 
     def _finished_result(self, row: _Row) -> Result:
         """Return a row's result as it is written, followed by the input's other columns."""
@@ -177,16 +200,16 @@ class _Prediction:
             return {"lines": fill_conllu(result["tokens"], input_lines, self._task.conllu_columns(result))}
         if self._view.explain and isinstance(self._task, TextLabels):
             result["words"] = _explained(self._model, self._encoder.tokenizer, self._task, row.example)
+        if "out_of_scope" in result:
+            result["out_of_scope"] = result.pop("out_of_scope")  # It follows the fields that programs already expect.
         if "entities" in result:
             result["text"] = " ".join(texts_of(row.example))  # The entities' offsets are in this text.
         return with_columns(result, row.example["columns"])
 
 
 def _label_columns(task: Task, columns: Columns) -> set[str]:
-    """Return the keys of the columns in which training would look for a row's label."""
+    """Return the keys of the columns in which training would look for a row's label, unless it was told of others."""
     keys = {*USUAL_NAMES["label"], *USUAL_NAMES["tags"], *USUAL_NAMES["spans"]}
-    if columns.learnt:
-        keys.update(columns.learnt.get("label", ()))
     if isinstance(task, MultiLabel):
         keys.update(column_key(label) for label in task.labels)
     return keys
@@ -195,6 +218,9 @@ def _label_columns(task: Task, columns: Columns) -> set[str]:
 def _has_label(example: Example, label_columns: set[str], columns: Columns) -> bool:
     """Return whether training would find a label in the row. A class may be called `None`."""
     record = Record("", Fields())
+    learnt = set(columns.learnt_columns("label"))
+    if learnt and learnt <= set(map(column_key, example["columns"])):
+        label_columns = learnt
     for name, cell in example["columns"].items():
         if column_key(name) not in label_columns or is_unlabeled_value(cell, record, columns):
             continue
@@ -209,10 +235,19 @@ def _has_label(example: Example, label_columns: set[str], columns: Columns) -> b
     return False
 
 
+def _distinct_rows(rows: Iterable[_Row]) -> Iterator[_Row]:
+    """Yield the first row of each text that is not blank."""
+    seen = set()
+    for row in rows:
+        key = hash(text_key(row.example))
+        if key not in seen and "".join(texts_of(row.example)).strip():
+            seen.add(key)
+            yield row
+
+
 def _least_sure(rows: Iterable[_Row], count: int) -> list[_Row]:
-    """Return the rows to label next. Blank texts are left out, and so are rows that have a label, unless all do."""
-    nonblank_rows = (row for row in rows if "".join(texts_of(row.example)).strip())
-    chosen = heapq.nsmallest(count, nonblank_rows)
+    """Return the rows to label next. Those that have a label are left out, unless all do."""
+    chosen = heapq.nsmallest(count, _distinct_rows(rows))
     return [row for row in chosen if row.is_labelled == chosen[0].is_labelled]
 
 
@@ -273,7 +308,8 @@ def predict(
         documents: Read each file of a folder as one text, instead of each line.
         unlabeled_value: A label that counts as blank, such as `-1` or `[]`.
         top_k: Add `top`, this many likeliest labels with their scores.
-        threshold: A label that is less likely than this becomes None, or is left out of `labels`.
+        threshold: A label that is less likely than this becomes None, or is left out of `labels` or `entities`. So does
+            that of a text which is `out_of_scope`. The default is any threshold that the model was saved with.
         least_sure: Return only this many rows, the ones to label next, each with its `row` number.
         explain: Add `words`, with how far each word raised the log-odds of the label.
         device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.

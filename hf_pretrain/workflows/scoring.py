@@ -48,7 +48,8 @@ def evaluate(
         documents: Read each file of a folder as one text, instead of each line.
         unlabeled_value: A label that counts as blank, such as `-1` or `[]`.
         label_column: The column of labels or tags, by name or by number from 1. The columns of a list are joined.
-        report: Add each class's scores as `per_class`, and the confusion matrix as `confusion`.
+        report: Add each class's scores as `per_class`, the confusion matrix as `confusion`, and the precision and
+            coverage at each of several `thresholds`.
         device: `cpu`, `cuda` or `mps`. The default is CUDA if there is a GPU, and otherwise the CPU.
         quantize: `int8` runs the large layers in int8, on the CPU.
 

@@ -135,6 +135,10 @@ class TrainingData:
     raw: RawText | None
     overlap: Overlap
 
+    @property
+    def is_reviewed(self) -> bool:
+        return isinstance(self.everything, Labelled) and self.everything.is_reviewed
+
     def held_out(self, split: Split, gives_pseudo_labels: bool) -> list[Example]:
         """Return the examples to score on: those that the user held out, or else some that are not trained on."""
         if self.validation or split.held_out:
@@ -184,5 +188,5 @@ def read_training_data(
     if validation is None or isinstance(validation, float):
         return TrainingData(everything, [], None, raw, overlap)
     # A validation source need not have the column of groups.
-    validation_examples = task.load(validation, replace(columns, needs_group=False), "validation")
+    validation_examples = task.load(validation, replace(columns, needs_group=False, needs_labels=True), "validation")
     return TrainingData(everything, validation_examples, describe(validation), raw, overlap)

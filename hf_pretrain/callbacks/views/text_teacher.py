@@ -58,11 +58,9 @@ def _weight(held_out_logits: Array, targets: Array, is_multi_label: bool) -> flo
 
 def _raw_logits(task: LinearTask, calibration: Calibration) -> list[Tensor]:
     """Return the logits (1, labels) of each of the task's raw texts. For classes, its neighbours have a say."""
-    features = [view.features[task.raw_rows] for view in task.views]
-    heads = task.final_heads(calibration)
-    logits = np.sum([rows @ head.weight + head.bias for rows, head in zip(features, heads, strict=True)], 0)
+    logits = task.raw_logits(task.final_heads(calibration))
     if not (task.is_multi_label or is_regression(task.targets)):
-        probabilities = RawTexts.of(features[-1]).smoothed(softmax(logits, 1))
+        probabilities = RawTexts.of(task.views[-1].features[task.raw_rows]).smoothed(softmax(logits, 1))
         logits = np.log(probabilities + _LEAST_PROBABILITY)
     return list(torch.from_numpy(logits).float().split(1))
 

@@ -26,6 +26,7 @@ _SHRINK = 0.25  # It keeps tanh nearly linear.
 # A head that is not trained any further can come closer to a true mean and a true linear layer.
 _EXACT_GAIN = 2048.0
 _EXACT_SHRINK = 1 / 64
+_NORM_EPSILON = 1e-12
 _RIDGE_PENALTY = 3.0  # It is relative to the features' mean squared length.
 _LEAST_SQUARED_LENGTH = 1e-6
 # A class's logit is its cosine times a scale that grows with the logarithm of the number of classes. That is too
@@ -101,6 +102,13 @@ def output_layer_input(model: PreTrainedModel, **batch: Tensor) -> Tensor:
 def head_features(model: PreTrainedModel, rows: Sequence[Example]) -> Tensor:
     """Return what a classifier's output layer reads: (rows, hidden_size)."""
     return features_of(model, rows, partial(output_layer_input, model))
+
+
+def logits_of_means(model: PreTrainedModel, means: Tensor) -> Tensor:
+    """Return the logits of texts from their mean states (texts, hidden_size) below the pooling layer."""
+    _query, _key, value, *_ = _linears(_layers(model)[-1])
+    hidden = _dense_layer(model)(F.layer_norm(value(means), means.shape[1:], eps=_NORM_EPSILON))
+    return output_layer(model)(hidden.relu() if _has_relu(model) else hidden.tanh())
 
 
 def freeze_pooling(model: PreTrainedModel) -> None:

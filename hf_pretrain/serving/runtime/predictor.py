@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable
 from itertools import islice
+from operator import sub, truediv
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from ...base.tagging_tokenizer import encodable
 from ...data.writing import json_line, rounded_score
+from ...tasks.routing import known_share
 from .graph import Graph
 from .inputs import Inputs, Tokenized, read_tokenizer
 from .word_bag import WordBag
@@ -45,6 +47,7 @@ class TextPredictor:
         self._inputs = self._inputs_class(tokenizer, self.settings)
         # An input that has only these ids is marked `no_known_words`.
         self._non_word_ids = frozenset(self.settings["not_words"])
+        self._routing = self.settings.get("routing")
         self._model: WordBag | Graph
         if self.settings["word_bag"]:
             self._model = WordBag(folder, self.settings)
@@ -95,7 +98,19 @@ class TextPredictor:
             result["score"] = probability
         if self._non_word_ids.issuperset(tokenized.ids):
             result["no_known_words"] = True
+        if self._routing:
+            self._route(result, output.tolist(), tokenized.ids)
         return result
+
+    def _route(self, result: dict[str, Any], logits: list[float], ids: list[int]) -> None:
+        """Say whether a text is like no class. Under a saved threshold, such a text or an unsure one gets no label."""
+        routing = self._routing
+        cosine = max(map(truediv, map(sub, logits, routing["offsets"]), routing["scales"]))
+        familiarity = cosine * known_share(ids, self.settings["unk_token_id"]) ** routing["known_share_power"]
+        result["out_of_scope"] = familiarity < routing["least_familiarity"] or "no_known_words" in result
+        threshold = routing["threshold"]
+        if threshold is not None and (result["out_of_scope"] or result["score"] < threshold):
+            result["label"] = None
 
     def _chosen_labels(self, logits: np.ndarray) -> tuple[list[str], list[float]]:
         """Return the labels that a multi-label classifier gives, likeliest first, and their probabilities."""
@@ -123,6 +138,8 @@ class TextPredictor:
         result["score"] = probability
         if self._non_word_ids.issuperset(ids):
             result["no_known_words"] = True
+        if self._routing:
+            self._route(result, logits if isinstance(logits, list) else logits.tolist(), ids)
         return result
 
 

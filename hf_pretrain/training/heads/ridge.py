@@ -21,6 +21,8 @@ _DEFAULT_THRESHOLD = 0.5
 
 def targets_of(rows: Sequence[Example], n_labels: int) -> Array:
     """Return (rows, labels), from each row's class, set of labels, probabilities or score."""
+    if not rows:
+        return np.zeros((0, n_labels), np.float32)
     values = np.array([row["labels"] for row in rows])
     if n_labels == 1:
         return values.astype(np.float32).reshape(-1, 1)
@@ -126,8 +128,11 @@ class RidgeFit:
         self.apply(self.task.cross_validated(self._groups, seed), self.task)
 
     @torch.no_grad()
-    def apply(self, calibration: Calibration, task: LinearTask) -> None:
-        """Set the model's head to this mix of the fits on all the labels. `task` may have fewer of the raw texts."""
+    def apply(self, calibration: Calibration, task: LinearTask) -> list[Head]:
+        """Set the model's head to this mix of the fits on all the labels, and return each view's part of it.
+
+        `task` may have fewer of the raw texts.
+        """
         model = self._model
         heads = task.final_heads(calibration)
         set_threshold(model, calibration)
@@ -137,3 +142,4 @@ class RidgeFit:
         if has_ngrams:
             model.ngrams.weight.copy_(torch.from_numpy(heads[-1].weight))
             model.output_layer.bias += torch.from_numpy(heads[-1].bias).to(model.device)
+        return heads

@@ -1,0 +1,91 @@
+"""Running a sentence encoder over many texts, within any deadline, and only over those that it has not read before."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from .._progress import progress
+from ..data.encoding import Encoded
+from ..data.examples import Example
+from ..evaluation.inference import run_model
+from ..linear.ridge import Array
+from ..runs.budget import Deadline
+from ..tasks.base import encoder_for
+from ..training.request import Trained
+from .embedding_cache import EmbeddingCache
+
+_TOKENS_BETWEEN_CHECKS = 8192  # Of the deadline. These are a few seconds of one core.
+
+
+def _chunks(encoded: Iterable[Encoded]) -> Iterator[list[Encoded]]:
+    """Yield the texts in their order, about `_TOKENS_BETWEEN_CHECKS` tokens at a time."""
+    chunk: list[Encoded] = []
+    n_tokens = 0
+    for text in encoded:
+        chunk.append(text)
+        n_tokens += len(text)
+        if n_tokens >= _TOKENS_BETWEEN_CHECKS:
+            yield chunk
+            chunk = []
+            n_tokens = 0
+    if chunk:
+        yield chunk
+
+
+class Embedder:
+    """This embeds texts with a `SentenceEncoderForSequenceClassification`.
+
+    Args:
+        precision: Makes the context in which the encoder runs.
+    """
+
+    def __init__(self, trained: Trained, precision: Callable[[], torch.autocast]) -> None:
+        self._trained = trained
+        self._precision = precision
+        with precision():
+            is_bf16 = torch.is_autocast_enabled(trained.model.device.type)
+        self._cache: EmbeddingCache | None = EmbeddingCache(trained.model, "bf16" if is_bf16 else "fp32")
+
+    def stop_caching(self) -> None:
+        """Call this before the encoder is fine-tuned."""
+        self._cache = None
+
+    def embed(
+        self, examples: list[Example], description: str, deadline: Deadline | None = None, afresh: bool = False
+    ) -> list[Tensor]:
+        """Return each example's embedding, or those of the first examples if the deadline passes.
+
+        With `afresh`, none is taken from the cache, so that the time shows the encoder's pace.
+        """
+        encoder = encoder_for(*self._trained)
+        embeddings: list[Tensor] = []
+        encoded = (encoder.texts([example])[0] for example in examples)
+        with progress(None, description, "texts", total=len(examples)) as bar:
+            for chunk in _chunks(encoded):
+                embeddings += self._embed_chunk(chunk, afresh)
+                bar.update(len(chunk))
+                if deadline is not None and deadline.has_passed:
+                    break
+        return embeddings
+
+    def features(self, embeddings: list[Tensor]) -> Array:
+        """Return what the model's linear layer reads of these: (texts, size)."""
+        model = self._trained.model
+        return model.features(torch.stack(embeddings).to(model.device)).cpu().numpy()
+
+    def _embed_chunk(self, chunk: list[Encoded], afresh: bool) -> list[Tensor]:
+        if self._cache is None:
+            return self._run(chunk)
+        keys = list(map(self._cache.key, chunk))
+        known = {} if afresh else self._cache.read(keys)
+        unread = {key: text for key, text in zip(keys, chunk, strict=True) if key not in known}
+        new = dict(zip(unread, self._run(list(unread.values())), strict=True))
+        self._cache.write(new)
+        known |= new
+        return [known[key] for key in keys]
+
+    def _run(self, texts: list[Encoded]) -> list[Tensor]:
+        model = self._trained.model
+        with self._precision():
+            return run_model(model, texts, model.embed)
