@@ -61,7 +61,7 @@ class TextPolicy:
     cross_view_steps: int = 120
     most_labels_for_cross_view: int = 500
     fewest_raw_texts_for_cross_view: int = 1000
-    cross_view_passes: float = 3  # On a raw batch, for each step. A third of the steps have none, and a view is short.
+    cross_view_passes: float = 3  # On a raw batch, for each step. A view is short.
 
     # Shares of what is left of `--minutes`.
     word_route_time_share: float = 0.25  # If an encoder follows.

@@ -77,8 +77,8 @@ class CrossViewCallback(TrainerCallback):
         max_length: A longer text gives a random window of this many words.
         average_decay: For `WeightAveragingCallback`, which this includes; 0 leaves it out. By default there is no
             average, which lags behind in a short run. A `CrossViewFor...` model with a given `delay` gets 0.998.
-        delay: The fraction of the steps, at the start, that learn from the labels alone. The default suits the model,
-            and after it the cross-view loss is held down until the model is ready. A given delay is the only wait.
+        delay: The fraction of the steps, at the start, that learn from the labels alone. By default there is none,
+            but a `CrossViewFor...` model, which is its own teacher, then waits until it fits the labels.
 
     Examples:
         ```python
@@ -159,14 +159,13 @@ class CrossViewCallback(TrainerCallback):
     def _delay_for(self, model: PreTrainedModel) -> float:
         if self.delay is not None:
             return self.delay
-        if _has_auxiliary_heads(model):
-            return GuardedOwnTerm.default_delay
-        return _stock_term_class(model).default_delay
+        # Any other model's teacher is fitted before the first step.
+        return GuardedOwnTerm.default_delay if _has_auxiliary_heads(model) else 0.0
 
     def _new_term(self, course: Course) -> Term:
         if not _has_auxiliary_heads(course.model):
             term_class = _stock_term_class(course.model)
-            return term_class(course, self.unlabeled_dataset, self.teach, is_guarded=self.delay is None)
+            return term_class(course, self.unlabeled_dataset, self.teach)
         if self.delay is None:
             return GuardedOwnTerm(course, self.unlabeled_dataset)
         return OwnTerm(course, self.unlabeled_dataset)

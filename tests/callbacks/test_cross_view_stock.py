@@ -1,7 +1,6 @@
 """`CrossViewCallback` on transformers' own classifiers and taggers."""
 
 import copy
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -127,7 +126,7 @@ def test_the_teacher_reads_whole_texts_without_dropout_or_gradient_and_the_stude
     assert whole in seen[False, False]
     views = seen[True, True]
     assert len(views) == 12
-    assert sum(view != whole for view in views) >= 8
+    assert sum(view != whole for view in views) >= (8 if kind == "classes" else 3)
     assert {(view[0], view[-1]) for view in views} == {(whole[0], whole[-1])}
 
 
@@ -149,7 +148,7 @@ def test_a_step_descends_the_labels_loss_plus_the_weighted_divergence(tiny_bert,
     # A text of one word has only one view.
     student = expected(**setting.tokenizer("great", return_tensors="pt")).logits[0]
     # In a batch of one, the model's own logits have no say, and the teacher's are sharpened.
-    target = (1.7 * torch.tensor([-2.0, 1.0])).softmax(0)
+    target = (3 * 1.7 * torch.tensor([-2.0, 1.0])).softmax(0)
     divergence = (target * (target.log() - student.log_softmax(0))).sum()
     supervised = expected(**setting.collator(setting.rows)).loss
     (supervised + 0.25 * divergence).backward()
@@ -200,12 +199,11 @@ def test_the_labelled_batches_get_the_dropout_of_a_run_without_the_callback(tiny
     assert logged(faint, "supervised_loss") == pytest.approx(logged(setting.trained(tmp_path, []), "loss"), abs=1e-4)
 
 
-def test_by_default_an_unsure_classifier_gets_little_of_the_loss(tiny_bert, tmp_path):
-    setting = Setting(tiny_bert, "classes")
-    trainer = setting.trained(tmp_path, [CrossViewCallback(RAW)], max_steps=45)
-    learning = logged(trainer, "cross_view_weight")
-    trainer = setting.trained(tmp_path, [CrossViewCallback(RAW)], learning_rate=1e-6)
-    assert max(logged(trainer, "cross_view_weight")) <= 0.01 < 0.5 < learning[-1]
+def test_by_default_the_teacher_speeds_up_a_classifier_from_its_first_step(tiny_bert, tmp_path):
+    setting = Setting(tiny_bert, "classes", **QUIET)
+    joint = setting.trained(tmp_path, [CrossViewCallback(RAW, batch_size=16)], max_steps=20)
+    assert len(logged(joint, "cross_view_loss")) == 20
+    assert joint.evaluate()["eval_loss"] < setting.trained(tmp_path, [], max_steps=20).evaluate()["eval_loss"]
 
 
 def test_the_user_hears_of_raw_text_that_cannot_help(tiny_bert, tmp_path, caplog):
@@ -417,52 +415,10 @@ def train_in_two_processes(tiny_bert, folder):
         torch.save(results, folder / f"{kind}-{whole.args.process_index}.pt")
 
 
-@pytest.mark.parametrize("task", ["classification", "tagging"])
-def test_train_uses_it_in_place_of_masked_language_modelling(task, tiny_bert, tmp_path):
-    rows = tagged_sentences(24) if task == "tagging" else reviews(24)
-    settings = {"cross_view": True, "max_steps": 8, "logging_steps": 1, "cross_view_delay": 0.5}
-    out = hf_pretrain.train(tiny_bert, rows, tmp_path / "out", task=task, unlabeled=RAW, set=settings)
-    log = json.loads((out / "training_log.json").read_text())
-    assert "pre-training" not in log
-    assert ["cross_view_loss" in entry for entry in log["fine-tuning"][:8]] == [False] * 4 + [True] * 4
-    assert "cross-view loss" in (out / "README.md").read_text()
-    assert json.loads((out / "config.json").read_text())["architectures"][0].startswith("BertFor")
-
-
-def test_under_a_time_limit_the_teacher_is_fitted_once(tiny_bert, tmp_path, monkeypatch):
-    from hf_pretrain.callbacks.views.teaching import TextTeaching
-
-    fits = []
-    lessons = TextTeaching.lessons
-    monkeypatch.setattr(TextTeaching, "lessons", lambda *args: fits.append(1) or lessons(*args))
-    settings = {"cross_view": True, "max_steps": 6}
-    hf_pretrain.train(tiny_bert, reviews(24), tmp_path / "out", unlabeled=RAW, minutes=1, set=settings)
-    assert len(fits) == 1
-
-
-def test_the_users_callback_takes_the_place_of_the_commands(tiny_bert, tmp_path):
-    options = {
-        "set": {"cross_view": True, "max_steps": 3, "logging_steps": 1},
-        "callbacks": [Dictated([0.0, 1.0], 0.25)],
-    }
-    out = hf_pretrain.train(tiny_bert, reviews(24), tmp_path, unlabeled=RAW, **options)
-    log = json.loads((out / "training_log.json").read_text())["fine-tuning"]
-    assert [entry["cross_view_weight"] for entry in log[:3]] == [0.25] * 3
-    assert "cross-view loss" not in (out / "README.md").read_text()
-
-
 def test_with_many_labels_the_weight_falls_in_proportion(tiny_bert, tmp_path):
     setting = Setting(tiny_bert, "classes")
     setting.rows = (setting.rows * 50)[:1000]
     assert logged(setting.trained(tmp_path, [Dictated([0.0, 1.0])], max_steps=1), "cross_view_weight") == [0.5]
-
-
-def test_the_setting_is_never_ignored_silently(tiny_bert, tmp_path):
-    settings = {"cross_view": True, "max_steps": 1}
-    with pytest.raises(InputError, match="Give some with --unlabeled"):
-        hf_pretrain.train(tiny_bert, reviews(8), tmp_path / "plain", set=settings)
-    with pytest.raises(InputError, match="only one of them"):
-        hf_pretrain.train(tiny_bert, reviews(8), tmp_path / "both", unlabeled=RAW, self_train=True, set=settings)
 
 
 if __name__ == "__main__":

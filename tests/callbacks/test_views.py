@@ -53,8 +53,10 @@ def test_a_taggers_views_are_prefixes_suffixes_and_masked_words_that_know_their_
         firsts = [PIECES[view.inputs["input_ids"][start]] for start in view.word_starts()]
         assert all(first in ("[MASK]", words[place][0]) for first, place in zip(firsts, places, strict=True))
         assert places == list(range(places[0], places[-1] + 1))
+        assert places[0] == 0 or firsts[0] == "[MASK]"
+        assert places[-1] == 5 or firsts[-1] == "[MASK]"
         kinds.add((places[0] == 0, places[-1] == 5, "[MASK]" in firsts))
-    assert kinds == {(True, False, False), (False, True, False), (True, True, True), (True, True, False)}
+    assert kinds == {(True, False, True), (False, True, True), (True, True, True), (True, True, False)}
 
 
 def byte_level_tokenizer():

@@ -10,6 +10,7 @@ from .passages import Passage
 _LEAST_SHARE = 0.6
 _GREATEST_SHARE = 0.95
 _MASKED_SHARE = 0.1
+_WHOLE_SHARE = 0.5  # Of a tagger's raw sentences. Its one head must also learn the teacher's tags as it will be used.
 
 _Choice = Callable[[list[int], np.random.Generator], list[int]]
 
@@ -45,12 +46,14 @@ def view_of_text(passage: Passage, rng: np.random.Generator) -> Passage:
 
 
 def view_of_words(passage: Passage, rng: np.random.Generator, mask_id: int | None) -> Passage:
-    """Return a prefix, a suffix, or the whole sentence with a few words masked.
+    """Return a prefix, a suffix, or the sentence with a few words masked; or, as often as all these, the whole.
 
     The word at a cut is masked. It gets the paper's future or past view, and its neighbour the forward or backward
     view. The mask also shows that the sentence goes on: a bare suffix would teach that a sentence can start inside a
     span. The other words keep the student's task close to tagging.
     """
+    if rng.random() < _WHOLE_SHARE:
+        return passage
     choices = (_prefix, _suffix, _all)
     choose = choices[rng.integers(len(choices))]
     view = _cut(passage, choose, rng)

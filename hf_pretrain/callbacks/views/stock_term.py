@@ -32,8 +32,8 @@ _BATCHES_SORTED_TOGETHER = 10  # By length, so that a batch needs little padding
 _FEW_LABELS = 500
 _OWN_SHARE = 0.7  # A classifier's own logits count for at most this much of the teacher's.
 _LEAST_SPREAD = 1e-9
-_SURE = 0.5  # Of the way from chance to certainty.
-_LEAST_WEIGHT = 0.01
+# Soft targets teach little in a short run, and even slow down a model that is still unsure.
+_SHARPENING = 3
 # The user is warned below these.
 _TOO_FEW_RAW_TEXTS = 20
 _LOW_SUITABILITY = 0.5
@@ -63,13 +63,6 @@ def _with_second_opinion(taught: Tensor, own: Tensor) -> Tensor:
     return taught + own - (own - modest).mean(0)
 
 
-def _readiness(logits: Tensor) -> float:
-    """Return from 0 to 1 how sure a classifier has become. One that is still unsure is only slowed by raw text."""
-    chance = 1 / logits.shape[1]
-    sureness = (float(logits.softmax(1).amax(1).mean()) - chance) / (1 - chance)
-    return max(min(sureness / _SURE, 1) ** 2, _LEAST_WEIGHT)
-
-
 def _no_and_yes(logits: Tensor) -> Tensor:
     return F.pad(logits[..., None], (1, 0))
 
@@ -97,19 +90,16 @@ class StockTerm:
         course: The run.
         rows: The raw text.
         teach: It makes the lessons, unless a checkpoint has them.
-        is_guarded: Whether the weight may wait for the model to be ready, as it does unless the user gives a delay.
     """
 
     teaching_class: type[Teaching]
-    default_delay: float
 
-    def __init__(self, course: Course, rows: Any, teach: Teach, is_guarded: bool) -> None:
+    def __init__(self, course: Course, rows: Any, teach: Teach) -> None:
         if course.tokenizer is None:
             raise InputError("To make views of the raw text, the Trainer needs processing_class=tokenizer.")
         self._course = course
         self._rows = rows
         self._teach = teach
-        self._is_guarded = is_guarded
         self._reader = Reader(course.model, course.tokenizer)
         self._epoch = -1
         self._batches: list[list[int]] = []
@@ -172,9 +162,10 @@ class StockTerm:
         course = self._course
         rng = np.random.default_rng([course.seed, course.process_index, number])
         with keeping_random_state(course.model), _as_student(course.model):
-            return self._loss(self._batch(number), rng)
+            return self._loss(self._batch(number), rng, number / max(course.batches, 1))
 
-    def _loss(self, batch: list[int], rng: np.random.Generator) -> Tensor:
+    def _loss(self, batch: list[int], rng: np.random.Generator, progress: float) -> Tensor:
+        """Return the loss of some lessons. `progress` is the share of the raw batches that came before."""
         raise NotImplementedError
 
     def _passages(self, batch: list[int]) -> list[Passage]:
@@ -209,51 +200,37 @@ class TextTerm(StockTerm):
     """This term is for a classifier or a regressor. Its targets join the teacher's logits and the model's own."""
 
     teaching_class = TextTeaching
-    # What the model has learnt from the labels alone by then corrects the fitted teacher.
-    default_delay = 1 / 3
     _teaching: TextTeaching
 
     def view(self, passage: Passage, rng: np.random.Generator) -> Passage:
         return view_of_text(passage, rng)
 
-    def weight(self, number: int) -> float:
-        """Return the weight, after reading the batch's whole texts for `loss`, which is called next."""
-        weight = super().weight(number)
-        if not weight:
-            return weight
-        with without_dropout_or_gradient(self._course.model):
-            self._own = self._reader.text_logits(self._passages(self._batch(number)))
-        if self._is_guarded and self._has_one_class_each():
-            return weight * _readiness(self._own)
-        return weight
-
-    def _has_one_class_each(self) -> bool:
-        return self._course.model.config.num_labels > 1 and not self._teaching.is_multi_label
-
-    def _loss(self, batch: list[int], rng: np.random.Generator) -> Tensor:
+    def _loss(self, batch: list[int], rng: np.random.Generator, progress: float) -> Tensor:
+        passages = self._passages(batch)
         taught = self._taught(batch)
-        logits = self._reader.text_logits([self.view(passage, rng) for passage in self._passages(batch)])
-        # A sum of logits would wipe out the rare labels of a set, which seldom reach a half.
-        halfway = (taught + self._own) / 2
-        if self._has_one_class_each():
-            return _divergence(logits, _with_second_opinion(taught, self._own))
+        with without_dropout_or_gradient(self._course.model):
+            own = self._reader.text_logits(passages)
+        logits = self._reader.text_logits([self.view(passage, rng) for passage in passages])
+        if self._course.model.config.num_labels > 1 and not self._teaching.is_multi_label:
+            return _divergence(logits, _SHARPENING * _with_second_opinion(taught, own))
+        # A sum of logits would wipe out the rare labels of a set, which seldom reach a half. The head starts at random.
+        between = taught.lerp(own, min(progress, 1) / 2)
         if self._teaching.is_multi_label:
-            return _divergence(_no_and_yes(logits), _no_and_yes(halfway))
-        return F.mse_loss(logits, halfway)
+            return _divergence(_no_and_yes(logits), _no_and_yes(between))
+        return F.mse_loss(logits, between)
 
 
 class TagTerm(StockTerm):
     """This term is for a tagger. Its own predictions made the CRF's worse, so they have no say in the targets."""
 
     teaching_class = TagTeaching
-    default_delay = 0.0
 
     def view(self, passage: Passage, rng: np.random.Generator) -> Passage:
         tokenizer: Any = self._course.tokenizer
         mask_id = tokenizer.unk_token_id if tokenizer.mask_token_id is None else tokenizer.mask_token_id
         return view_of_words(passage, rng, mask_id)
 
-    def _loss(self, batch: list[int], rng: np.random.Generator) -> Tensor:
+    def _loss(self, batch: list[int], rng: np.random.Generator, progress: float) -> Tensor:
         passages = self._passages(batch)
         views = [self.view(passage, rng) for passage in passages]
         rows = []  # Of the teacher's (words, labels), for the words that are in the views.
