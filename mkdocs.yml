@@ -25,8 +25,8 @@ nav:
   - 中文: README.zh.md
   - Jobs: [docs/few-labels.md, docs/tagging.md, docs/hub-encoders.md, docs/raw-text.md, docs/callbacks.md,
            docs/transformers.md, docs/deploying.md, docs/old-weights.md, docs/looking.md]
-  - Methods: [docs/choosing.md, docs/word2vec.md, docs/glove.md, docs/language-models.md, docs/elmo.md, docs/gpt.md,
-              docs/cross-view.md]
+  - Methods: [docs/choosing.md, docs/auto.md, docs/word2vec.md, docs/glove.md, docs/language-models.md, docs/elmo.md,
+              docs/gpt.md, docs/cross-view.md]
   - Reference: [docs/commands.md, docs/api.md, docs/data.md, docs/hub.md, docs/long-runs.md, docs/recipes.md,
                 docs/results.md, docs/architecture.md]
   - Method cards: [model_cards/word2vec.md, model_cards/glove.md, model_cards/sequence-lstm.md, model_cards/elmo.md,

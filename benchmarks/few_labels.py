@@ -13,6 +13,7 @@ route's encoder uses them, for scoring too.
 
 import argparse
 import json
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -28,6 +29,7 @@ from few_label_sets import CLASSIFIED, DATASETS, SHORT_ENGLISH, TAGGED, UNBALANC
 
 import hf_pretrain
 from hf_pretrain._text import table
+from hf_pretrain.auto.embedding_cache import FOLDER_VARIABLE, NO_CACHE
 from hf_pretrain.auto.encoder import cpu_has_bf16, default_encoder
 from hf_pretrain.auto.policy import POLICY
 from hf_pretrain.hub.loading import load_model
@@ -189,6 +191,7 @@ def main() -> None:
     parser.add_argument("--most-scored", type=int, default=2000, help="a larger test set is sampled")
     args = parser.parse_args()
 
+    os.environ[FOLDER_VARIABLE] = NO_CACHE  # Every run is timed as a first one.
     print(f"{torch.get_num_threads()} thread(s)")
     for seed in args.seeds:
         for name in args.datasets:

@@ -3,7 +3,8 @@
     OMP_NUM_THREADS=1 python benchmarks/out_of_scope.py --data DATA --out runs/out-of-scope
 
 `clinc10` is ten random intents of CLINC150 with 100 labels, beside its out-of-scope queries. The others are HINT3's.
-Only test files have such texts, and every second one of those was used to choose the measure. The rest are scored.
+Only test files have such texts, and every second one of those was used to choose the measure. So the AUC is also
+given on the other half alone.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from few_label_sets import DATASETS, OUT_OF_SCOPE, unlabelled
 from sklearn.metrics import roc_auc_score
@@ -38,10 +40,11 @@ ROUTES: dict[str, dict[str, Any]] = {
 
 
 class Sample(NamedTuple):
+    """The `test` rows of no class have the label `OUT_OF_SCOPE`."""
+
     labelled: list[Example]
     raw: list[Example]
-    in_scope: list[Example]
-    out_of_scope: list[Example]
+    test: list[Example]
 
 
 def draw(name: str, data: Path, seed: int) -> Sample:
@@ -50,29 +53,29 @@ def draw(name: str, data: Path, seed: int) -> Sample:
     pool = task.load(train_file, Columns(), "train")
     test = task.load(train_file.with_name(train_file.name.replace("train", "test")), Columns(), "test")
     if name != "clinc10":
-        in_scope = [row for row in test[1::2] if row["label"] != OUT_OF_SCOPE]
-        return Sample(pool, [], in_scope, [row for row in test[1::2] if row["label"] == OUT_OF_SCOPE])
+        return Sample(pool, [], test)
     intents = random.Random(seed).sample(sorted(task.count_labels(pool)), INTENTS)
     labelled, rest = split_sample([row for row in pool if row["label"] in intents], LABELS, seed)
-    strangers = list(task.inputs(train_file.with_name("out_of_scope.jsonl.gz"), Columns()))[1::2]
-    return Sample(labelled, unlabelled(rest), [row for row in test if row["label"] in intents], strangers)
+    strangers = task.inputs(train_file.with_name("out_of_scope.jsonl.gz"), Columns())
+    test = [row | {"label": OUT_OF_SCOPE} for row in strangers] + [row for row in test if row["label"] in intents]
+    return Sample(labelled, unlabelled(rest), test)
 
 
 def measure(sample: Sample, route: str, out: Path, seed: int) -> dict[str, float]:
     options = ROUTES[route] | {"unlabeled": sample.raw or None, "seed": seed, "device": "cpu", "overwrite": True}
     model, tokenizer = load_model(hf_pretrain.train("auto", sample.labelled, out, **options), "cpu")
-    task = Classification.of(model.config)
-    runs = list(task.run(model, encoder_for(model, tokenizer), sample.in_scope + sample.out_of_scope))
+    runs = list(Classification.of(model.config).run(model, encoder_for(model, tokenizer), sample.test))
     logits = torch.stack([output for _, _, output, _ in runs])
     shares = [known_share(encoded.inputs["input_ids"], tokenizer.unk_token_id) for _, encoded, _, _ in runs]
     routing = Routing.of(model.config)
+    familiarities = routing.familiarity(logits.numpy(), shares)
     gets_label = ~routing.is_out_of_scope(logits.numpy(), shares)
-    n_in_scope = len(sample.in_scope)
-    is_in_scope = torch.arange(len(runs)) < n_in_scope
+    is_in_scope = np.array([row["label"] != OUT_OF_SCOPE for row in sample.test])
     return {
-        "in scope, labelled": gets_label[:n_in_scope].mean(),
-        "out of scope, labelled": gets_label[n_in_scope:].mean(),
-        "AUC": roc_auc_score(is_in_scope, routing.familiarity(logits.numpy(), shares)),
+        "in scope, labelled": gets_label[is_in_scope].mean(),
+        "out of scope, labelled": gets_label[~is_in_scope].mean(),
+        "AUC": roc_auc_score(is_in_scope, familiarities),
+        "on the unused half": roc_auc_score(is_in_scope[1::2], familiarities[1::2]),
         "AUC of the probability": roc_auc_score(is_in_scope, logits.softmax(1).amax(1)),
     }
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from tickets import tickets
 from torch.utils.data import DataLoader
 from toy import ROOT, pairs, parsed_sentences, python, reviews, tagged_sentences, translations
 from transformers import (
@@ -22,6 +23,7 @@ from transformers import (
 from typer.testing import CliRunner
 
 import hf_pretrain
+from hf_pretrain.auto.policy import POLICY, Encoders
 from hf_pretrain.cli.main import app
 from hf_pretrain.cli.options import repeat_options
 from hf_pretrain.data.records import USUAL_NAMES
@@ -154,9 +156,23 @@ def test_the_accelerate_loop_gives_the_weights_of_trainer_with_the_callbacks(nam
     torch.testing.assert_close(by_loop.state_dict(), by_trainer.state_dict(), atol=1e-5, rtol=0)
 
 
-def test_the_few_labels_page_runs(users_files):
+def test_the_few_labels_page_runs(users_files, ticket_encoder, monkeypatch, capsys):
+    page = page_of("few-labels.md")
+    truths = {row["text"]: row["label"] for row in tickets(120)}
+    write_results([{"text": text} for text in truths], Path("tickets.xlsx"))
+    run_commands(page)
+    assert Path("routed.xlsx").exists()
+    Path("raw.txt").write_text("\n".join(truths))
+    monkeypatch.setitem(vars(POLICY.texts), "encoders", Encoders(str(ticket_encoder), str(ticket_encoder)))
+    exec(python_of(page)[0], {"input": lambda prompt: truths[prompt.partition(" (")[0]]})
+    assert re.search("'label': .*'out_of_scope'", capsys.readouterr().out)
+    assert hf_pretrain.evaluate("router", tickets(30, 1))["accuracy"] == 1
+
+
+def test_the_page_on_auto_runs(users_files):
     Path("raw.txt").write_text("\n".join(row["text"] for row in reviews(400)))
-    run_commands(page_of("few-labels.md"))
+    hf_pretrain.train("auto", "tickets.xlsx", "classifier", encoder="none")
+    run_commands(page_of("auto.md"))
     assert hf_pretrain.evaluate("small-classifier", "test.csv")["accuracy"] == 1
 
 
