@@ -20,12 +20,12 @@ from few_label_sets import DATASETS, draw
 
 import hf_pretrain
 from hf_pretrain._text import table
+from hf_pretrain.auto.saved_classifiers import embeddings_and_logits
 from hf_pretrain.data.examples import Example, random_sample
 from hf_pretrain.hub.loading import load_model
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.routing import Routing
 from hf_pretrain.training.request import Trained
-from hf_pretrain.workflows.review_answers import features_and_logits
 
 ROUNDS = 5
 TARGET_PRECISION = 0.9
@@ -87,7 +87,7 @@ def train_and_score(sheet: Sheet, rows: list[Example], out: Path, seed: int) -> 
     hf_pretrain.train("auto", rows, out, device="cpu", overwrite=True, **options)
     trained = Trained(*load_model(out, "cpu"))
     task = Classification.of(trained.model.config)
-    _, logits = features_and_logits(out, trained, task, sheet.test)  # Unlike `predict`, this has the cache.
+    _, logits = embeddings_and_logits(out, trained, task, sheet.test)  # Unlike `predict`, this has the cache.
     is_correct = logits.argmax(1) == [task.ids[row["label"]] for row in sheet.test]
     routing = Routing.of(trained.model.config)
     probabilities = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)

@@ -111,9 +111,9 @@ def _threshold_and_share(evidence: Evidence, routing: Routing | None, precision:
     _, firsts = np.unique(labels.groups, return_index=True)
     may_be_given = probabilities[firsts] > 0
     threshold = choose_threshold(probabilities[firsts][may_be_given], labels.truths[firsts][may_be_given], precision)
-    if evidence.raw.n_texts > evidence.held_out.n_texts:
-        probabilities = _probabilities(evidence.raw, labels, routing)
-    return threshold, float((probabilities >= threshold.probability).any(1).mean())
+    # After `review` the raw texts alone are the easy ones, so the share is of both kinds.
+    of_all_texts = np.concatenate([probabilities, _probabilities(evidence.raw, labels, routing)])
+    return threshold, float((of_all_texts >= threshold.probability).any(1).mean())
 
 
 def _promise(threshold: Threshold, precision: float) -> str:
@@ -143,7 +143,7 @@ def save_thresholds(
     else:
         replace(routing, threshold=probability).save_in(config)
     promise = _promise(threshold, precision)
-    logger.info(f"Saved the threshold {probability:.3f}, at which about {share:.0%} of the texts get a label.")
+    logger.info(f"Saved the threshold {probability:.3f}, at which about {share:.0%} of your texts get a label.")
     if threshold.is_promised:
         logger.info(f"  {promise}.")
     else:

@@ -89,7 +89,9 @@ class Labels:
         if self.is_multi_label:
             low, high = bootstrap.interval(self.of(firsts).counts(answers[firsts]))
         else:
-            low, high = binomtest(round(score * len(firsts)), len(firsts)).proportion_ci(method="wilson")
+            # The random rows of a review are so few that Wilson's interval is too narrow near 100%.
+            method = "exact" if self.has_even_prior else "wilson"
+            low, high = binomtest(round(score * len(firsts)), len(firsts)).proportion_ci(method=method)
         return min(float(low), score), max(float(high), score)
 
 

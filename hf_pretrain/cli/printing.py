@@ -41,16 +41,16 @@ def readable_json(results: object) -> str:
 
 
 def scores_text(scores: dict[str, Any]) -> str:
-    """Return a table of the overall scores, and those of each class and of their confusion if there are any."""
+    """Return a table of the overall scores, and any at each threshold, of each class and of their confusion."""
     overall = [(name, value) for name, value in scores.items() if not isinstance(value, dict | list)]
     tables = [table(overall)]
+    if "thresholds" in scores:
+        rows = [["" if value is None else value for value in row.values()] for row in scores["thresholds"]]
+        tables.append(table([list(scores["thresholds"][0]), *rows]))
     confusion = scores.get("confusion")
     if confusion:
         tables.append(_grid("class", scores["per_class"]))
         tables.append(_confusion_table(confusion))
-    if "thresholds" in scores:
-        rows = [["" if value is None else value for value in row.values()] for row in scores["thresholds"]]
-        tables.append(table([list(scores["thresholds"][0]), *rows]))
     return "\n\n".join(tables)
 
 

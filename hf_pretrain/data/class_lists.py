@@ -19,6 +19,7 @@ Classes = Mapping[str, str]  # The description of each class, which may be empty
 _NAME_COLUMNS = ("name", "names", "classes", "class name", "categories", "topic", *TABLE_LABEL_NAMES)
 _DESCRIPTION_COLUMNS = ("description", "descriptions", "definition", "meaning")
 _FEWEST_CLASSES = 2
+_MOST_SHOWN = 5
 _USUAL_COLUMNS = 2  # A name and a description.
 
 
@@ -87,12 +88,12 @@ def _entries_of_rows(rows: list[list[object]], path: Path) -> Iterator[tuple[obj
 
 def refuse_other_labels(labels: Iterable[str], classes: Classes) -> None:
     """Raise if a label is not one of the classes."""
-    for label in labels:
-        if label not in classes:
-            raise InputError(
-                f"The label {label!r} is not one of --classes. The nearest name is {nearest_name(label, classes)!r}. "
-                "Correct the label, or add it to --classes."
-            )
+    others = [label for label in labels if label not in classes]
+    if others:
+        shown = [f"{label!r} (the nearest name is {nearest_name(label, classes)!r})" for label in others[:_MOST_SHOWN]]
+        raise InputError(
+            f"{len(others):,} label(s) are not among --classes: {', '.join(shown)}. Correct them, or add them there."
+        )
 
 
 def nearest_name(label: str, names: Iterable[str]) -> str:

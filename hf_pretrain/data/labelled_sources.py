@@ -10,9 +10,9 @@ from .conll import looks_like_conll
 from .examples import InputReader, with_all_columns
 from .formats import DATA_ENDINGS
 from .label_checks import doubt_predictions
-from .labelled import Labelled, Reader, blank_unlabeled, load_labelled
-from .records import Columns, Expect, Record
-from .reviewed import Row, doubt_unchecked_spans, is_review_file, merged, reason_of, review_columns
+from .labelled import Labelled, Reader, blank_unlabeled, is_unlabeled_value, load_labelled
+from .records import Columns, Expect, Record, is_blank
+from .reviewed import Row, doubt_untouched_files, is_review_file, merged, reason_of, review_columns
 from .sources import Source, describe, read_records, source_files, split_sources
 from .summary import Summary
 from .text_files import first_filled_line
@@ -54,7 +54,7 @@ def _records(source: Source, columns: Columns, expects: Expect, split: str) -> I
     may_lack_labels = any(are_reviews) or not columns.needs_labels
     for part, is_review in zip(parts, are_reviews, strict=True):
         if is_review:
-            records = read_records(part, review_columns(columns), expects, split)
+            records = read_records(part, review_columns(columns, expects), expects, split)
         elif may_lack_labels and _holds_bare_texts(part, columns, expects):
             records = read_records(part, columns, "words" if expects == "tags" else "text", split)
         else:
@@ -65,10 +65,26 @@ def _records(source: Source, columns: Columns, expects: Expect, split: str) -> I
 
 def _add_blank_labels(records: list[Record], columns: Columns, expects: Expect) -> None:
     """Give an empty label to the records that have no column for one."""
+    if records and expects == "labels" and not columns.find("tokens", records[0].fields):
+        columns.text_columns(records[0])  # Any error should list the columns as the user has them.
     for record in records:
-        if not columns.possible_label_columns(record.fields):
-            for name in columns.named["label"] or ["tags" if expects == "tags" else "label"]:
-                record.fields.setdefault(name, None)
+        fields = record.fields
+        if columns.possible_label_columns(fields):
+            continue
+        if len(fields) == 1 and not columns.find("tokens", fields):
+            fields["text"] = next(iter(fields.values()))  # A lone column is the text, whatever its name.
+        for name in columns.named["label"] or ["tags" if expects == "tags" else "label"]:
+            fields.setdefault(name, None)
+
+
+def _take_from_own_column(reviewed: list[Record], own: list[Record], columns: Columns) -> None:
+    """Move into `label` what a person wrote into the review's copy of their own label column."""
+    name = columns.find("label", own[0].fields) if own and len(columns.named["label"]) < 2 else None
+    for record in reviewed if name else ():
+        cell = record.fields.get(str(name))
+        is_new = not is_blank(cell) and not is_unlabeled_value(cell, record, columns)
+        if is_new and is_blank(record.fields.get("label")) and is_blank(record.fields.get("input_label")):
+            record.fields["label"] = cell
 
 
 def _examples(records: list[Record], columns: Columns, readers: Readers, summary: Summary) -> Labelled:
@@ -110,9 +126,11 @@ def read_labelled(source: Source, columns: Columns, split: str, readers: Readers
         in_order = (iter(own), iter(reviewed))
         positions = {id(next(in_order[is_reviewed])): number for number, (_, is_reviewed) in enumerate(marked)}
         keeping = replace(columns, keeps_unlabelled=True)
-        doubt_unchecked_spans(reviewed, columns)
+        _take_from_own_column(reviewed, own, columns)
+        doubt_untouched_files(reviewed, columns)
         own_rows = _rows(_examples(own, keeping, readers, summary), positions)
-        reviewed_rows = _rows(_examples(reviewed, review_columns(keeping), readers, summary), positions)
+        for_review = review_columns(keeping, readers.expects)
+        reviewed_rows = _rows(_examples(reviewed, for_review, readers, summary), positions)
         examples = _as_labelled(merged(own_rows, reviewed_rows), columns, summary)
         examples.is_reviewed = True
     else:

@@ -13,7 +13,7 @@ from ..errors import InputError
 from .copies import text_key
 from .examples import Example
 from .formats import read_file
-from .records import Columns, Record, is_blank
+from .records import Columns, Expect, Record, is_blank
 from .sources import Source, source_files
 
 logger = logging.getLogger(__name__)
@@ -61,12 +61,12 @@ def is_review_file(source: Source) -> bool:
     return first is not None and reason_of(first) is not None
 
 
-def review_columns(columns: Columns) -> Columns:
+def review_columns(columns: Columns, expects: Expect) -> Columns:
     """Return the options for reading a review file. It has the sheet's column of texts, unless it is of other texts."""
-    plain = replace(
-        columns, label="label", header=None, encoding=None, sheet=None, separator=None, skip_rows=0, documents=False
-    )
-    plain = replace(plain, needs_group=False, unlabeled_value=None)
+    plain = replace(columns, header=None, encoding=None, sheet=None, separator=None, skip_rows=0, documents=False)
+    plain = replace(plain, label="label", needs_group=False, unlabeled_value=None)
+    if expects == "tags":  # Each annotation tool has its own name for the spans.
+        return replace(plain, text=None, label=None, learnt=None)
     names = [*columns.named["text"], *columns.named["pair"]]
     if not names or any(name.isdecimal() for name in names):
         return plain
@@ -191,16 +191,17 @@ def merged(own: list[Row], reviewed: list[Row]) -> list[Row]:
     return rows
 
 
-def doubt_unchecked_spans(records: Iterable[Record], columns: Columns) -> None:
-    """Warn if a tagger's review file comes back with nothing but the model's own spans."""
+def doubt_untouched_files(records: Iterable[Record], columns: Columns) -> None:
+    """Warn of a review file that comes back with no label, or with nothing but a tagger's own spans."""
     by_file = defaultdict(list)
     for record in records:
         file, _, _ = record.where.rpartition(",")
-        spans = record.fields.get("label")
-        by_file[file].append(isinstance(spans, list) and spans == record.fields.get("suggestion"))
-    for file, are_unchanged in by_file.items():
-        if all(are_unchanged):
+        by_file[file or "the review"].append(record.fields)
+    for file, rows in by_file.items():
+        if all(is_blank(row.get("label")) and "spans" not in row for row in rows):
+            columns.doubt(f"No row of {file} has a label. Fill in its column `label`, and save it.")
+        elif all(isinstance(row.get("label"), list) and row.get("label") == row.get("suggestion") for row in rows):
             columns.doubt(
-                f"Every row of {file or 'the review'} still has the spans that a model suggested. "
+                f"Every row of {file} still has the spans that a model suggested. "
                 "They are learnt as true, so correct them first, or leave the file out."
             )

@@ -125,7 +125,7 @@ class LabelledData:
         pool: The examples whose texts may be read as raw text, whether or not they are trained on.
         held_out: The examples to score on.
         has_few_labels: Whether the settings for few labels apply.
-        classes: The description of each class, if the user has named them. A class may then have no label.
+        classes: The description of each class that the user has named. Such a class may have no label.
         is_reviewed: Whether some of the rows came from `review`.
     """
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from ..training.request import ModelSource, Outcome, Request
 
 logger = logging.getLogger(__name__)
 
+_SIMILARITY_OF_A_TYPO = 0.75
 _SETTINGS_OF_LENGTH = {"learning_rate", "max_steps", "num_train_epochs", "min_steps"}
 
 
@@ -51,15 +53,27 @@ def encoder_won_last_round(out: str | os.PathLike[str]) -> bool:
 
 
 def classes_of_last_round(out: str | os.PathLike[str], labels: set[str]) -> Classes:
-    """Return the classes that were named for the model in `out`, with any new `labels`; or none if it has none."""
+    """Return the classes that were named for the model in `out`, unless they have nothing to do with `labels`."""
     named = _log_of_last_round(out).get(auto.CLASSES_KEY)
     if not named or (labels and labels.isdisjoint(named)):
         return {}
     logger.info(f"Keeping the {len(named):,} classes that were named for {out}. To change them, pass --classes.")
-    new_labels = sorted_labels(labels - named.keys())
-    for label in new_labels:
-        logger.warning(f"{label!r} is a new class. If you meant {nearest_name(label, named)!r}, correct the label.")
-    return named | dict.fromkeys(new_labels, "")
+    for label in sorted_labels(labels - named.keys()):
+        nearest = nearest_name(label, named)
+        if SequenceMatcher(None, label.casefold(), nearest.casefold()).ratio() >= _SIMILARITY_OF_A_TYPO:
+            logger.warning(f"{label!r} is a new class. If you meant {nearest!r}, correct the label and train again.")
+        else:
+            logger.info(f"{label!r} is a new class.")
+    return named
+
+
+def warn_of_missing_rounds(out: str | os.PathLike[str], n_labels: int) -> None:
+    n_before = _log_of_last_round(out).get(auto.LABELS_KEY, 0)
+    if n_labels < n_before:
+        logger.warning(
+            f"The model in {out} had {n_before:,} labels, and this one gets {n_labels:,}. "
+            "Give --train the sheet and the file of every round."
+        )
 
 
 def _saved_task(source: ModelSource, wanted: Task) -> Task | None:

@@ -36,7 +36,13 @@ from ..training.settings import FEW_LABELS
 from ..training.stage import Stage
 from .card_facts import Ancestry, Scores, ancestry_of, card_facts
 from .dry_run import print_plan
-from .earlier_models import classes_of_last_round, encoder_won_last_round, task_with_saved_labels, with_what_was_learnt
+from .earlier_models import (
+    classes_of_last_round,
+    encoder_won_last_round,
+    task_with_saved_labels,
+    warn_of_missing_rounds,
+    with_what_was_learnt,
+)
 from .inputs import learn_columns, recorded_columns
 from .overlap import also_trained_on
 from .planners import AUTO, Planner, find_planner
@@ -196,6 +202,7 @@ def train(
 
     # Plan the stages.
     if data.is_reviewed:
+        warn_of_missing_rounds(out, len(labelled.examples))
         setup = replace(setup, encoder_has_won=encoder_won_last_round(out))
     source = planner.source
     if vectors is not None:
@@ -258,12 +265,13 @@ def _task_to_train(
 ) -> Task:
     """Return the task with its labels: those that the user named, a saved model's, or else those of `examples`."""
     if named:
-        missing = sorted(named.keys() - wanted.count_labels(examples).keys())
+        labels = wanted.count_labels(examples).keys()
+        missing = sorted(named.keys() - labels)
         if missing and planner is not AUTO:
             raise InputError(
                 f"No row has the class(es) {listed(missing)}. Only `train auto` can learn from a name alone."
             )
-        return Classification(sorted_labels({*named}))
+        return Classification(sorted_labels(named.keys() | labels))
     if rules.keeps_saved_labels:
         return task_with_saved_labels(wanted, examples, planner.source, overrides.main)
     return wanted.fitted(examples, overrides.main)

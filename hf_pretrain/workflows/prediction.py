@@ -239,7 +239,7 @@ def _distinct_rows(rows: Iterable[_Row]) -> Iterator[_Row]:
     """Yield the first row of each text that is not blank."""
     seen = set()
     for row in rows:
-        key = hash(text_key(row.example))
+        key = hash((text_key(row.example), row.is_labelled))
         if key not in seen and "".join(texts_of(row.example)).strip():
             seen.add(key)
             yield row

@@ -1,7 +1,6 @@
 """What `review` knows of each text: where it lies among the others, and what the model makes of it."""
 
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +10,11 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from ..auto.embedding import Embedder
-from ..auto.encoder import cpu_has_bf16
+from ..auto.saved_classifiers import embeddings_and_logits, embeddings_of, has_sentence_encoder
 from ..data.examples import Example
 from ..errors import InputError
 from ..hub.loading import ModelName
 from ..linear.ridge import Array
-from ..models.pretrained.building_sentence import sentence_classifier
-from ..models.pretrained.modeling_sentence import SentenceEncoderForSequenceClassification
-from ..models.pretrained.pooling_pretrained import has_pooling_layer, logits_of_means
 from ..tasks.base import Result, Task, encoder_for
 from ..tasks.classification import Classification, joined_texts
 from ..tasks.multi_label import MultiLabel
@@ -63,40 +58,11 @@ def _centred(vectors: NDArray[np.floating]) -> Array:
     return normalize(vectors - vectors.mean(0)).astype(np.float32)
 
 
-def _embeddings(trained: Trained, examples: list[Example]) -> torch.Tensor:
-    device = trained.model.device.type
-    precision = partial(torch.autocast, device, torch.bfloat16, enabled=device == "cpu" and cpu_has_bf16())
-    return torch.stack(Embedder(trained, precision).embed(examples, "Embedding texts")).to(trained.model.device)
-
-
-def _sentence_encoder(name: ModelName, task: Task, device: torch.device) -> Trained:
-    trained = sentence_classifier(str(name), task, reads_pairs=False)
-    trained.model.to(device)
-    return trained
-
-
-@torch.no_grad()
-def features_and_logits(name: ModelName, trained: Trained, task: Task, examples: list[Example]) -> tuple[Array, Array]:
-    """Return the features and the logits of a classifier on a sentence encoder, from any cached embeddings."""
-    model = trained.model
-    if isinstance(model, SentenceEncoderForSequenceClassification):
-        embeddings = _embeddings(trained, examples)
-        features = model.features(embeddings)
-        return _centred(features.cpu().numpy()), model.classifier(features).cpu().numpy()
-    embeddings = _embeddings(_sentence_encoder(name, task, model.device), examples)
-    return _centred(embeddings.cpu().numpy()), logits_of_means(model, embeddings).cpu().numpy()
-
-
-def _has_sentence_encoder(trained: Trained, examples: list[Example]) -> bool:
-    if isinstance(trained.model, SentenceEncoderForSequenceClassification):
-        return True
-    return has_pooling_layer(trained.model.config) and "text_pair" not in examples[0]
-
-
 def _classifiers_answers(name: ModelName, trained: Trained, task: Classification, examples: list[Example]) -> Answers:
     known_shares = np.ones(len(examples))
-    if _has_sentence_encoder(trained, examples):
-        features, logits = features_and_logits(name, trained, task, examples)
+    if has_sentence_encoder(trained, examples):
+        embeddings, logits = embeddings_and_logits(name, trained, task, examples)
+        features = _centred(embeddings)
     else:
         features = _spelling_features(examples)
         runs = list(task.run(trained.model, encoder_for(*trained), examples))
@@ -140,8 +106,7 @@ def features_without_labels(
     """Return the features by which labels are doubted. A fine-tuned encoder has learnt the wrong ones too."""
     log = training_log_of(name)
     base_model = log.get("card", {}).get("hub_model")
-    if FineTuning.name in log and base_model and _has_sentence_encoder(trained, labelled):
+    if FineTuning.name in log and base_model and has_sentence_encoder(trained, labelled):
         with suppress(InputError):
-            encoder = _sentence_encoder(base_model, task, trained.model.device)
-            return _centred(_embeddings(encoder, labelled).cpu().numpy())
+            return _centred(embeddings_of(base_model, task, labelled, trained.model.device).cpu().numpy())
     return own_features

@@ -72,7 +72,7 @@ def test_labels_overrule_names_that_mislead(ticket_encoder, tmp_path):
 
 def test_a_label_outside_the_list_is_refused_with_the_nearest_name(tmp_path):
     rows = [*ROWS, {"text": "my box", "label": "Delivry"}]
-    with pytest.raises(InputError, match=r"'Delivry' is not one of --classes\. The nearest name is 'delivery'"):
+    with pytest.raises(InputError, match=r"--classes: 'Delivry' \(the nearest name is 'delivery'"):
         train("auto", rows, tmp_path, classes=CLASSES, encoder="none")
 
 

@@ -10,6 +10,10 @@ from tickets import CLASSES, blanked, tickets
 
 from hf_pretrain import review, train
 from hf_pretrain.auto import embedding, embedding_cache
+from hf_pretrain.auto.saved_classifiers import embeddings_and_logits
+from hf_pretrain.hub.loading import load_model
+from hf_pretrain.tasks.classification import Classification
+from hf_pretrain.training.request import Trained
 
 ROWS = blanked(tickets(90))
 
@@ -73,3 +77,12 @@ def test_the_cache_keeps_its_newest_rows_and_a_damaged_one_is_passed_over(
     cache.write_text("not a database" * 100)
     train("auto", ROWS, tmp_path / "second", classes=CLASSES, encoder=ticket_encoder)
     assert caplog.text.count("cache of embeddings cannot be used") == 1
+
+
+def test_a_stock_classifiers_logits_follow_from_its_embeddings(ticket_encoder, tmp_path):
+    out = train("auto", ROWS, tmp_path, classes=CLASSES, encoder=ticket_encoder)
+    model, tokenizer = load_model(out, "cpu")
+    _, logits = embeddings_and_logits(out, Trained(model, tokenizer), Classification(CLASSES), ROWS[:9])
+    expected = model(**tokenizer([row["text"] for row in ROWS[:9]], return_tensors="pt")).logits
+    assert type(model) is transformers.BertForSequenceClassification
+    torch.testing.assert_close(torch.from_numpy(logits), expected, atol=0.02, rtol=0)

@@ -129,7 +129,7 @@ def test_a_run_that_is_out_of_time_says_what_it_left_out(task, data, baseline, w
 
 
 def test_the_card_counts_the_labels_that_the_encoder_had_time_for(with_clock, tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_pretrain.auto.sentence_route._TOKENS_BETWEEN_CHECKS", 200)
+    monkeypatch.setattr("hf_pretrain.auto.embedding._TOKENS_BETWEEN_CHECKS", 200)
     monkeypatch.setitem(vars(POLICY.texts), "labelled_time_share", 0)
     with_clock(0.01)
     out = train("auto", reviews(100), tmp_path, encoder=tiny_bert, size="tiny", minutes=1, set={"max_steps": 0})

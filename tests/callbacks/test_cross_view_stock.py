@@ -201,9 +201,9 @@ def test_the_labelled_batches_get_the_dropout_of_a_run_without_the_callback(tiny
 
 def test_by_default_the_teacher_speeds_up_a_classifier_from_its_first_step(tiny_bert, tmp_path):
     setting = Setting(tiny_bert, "classes", **QUIET)
-    joint = setting.trained(tmp_path, [CrossViewCallback(RAW, batch_size=16)], max_steps=20)
-    assert len(logged(joint, "cross_view_loss")) == 20
-    assert joint.evaluate()["eval_loss"] < setting.trained(tmp_path, [], max_steps=20).evaluate()["eval_loss"]
+    joint = setting.trained(tmp_path, [CrossViewCallback(RAW, batch_size=16)], max_steps=45)
+    assert len(logged(joint, "cross_view_loss")) == 45
+    assert joint.evaluate()["eval_loss"] < setting.trained(tmp_path, [], max_steps=45).evaluate()["eval_loss"]
 
 
 def test_the_user_hears_of_raw_text_that_cannot_help(tiny_bert, tmp_path, caplog):

@@ -6,6 +6,7 @@ import random
 import pytest
 from toy import load
 
+from hf_pretrain import InputError
 from hf_pretrain.data.writing import write_results
 
 SHEET = [
@@ -76,3 +77,20 @@ def test_a_file_from_predict_is_not_taken_for_labels_without_a_warning(tmp_path,
     write_results([{"text": "d e", "label": "x", "score": 0.51, "row": 4}], tmp_path / "b.xlsx")
     labels(tmp_path / "a.csv", tmp_path / "b.xlsx")
     assert "predict wrote" in caplog.text
+
+
+def test_a_label_in_the_sheets_own_column_counts_and_an_empty_review_is_named(caplog):
+    sheet = [{"text": "one", "team": "a"}, {"text": "two", "team": None}]
+    doubted = reviewed(sheet[0], None, "probably mislabelled", input_label="a")
+    examples = load([*sheet, reviewed(sheet[1], None, team="b"), doubted], label="team")
+    assert examples == [{"text": "one", "label": "a"}, {"text": "two", "label": "b", "chosen": True}]
+    assert "has a label" not in caplog.text
+    load([*sheet, reviewed(sheet[1], None)], label="team")
+    assert "No row of the review has a label" in caplog.text
+
+
+def test_without_labels_a_lone_column_is_the_text_and_an_error_lists_the_real_columns(file):
+    lone = file("a.csv", "Nachricht\nMein Paket ist noch nicht da\nDie Bremse quietscht am Berg\n")
+    assert load(lone, needs_labels=False, header=True).unlabelled[1] == {"text": "Die Bremse quietscht am Berg"}
+    with pytest.raises(InputError, match=r"among 'Nr', 'Nachricht'\. "):
+        load([{"Nr": 1, "Nachricht": "Hallo"}], needs_labels=False)
