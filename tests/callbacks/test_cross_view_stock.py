@@ -210,7 +210,8 @@ def test_the_user_hears_of_raw_text_that_cannot_help(tiny_bert, tmp_path, caplog
     setting = Setting(tiny_bert, "classes")
     setting.trained(tmp_path, [CrossViewCallback(["raw.txt"])], max_steps=1)
     assert "has only 1 raw text" in caplog.text
-    setting.trained(tmp_path, [CrossViewCallback(["it , and"] * 30)], max_steps=1)
+    joint = setting.trained(tmp_path, [CrossViewCallback(["it , and"] * 30)], max_steps=2)
+    assert_same_weights(joint.model, setting.trained(tmp_path, [], max_steps=2).model)
     assert "unlike the labelled texts" in caplog.text
     with pytest.raises(InputError, match="single string or path"):
         CrossViewCallback("raw.txt")
@@ -334,7 +335,7 @@ def test_padding_on_the_left_gives_the_same_losses(kind, tiny_bert, tmp_path):
 def test_long_and_empty_texts_are_no_obstacle(kind, tiny_bert, tmp_path):
     setting = Setting(tiny_bert, kind, max_position_embeddings=20)
     raw = ["", " ", None, float("nan"), {"text": None}, "x\ud800", " ".join(RAW), {"text": RAW[0], "text_pair": RAW[1]}]
-    assert min(logged(setting.trained(tmp_path, [CrossViewCallback(raw)]), "cross_view_loss")) > 0
+    assert min(logged(setting.trained(tmp_path, [CrossViewCallback(raw + RAW)]), "cross_view_loss")) > 0
 
 
 @pytest.mark.parametrize("raw", [[], ["", " "], [{"sentence": "a"}]])

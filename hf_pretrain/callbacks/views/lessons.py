@@ -11,6 +11,7 @@ from .passages import Passage
 # A teacher's skill is the share of a blind guess's errors that it avoids, on labels that it was not fitted to.
 _USELESS_SKILL = 0.1
 _FULL_SKILL = 0.4
+_LEAST_SUITABILITY = 0.5
 
 IsLate = Callable[[], bool]
 
@@ -31,6 +32,13 @@ class Lessons(NamedTuple):
     weight: float
     suitability: float = 1.0
     chosen: Sequence[int] = ()
+
+    @property
+    def factor(self) -> float:
+        """Return the factor on the loss. Unsuitable text gets none, since under Adam even a small one did harm."""
+        if self.suitability < _LEAST_SUITABILITY:
+            return 0.0
+        return self.weight * self.suitability
 
 
 def trust(errors: float, errors_of_guess: float) -> float:

@@ -34,9 +34,7 @@ _OWN_SHARE = 0.7  # A classifier's own logits count for at most this much of the
 _LEAST_SPREAD = 1e-9
 # Soft targets teach little in a short run, and even slow down a model that is still unsure.
 _SHARPENING = 3
-# The user is warned below these.
-_TOO_FEW_RAW_TEXTS = 20
-_LOW_SUITABILITY = 0.5
+_TOO_FEW_RAW_TEXTS = 20  # With fewer, the user is warned.
 
 
 def raw_texts_for(batches: int, batch_size: int) -> int:
@@ -127,10 +125,10 @@ class StockTerm:
             )
         elif n_texts < _TOO_FEW_RAW_TEXTS:
             logger.warning(f"Cross-View Training has only {n_texts} raw text(s). It needs hundreds to be of use.")
-        elif self._lessons.suitability < _LOW_SUITABILITY:
+        elif not self._lessons.factor:
             logger.warning(
-                f"Cross-View Training gives the raw text only {self._lessons.suitability:.0%} of the usual weight. "
-                "Much of it is unlike the labelled texts, or of classes that are far commoner than among the labels."
+                "Cross-View Training is left out, because much of the raw text is unlike the labelled texts, or of "
+                "classes that are far commoner than among the labels. Label a random sample of that raw text."
             )
         else:
             logger.info(f"Cross-View Training learns from {n_texts:,} raw texts.")
@@ -156,7 +154,7 @@ class StockTerm:
 
     def weight(self, number: int) -> float:
         few_labels = min(_FEW_LABELS / self._course.labelled_count(), 1)
-        return self._lessons.weight * self._lessons.suitability * few_labels
+        return self._lessons.factor * few_labels
 
     def loss(self, number: int) -> Tensor:
         course = self._course

@@ -22,8 +22,7 @@ _WIDEST_SPREAD = 3  # Times the median. A few dimensions of GPT-2's states would
 _LEAST_SPREAD = 1e-9
 _LEAST_PROBABILITY = 1e-4
 _UNUSUAL_SHARE = 0.05  # Of the labelled texts. A raw text that is lonelier than these is taken to be off the topic.
-_USABLE_SHARES = (0.4, 0.75)  # Of raw text that has the least suitability, and of any that has it all.
-_LEAST_SUITABILITY = 0.01
+_USABLE_SHARES = (0.4, 0.75)  # Of raw text that has no suitability, and of any that has it all.
 _SUREST_SHARE = 0.6  # Of each class. On the other texts, the teacher is no better than the model that it teaches.
 _FEWEST_LABELS = 4  # Cross-validation needs these.
 
@@ -109,5 +108,5 @@ def teach_texts(
         chosen = [row for rows in groups for row in rows[: math.ceil(_SUREST_SHARE * len(rows))]]
     # Where much of the raw text is unsuitable, the teacher errs on the rest too.
     usable_share = sum(map(len, groups)) / len(raw)
-    suitability = float(np.interp(usable_share, _USABLE_SHARES, (_LEAST_SUITABILITY, 1)))
+    suitability = float(np.interp(usable_share, _USABLE_SHARES, (0, 1)))
     return Lessons(passages, logits, weight, suitability, chosen)

@@ -1,5 +1,6 @@
 """`CrossViewCallback` as a stage runs it: on a sample of the raw text, and within a time limit."""
 
+import logging
 import math
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ from ...runs.reports import Report
 
 if TYPE_CHECKING:
     from transformers import Trainer
+
+logger = logging.getLogger(__name__)
 
 _TEACHING_TIME_SHARE = 0.25  # Of a stage's time.
 
@@ -58,11 +61,18 @@ class StageCrossView(CrossViewCallback):
     def teach(self, teaching: Teaching, passages: list[Passage]) -> Lessons:
         if self._lessons is None:
             self._lessons = teaching.lessons(passages, lambda: self._deadline.has_passed)
+            if len(self._lessons.passages) < len(passages):
+                n_read = len(self._lessons.passages)
+                logger.warning(
+                    f"To keep to the time limit, the teacher read {n_read:,} of {len(passages):,} raw texts."
+                )
         return self._lessons
 
     def report(self) -> Report:
         """Return the card's row for the raw text, or the reason why it has none."""
         if self._lessons is not None and not self._lessons.weight:
             return Report(settings={"cross-view loss": "left out, since its teacher did hardly better than a guess"})
+        if self._lessons is not None and not self._lessons.factor:
+            return Report(settings={"cross-view loss": "left out, since the raw text is unlike the labelled text"})
         amount = f"a sample of at most {self._sample_size:,} texts, model-labelled"
         return Report(data=[DataUse("cross-view loss", self._raw.name, amount)])
