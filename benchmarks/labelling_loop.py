@@ -28,6 +28,7 @@ from hf_pretrain.tasks.routing import Routing
 from hf_pretrain.training.request import Trained
 
 ROUNDS = 5
+FURTHER_ROWS = 1000
 TARGET_PRECISION = 0.9
 SKEW = 10  # The commonest class has this many times the texts of the rarest.
 WRONG_SHARE = 0.1
@@ -52,9 +53,13 @@ SETS = {
 
 
 class Sheet(NamedTuple):
-    """This is a user's sheet with all its true labels, and texts to score on, each with its weight."""
+    """This is a user's sheet with all its true labels, and texts to score on, with a weight for each class.
+
+    An estimate is of texts like the sheet's. Some test sets are not, so it is judged on further rows of the source.
+    """
 
     rows: list[Example]
+    further: list[Example]
     test: list[Example]
     classes: list[str]
     weights: dict[str, float]
@@ -67,10 +72,14 @@ class Sheet(NamedTuple):
 def sheet_of(name: str, args: argparse.Namespace) -> Sheet:
     dataset = DATASETS[name]._replace(labels=None, published_sample=None)
     sample = draw(dataset, args.data, args.split, 0, args.most_scored)
-    parts = (random_sample(sample.labelled, SETS[name].rows, 0), sample.test)
-    rows, test = ([row | {"label": FULL_NAMES.get(row["label"], row["label"])} for row in part] for part in parts)
+    size = SETS[name].rows
+    drawn = random_sample(sample.labelled, size + FURTHER_ROWS, 0)
+    parts = (drawn[:size], drawn[size:], sample.test)
+    rows, further, test = (
+        [row | {"label": FULL_NAMES.get(row["label"], row["label"])} for row in part] for part in parts
+    )
     classes = sorted({row["label"] for row in rows})
-    return Sheet(rows, test, classes, dict.fromkeys(classes, 1.0))
+    return Sheet(rows, further, test, classes, dict.fromkeys(classes, 1.0))
 
 
 def skewed(sheet: Sheet, seed: int) -> Sheet:
@@ -87,15 +96,21 @@ def train_and_score(sheet: Sheet, rows: list[Example], out: Path, seed: int) -> 
     hf_pretrain.train("auto", rows, out, device="cpu", overwrite=True, **options)
     trained = Trained(*load_model(out, "cpu"))
     task = Classification.of(trained.model.config)
-    _, logits = embeddings_and_logits(out, trained, task, sheet.test)  # Unlike `predict`, this has the cache.
-    is_correct = logits.argmax(1) == [task.ids[row["label"]] for row in sheet.test]
+
+    def logits_and_hits(examples: list[Example]) -> tuple[np.ndarray, np.ndarray]:
+        _, logits = embeddings_and_logits(out, trained, task, examples)  # Unlike `predict`, this has the cache.
+        return logits, logits.argmax(1) == [task.ids[row["label"]] for row in examples]
+
+    _, test_hits = logits_and_hits(sheet.test)
+    logits, is_correct = logits_and_hits(sheet.further)
     routing = Routing.of(trained.model.config)
     probabilities = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
     is_routed = (probabilities >= routing.threshold) & ~routing.is_out_of_scope(logits)
     log = json.loads((out / "training_log.json").read_text())
     return {
         "labels": log["labels_so_far"],
-        "accuracy": np.average(is_correct, weights=[sheet.weights[row["label"]] for row in sheet.test]),
+        "accuracy": np.average(test_hits, weights=[sheet.weights[row["label"]] for row in sheet.test]),
+        "further": is_correct.mean(),
         "estimate": log["auto"]["estimate"],
         "promise": log["target_precision"],
         "precision": is_correct[is_routed].mean() if is_routed.any() else None,
@@ -166,7 +181,7 @@ def honesty(args: argparse.Namespace) -> str:
     """Return how often the chosen rounds' intervals and promises held."""
     rounds = [step for name in SETS for one in saved(args, name, "loop") for step in one["chosen"]]
     estimated = [step for step in rounds if step["estimate"]]
-    inside = sum(step["estimate"]["low"] <= step["accuracy"] <= step["estimate"]["high"] for step in estimated)
+    inside = sum(step["estimate"]["low"] <= step["further"] <= step["estimate"]["high"] for step in estimated)
     promised = [step for step in rounds if step["promise"]["promised"]]
     kept = sum(step["precision"] >= TARGET_PRECISION for step in promised)
     errors = [abs(step["coverage"] - step["promise"]["coverage"]) for step in promised]

@@ -27,7 +27,8 @@ _NAME_SHARE = 0.1  # A name weighs this much of an average class's texts.
 _TEXTS_ADDED_TO_A_CLASS = 5
 _LABELS_ADDED_TO_A_CLASS = 20
 
-_LABELS_TO_DOUBT_NAMES = 20
+# Chosen texts lie between the classes, and alone say little of where those are. Even names like `ENTY` did no harm.
+_LABELS_FOR_ALL_ANCHORS = 12  # Each anchor weighs at least one.
 _LABELS_PER_CLASS_FOR_MIX = 20  # With fewer, the heads that have no raw text only drag the mix down.
 _LEAST_SPREAD = 1e-9
 _LEAST_SHARE = 1e-4
@@ -74,13 +75,11 @@ class NamedTask(LinearTask):
         return (means + view.class_names) / 2
 
     def _with_anchors(self, rows: Indices) -> gaussian.Labelled:
-        """Return the labelled texts, and each anchor as one more. Names that mislead serve only where no label does."""
-        features = self.views[0].features[rows]
-        targets = self.targets[rows]
-        weights = np.ones(len(self._anchors), np.float32)
-        if len(rows) >= _LABELS_TO_DOUBT_NAMES and not gaussian.are_informative(self._anchors, features, targets):
-            weights[targets.any(0)] = 0
-        return gaussian.Labelled(np.concatenate([features, self._anchors]), np.concatenate([targets, np.diag(weights)]))
+        """Return the labelled texts, and after them the anchors."""
+        n_classes = len(self._anchors)
+        of_anchors = max(_LABELS_FOR_ALL_ANCHORS / n_classes, 1) * np.eye(n_classes, dtype=np.float32)
+        features = np.concatenate([self.views[0].features[rows], self._anchors])
+        return gaussian.Labelled(features, np.concatenate([self.targets[rows], of_anchors]))
 
     @property
     def _has_many_labels(self) -> bool:

@@ -57,20 +57,20 @@ class Labelled(NamedTuple):
     memberships: Array
 
 
-def are_informative(names: Array, features: Array, targets: Array) -> bool:
-    """Return whether the one of `names` (classes, size) nearest to a text is its own more often than by chance."""
-    nearest = np.eye(len(names), dtype=np.float32)[(features @ names.T).argmax(1)]  # (texts, classes)
+def with_class_names(features: Array, targets: Array, names: Array | None) -> Labelled:
+    """Return the labelled texts, and after them the `names` (classes, size) if those say anything of their classes.
+
+    They do if the name that is nearest to a text is its own more often than by chance. `3` and `ENTY` are left out.
+    """
+    if names is None:
+        return Labelled(features, targets)
+    identity = np.eye(len(names), dtype=np.float32)
+    nearest = identity[(features @ names.T).argmax(1)]  # (texts, classes)
     hits = (nearest * targets).sum()
     chance = nearest.mean(0) @ targets.mean(0)
     standard_deviation = (len(targets) * chance * (1 - chance)) ** 0.5
-    return bool(hits > len(targets) * chance + _DEVIATIONS_ABOVE_CHANCE * standard_deviation)
-
-
-def with_class_names(features: Array, targets: Array, names: Array | None) -> Labelled:
-    """Return the labelled texts, and after them the `names` (classes, size), unless those are like `3` and `ENTY`."""
-    if names is None or not are_informative(names, features, targets):
+    if hits <= len(targets) * chance + _DEVIATIONS_ABOVE_CHANCE * standard_deviation:
         return Labelled(features, targets)
-    identity = np.eye(len(names), dtype=np.float32)
     return Labelled(np.concatenate([features, names]), np.concatenate([targets, _NAME_WEIGHT * identity]))
 
 

@@ -3,8 +3,10 @@
 import json
 import logging
 
+import numpy as np
 import pytest
 import transformers
+from sklearn.preprocessing import normalize
 from tickets import CLASSES, blanked, tickets
 
 from hf_pretrain import InputError, evaluate, predict, train
@@ -12,6 +14,8 @@ from hf_pretrain.auto.encoder import default_encoder
 from hf_pretrain.auto.policy import Encoders
 from hf_pretrain.data.class_lists import read_classes
 from hf_pretrain.data.writing import write_results
+from hf_pretrain.linear.class_names import NamedTask
+from hf_pretrain.linear.ridge import View
 
 ROWS = tickets(120)
 TEST = tickets(60, seed=1)
@@ -65,8 +69,9 @@ def test_a_class_without_a_label_is_still_predicted(has_encoder, ticket_encoder,
 
 def test_labels_overrule_names_that_mislead(ticket_encoder, tmp_path):
     swapped = dict(zip(CLASSES, CLASSES[1:] + CLASSES[:1], strict=True))
-    rows = blanked([row | {"label": swapped[row["label"]]} for row in ROWS], 12)
-    out = train("auto", rows, tmp_path, classes=CLASSES, encoder=ticket_encoder)
+    rows = blanked([row | {"label": swapped[row["label"]]} for row in ROWS], 45)
+    rows = [row | {"suggestion": None, "reason": "unsure"} for row in rows]
+    out = train("auto", rows, tmp_path, classes=CLASSES, encoder=ticket_encoder, set={"max_steps": 0})
     assert evaluate(out, [row | {"label": swapped[row["label"]]} for row in TEST])["accuracy"] > 0.9
 
 
@@ -130,3 +135,18 @@ def test_a_third_of_the_texts_in_another_language_gets_the_multilingual_encoder(
     encoders = Encoders("english", "other")
     assert default_encoder(english + german, encoders) == "other"
     assert default_encoder(english * 4 + german[:2], encoders) == "english"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_labels_from_between_two_classes_do_not_undo_the_names(seed):
+    rng = np.random.default_rng(seed)
+    truths = rng.integers(2, size=600)
+    features = rng.normal(size=(600, 32)) * np.linspace(1, 1.6, 32)
+    features[:, 0] += 3 * (truths - 0.5)
+    order = np.argsort(np.abs(features[:, 0]))  # The first 20 are the hardest, and get labels.
+    features = normalize(features[order]).astype(np.float32)
+    names = np.eye(32, dtype=np.float32)[[0, 0]] * [[-1], [1]]
+    view = View(features, is_gaussian=True, class_names=names.astype(np.float32))
+    task = NamedTask([view], np.eye(2, dtype=np.float32)[truths[order][:20]], False, np.ones(20, bool))
+    [scores] = task.scores(task.fit(np.arange(20)), task.raw_rows)
+    assert (scores.argmax(1) == truths[order][20:]).mean() > 0.85
