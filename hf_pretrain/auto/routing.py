@@ -12,7 +12,7 @@ from transformers import PreTrainedConfig
 from ..linear.ridge import Array
 from ..linear.thresholds import CONFIDENCE, Threshold, answers_to_promise, choose_threshold, least_precision
 from ..runs.reports import Report
-from ..tasks.routing import Routing
+from ..tasks.routing import Routing, forget_routing
 from .policy import TextPolicy
 from .text_candidates import Labels
 
@@ -131,6 +131,7 @@ def save_thresholds(
     config: PreTrainedConfig, routing: Routing | None, evidence: Evidence, precision: float | None
 ) -> Report:
     """Put the thresholds into a classifier's config. Tell the user of any for `precision`, and return that report."""
+    forget_routing(config)  # The encoder may be that of an earlier classifier.
     if routing is not None:
         routing.save_in(config)
     if precision is None:

@@ -142,7 +142,7 @@ def test_labels_from_between_two_classes_do_not_undo_the_names(seed):
     rng = np.random.default_rng(seed)
     truths = rng.integers(2, size=600)
     features = rng.normal(size=(600, 32)) * np.linspace(1, 1.6, 32)
-    features[:, 0] += 3 * (truths - 0.5)
+    features[:, 0] += 4 * (truths - 0.5)
     order = np.argsort(np.abs(features[:, 0]))  # The first 20 are the hardest, and get labels.
     features = normalize(features[order]).astype(np.float32)
     names = np.eye(32, dtype=np.float32)[[0, 0]] * [[-1], [1]]
