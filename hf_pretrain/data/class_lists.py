@@ -10,7 +10,7 @@ from ..errors import InputError
 from .examples import as_text
 from .formats import DATA_ENDINGS
 from .labelled import as_label
-from .records import TABLE_LABEL_NAMES, Columns, Fields, Record, column_key
+from .records import TABLE_LABEL_NAMES, Columns, Fields, Record, column_key, is_blank
 from .sources import read_records
 
 ClassList = str | os.PathLike[str] | Sequence[str | int] | Mapping[str, str | None]
@@ -52,7 +52,7 @@ def _entries(given: ClassList) -> Iterable[tuple[object, object]]:
     path = Path(written).expanduser()
     if not os.path.isfile(path):
         raise InputError(f"--classes is {written!r}, which is neither a file nor several names with commas between.")
-    return _entries_of_rows(_rows_of(path), path)
+    return _entries_of_rows(_without_title(_rows_of(path)), path)
 
 
 def _rows_of(path: Path) -> list[list[object]]:
@@ -66,6 +66,17 @@ def _rows_of(path: Path) -> list[list[object]]:
         return rows
     names = list(dict.fromkeys(name for record in records for name in record.fields))
     return [list(names), *([record.fields.get(name) for name in names] for record in records)]
+
+
+def _without_title(rows: list[list[object]]) -> list[list[object]]:
+    """Return the rows from one that can only be a header, since it names both columns; or else all of them."""
+    for number, row in enumerate(rows):
+        keys = set(map(column_key, row))
+        if not keys.isdisjoint(_NAME_COLUMNS) and not keys.isdisjoint(_DESCRIPTION_COLUMNS):
+            return rows[number:]
+        if sum(not is_blank(cell) for cell in row) > 1:
+            break
+    return rows
 
 
 def _entries_of_rows(rows: list[list[object]], path: Path) -> Iterator[tuple[object, object]]:

@@ -106,6 +106,7 @@ DESCRIBED = {"billing": "Money, and refunds", "repair": ""}
         ("a.txt", "billing\tMoney, and refunds\r\n\r\nrepair\r\n"),
         ("a.csv", 'billing,"Money, and refunds"\nrepair,\n'),
         ("a.csv", '\ufeffDescription;Name\n"Money, and refunds";billing\n;repair\n'),
+        ("a.csv", 'Our classes\n\nname,description\nbilling,"Money, and refunds"\nrepair,\n'),
         ("a.tsv", "id\tclass\tdescription\n1\tbilling\tMoney, and refunds\n2\trepair\t\n"),
         ("a.jsonl", '{"name": "billing", "description": "Money, and refunds"}\n{"name": "repair"}\n'),
     ],
