@@ -6,6 +6,7 @@ import shlex
 from itertools import repeat
 from pathlib import Path
 
+import openpyxl
 import pytest
 import torch
 import transformers
@@ -160,7 +161,13 @@ def test_the_few_labels_page_runs(users_files, ticket_encoder, monkeypatch, caps
     page = page_of("few-labels.md")
     truths = {row["text"]: row["label"] for row in tickets(120)}
     write_results([{"text": text} for text in truths], Path("tickets.xlsx"))
-    run_commands(page)
+    first_round, _, second_round = page.partition("Open `round1.xlsx`")
+    run_commands(first_round)
+    book = openpyxl.load_workbook("round1.xlsx")
+    for text, label, *_ in book.active.iter_rows(min_row=2):
+        label.value = truths[text.value]
+    book.save("round1.xlsx")
+    run_commands(second_round)
     assert Path("routed.xlsx").exists()
     Path("raw.txt").write_text("\n".join(truths))
     monkeypatch.setitem(vars(POLICY.texts), "encoders", Encoders(str(ticket_encoder), str(ticket_encoder)))
@@ -180,7 +187,7 @@ def test_the_tagging_page_runs(users_files, tiny_bert, capsys):
     page = (ROOT / "docs" / "tagging.md").read_text("utf-8")
     rows = [{"text": f"Ask Firm{n} Ltd.", "spans": [[4, 14, "ORG"]]} for n in range(10, 30)]
     write_results(rows, Path("notes.jsonl"))
-    Path("raw.txt").write_text("\n".join(row["text"] for row in rows))
+    Path("raw.txt").write_text("\n".join(row["text"].replace("Ltd", "Ltd today") for row in rows))
     run_commands(page, ["--set", "max_steps=2"], **{"all-MiniLM-L6-v2": tiny_bert})
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert re.search("'ORG'.*'start': 4, 'end': 12", capsys.readouterr().out)
