@@ -2,8 +2,9 @@
 
     OMP_NUM_THREADS=1 python benchmarks/labelling_loop.py --data DATA --out runs/loop --picture docs/labelling_loop.svg
 
-The parts are `names` (no label, on the set as it is and on a skewed sample), `loop` (chosen labels beside random ones,
-with each round's estimate and threshold), and `wrong` (a tenth of the labels made wrong). The encoder stays frozen.
+The parts are `names` (no label, on the set as it is and on a skewed sample), `skewed` (that sample after one round),
+`loop` (chosen labels beside random ones, with each round's estimate and threshold), `rounds` (the chosen labels alone,
+with other seeds, for more estimates), and `wrong` (a tenth of the labels made wrong). The encoder stays frozen.
 Each result is written to OUT as it comes. To tune anything, pass `--split validation`.
 """
 
@@ -33,6 +34,7 @@ TARGET_PRECISION = 0.9
 SKEW = 10  # The commonest class has this many times the texts of the rarest.
 WRONG_SHARE = 0.1
 SUSPECT_SHARE = 0.2
+OTHER_SEEDS = 100
 FULL_NAMES = {"neg": "negative", "pos": "positive"}
 
 
@@ -123,14 +125,28 @@ def names(name: str, sheet: Sheet, out: Path, seed: int) -> dict[str, Any]:
     return {kind: train_and_score(one, one.with_labels([]), out, seed)["accuracy"] for kind, one in sheets.items()}
 
 
-def loop(name: str, sheet: Sheet, out: Path, seed: int) -> dict[str, Any]:
+def reviewed_rounds(name: str, sheet: Sheet, out: Path, seed: int, count: int = ROUNDS) -> list[dict[str, Any]]:
+    """Return the scores from the names alone, and after each round."""
     truths = {row["text"]: row["label"] for row in sheet.rows}
     rows = sheet.with_labels([])
     chosen = [train_and_score(sheet, rows, out, seed)]
-    for _ in range(ROUNDS):
+    for _ in range(count):
         picks = hf_pretrain.review(out, rows, count=SETS[name].labels // ROUNDS, seed=seed, device="cpu")
         rows += [pick | {"label": truths[pick["text"]]} for pick in picks]
         chosen.append(train_and_score(sheet, rows, out, seed))
+    return chosen
+
+
+def skewed_round(name: str, sheet: Sheet, out: Path, seed: int) -> dict[str, Any]:
+    return reviewed_rounds(name, skewed(sheet, seed), out, seed, count=1)[-1]
+
+
+def rounds(name: str, sheet: Sheet, out: Path, seed: int) -> dict[str, Any]:
+    return {"chosen": reviewed_rounds(name, sheet, out, seed + OTHER_SEEDS)}
+
+
+def loop(name: str, sheet: Sheet, out: Path, seed: int) -> dict[str, Any]:
+    chosen = reviewed_rounds(name, sheet, out, seed)
 
     # Random labels are given as `review`'s own random rows, so that only the choice of the rows differs.
     at_random = []
@@ -153,7 +169,13 @@ def wrong(name: str, sheet: Sheet, out: Path, seed: int) -> dict[str, Any]:
     return {"found": len(spoilt & {pick["text"] for pick in picks}) / len(spoilt)}
 
 
-PARTS: dict[str, Callable[[str, Sheet, Path, int], dict[str, Any]]] = {"names": names, "loop": loop, "wrong": wrong}
+PARTS: dict[str, Callable[[str, Sheet, Path, int], dict[str, Any]]] = {
+    "names": names,
+    "skewed": skewed_round,
+    "loop": loop,
+    "rounds": rounds,
+    "wrong": wrong,
+}
 
 
 def saved(args: argparse.Namespace, name: str, part: str) -> list[dict[str, Any]]:
@@ -165,11 +187,13 @@ def percent(values: list[float]) -> str:
 
 
 def accuracy_table(args: argparse.Namespace) -> str:
-    rows = [["", "names", "skewed", "samples", "labels", "chosen", "as many random", "twice as many", "wrong found"]]
+    of_loop = ["samples", "labels", "chosen", "as many random", "twice as many"]
+    rows = [["", "names", "skewed", "after a round", *of_loop, "wrong found"]]
     for name in SETS:
         by_name = saved(args, name, "names")
         loops = saved(args, name, "loop")
         cells = [percent([one[kind] for one in by_name]) for kind in ("as it is", "skewed")]
+        cells.append(percent([one["accuracy"] for one in saved(args, name, "skewed")]))
         cells += [str(len(loops)), f"{fmean(one['chosen'][-1]['labels'] for one in loops):.0f}" if loops else ""]
         for arm, index in (("chosen", -1), ("random", -2), ("random", -1)):
             cells.append(percent([one[arm][index]["accuracy"] for one in loops]))
@@ -179,10 +203,11 @@ def accuracy_table(args: argparse.Namespace) -> str:
 
 def honesty(args: argparse.Namespace) -> str:
     """Return how often the chosen rounds' intervals and promises held."""
-    rounds = [step for name in SETS for one in saved(args, name, "loop") for step in one["chosen"]]
-    estimated = [step for step in rounds if step["estimate"]]
+    loops = [one for name in SETS for part in ("loop", "rounds") for one in saved(args, name, part)]
+    steps = [step for one in loops for step in one["chosen"]]
+    estimated = [step for step in steps if step["estimate"]]
     inside = sum(step["estimate"]["low"] <= step["further"] <= step["estimate"]["high"] for step in estimated)
-    promised = [step for step in rounds if step["promise"]["promised"]]
+    promised = [step for step in steps if step["promise"]["promised"]]
     kept = sum(step["precision"] >= TARGET_PRECISION for step in promised)
     errors = [abs(step["coverage"] - step["promise"]["coverage"]) for step in promised]
     return (

@@ -18,6 +18,7 @@ Classes = Mapping[str, str]  # The description of each class, which may be empty
 
 _NAME_COLUMNS = ("name", "names", "classes", "class name", "categories", "topic", *TABLE_LABEL_NAMES)
 _DESCRIPTION_COLUMNS = ("description", "descriptions", "definition", "meaning")
+_MARKDOWN_FENCE = "```"
 _FEWEST_CLASSES = 2
 _MOST_SHOWN = 5
 _USUAL_COLUMNS = 2  # A name and a description.
@@ -58,7 +59,8 @@ def _entries(given: ClassList) -> Iterable[tuple[object, object]]:
 def _rows_of(path: Path) -> list[list[object]]:
     """Return a file's rows of cells, with any header."""
     if extension(path) not in DATA_ENDINGS:
-        return [list(line.rstrip("\n").split("\t")) for line in read_lines(path, None) if line.strip()]
+        lines = [line.rstrip("\n") for line in read_lines(path, None) if line.strip()]
+        return [list(line.split("\t")) for line in lines if not line.startswith(_MARKDOWN_FENCE)]
     records = [record for record in read_records(path, Columns(header=False), "labels") if record.fields]
     rows = [list(record.fields.values()) for record in records]
     has_named_fields = bool(records) and not all(name.isdecimal() for name in records[0].fields)

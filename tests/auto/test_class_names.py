@@ -104,6 +104,7 @@ DESCRIBED = {"billing": "Money, and refunds", "repair": ""}
     ("name", "content"),
     [
         ("a.txt", "billing\tMoney, and refunds\r\n\r\nrepair\r\n"),
+        ("a.txt", "```text\nbilling\tMoney, and refunds\nrepair\n```\n"),
         ("a.csv", 'billing,"Money, and refunds"\nrepair,\n'),
         ("a.csv", '\ufeffDescription;Name\n"Money, and refunds";billing\n;repair\n'),
         ("a.csv", 'Our classes\n\nname,description\nbilling,"Money, and refunds"\nrepair,\n'),
