@@ -29,6 +29,7 @@ _HOMES = {
     "run": ".workflows.recipes",
     "demo": ".workflows.demonstration",
     "quantize": ".serving.int8",
+    "new_model": ".workflows.new_models",
     "make_trainer": ".workflows.trainers",
     "register_method": ".models.registry",
     "Method": ".training.method",

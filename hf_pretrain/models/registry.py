@@ -107,10 +107,15 @@ def named_method(name: str) -> Method | None:
     return METHODS.get(name)
 
 
+def methods_by_name() -> dict[str, Method]:
+    """Return every method that can start from random weights."""
+    return {BERT.name: BERT, **METHODS}
+
+
 def find_source(name: ModelName) -> ModelSource:
     """Return a new model if `name` is a method's, and otherwise the saved one. `./word2vec` or a Path is a folder."""
     if isinstance(name, str):
-        method = {BERT.name: BERT, **METHODS}.get(name)
+        method = methods_by_name().get(name)
         if is_shadowed_by_folder(name):
             logger.warning(f"Starting from the folder {name}. For the method of that name, rename the folder.")
         elif method is not None:

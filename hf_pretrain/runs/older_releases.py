@@ -21,6 +21,7 @@ class Rules:
         skipped_layers: The layers of `TaskPreset` that do not apply, since they would change the model's shape.
         learns_words: Whether word vectors learn the words of a script without spaces.
         vectors_suit_task: Whether the word vectors that start an embedding matrix get their task's settings.
+        repeats_small_text: Whether those vectors get more epochs on a small text, even if no task is known.
         keeps_copies_together: Whether the copies of a text stay on one side of every split.
         keeps_saved_labels: Whether a saved head stays when the new rows have only some of its labels.
         separates_unlabelled_rows: Whether only the unlabelled rows of a partly labelled sheet are raw text.
@@ -36,6 +37,7 @@ class Rules:
     skipped_layers: frozenset[str] = frozenset()
     learns_words: bool = True
     vectors_suit_task: bool = True
+    repeats_small_text: bool = True
     keeps_copies_together: bool = True
     keeps_saved_labels: bool = True
     separates_unlabelled_rows: bool = True
@@ -47,12 +49,13 @@ class Rules:
     classifiers_take_vectors: bool = True
 
 
-_RULES_OF_8864285 = Rules(keeps_copies_together=False, keeps_saved_labels=False)
+_RULES_OF_8864285 = Rules(repeats_small_text=False, keeps_copies_together=False, keeps_saved_labels=False)
 _RULES_OF_CD7C437 = Rules(
     settings={"self_training_share": 0.1, "self_training_rounds": None, "supervised_control": False},
     skipped_layers=frozenset({"tagger", "linear_start", "before_linear_start"}),
     learns_words=False,
     vectors_suit_task=False,
+    repeats_small_text=False,
     keeps_copies_together=False,
     keeps_saved_labels=False,
     separates_unlabelled_rows=False,

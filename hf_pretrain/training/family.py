@@ -29,6 +29,7 @@ class ModelFamily:
     pretraining: type | None
     field_readers: FieldReaders
     vector_method: "ModelFamily | None"
+    most_epochs: int
 
     @cached_property
     def models(self) -> ModelClasses:

@@ -58,11 +58,11 @@ class LanguageModeling(VectorStart, Pretraining):
         super().__init__(request, time_share)
         self.vector_stage = self.plan_embedding_start()
 
-    def train(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> Report:
+    def before_training(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> Report:
         vectors, report = self.train_vectors(run, corpus, tokenizer)
         if vectors is not None:
             self.start_from_own_vectors(model, tokenizer, vectors)
-        return report + super().train(run, model, tokenizer, corpus)
+        return report + super().before_training(run, model, tokenizer, corpus)
 
     def start_from_own_vectors(self, model: PreTrainedModel, tokenizer: TextTokenizer, vectors: WordVectors) -> None:
         """Copy in the vectors that `vector_stage` has trained."""

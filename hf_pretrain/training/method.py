@@ -69,7 +69,7 @@ class Method(ModelFamily):
         vector_method: Trains the word vectors that can start this one's embedding matrix.
         converter: For `convert` and `export`.
         characters_per_second: How much raw text `compare` gives it on a CPU, which is several times what it can learn.
-        most_epochs: `compare` stops its pre-training on a small text after these.
+        most_epochs: A time limit lengthens its pre-training to these at most, since more would overfit.
         default_minutes: A time limit for `train`. No built-in method has one.
         finds_raw_text: `train` takes the rows that have no label as raw text, unasked. No built-in method does.
         takes_encoder: `train` accepts `--encoder`, for `request.setup.encoder`. No built-in method does.

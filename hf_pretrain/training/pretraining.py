@@ -27,7 +27,7 @@ from ..tasks.base import Task
 from .building import empty_tokenizer, new_config, use_vectors
 from .request import ModelSource, Outcome, Request, Trained
 from .settings import Values
-from .stage import Stage, checking_settings
+from .stage import Stage, checking_settings, steps_per_epoch
 
 if TYPE_CHECKING:
     from transformers import Trainer
@@ -59,6 +59,15 @@ class ScannedText(NamedTuple):
     min_count: int
     learnt_words: list[str] | None = None
     config_fields: Values = {}
+
+
+class Built(NamedTuple):
+    """This is a model before its pre-training, with the text in its tokenizer's ids, and the card's row for that."""
+
+    model: PreTrainedModel
+    tokenizer: TextTokenizer
+    corpus: Corpus
+    report: Report
 
 
 def require_text(corpus: Corpus, name: str) -> None:
@@ -131,6 +140,12 @@ class Pretraining(Stage):
         return {"perplexity": cls.perplexity(model, tokenizer, corpus), "coverage": coverage, "tokens": len(corpus)}
 
     def run(self, run: Run, source: ModelSource) -> Outcome:
+        model, tokenizer, corpus, report = self.build(run, source)
+        report += self.train(run, model, tokenizer, corpus)
+        return Outcome(Trained(model, tokenizer), report)
+
+    def build(self, run: Run, source: ModelSource) -> Built:
+        """Read the text, and make or load a model whose vocabulary suits it."""
         name, texts = self.raw_texts()
         if source.is_new:
             old_tokenizer, texts = empty_tokenizer(self, run, texts)
@@ -149,8 +164,11 @@ class Pretraining(Stage):
         model.config.update(scanned.config_fields)
         if source.vectors is not None:
             self.start_embeddings(model, tokenizer, source.vectors)
-        report += self.train(run, model, tokenizer, corpus)
-        return Outcome(Trained(model, tokenizer), report)
+        return Built(model, tokenizer, corpus, report)
+
+    def corpus_for_training(self, texts: Iterable[str], tokenizer: TextTokenizer) -> Corpus:
+        """Return the texts as `build` would have them, for a tokenizer that is already made."""
+        return self.corpus_of(progress(texts, "Reading", "texts"), tokenizer)
 
     def raw_texts(self) -> tuple[str, Iterator[str]]:
         """Return the name of all the text that this stage reads, and the texts."""
@@ -218,11 +236,25 @@ class Pretraining(Stage):
 
     def train(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> Report:
         """Train `model` in place, and return the report."""
-        self.observe(model, corpus)
+        report = self.before_training(run, model, tokenizer, corpus)
         arguments = self.arguments(run.folder.stage(self.name))
         with checking_settings():
             trainer = self.make_trainer(model, tokenizer, corpus, arguments)
-        return self.fit(run, self.name, trainer, self.time_share)
+        report += self.fit(run, self.name, trainer, self.time_share)
+        self.after_training(model, tokenizer, corpus)
+        return report
+
+    def most_steps(self, trainer: "Trainer", preset_steps: int) -> float:
+        before_overfitting = max(self.method.most_epochs * steps_per_epoch(trainer), preset_steps)
+        return min(super().most_steps(trainer, preset_steps), before_overfitting)
+
+    def before_training(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> Report:
+        """Give the model what it takes from the text before its first step, and return the report of that."""
+        self.observe(model, corpus)
+        return Report()
+
+    def after_training(self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> None:
+        """Do any work on the model that follows its last step."""
 
     def observe(self, model: PreTrainedModel, corpus: Corpus) -> None:
         """Tell the model how common each token is."""

@@ -279,6 +279,12 @@ class Stage:
         steps_for_epochs = math.ceil(trainer.args.num_train_epochs * steps_per_epoch(trainer))
         return max(steps_for_epochs, self.options.min_steps)
 
+    def most_steps(self, trainer: "Trainer", preset_steps: int) -> float:
+        """Return the steps that the stage takes however much time a budget leaves it."""
+        if self.fills_time and not self.settings.has_given_length:
+            return math.inf
+        return preset_steps
+
     def schedule(self, trainer: "Trainer", steps: int, is_timed: bool = False) -> list[TrainerCallback]:
         """Fit `trainer` to a run of `steps`, and return the callbacks to add."""
         arguments = trainer.args
@@ -313,11 +319,16 @@ class Stage:
         is_timed = run.budget.minutes is not None
         steps = preset_steps
         if is_timed:
-            most_steps = math.inf if self.fills_time and not self.settings.has_given_length else preset_steps
+            most_steps = self.most_steps(trainer, preset_steps)
             steps_done = 0 if checkpoint is None else step_of(checkpoint)
             steps = run.budget.plan_steps(trainer, time_share, most_steps, steps_done)
         if steps < preset_steps:
             logger.info(f"The time limit leaves {name} {steps:,} of its {preset_steps:,} steps.")
+        elif is_timed and steps == most_steps and self.fills_time and not self.settings.has_given_length:
+            logger.info(
+                f"{name.capitalize()} will end early, after {steps:,} steps, since more would overfit this text. "
+                "Add text, or set num_train_epochs."
+            )
         callbacks = self.schedule(trainer, steps, is_timed)
         self._train(trainer, [*callbacks, ProgressBar(name.capitalize())], checkpoint)
 

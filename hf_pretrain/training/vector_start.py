@@ -51,6 +51,8 @@ class VectorStart(Stage):
 
         # Only what the user has set counts as given. As a mere default, the epochs may grow for a small text.
         defaults: Values = {"hidden_size": width, "num_train_epochs": self.options.vector_epochs}
+        if request.setup.rules.repeats_small_text:
+            defaults["small_text"] = True
         if self.options.threads is not None:
             defaults["threads"] = self.options.threads
         given = {name: value for name, value in request.overrides.main.items() if name in ("threads", "use_cpu")}
@@ -69,7 +71,7 @@ class VectorStart(Stage):
 
     def plan_embedding_start(self) -> Pretraining | None:
         """Return a stage that trains vectors for a new model's whole embedding matrix, if that is wanted."""
-        if not self.request.source.is_new or not self.options.vector_epochs:
+        if not (self.builds_tokenizer() and self.options.vector_epochs):
             return None
         width = getattr(self.config, self.config.embedding_size_field)
         return self.plan_vectors(width, self.time_share / _TIME_DIVISOR)

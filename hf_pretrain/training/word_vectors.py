@@ -125,6 +125,11 @@ class VectorPretraining(Pretraining):
             min_count = 1
         return ScannedText(corpus, tokenizer, min_count, learnt_words, config_fields={"min_count": min_count})
 
+    def corpus_for_training(self, texts: Iterable[str], tokenizer: TextTokenizer) -> Corpus:
+        if tokenizer.has_learnt_words:
+            texts = some_in_units(texts)
+        return super().corpus_for_training(texts, tokenizer)
+
     def grown_tokenizer(self, scanned: ScannedText, counts: dict[str, int]) -> TextTokenizer:
         tokenizer = super().grown_tokenizer(scanned, counts)
         if scanned.learnt_words is None:

@@ -1,4 +1,4 @@
-"""`make_trainer`: the fine-tuning stage's `Trainer`, for a model that the user has built."""
+"""`make_trainer`: a stage's `Trainer`, for a model that the user has built."""
 
 import copy
 import os
@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, Trainer, TrainerCallback
@@ -19,16 +19,20 @@ from ..data.records import ColumnNames, Columns
 from ..data.sources import Source
 from ..data.summary import listed
 from ..errors import InputError
+from ..models.pretrained.training_pretrained import BERT
 from ..models.registry import method_of
 from ..tasks.base import Task
 from ..tasks.lookup import trained_task
 from ..tasks.multi_label import MultiLabel
 from ..training.building import with_padding
 from ..training.fine_tuning import FineTuning
+from ..training.method import Method
 from ..training.overrides import Overrides
-from ..training.request import LabelledData, ModelSource, Request, Setup
+from ..training.request import LabelledData, ModelSource, Request, Setup, Trained
 from ..training.settings import FEW_LABELS, TaskPreset, field_types
+from ..training.stage import Stage
 from .planning import check_plan
+from .pretraining_trainers import TrainerData, pretraining_trainer
 
 _MOST_LABELS_IN_ADVICE = 20
 
@@ -57,14 +61,16 @@ def make_trainer(
     device: str | None = None,
     callbacks: Sequence[TrainerCallback] = (),
 ) -> Trainer:
-    """Return the `Trainer` that `train` would run, with the method's arguments, batches and callbacks.
+    """Return the `Trainer` that `pretrain` or `train` would run, with the method's arguments, batches and callbacks.
 
     The model is used as it is built. If the preset has a linear probe and the head allows one, that is fitted here.
 
     Args:
-        model: A loaded model with a task's head. Labels that are still `LABEL_0`, ... take their names from the data.
+        model: A model with a pre-training head, as from `new_model`, or with a task's head. Labels that are still
+            `LABEL_0`, ... take their names from the data.
         tokenizer: The model's tokenizer.
-        train_dataset: Labelled data as `train` takes it, or rows with `input_ids` and `labels`.
+        train_dataset: For a pre-training head, raw text as `pretrain` takes it. For a task, labelled data as `train`
+            takes it, or rows with `input_ids` and `labels`.
         eval_dataset: Data of the same kind, for `trainer.evaluate()`.
         unlabeled: Raw text, for a method that learns from it together with the labels.
         out: The `output_dir`.
@@ -102,58 +108,70 @@ def make_trainer(
         unlabeled_value=unlabeled_value,
     )
     config = model.config
-    task = _task_of(model)
-    overrides = _checked_overrides(set, config)
-    examples = _read(task, tokenizer, train_dataset, columns, "train")
-    held_out = None
-    if eval_dataset is not None:
-        held_out = _read(task, tokenizer, eval_dataset, columns, "validation")
-    if not _are_tokenized(examples):
-        task = _with_labels(model, task, examples)
-    raw = None
-    if unlabeled is not None:
-        raw = RawText(unlabeled, partial(task.raw_inputs, columns=columns))
-
-    method = method_of(config)
-    if config.name_or_path:
-        source = ModelSource(config.name_or_path, method, config, built_config=config)
-    else:  # A model that came from no folder has random weights.
-        source = ModelSource(method.name, method, built_config=config)
-    setup = Setup(size, seed, device)
-    suits_few_labels = _has_head_for_few_labels(config, setup.preset_of(method).for_task(task))
-    has_few_labels = len(examples) < FEW_LABELS and suits_few_labels
-    labelled = LabelledData(task, examples=examples, pool=examples, has_few_labels=has_few_labels)
-    request = Request(source, setup, overrides, labelled, raw, callbacks)
-    stage, *later_stages = method.plan(request)
-    if later_stages or not isinstance(stage, FineTuning):
-        raise InputError(
-            f"{method.name} learns from raw text in a stage of its own. Run `pretrain` first, and load its model."
-        )
-    check_plan(request, [stage])
-
-    tokenizer = stage.finish_tokenizer(with_padding(tokenizer), config)
-    config.pad_token_id = tokenizer.pad_token_id
-    rows = _tokenized(examples, task, model, tokenizer)
-    evaluation_rows = None
-    if held_out is not None:
-        evaluation_rows = _tokenized(held_out, task, model, tokenizer)
-    trainer = stage.make_trainer(model, tokenizer, rows, evaluation_rows, stage.arguments(Path(out)))
+    head_classes = [cls.__name__ for cls in type(without_peft(model)).__mro__ if "For" in cls.__name__]
+    config.architectures = head_classes[:1]
+    request = Request(
+        _source_of(config), Setup(size, seed, device), _checked_overrides(set, config), callbacks=callbacks
+    )
+    data = TrainerData(train_dataset, eval_dataset, unlabeled, columns)
+    trained = Trained(model, with_padding(tokenizer))
+    task = trained_task(config)
+    stage: Stage
+    if task is None:
+        stage, trainer = pretraining_trainer(trained, request, data, Path(out))
+    else:
+        stage, trainer = _fine_tuning_trainer(trained, task, request, data, Path(out))
     steps = stage.prepare(trainer)
     for callback in stage.schedule(trainer, steps):
         trainer.add_callback(callback)
     return trainer
 
 
-def _task_of(model: PreTrainedModel) -> Task:
-    """Return the task of the model's head, whose class is also recorded in its config."""
-    head_classes = [cls.__name__ for cls in type(without_peft(model)).__mro__ if "For" in cls.__name__]
-    model.config.architectures = head_classes[:1]
-    task = trained_task(model.config)
-    if task is None:
+def _source_of(config: PreTrainedConfig) -> ModelSource:
+    """Return the source of a model that the user has built. One that came from no folder has random weights."""
+    method = method_of(config)
+    if config.name_or_path:
+        return ModelSource(config.name_or_path, method, config, built_config=config)
+    if type(config) is BERT.config_class:
+        method = BERT
+    return ModelSource(method.name, method, built_config=config)
+
+
+def _fine_tuning_trainer(
+    trained: Trained, task: Task, request: Request, data: TrainerData, out: Path
+) -> tuple[FineTuning, Trainer]:
+    model, tokenizer = trained
+    config = model.config
+    examples = _read(task, tokenizer, data.train, data.columns, "train")
+    held_out = None
+    if data.evaluation is not None:
+        held_out = _read(task, tokenizer, data.evaluation, data.columns, "validation")
+    if not _are_tokenized(examples):
+        task = _with_labels(model, task, examples)
+    raw = None
+    if data.unlabeled is not None:
+        raw = RawText(data.unlabeled, partial(task.raw_inputs, columns=data.columns))
+
+    method = cast(Method, request.source.method)
+    suits_few_labels = _has_head_for_few_labels(config, request.preset.for_task(task))
+    has_few_labels = len(examples) < FEW_LABELS and suits_few_labels
+    labelled = LabelledData(task, examples=examples, pool=examples, has_few_labels=has_few_labels)
+    request = replace(request, labelled=labelled, raw=raw)
+    stage, *later_stages = method.plan(request)
+    if later_stages or not isinstance(stage, FineTuning):
         raise InputError(
-            f"{type(model).__name__} has no task head. Load it with a class such as AutoModelForSequenceClassification."
+            f"{method.name} learns from raw text in a stage of its own. Run `pretrain` first, and load its model; "
+            "or give make_trainer the raw text and a model from `new_model`."
         )
-    return task
+    check_plan(request, [stage])
+
+    tokenizer = stage.finish_tokenizer(tokenizer, config)
+    config.pad_token_id = tokenizer.pad_token_id
+    rows = _tokenized(examples, task, model, tokenizer)
+    evaluation_rows = None
+    if held_out is not None:
+        evaluation_rows = _tokenized(held_out, task, model, tokenizer)
+    return stage, stage.make_trainer(model, tokenizer, rows, evaluation_rows, stage.arguments(out))
 
 
 def _checked_overrides(given: Mapping[str, Any] | None, config: PreTrainedConfig) -> Overrides:
@@ -161,8 +179,8 @@ def _checked_overrides(given: Mapping[str, Any] | None, config: PreTrainedConfig
     config_fields = overrides.main.keys() & field_types(type(config)).keys()
     if config_fields:
         raise InputError(
-            f"{min(config_fields)} is a field of the config, and cannot be changed once the model is loaded. "
-            "Pass it to `from_pretrained`."
+            f"{min(config_fields)} is a field of the config, and cannot be changed once the model is built. "
+            "Pass it to `from_pretrained`, or in the `set` of `new_model`."
         )
     return overrides
 

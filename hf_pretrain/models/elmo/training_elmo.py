@@ -150,11 +150,9 @@ class ElmoPretraining(SegmentPretraining):
     def plan_embedding_start(self) -> None:
         return None  # Only its task models have an embedding matrix.
 
-    def train(self, run: Run, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> Report:
-        report = super().train(run, model, tokenizer, corpus)
+    def after_training(self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus) -> None:
         if model.config.warm_start:
             _warm_up(model, tokenizer, corpus)
-        return report
 
     def make_trainer(
         self, model: PreTrainedModel, tokenizer: TextTokenizer, corpus: Corpus, arguments: TrainingArguments

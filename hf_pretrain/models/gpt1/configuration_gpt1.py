@@ -55,6 +55,7 @@ class Gpt1Config(EncoderConfig):
     unigram_start: bool = False
     tie_word_embeddings: bool = True
     unk_token_id: int | None = None
+    eos_token_id: int | None = 1
 
     lm_loss_weight: float = 0.5
     symmetric: bool = False

@@ -66,9 +66,7 @@ _SMALL_TASK = TaskPreset(
     # Converted weights need a lower learning rate. GPT-2's last states have huge features, which dropout makes noise.
     from_large_model={"learning_rate": 1e-4, "per_device_train_batch_size": 16, "classifier_dropout": 0.0},
 )
-_SMALL_CLASSIFIER = _SMALL_TASK._replace(
-    linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5}, before_linear_start={"vector_epochs": 5}
-)
+_SMALL_CLASSIFIER = _SMALL_TASK._replace(linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5})
 # The tagger's new BiLSTM needs a high learning rate, at which the decoder would make all its states alike.
 _SMALL_TAGGER = TaskPreset(
     base={
@@ -95,6 +93,7 @@ _SMALL = Preset(
     },
     # A few minutes of training underfit, so dropout only slows it.
     pretraining={
+        "vector_epochs": 5,
         "residual_dropout": 0.0,
         "embedding_dropout": 0.0,
         "sequence_length": 256,
@@ -144,7 +143,9 @@ class PackedPretraining(LanguageModeling):
 
     def start_from_own_vectors(self, model: PreTrainedModel, tokenizer: TextTokenizer, vectors: WordVectors) -> None:
         # These vectors are of the model's own subwords. The softmax shares them, so they must be small.
-        scaled = vectors.vectors * _EMBEDDING_SCALE / vectors.vectors.std()
+        # What they have in common would grow from layer to layer, until every token had the same state.
+        centred = vectors.vectors - vectors.vectors.mean(0)
+        scaled = centred * _EMBEDDING_SCALE / centred.std()
         start_from_vectors(model, tokenizer, vectors.words, scaled)
 
     @classmethod

@@ -25,9 +25,9 @@ from ...errors import InputError
 from ...hub.loading import head_of, load_tokenizer
 from ...runs.run import Run
 from ...training.building import SUBWORDS_TAKE_NO_VECTORS, with_padding
-from ...training.pretraining import Pretraining, cannot_pretrain, corpus_report, require_text
+from ...training.pretraining import Built, Pretraining, cannot_pretrain, corpus_report, require_text
 from ...training.readers import reads
-from ...training.request import ModelSource, Outcome, Request, Trained
+from ...training.request import ModelSource, Request
 from ...training.settings import Options
 from ...training.stage import new_trainer
 from .new_bert_pretrained import new_bert
@@ -171,7 +171,7 @@ class HubPretraining(Pretraining):
                 total_targets += n_targets
         return math.exp(total_loss / total_targets)
 
-    def run(self, run: Run, source: ModelSource) -> Outcome:
+    def build(self, run: Run, source: ModelSource) -> Built:
         name, texts = self.raw_texts()
         set_seed(self.request.setup.seed)
         if source.is_new:
@@ -182,11 +182,9 @@ class HubPretraining(Pretraining):
             model = self.load(source)
             tokenizer = with_padding(load_tokenizer(source.name, source.config))
         model.config.architectures = [type(model).__name__]
-        corpus = self.corpus_of(progress(texts, "Reading", "texts"), tokenizer)
+        corpus = self.corpus_for_training(texts, tokenizer)
         require_text(corpus, name)
-        report = corpus_report(self.name, name, corpus)
-        report += self.train(run, model, tokenizer, corpus)
-        return Outcome(Trained(model, tokenizer), report)
+        return Built(model, tokenizer, corpus, corpus_report(self.name, name, corpus))
 
     def observe(self, model: PreTrainedModel, corpus: Corpus) -> None:
         """Do nothing, since these models keep no counts."""

@@ -46,6 +46,9 @@ class UlmfitConfig(RecurrentConfig):
     max_pooled_tokens: int = 1400
     softmax_samples: int = 0
     tie_word_embeddings: bool = True
+    unk_token_id: int | None = 0
+    pad_token_id: int | None = 1
+    bos_token_id: int | None = 2
 
     classifier_pooling: str = "last+max+mean"
     classifier_norm: str = "batch"
