@@ -118,6 +118,8 @@ def _threshold_and_share(evidence: Evidence, routing: Routing | None, precision:
 
 def _promise(threshold: Threshold, precision: float) -> str:
     evidence = f"{threshold.correct:,} of the {threshold.answers:,} held-out answers that reach it were right"
+    if not threshold.answers:
+        evidence = "no held-out answer reaches it"
     if threshold.is_promised:
         least = float(least_precision(threshold.correct, threshold.answers))
         return f"{evidence}, so with {CONFIDENCE:.0%} confidence the precision is at least {least:.1%}"

@@ -72,7 +72,8 @@ def loss_curves(runner: Runner) -> list[Entry]:
     shown_label_counts = (0, runner.splits.label_counts[-1])
     curves = []
     for job, record in runner.records.items():
-        if record.get("losses") and job.labels in shown_label_counts:
+        # The only losses of a pre-training without steps are those of its word vectors.
+        if record.get("losses") and job.labels in shown_label_counts and job.variant != Variant.VECTOR_TRAINING:
             curves.append(_name(runner, job) | {"losses": record["losses"]})
     return curves
 

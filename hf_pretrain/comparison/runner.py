@@ -5,6 +5,8 @@ import json
 import logging
 import math
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -29,6 +31,7 @@ from ..tasks.lookup import require_task
 from ..training.method import Method
 from ..training.request import Setup
 from ..training.settings import Values
+from ..workflows import fine_tuning
 from ..workflows.fine_tuning import train
 from ..workflows.pretraining import pretrain
 from .jobs import Job, Variant, pretraining_stage, takes_vectors_with_labels
@@ -102,6 +105,10 @@ class Runner:
             record = self._attempt(job, seconds, seconds_left)
             record["elapsed"] = self.budget.seconds_spent
             self.records[job] = record
+            if "validation" in record:
+                logger.info(
+                    f"Validation {self.metric}: {record['validation']:.1%} on {len(self.validation):,} examples"
+                )
             write_whole(path, json.dumps(record))
             self._remove_losers()
 
@@ -230,17 +237,13 @@ class Runner:
         began = self.budget.clock()
         method = METHODS[job.method]
         settings = self._settings_for_task(job, method)
-        if job.variant == Variant.PRETRAINING:
-            settings["num_train_epochs"] = method.most_epochs
-        else:
+        if job.variant == Variant.VECTOR_TRAINING:
             settings["max_steps"] = 0
         # A model that reads subwords trains vectors for those.
         vectors = None
         has_vector_stage = pretraining_stage(method, self.task, self.setup.size).vector_stage is not None
         if has_vector_stage and issubclass(method.tokenizer_class, WordTokenizer):
             vectors = self._vectors(method)
-        if vectors is not None:
-            settings.pop("vector_epochs", None)
 
         # The control gets the same time as the pre-training, so that it reads the same text.
         minutes = self._minutes(Job(job.method, Variant.PRETRAINING), seconds)
@@ -278,17 +281,18 @@ class Runner:
         began = self.budget.clock()
         out = self.folder(job)
         minutes = self._minutes(job, seconds)
-        train(
-            self._start_of(job),
-            self.splits.pool,
-            out,
-            task=self.task.name,
-            labels=job.labels,
-            validation=NamedData(self.validation[:_EXAMPLES_FOR_CARD], f"{_EXAMPLES_FOR_CARD} validation examples"),
-            vectors=self._vectors_for_labels(job),
-            **self._arguments_for_raw_text(job, minutes),
-            **self._shared_arguments(minutes, deadline),
-        )
+        with _without_scores_of_train():
+            train(
+                self._start_of(job),
+                self.splits.pool,
+                out,
+                task=self.task.name,
+                labels=job.labels,
+                validation=NamedData(self.validation[:_EXAMPLES_FOR_CARD], f"{_EXAMPLES_FOR_CARD} validation examples"),
+                vectors=self._vectors_for_labels(job),
+                **self._arguments_for_raw_text(job, minutes),
+                **self._shared_arguments(minutes, deadline),
+            )
         training_seconds = self.budget.clock() - began
         size = sum(file.stat().st_size for file in out.glob("*.safetensors"))
         model, tokenizer = load_model(out, self.setup.device)
@@ -326,6 +330,21 @@ class Runner:
             "bytes": size,
             "speed": speed,
         }
+
+
+@contextmanager
+def _without_scores_of_train() -> Iterator[None]:
+    """Keep `train` from printing its score on the few examples for the card, which chooses nothing."""
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    logger_of_train = fine_tuning.logger
+    logger_of_train.addFilter(is_warning)
+    try:
+        yield
+    finally:
+        logger_of_train.removeFilter(is_warning)
 
 
 def _count_scored(jobs: list[Job]) -> int:

@@ -22,9 +22,12 @@ _HEADER = [
 ]
 
 
+def variant_name(entry: Entry) -> str:
+    return _VARIANT_NAMES.get(entry["variant"], entry["variant"])
+
+
 def name_of(entry: Entry) -> str:
-    variant = _VARIANT_NAMES.get(entry["variant"], entry["variant"])
-    return f"{entry['method']}, {variant}"
+    return f"{entry['method']}, {variant_name(entry)}"
 
 
 def _was_cut_short(entry: Entry) -> bool:

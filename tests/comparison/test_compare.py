@@ -1,4 +1,5 @@
 import json
+import logging
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -7,15 +8,19 @@ from itertools import count, starmap
 import numpy as np
 import pytest
 from huggingface_hub import ModelCard
-from toy import reviews, synonyms, tagged_sentences
+from matplotlib.figure import Figure
+from toy import assert_same_weights, reviews, synonyms, tagged_sentences
 
 import hf_pretrain
 from hf_pretrain import InputError
 from hf_pretrain.cli.printing import comparison_text
 from hf_pretrain.comparison import runner
+from hf_pretrain.comparison.charts import Charts
 from hf_pretrain.evaluation.bootstrap import interval
+from hf_pretrain.hub.loading import load_model
 from hf_pretrain.models.registry import METHODS
 from hf_pretrain.runs.budget import Budget, Deadline, OutOfTime
+from hf_pretrain.tasks.classification import Classification
 
 pytestmark = pytest.mark.xdist_group("compare")
 HOSTILE = "<script>alert(1)</script> 很好 & <img src=//x> \x1b[31m"
@@ -184,6 +189,61 @@ def test_auto_joins_and_a_language_model_is_set_beside_its_vectors_alone(tmp_pat
         ("lm-lstm", "pre-training"),
     ]
     assert entries["auto", "automatic"]["score"] > 0.9
+
+
+@pytest.mark.slow
+def test_each_route_gives_the_model_of_the_same_steps_through_the_commands(method, tmp_path, monkeypatch):
+    name, steps, kept = method.name, {"max_steps": 12}, {}
+    tiny = method.presets["tiny"]
+    if method.pretraining and "vector_epochs" in method.presets["small"].pretraining:
+        tiny = tiny._replace(pretraining=tiny.pretraining | {"vector_epochs": 1})
+        monkeypatch.setitem(METHODS, name, replace(method, presets={**method.presets, "tiny": tiny}))
+
+    def keeping(model, rows, out, **options):
+        kept[out.name] = load_model(hf_pretrain.train(model, rows, out, **options), "cpu")[0]
+
+    monkeypatch.setattr(runner, "train", keeping)
+    monkeypatch.setattr(Budget, "plan_steps", lambda *args: 12)
+    train, raw, options = reviews(40), reviews(60, seed=2), {"size": "tiny", "device": "cpu"}
+    compare(tmp_path / "compared", train=train, validation=reviews(9, 1), methods=name, device="cpu")
+
+    def by_commands(route, start, **more):
+        timed = {"minutes": 600, "set": steps} | options
+        return load_model(hf_pretrain.train(start, train, tmp_path / route, labels=40, **timed, **more), "cpu")[0]
+
+    texts = [row["text"] for row in raw + train]
+    expected = {"scratch": by_commands("scratch", name)}
+    if method.pretraining is None:
+        expected["joint"] = by_commands("joint", name, unlabeled=texts)
+    else:
+        lengths = {"pre-trained": 12} | ({"vectors only": 0} if "vector_epochs" in tiny.pretraining else {})
+        for route, length in lengths.items():
+            settings = tiny.for_task(Classification()).pretraining | {"max_steps": length}
+            start = hf_pretrain.pretrain(name, texts, tmp_path / f"{route}-start", minutes=600, set=settings, **options)
+            expected[route] = by_commands(route, start)
+    assert kept.keys() == {f"{name.replace('-', '_')}-{route}-40" for route in expected}
+    for route, model in expected.items():
+        assert_same_weights(kept[f"{name.replace('-', '_')}-{route}-40"], model)
+
+
+def test_progress_gives_the_score_that_chooses_and_one_label_count_draws_no_curve(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    results = compare(tmp_path, validation=reviews(50, 1), methods="word2vec")
+    printed = re.findall(r"Validation accuracy: ([\d.]+)% on 50 examples", caplog.text)
+    assert sorted(printed) == sorted(f"{100 * entry['validation']:.1f}" for entry in results["entries"])
+    assert "20 validation examples" not in caplog.text
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "with their 95% intervals" in page and "Learning curves" not in page
+
+
+@pytest.mark.slow
+def test_a_chart_names_each_model_once_and_gives_each_variant_its_own_mark(finished):
+    charts, figure = Charts(finished[1]), Figure()
+    charts.score_against_time(figure)
+    marks = {line.get_label(): (line.get_color(), line.get_marker()) for line in figure.axes[0].lines}
+    assert len(set(marks.values())) == len(marks) == len(figure.axes[0].lines) == 10
+    charts.fine_tuning_loss(figure := Figure())
+    assert {"gpt", "cvt"} <= {axes.get_title() for axes in figure.axes}
 
 
 def test_work_past_its_time_limit_stops(tmp_path):
