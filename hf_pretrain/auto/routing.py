@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, softmax
 from transformers import PreTrainedConfig
 
+from ..data.examples import Example, texts_of
 from ..linear.ridge import Array
 from ..linear.thresholds import CONFIDENCE, Threshold, answers_to_promise, choose_threshold, least_precision
 from ..runs.reports import Report
@@ -86,6 +87,16 @@ def with_scope(routing: Routing, evidence: Evidence, policy: TextPolicy) -> Rout
     return replace(routing, least_familiarity=_low_end(routing.familiarity(*usual), share))
 
 
+def halves_of(examples: list[Example]) -> list[Example]:
+    """Return the first half of every second text, and the last half of the others. They stand in for new texts."""
+    halves = []
+    for number, example in enumerate(examples):
+        text = " ".join(texts_of(example))
+        middle = len(text) // 2
+        halves.append({"text": text[middle:] if number % 2 else text[: middle + 1]})
+    return halves
+
+
 def with_scope_after_tuning(routing: Routing, tuned: Answers, frozen_routing: Routing, frozen: Answers) -> Routing:
     """Return the routing that flags as many of some texts as the frozen encoder's did."""
     flagged_share = frozen_routing.is_out_of_scope(*frozen).mean()
@@ -117,16 +128,20 @@ def _threshold_and_share(evidence: Evidence, routing: Routing | None, precision:
 
 
 def _promise(threshold: Threshold, precision: float) -> str:
-    evidence = f"{threshold.correct:,} of the {threshold.answers:,} held-out answers that reach it were right"
-    if not threshold.answers:
-        evidence = "no held-out answer reaches it"
-    if threshold.is_promised:
+    evidence = "no held-out answer reaches it"
+    if threshold.answers:
         least = float(least_precision(threshold.correct, threshold.answers))
-        return f"{evidence}, so with {CONFIDENCE:.0%} confidence the precision is at least {least:.1%}"
-    return (
-        f"the labels are too few, or the model too often wrong, to promise a precision of {precision:.1%}: {evidence}, "
-        f"and it takes at least {answers_to_promise(precision):,} with no mistake"
-    )
+        evidence = (
+            f"{threshold.correct:,} of the {threshold.answers:,} held-out answers that reach it were right, "
+            f"so with {CONFIDENCE:.0%} confidence the precision is at least {least:.1%}"
+        )
+    if threshold.is_promised:
+        return evidence
+    fewest = answers_to_promise(precision)
+    if threshold.answers < fewest:
+        evidence += f"; it takes at least {fewest:,} with no mistake"
+    cause = "the labels are too few, or the model too often wrong"
+    return f"{cause}, to promise a precision of {precision:.1%}: {evidence}"
 
 
 def save_thresholds(

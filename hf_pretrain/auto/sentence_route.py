@@ -31,7 +31,7 @@ from .encoder import OpenedEncoder
 from .linear_folds import RAW_TEXT, cross_validate, self_training_report
 from .names import name_texts, rests_on_names
 from .report import training_report
-from .routing import Answers, Evidence, new_routing, save_thresholds, with_scope, with_scope_after_tuning
+from .routing import Answers, Evidence, halves_of, new_routing, save_thresholds, with_scope, with_scope_after_tuning
 from .text_candidates import Labels, TextCandidate
 from .trial import Trial
 from .work import TextPlan, plan_texts
@@ -39,6 +39,7 @@ from .work import TextPlan, plan_texts
 logger = logging.getLogger(__name__)
 
 _LONGEST_TEXTS_MEASURED = 20
+_MOST_HALVES = 200
 
 
 class SentenceRoute:
@@ -160,18 +161,20 @@ class SentenceRoute:
         held_out = Answers.of_encoder(calibration.logits(self._candidate.scores))
         (head,) = task.final_heads(calibration)
         evidence = Evidence(self._candidate.labels, held_out, Answers.of_encoder(task.raw_logits([head])))
-        routing = self._routing(head)
-        if routing is not None:
-            routing = with_scope(routing, evidence, self._policy)
+        routing = None
+        if self._can_use_names:  # Each text then has one class.
+            routing = with_scope(self._routing(head), evidence, self._policy)
 
         report = Report()
         if self._plan.steps:
+            frozen_halves = None if routing is None else self._answers_for_halves(head)
             report = self._fine_tune(task)
             task = self._task_after_tuning(task)
             if not self._labels.are_scores:
                 calibration = calibration._replace(scales=self._policy.confidence_after_tuning * calibration.scales)
             (head,) = task.final_heads(calibration)
-            routing = self._routing_after_tuning(routing, evidence.raw, head, task)
+            if routing is not None and frozen_halves is not None:
+                routing = self._routing_after_tuning(routing, evidence.raw, frozen_halves, head, task)
             evidence = evidence._replace(raw=Answers.of_encoder(task.raw_logits([head])))
         model = self._trained.model
         set_linear(model.classifier, head)
@@ -181,22 +184,23 @@ class SentenceRoute:
         report += save_thresholds(saved.model.config, routing, evidence, trial.request.setup.target_precision)
         return Outcome(saved, report, other_source=self._encoder.source)
 
-    def _routing(self, head: Head) -> Routing | None:
-        """Return the head's measure of familiarity, if each text has one class."""
-        if not self._can_use_names:
-            return None
+    def _routing(self, head: Head) -> Routing:
+        """Return the head's measure of familiarity."""
         return new_routing(self._trial.labelled.task.labels, head.bias, np.linalg.norm(head.weight, axis=0))
 
+    def _answers_for_halves(self, head: Head) -> Answers:
+        halves = halves_of(self._labelled_examples()[:_MOST_HALVES])
+        features = self._embedder.features(self._embedder.embed(halves, "Embedding halves of texts"))
+        return Answers.of_encoder(features @ head.weight + head.bias)
+
     def _routing_after_tuning(
-        self, frozen: Routing | None, frozen_raw: Answers, head: Head, task: LinearTask
-    ) -> Routing | None:
+        self, frozen: Routing, frozen_raw: Answers, frozen_halves: Answers, head: Head, task: LinearTask
+    ) -> Routing:
         """Return the routing of the fine-tuned head. The labelled texts now lie too near their classes to set it."""
         routing = self._routing(head)
-        if frozen is None or routing is None:
-            return None
         tuned_raw = Answers.of_encoder(task.raw_logits([head])[: frozen_raw.n_texts])
         if tuned_raw.n_texts < self._policy.labels_for_scope:
-            return replace(routing, least_familiarity=frozen.least_familiarity)
+            return with_scope_after_tuning(routing, self._answers_for_halves(head), frozen, frozen_halves)
         return with_scope_after_tuning(routing, tuned_raw, frozen, frozen_raw)
 
     def _fine_tune(self, frozen: LinearTask) -> Report:

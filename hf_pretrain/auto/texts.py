@@ -137,7 +137,8 @@ class TextProblem:
             always_majority = np.zeros(labels.targets.shape, bool)
             always_majority[:, labels.targets.sum(0).argmax()] = True
             comparisons["commonest_label"] = labels.score(always_majority)
-        if best.uses_raw_text and best.supervised_heads:
+        # Chosen texts lie between the classes, so heads that have only those are no fair control.
+        if best.uses_raw_text and best.supervised_heads and not best.labels.is_chosen.any():
             comparisons[WITHOUT_RAW_TEXT] = _score(best, best.answers_without_raw_text())
         return comparisons
 

@@ -15,6 +15,7 @@ from ..data.class_lists import Classes, nearest_name
 from ..data.examples import Example
 from ..data.labelled import sorted_labels
 from ..data.summary import listed
+from ..errors import InputError
 from ..hub.cards import TRAINING_LOG
 from ..hub.loading import ModelName, load_model, model_file
 from ..runs.reports import Report
@@ -29,6 +30,7 @@ from ..training.request import ModelSource, Outcome, Request
 logger = logging.getLogger(__name__)
 
 _SIMILARITY_OF_A_TYPO = 0.75
+_MOST_ROWS_OF_A_TYPO = 2
 _SETTINGS_OF_LENGTH = {"learning_rate", "max_steps", "num_train_epochs", "min_steps"}
 
 
@@ -52,18 +54,25 @@ def encoder_won_last_round(out: str | os.PathLike[str]) -> bool:
     return auto.NAME in log and bool(log.get("card", {}).get("base_model"))
 
 
-def classes_of_last_round(out: str | os.PathLike[str], labels: set[str]) -> Classes:
-    """Return the classes that were named for the model in `out`, unless they have nothing to do with `labels`."""
+def classes_of_last_round(out: str | os.PathLike[str], label_counts: Mapping[str, int]) -> Classes:
+    """Return the classes that were named for the model in `out`, unless the labels are all others."""
     named = _log_of_last_round(out).get(auto.CLASSES_KEY)
+    labels = set(label_counts)
     if not named or (labels and labels.isdisjoint(named)):
         return {}
     logger.info(f"Keeping the {len(named):,} classes that were named for {out}. To change them, pass --classes.")
     for label in sorted_labels(labels - named.keys()):
         nearest = nearest_name(label, named)
-        if SequenceMatcher(None, label.casefold(), nearest.casefold()).ratio() >= _SIMILARITY_OF_A_TYPO:
+        if SequenceMatcher(None, label.casefold(), nearest.casefold()).ratio() < _SIMILARITY_OF_A_TYPO:
+            logger.info(f"{label!r} is a new class.")
+        elif label_counts[label] > _MOST_ROWS_OF_A_TYPO:
             logger.warning(f"{label!r} is a new class. If you meant {nearest!r}, correct the label and train again.")
         else:
-            logger.info(f"{label!r} is a new class.")
+            # As a class, it would take many of the texts of the one that was meant.
+            raise InputError(
+                f"{label_counts[label]} row(s) have the label {label!r}, which looks like a slip for {nearest!r}. "
+                f"Correct it. If it is a new class, label over {_MOST_ROWS_OF_A_TYPO} rows, or name it in --classes."
+            )
     return named
 
 

@@ -186,7 +186,7 @@ def train(
     if scores_on_part_of_train:
         copies_remark = warn_of_near_copies(data.everything)
     if not named and planner is AUTO and data.is_reviewed and has_one_class_each(wanted_task):
-        named = classes_of_last_round(out, {*wanted_task.count_labels(data.everything)})
+        named = classes_of_last_round(out, wanted_task.count_labels(data.everything))
     elif named:
         refuse_other_labels(wanted_task.count_labels(data.everything), named)
     labelled = LabelledData(

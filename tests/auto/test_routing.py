@@ -93,6 +93,18 @@ def test_a_fine_tuned_encoder_flags_as_few_of_its_own_texts(ticket_encoder, tmp_
     assert sum(row["out_of_scope"] for row in predict(out, texts=STRANGERS)) > 30
 
 
+def test_without_raw_text_the_scope_follows_the_fine_tuned_encoder(ticket_encoder, tmp_path):
+    rows = [row | {"suggestion": None, "reason": "random, for the estimate"} for row in tickets(60)]
+    options = {"classes": ["billing", "delivery", "repair"], "encoder": ticket_encoder}
+    limits = []
+    for steps in (0, 10):
+        out = train("auto", rows, tmp_path / str(steps), set={"max_steps": steps, "learning_rate": 1e-2}, **options)
+        limits.append(Routing.of(transformers.AutoConfig.from_pretrained(out)).least_familiarity)
+    assert limits[1] != pytest.approx(limits[0], rel=0.01)
+    assert sum(row["out_of_scope"] for row in predict(out, tickets(200, 2))) < 40
+    assert sum(row["out_of_scope"] for row in predict(out, texts=STRANGERS)) > 30
+
+
 def test_thresholds_do_not_follow_a_config_to_other_labels(router):
     config = transformers.AutoConfig.from_pretrained(router)
     assert Routing.of(config).threshold > 0.5

@@ -119,14 +119,16 @@ def test_only_random_rows_are_scored(ticket_encoder, tmp_path):
 def test_a_name_typed_into_the_review_is_a_class_until_it_is_corrected(ticket_encoder, tmp_path, caplog):
     sheet = blanked(ROWS + tickets(30, classes=["chess"]))
     train("auto", sheet, tmp_path, classes=CLASSES, encoder=ticket_encoder)
-    typed = [row | {"label": "repairs", "suggestion": None, "reason": "like no class: group 1"} for row in sheet[-2:]]
+    typed = [row | {"label": "repairs", "suggestion": None, "reason": "like no class: group 1"} for row in sheet[-3:]]
     typed.append(ROWS[0] | {"suggestion": None, "reason": "unsure"})
+    with pytest.raises(InputError, match="'repairs', which looks like a slip for 'repair'"):
+        train("auto", sheet + typed[1:], tmp_path, encoder=ticket_encoder, overwrite=True)
     train("auto", sheet + typed, tmp_path, encoder=ticket_encoder, overwrite=True)
     assert "'repairs' is a new class. If you meant 'repair'" in caplog.text
     assert [row["label"] for row in predict(tmp_path, texts=["rook pawn", "brake gear"])] == ["repairs", "repair"]
     train("auto", sheet + typed[-1:], tmp_path, encoder=ticket_encoder, overwrite=True)
     assert list(json.loads((tmp_path / "config.json").read_text())["label2id"]) == CLASSES
-    assert "had 3 labels, and this one gets 1" in caplog.text
+    assert "had 4 labels, and this one gets 1" in caplog.text
 
 
 def test_a_set_of_labels_is_reviewed_and_read_back(saved, tmp_path):
