@@ -24,6 +24,7 @@ nav:
   - README.md
   - 中文: README.zh.md
   - Jobs: [docs/few-labels.md, docs/tagging.md, docs/hub-encoders.md, docs/raw-text.md, docs/callbacks.md,
+           docs/pre-training.md,
            docs/transformers.md, docs/deploying.md, docs/old-weights.md, docs/looking.md]
   - Methods: [docs/choosing.md, docs/auto.md, docs/word2vec.md, docs/glove.md, docs/language-models.md, docs/elmo.md,
               docs/gpt.md, docs/cross-view.md]

@@ -3,6 +3,7 @@ import json
 import random
 import re
 import shlex
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def users_files(tmp_path, monkeypatch):
 def test_each_methods_card_runs(card, users_files, tiny_gpt2):
     Path("raw.txt").write_text("\n".join(row["text"] for row in reviews(40)))
     for line in re.findall(r"(?m)^hf-pretrain (.*)", card.read_text("utf-8")):
-        arguments = shlex.split(line.replace("distilbert/distilgpt2", str(tiny_gpt2)))
+        arguments = shlex.split(line.replace("openai-community/openai-gpt", str(tiny_gpt2)))
         arguments += ["--size", "tiny", "--set", "max_steps=2"] if arguments[0].endswith("train") else []
         assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
     assert Path(arguments[arguments.index("--out") + 1]).exists()
@@ -116,13 +117,26 @@ def test_the_page_on_raw_text_runs(users_files, tiny_bert):
     assert names["loss"].isfinite()
 
 
+def test_the_page_on_pre_training_runs(users_files, monkeypatch):
+    Path("raw.txt").write_text("\n".join(row["text"] for row in reviews(200)))
+    for name, settings in (("new_model", {}), ("make_trainer", {"max_steps": 70})):
+        quick = partial(getattr(hf_pretrain, name), size="tiny", set=settings)
+        monkeypatch.setattr(hf_pretrain, name, quick, raising=False)
+    names = {}
+    for code in python_of(page_of("pre-training.md")):
+        if "push_to_hub" not in code:  # test_hub.py uploads.
+            exec(code.replace("max_steps=300", "max_steps=3"), names)
+    assert hf_pretrain.evaluate("classifier", "test.csv")["accuracy"] > 0.8
+    assert Path("stock/checkpoint-3/model.safetensors").exists()
+
+
 def test_the_page_on_old_weights_runs(users_files, saved, tiny_gpt2):
     Path("raw.txt").write_text("The film\n")
     Path("glove.6B.100d.txt").write_text("great 1 2\nawful 3 4\n")
     hf_pretrain.export(saved("elmo"), "elmo-hdf5", "weights.hdf5").with_suffix(".options.json").rename("options.json")
     fastai = {"lstm_fwd.pth": "v2_language_model.pth", "itos_wt103.pkl": "v2_vocabulary.pkl"}
     files = {name: ROOT / "tests" / "fixtures" / "fastai" / file for name, file in fastai.items()}
-    run_commands(page_of("old-weights.md"), distilgpt2=tiny_gpt2, **files)
+    run_commands(page_of("old-weights.md"), **files, **{"openai-gpt": tiny_gpt2})
     kinds = [AutoConfig.from_pretrained(name).model_type for name in ("vectors", "./elmo", "wt103", "my-gpt")]
     assert kinds == ["word2vec", "elmo", "ulmfit", "gpt1"]
 

@@ -1,10 +1,19 @@
 """`new_model`, and `make_trainer` with a pre-training head."""
 
+import logging
 import math
 
 import pytest
 from toy import assert_same_weights, reviews, tagged_sentences
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+    DataCollatorForLanguageModeling,
+    DataCollatorWithPadding,
+    Trainer,
+    TrainingArguments,
+)
 
 import hf_pretrain
 from hf_pretrain import InputError, make_trainer, new_model
@@ -60,6 +69,32 @@ def test_the_held_out_loss_falls(name, tmp_path):
     trainer.train()
     losses = [log["eval_loss"] for log in trainer.state.log_history if "eval_loss" in log]
     assert len(losses) == 2 and losses[-1] < before < 2 * math.log(len(tokenizer))
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_the_stock_trainer_and_collators_pre_train_a_new_model(name, tmp_path):
+    model, tokenizer = new_model(name, TEXTS, "tiny")
+    collator = DataCollatorWithPadding(tokenizer)
+    if name in ("ulmfit", "lm-lstm", "gpt", "bert"):
+        collator = DataCollatorForLanguageModeling(tokenizer, mlm=name == "bert")
+    options = {"max_steps": 40, "logging_steps": 10, "learning_rate": 1e-2, "save_strategy": "no", "use_cpu": True}
+    trainer = Trainer(model, TrainingArguments(tmp_path, **options), collator, [tokenizer(text) for text in TEXTS])
+    trainer.train()
+    assert trainer.state.log_history[3]["loss"] < trainer.state.log_history[0]["loss"]
+
+
+def test_gpt_starts_from_centred_vectors_that_had_more_epochs_for_a_small_text(tmp_path):
+    out = hf_pretrain.pretrain("gpt", TEXTS, tmp_path, set={"max_steps": 0, "hidden_size": 16})
+    assert "(50.00 epochs)" in (out / "README.md").read_text()
+    vectors = load_model(out, "cpu")[0].get_input_embeddings().weight[:, 1:]  # The first column is the unigram start.
+    assert vectors.mean(0).norm() < 0.1 * vectors.std(0).norm()
+
+
+def test_ample_time_ends_at_ten_epochs(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    out = hf_pretrain.pretrain("lm-lstm", TEXTS[:20], tmp_path, minutes=600, **ON_CPU)
+    assert "(10.00 epochs)" in (out / "README.md").read_text()
+    assert "since more would overfit" in caplog.text
 
 
 def test_cross_view_training_gets_its_model_from_the_labels_and_the_raw_text(tmp_path):
