@@ -3,7 +3,7 @@
     python benchmarks/gpt_published.py --data DATA --out runs/gpt-published
 
 `few-labels` sets the defaults beside `--set linear_probe=false`, which is the paper's head. To tune anything, pass
-`--split validation`. The paper's fine-tunings are the `gpt-*` recipes.
+`--split validation`.
 """
 
 import argparse

@@ -4,7 +4,7 @@
 
 1. Tokens per second with the same loss: full softmax, the same dropouts, AR and TAR.
 2. Time to the same validation perplexity: fastai trains for --steps; then `pretrain`, with its `small` defaults and
-   its word vectors included, is given ever more steps until it does at least as well.
+   five epochs of word vectors included, is given ever more steps until it does at least as well.
 """
 
 import argparse
@@ -125,7 +125,7 @@ def main() -> None:
         print(f"fastai: perplexity {target:.1f} after {args.steps} steps in {their_seconds:.0f} s", flush=True)
         for steps in (args.steps * share // 4 for share in (2, 3, 4, 6, 8, 12)):
             started = time.perf_counter()
-            trained = pretrain(steps)
+            trained = pretrain(steps, vector_epochs=5)
             seconds, perplexity = (
                 time.perf_counter() - started,
                 hf_pretrain.evaluate(trained, args.validation)["perplexity"],

@@ -6,6 +6,6 @@ data:
   validation: cornell-movie-review-data/rotten_tomatoes@validation
   test: cornell-movie-review-data/rotten_tomatoes@test
 steps:
-  language-model: {command: pretrain, model: gpt, text: unlabeled, test: unlabeled-test, set: {max_steps: 2000}}
+  language-model: {command: pretrain, model: gpt, text: unlabeled, test: unlabeled-test, set: {max_steps: 2000, vector_epochs: 0}}
   pretrained: &classifier {command: train, model: language-model, train: train, validation: validation, test: test}
   scratch: {<<: *classifier, model: gpt}

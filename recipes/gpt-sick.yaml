@@ -1,16 +1,15 @@
-description: GPT-1 from its published weights on SICK's entailment labels, in the SemEval-2014 split.
+description: distilgpt2 on SICK's entailment labels, in the SemEval-2014 split.
 data:
   train: sick/train.jsonl
   validation: sick/validation.jsonl
   test: sick/test.jsonl
 steps:
-  converted: {command: convert, paths: openai-community/openai-gpt}
+  converted: {command: convert, paths: distilbert/distilgpt2}
   tuned:
     command: train
     model: converted
-    size: paper
     task: classification
     train: train
     validation: validation
     test: test
-    seeds: [0, 1, 2]
+    set: {num_train_epochs: 3, freeze_embeddings: true}

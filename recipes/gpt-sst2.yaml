@@ -1,18 +1,16 @@
-description: GPT-1 from its published weights on SST-2's whole sentences, with the paper's settings and two of its ablations.
+description: distilgpt2 on SST-2's whole sentences, with and without the auxiliary language-model loss.
 data:
   train: SetFit/sst2@train
   validation: SetFit/sst2@validation
   test: SetFit/sst2@test
 steps:
-  converted: {command: convert, paths: openai-community/openai-gpt}
+  converted: {command: convert, paths: distilbert/distilgpt2}
   tuned: &tuned
     command: train
     model: converted
-    size: paper
     task: classification
     train: train
     validation: validation
     test: test
-    seeds: [0, 1, 2]
-  no-auxiliary-loss: {<<: *tuned, set: {lm_loss_weight: 0}}
-  no-pre-training: {<<: *tuned, model: gpt}
+    set: {num_train_epochs: 2, freeze_embeddings: true}
+  no-auxiliary-loss: {<<: *tuned, set: {num_train_epochs: 2, freeze_embeddings: true, lm_loss_weight: 0}}

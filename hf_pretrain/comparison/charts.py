@@ -110,7 +110,8 @@ class Charts:
         axes = _one_panel(figure, len(self._best_first))
         for entry in self._best_first:
             low, high = entry["interval"]
-            style = self._style(entry) | {"linestyle": "none"}
+            style = self._style(entry)
+            style["linestyle"] = "none"
             axes.vlines(entry["training_seconds"], 100 * low, 100 * high, color=style["color"], alpha=0.4)
             axes.plot(entry["training_seconds"], 100 * entry["score"], **style)
         axes.set(xlabel=f"Training seconds with {self._most_labels:,} labels", ylabel=self._score_label)
@@ -120,7 +121,14 @@ class Charts:
         self._losses(figure, "pre-training", [curve for curve in self._loss_curves if not curve["labels"]])
 
     def fine_tuning_loss(self, figure: "Figure") -> None:
-        self._losses(figure, "fine-tuning", [curve for curve in self._loss_curves if curve["labels"]])
+        from matplotlib.lines import Line2D
+
+        curves = [curve for curve in self._loss_curves if curve["labels"]]
+        self._losses(figure, "fine-tuning", curves)
+        lines = {variant_name(curve): self._style(curve)["linestyle"] for curve in curves}
+        samples = [Line2D([], [], color="black", linestyle=line, label=name) for name, line in lines.items()]
+        if samples:
+            figure.legend(handles=samples, loc="outside upper center", ncols=len(samples), frameon=False)
 
     def _losses(self, figure: "Figure", stage: str, curves: list[Entry]) -> None:
         """Draw a panel for each method, so that one's large loss does not flatten the others'."""
@@ -140,7 +148,7 @@ class Charts:
         _add_grid(axes)
         for curve in curves:
             steps, losses = zip(*curve["losses"], strict=True)
-            style = self._style(curve) | {"label": variant_name(curve)}
+            style = self._style(curve)
             if len(steps) > 1:
                 style["marker"] = ""
             axes.plot([100 * step / steps[-1] for step in steps], losses, **style)
@@ -149,8 +157,6 @@ class Charts:
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")  # The usual labels are mathematics, which is switched off.
             axes.yaxis.set_minor_formatter("")
-        if curves[0]["labels"]:
-            axes.legend(frameon=False, fontsize="x-small")
 
 
 def as_svg(draw: Callable[["Figure"], None]) -> str:

@@ -23,7 +23,8 @@ _HEADER = [
 
 
 def variant_name(entry: Entry) -> str:
-    return _VARIANT_NAMES.get(entry["variant"], entry["variant"])
+    variant: str = entry["variant"]
+    return _VARIANT_NAMES.get(variant, variant)
 
 
 def name_of(entry: Entry) -> str:

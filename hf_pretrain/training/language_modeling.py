@@ -53,6 +53,7 @@ class LanguageModeling(VectorStart, Pretraining):
 
     options: LanguageModelOptions
     fixed_fields = frozenset({"segment_length"})
+    repeats_small_text = True  # After a few epochs of it, all the vectors still point one way.
 
     def __init__(self, request: Request, time_share: float = 1.0) -> None:
         super().__init__(request, time_share)

@@ -31,10 +31,15 @@ class VectorOptions(Options):
 
 
 class VectorStart(Stage):
-    """This mixin gives a stage a `vector_stage`, which is a pre-training by its method's `vector_method`."""
+    """This mixin gives a stage a `vector_stage`, which is a pre-training by its method's `vector_method`.
+
+    Attributes:
+        repeats_small_text: Whether that stage takes more epochs on a small text, even if no task is known.
+    """
 
     options: VectorOptions
     vector_stage: Pretraining | None = None
+    repeats_small_text = False
 
     @reads("threads", switch="vector_epochs")
     def has_vector_stage(self) -> bool:
@@ -51,7 +56,7 @@ class VectorStart(Stage):
 
         # Only what the user has set counts as given. As a mere default, the epochs may grow for a small text.
         defaults: Values = {"hidden_size": width, "num_train_epochs": self.options.vector_epochs}
-        if request.setup.rules.repeats_small_text:
+        if self.repeats_small_text and request.setup.rules.repeats_small_text:
             defaults["small_text"] = True
         if self.options.threads is not None:
             defaults["threads"] = self.options.threads

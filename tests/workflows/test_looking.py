@@ -1,8 +1,8 @@
 """`nearest`, `analogy`, `generate`, `plot`, the words in `embed`'s file, and the notebook."""
 
+import gzip
 import json
 import warnings
-from functools import partial
 from xml.etree import ElementTree
 
 import h5py
@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 from matplotlib import font_manager
 from matplotlib.figure import Figure
-from toy import ROOT
+from toy import ROOT, reviews, tagged_sentences
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from typer.testing import CliRunner
 
 import hf_pretrain
 from hf_pretrain import InputError, WordVectors
 from hf_pretrain.cli.main import app
+from hf_pretrain.data.writing import write_results
 from hf_pretrain.workflows import fonts
 from hf_pretrain.workflows.plotting import _draw_map
 
@@ -194,16 +195,31 @@ def test_a_class_in_the_label_column_does_not_make_the_text_one_word(vectors, fi
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*non-interactive")
-def test_the_notebook_runs(tmp_path, monkeypatch):
+def test_the_notebook_runs(tiny_bert, tiny_gpt2, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     cells = json.loads((ROOT / "notebooks" / "history.ipynb").read_text("utf-8"))["cells"]
     code_cells = [cell for cell in cells if cell["cell_type"] == "code"]
     # These stand in for the first cell.
-    names = {"REVIEWS": 60, "LABELS": 32, "SIZE": "tiny", "MINUTES": None}
-    monkeypatch.setattr(hf_pretrain, "pretrain", partial(hf_pretrain.pretrain, set={"max_steps": 2}), raising=False)
+    names = {
+        "REVIEWS": 120,
+        "LABELS": 12,
+        "SCORED": 10,
+        "SIZE": "tiny",
+        "STEPS": 4,
+        "GPT": tiny_gpt2,
+        "BERT": tiny_bert,
+    }
+    (tmp_path / "runs/conll2000").mkdir(parents=True)
+    write_results(reviews(60), tmp_path / "runs/ag_news.jsonl")
+    write_results(tagged_sentences(20), tmp_path / "chunks.conll")
+    chunks = gzip.compress((tmp_path / "chunks.conll").read_bytes())
+    for name in ("train", "test"):
+        (tmp_path / f"runs/conll2000/{name}.txt.gz").write_bytes(chunks)
     for cell in code_cells[1:]:
         exec("".join(cell["source"]), names)
+    shipped = [output for cell in code_cells for output in cell["outputs"]]
+    assert len(shipped) > len(code_cells) / 2 and all(output["output_type"] != "error" for output in shipped)
     assert names["seen"]["future"] == ["the", "old"]
     assert names["seen"]["backward"] == ["zombie", "ate", "my", "dog"]
     steps = names["record"].steps
