@@ -87,7 +87,7 @@ def test_gpt_starts_from_centred_vectors_that_had_more_epochs_for_a_small_text(t
     out = hf_pretrain.pretrain("gpt", TEXTS, tmp_path, set={"max_steps": 0, "hidden_size": 16})
     assert "(50.00 epochs)" in (out / "README.md").read_text()
     vectors = load_model(out, "cpu")[0].get_input_embeddings().weight[:, 1:]  # The first column is the unigram start.
-    assert vectors.mean(0).norm() < 0.1 * vectors.std(0).norm()
+    assert vectors.mean(0).norm() < 0.02 * vectors.std(0).norm()
 
 
 def test_ample_time_ends_at_ten_epochs(tmp_path, caplog):
