@@ -188,7 +188,7 @@ def test_plain_text_keeps_one_input_per_line(file):
         ("a.csv", 'text,label\nok,1\n"open,0\nnext,1\n', "line 3: a quoted field"),
         ("a.csv", "text,label,Text\na,b,c\n", "two columns are called 'text'"),
         ("a.csv", "text,label\n", "no row has both"),
-        ("a.csv", gzip.compress(table().encode())[:-10], "truncated"),
+        ("a.csv", gzip.compress(table().encode(), mtime=0)[:-10], "truncated"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2: not valid JSON"),
         ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
         ("a.jsonl", '{"text": "a", "label": [1, 2]}', "--task multi-label"),

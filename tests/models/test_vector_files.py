@@ -92,7 +92,7 @@ def test_words_cut_mid_character_stay_apart(file, caplog):
         (text_rows() + b"short 1.0 2.0\n", "line 6"),
         (text_rows() + b"long 1.5 1.0 2.0 3.0\n", "line 6"),
         (text_rows() + b"bad nan 1 1\n", "'bad' is not finite"),
-        (gzip.compress(text_rows())[:-12], "gzip"),
+        (gzip.compress(text_rows(), mtime=0)[:-12], "gzip"),
         (b"just some prose\n", "not a word followed by numbers"),
         (HEADER.replace(b"\n", b"\r") + text_rows(b"\r"), "carriage return"),
         (b"", "no vectors"),
