@@ -86,6 +86,13 @@ def method_of(config: PreTrainedConfig) -> Method:
     return max((PRETRAINED, *METHODS.values()), key=lambda method: method.affinity(config))
 
 
+def method_of_untrained(config: PreTrainedConfig) -> Method:
+    """Return the method of a model with random weights. Such a BERT needs other settings than one from the Hub."""
+    if type(config) is BERT.config_class:
+        return BERT
+    return method_of(config)
+
+
 def is_later_name(name: str) -> bool:
     """Return whether programs may have had a folder or a recipe step of this name before it had a meaning here."""
     return name in (*BUILT_IN, *OTHER_NAMES) and name not in _NAMES_THAT_WIN_OVER_FOLDERS

@@ -19,8 +19,7 @@ from ..data.records import ColumnNames, Columns
 from ..data.sources import Source
 from ..data.summary import listed
 from ..errors import InputError
-from ..models.pretrained.training_pretrained import BERT
-from ..models.registry import method_of
+from ..models.registry import method_of, method_of_untrained
 from ..tasks.base import Task
 from ..tasks.lookup import trained_task
 from ..tasks.multi_label import MultiLabel
@@ -129,11 +128,9 @@ def make_trainer(
 
 def _source_of(config: PreTrainedConfig) -> ModelSource:
     """Return the source of a model that the user has built. One that came from no folder has random weights."""
-    method = method_of(config)
     if config.name_or_path:
-        return ModelSource(config.name_or_path, method, config, built_config=config)
-    if type(config) is BERT.config_class:
-        method = BERT
+        return ModelSource(config.name_or_path, method_of(config), config, built_config=config)
+    method = method_of_untrained(config)
     return ModelSource(method.name, method, built_config=config)
 
 

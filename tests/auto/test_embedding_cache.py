@@ -62,10 +62,14 @@ def test_other_weights_under_the_same_name_are_read_afresh(cache, texts_read, ti
         assert texts_read() == len(ROWS) + len(CLASSES)
 
 
-def test_a_fine_tuned_encoder_does_not_get_the_frozen_embeddings(cache, texts_read, ticket_encoder, tmp_path):
+def test_a_fine_tuned_encoder_does_not_get_the_frozen_embeddings(
+    cache, texts_read, ticket_encoder, tmp_path, monkeypatch
+):
     rows = [row | {"suggestion": None, "reason": "unsure"} for row in tickets(30)]
+    # Halves of different texts can be the same, which would blur the count.
+    monkeypatch.setattr("hf_pretrain.auto.sentence_route.halves_of", lambda examples: [{"text": "my"}])
     train("auto", rows, tmp_path / "out", classes=CLASSES, encoder=ticket_encoder, set={"max_steps": 1})
-    assert texts_read() == 2 * (len(rows) + len(CLASSES))
+    assert texts_read() == 2 * (len(rows) + len(CLASSES) + 1)
 
 
 def test_the_cache_keeps_its_newest_rows_and_a_damaged_one_is_passed_over(

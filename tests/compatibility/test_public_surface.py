@@ -21,6 +21,11 @@ SNAPSHOT = ROOT / "tests" / "fixtures" / "public_surface.txt"
 IMPROVED_DEFAULTS = {
     "CrossViewCallback(3: average_decay=0.998)": "CrossViewCallback(3: average_decay=None)",
     "CrossViewCallback(4: delay=0.0)": "CrossViewCallback(4: delay=None)",
+    # These disagreed with the tokenizers. A saved config holds its own.
+    "Gpt1Config.eos_token_id=None": "Gpt1Config.eos_token_id=1",
+    "UlmfitConfig.bos_token_id=None": "UlmfitConfig.bos_token_id=2",
+    "UlmfitConfig.pad_token_id=0": "UlmfitConfig.pad_token_id=1",
+    "UlmfitConfig.unk_token_id=1": "UlmfitConfig.unk_token_id=0",
 }
 
 

@@ -21,10 +21,15 @@ def test_a_new_run_and_one_that_starts_afresh_have_the_usual_rules(tmp_path):
     assert rules_for(FIRST_RELEASE, resume=False) == Rules()
 
 
-def test_a_run_of_the_second_release_keeps_only_its_splits_and_its_heads_labels(tmp_path):
+def test_a_run_of_the_second_release_keeps_only_its_splits_its_heads_and_its_vectors_epochs(tmp_path):
     (tmp_path / "checkpoints").mkdir()
     (tmp_path / "checkpoints" / "run.json").write_text(json.dumps({"fingerprints": {}}))
-    assert rules_for(tmp_path, resume=True) == Rules(keeps_copies_together=False, keeps_saved_labels=False)
+    assert rules_for(tmp_path, resume=True) == Rules(
+        skipped_layers=frozenset({"large_linear_start"}),
+        repeats_small_text=False,
+        keeps_copies_together=False,
+        keeps_saved_labels=False,
+    )
 
 
 @pytest.mark.parametrize(
