@@ -2,7 +2,7 @@
 
     python benchmarks/gpt_published.py --data DATA --out runs/gpt-published
 
-`few-labels` sets the defaults beside `--set linear_probe=false`, which is the paper's head. To tune anything, pass
+`few-labels` sets the defaults beside a linear fit to the mean of every layer. To tune anything, pass
 `--split validation`.
 """
 
@@ -27,7 +27,16 @@ BATCH_SIZE = 64
 WORDS = {"neg": "negative</w>", "pos": "positive</w>"}
 LABELS = 100
 FEW_LABEL_SETS = ("rotten_tomatoes", "trec", "ag_news")
-HEADS = {"the defaults": {}, "the paper's head": {"linear_probe": False}}
+LINEAR_FIT = {
+    "linear_probe": True,
+    "pool_all_layers": True,
+    "classifier_pooling": "mean",
+    "classifier_norm": "standardize",
+    "learning_rate": 2e-5,
+    "num_train_epochs": 1,
+    "lm_loss_weight": 0,
+}
+HEADS = {"the defaults": {}, "a linear fit": LINEAR_FIT}
 
 
 def sst2(args: argparse.Namespace) -> list[Example]:

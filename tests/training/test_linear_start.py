@@ -1,7 +1,5 @@
 """Classifiers that start from a linear fit."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
@@ -111,16 +109,3 @@ def test_the_baseline_knows_a_word_by_its_characters():
 
     label, _ = Classification().baseline(inflected(["s", "ed", "ing", "able", "er", "ers"]))
     assert label(inflected(["", "y"])) == ["deliver", "deliver", "refund", "refund"]
-
-
-def test_a_large_gpt_reads_every_layer_for_very_few_single_texts(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_pretrain.training.request.LARGE_WIDTH", 16)
-    few = reviews(60)
-    samples = {"few": few, "many": reviews(500), "pairs": [row | {"text_pair": "a film"} for row in few]}
-    poolings = {}
-    for name, rows in samples.items():
-        out = hf_pretrain.train(saved("gpt"), rows, tmp_path / name, set={"max_steps": 1})
-        config = json.loads((out / "config.json").read_text())
-        poolings[name] = (config["classifier_pooling"], config["pool_all_layers"])
-    assert poolings == {"few": ("mean", True), "many": ("last", False), "pairs": ("last", False)}
-    assert hf_pretrain.evaluate(tmp_path / "few", reviews(40, 1))["accuracy"] > 0.85

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from torch.utils.data import DataLoader, default_collate
-from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments
+from transformers import PreTrainedModel, TrainingArguments
 
 from ..._progress import progress
 from ...base.tokenization_base import TextTokenizer
@@ -16,7 +16,6 @@ from ...tasks.multiple_choice import MultipleChoice
 from ...tasks.regression import Regression
 from ...tasks.similarity import Similarity
 from ...tasks.tagging import Tagging
-from ...training.fine_tuning import FineTuning
 from ...training.language_modeling import LanguageModeling, WithoutLogits, text_stream
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining
@@ -67,17 +66,7 @@ _SMALL_TASK = TaskPreset(
     # Converted weights need a lower learning rate. GPT-2's last states have huge features, which dropout makes noise.
     from_large_model={"learning_rate": 1e-4, "per_device_train_batch_size": 16, "classifier_dropout": 0.0},
 )
-# The last token's state was trained to predict one more token, and says less of the text than the middle layers do.
-_LARGE_LINEAR_START = POOLED_LINEAR_START | {
-    "pool_embeddings": False,
-    "pool_all_layers": True,
-    "lm_loss_weight": 0.0,
-    "learning_rate": 2e-5,
-}
-_SMALL_CLASSIFIER = _SMALL_TASK._replace(
-    linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5}, large_linear_start=_LARGE_LINEAR_START
-)
-_LABELS_FOR_LAST_TOKEN = 500  # With fewer, a large model's head starts from a linear fit.
+_SMALL_CLASSIFIER = _SMALL_TASK._replace(linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5})
 # The tagger's new BiLSTM needs a high learning rate, at which the decoder would make all its states alike.
 _SMALL_TAGGER = TaskPreset(
     base={
@@ -166,19 +155,6 @@ class PackedPretraining(LanguageModeling):
         return stream_perplexity(model, progress(windows, "Scoring", "batches"), carry=False)
 
 
-class GptFineTuning(FineTuning):
-    """This stage also gives converted weights a linear start, if the labels are very few and are of single texts."""
-
-    def suits_linear_start(self) -> bool:
-        if not self.request.source.is_large:
-            return super().suits_linear_start()
-        examples = self.request.labelled.examples
-        return len(examples) < _LABELS_FOR_LAST_TOKEN and not any("text_pair" in example for example in examples)
-
-    def has_linear_start(self, config: PreTrainedConfig) -> bool:
-        return config.pool_embeddings or config.pool_all_layers
-
-
 GPT = Method(
     "gpt",
     "Radford et al. 2018, Improving Language Understanding by Generative Pre-Training",
@@ -186,7 +162,6 @@ GPT = Method(
     Gpt1Tokenizer,
     {"tiny": _TINY, "small": _SMALL, "paper": _PAPER},
     PackedPretraining,
-    GptFineTuning,
     field_readers={
         Pretraining: ("softmax_samples", "unigram_start"),
         TextLabels: ("softmax_samples", "lm_loss_weight", "symmetric"),
