@@ -1,11 +1,14 @@
 """Products that reach the CPU's peak. This leans on torch's private operators, so no checkpoint carries it.
 
-Torch gives float32 products to MKL, which is the faster on Intel's processors but runs at under half speed on AMD's.
-It also ships oneDNN, which does not, so there large products go to it. `torch.backends.mkldnn.enabled = False`
+Torch gives float32 products to MKL, which on some processors runs at under half speed. It also ships oneDNN. The two
+are timed once, and if oneDNN is clearly the faster, large products go to it. `torch.backends.mkldnn.enabled = False`
 switches that off.
 """
 
+import time
 from collections.abc import Callable
+from functools import cache
+from statistics import quantiles
 from typing import Any
 
 import torch
@@ -19,8 +22,10 @@ _LEAST_WORK = 1 << 23
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and all(
     hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
 )
-# A torch from before 2026 cannot name the processor, and keeps MKL.
-_MKL_IS_SLOW = "Intel" not in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "Intel")
+_TIMED_SIZE = 384  # The side of the square matrices that are timed.
+_TIMINGS = 15
+# oneDNN's gradients need transposed copies. The margin also keeps the choice, and so the rounding, alike in each run.
+_LEAST_SPEED_UP = 1.3
 
 
 def _suits_onednn(weight: Tensor) -> bool:
@@ -34,8 +39,30 @@ def _suits_onednn(weight: Tensor) -> bool:
     )
 
 
+def _is_large(inputs: Tensor, weight: Tensor) -> bool:
+    return inputs.dim() > 1 and inputs.numel() * len(weight) >= _LEAST_WORK
+
+
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def _seconds(multiply: Callable[[Tensor, Tensor, None], Tensor], matrix: Tensor) -> float:
+    began = time.perf_counter()
+    multiply(matrix, matrix, None)
+    return time.perf_counter() - began
+
+
+@cache
+def _mkl_is_slow() -> bool:
+    """Return whether oneDNN multiplies clearly faster here.
+
+    The two take turns. Their lower quartiles are compared, since a busy machine interrupts many a turn.
+    """
+    matrix = torch.ones(_TIMED_SIZE, _TIMED_SIZE, dtype=torch.float32, device="cpu")
+    turns = [(_seconds(F.linear, matrix), _seconds(_product, matrix)) for _ in range(_TIMINGS)]
+    mkl, onednn = (quantiles(seconds)[0] for seconds in zip(*turns, strict=True))
+    return mkl > _LEAST_SPEED_UP * onednn
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -59,7 +86,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 class OneDnnProducts(Products):
     def once(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if _MKL_IS_SLOW and _suits_onednn(weight) and inputs.numel() * len(weight) >= _LEAST_WORK and inputs.dim() > 1:
+        if _suits_onednn(weight) and _is_large(inputs, weight) and _mkl_is_slow():
             return _OneDnnLinear.apply(inputs, weight, bias)
         return F.linear(inputs, weight, bias)
 

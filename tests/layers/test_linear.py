@@ -1,14 +1,17 @@
+import time
+
 import pytest
 import torch
 from torch.nn import functional as F
 
+from hf_pretrain.layers import onednn
 from hf_pretrain.layers.linear import Linear, for_many_calls, linear
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("layout", ["plain", "transposed", "sliced"])
 def test_a_large_product_and_its_gradients_equal_torchs(has_bias, layout, monkeypatch):
-    monkeypatch.setattr("hf_pretrain.layers.onednn._MKL_IS_SLOW", True)
+    monkeypatch.setattr("hf_pretrain.layers.onednn._mkl_is_slow", lambda: True)
     torch.manual_seed(0)
     tensors = [torch.randn(7, 41, 256), torch.randn(300, 256), torch.randn(300)][: 2 + has_bias]
     change = {"transposed": lambda one: one.mT.contiguous().mT, "sliced": lambda one: one.repeat(1, 2)[:, :256]}
@@ -26,3 +29,13 @@ def test_a_layer_laid_out_for_many_calls_gives_the_same_for_any_number_of_rows()
     repeated = for_many_calls(layer)
     for inputs in (torch.randn(rows, 256) for rows in (1, 5, 300)):
         torch.testing.assert_close(repeated(inputs), F.linear(inputs, layer.weight, layer.bias))
+
+
+@pytest.mark.parametrize(("onednn_seconds", "is_chosen"), [(0.4, True), (0.9, False), (2.0, False)])
+def test_onednn_is_chosen_only_where_it_is_clearly_the_faster(onednn_seconds, is_chosen, monkeypatch):
+    spent = []
+    monkeypatch.setattr(time, "perf_counter", lambda: sum(spent))
+    monkeypatch.setattr(F, "linear", lambda *_: spent.append(1.0))
+    # Its first turn compiles a kernel.
+    monkeypatch.setattr(onednn, "_product", lambda *_: spent.append(onednn_seconds if len(spent) > 1 else 50.0))
+    assert onednn._mkl_is_slow.__wrapped__() == is_chosen
