@@ -89,7 +89,7 @@ class Method(ModelFamily):
     vector_method: "Method | None" = None
     converter: Converter | None = None
     characters_per_second: float = 200_000
-    most_epochs: int = 10
+    most_epochs: int = 4
     default_minutes: float | None = None
     finds_raw_text: bool = False
     takes_encoder: bool = False

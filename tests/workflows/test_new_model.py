@@ -90,10 +90,10 @@ def test_gpt_starts_from_centred_vectors_that_had_more_epochs_for_a_small_text(t
     assert vectors.mean(0).norm() < 0.02 * vectors.std(0).norm()
 
 
-def test_ample_time_ends_at_ten_epochs(tmp_path, caplog):
+def test_ample_time_ends_at_four_epochs(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     out = hf_pretrain.pretrain("lm-lstm", TEXTS[:20], tmp_path, minutes=600, **ON_CPU)
-    assert "(10.00 epochs)" in (out / "README.md").read_text()
+    assert "(4.00 epochs)" in (out / "README.md").read_text()
     assert "since more would overfit" in caplog.text
 
 
