@@ -2,7 +2,7 @@
 
     python benchmarks/gpt_published.py --data DATA --out runs/gpt-published
 
-`few-labels` sets the defaults beside a linear fit to the mean of every layer. To tune anything, pass
+`few-labels` sets the defaults beside the paper's head, which starts at random. To tune anything, pass
 `--split validation`.
 """
 
@@ -27,16 +27,7 @@ BATCH_SIZE = 64
 WORDS = {"neg": "negative</w>", "pos": "positive</w>"}
 LABELS = 100
 FEW_LABEL_SETS = ("rotten_tomatoes", "trec", "ag_news")
-LINEAR_FIT = {
-    "linear_probe": True,
-    "pool_all_layers": True,
-    "classifier_pooling": "mean",
-    "classifier_norm": "standardize",
-    "learning_rate": 2e-5,
-    "num_train_epochs": 1,
-    "lm_loss_weight": 0,
-}
-HEADS = {"the defaults": {}, "a linear fit": LINEAR_FIT}
+HEADS = {"defaults": {}, "paper": {"linear_probe": False}}
 
 
 def sst2(args: argparse.Namespace) -> list[Example]:
@@ -72,15 +63,16 @@ def zero_shot(converted: Path, args: argparse.Namespace) -> str:
 
 
 def few_labels(converted: Path, args: argparse.Namespace) -> str:
-    rows = [[f"{LABELS} labels", *HEADS]]
+    rows = [[f"{LABELS} labels", *args.heads]]
     for name in args.datasets:
-        scores: dict[str, list[float]] = {head: [] for head in HEADS}
+        scores: dict[str, list[float]] = {head: [] for head in args.heads}
         for seed in args.seeds:
             sample = draw(DATASETS[name]._replace(labels=LABELS), args.data, args.split, seed, args.most_scored)
-            for head, settings in HEADS.items():
-                options = {"seed": seed, "set": settings, "device": args.device, "overwrite": True}
-                model = hf_pretrain.train(converted, sample.labelled, args.out / f"model-{name}", **options)
+            for head in args.heads:
+                options = {"seed": seed, "set": HEADS[head], "device": args.device, "overwrite": True}
+                model = hf_pretrain.train(converted, sample.labelled, args.out / "tuned", **options)
                 scores[head].append(hf_pretrain.evaluate(model, sample.test, device=args.device)["accuracy"])
+                print(f"{name}, seed {seed}, {head}: {100 * scores[head][-1]:.1f}", flush=True)
         rows.append([name, *(f"{100 * fmean(values):.1f}" for values in scores.values())])
     return table(rows)
 
@@ -94,6 +86,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=FEW_LABEL_SETS)
+    parser.add_argument("--heads", nargs="+", choices=HEADS, default=list(HEADS))
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--most-scored", type=int, default=2000, help="a larger test set is sampled")

@@ -49,10 +49,15 @@ class Rules:
     classifiers_take_vectors: bool = True
 
 
-_RULES_OF_8864285 = Rules(repeats_small_text=False, keeps_copies_together=False, keeps_saved_labels=False)
+_RULES_OF_8864285 = Rules(
+    skipped_layers=frozenset({"large_linear_start"}),
+    repeats_small_text=False,
+    keeps_copies_together=False,
+    keeps_saved_labels=False,
+)
 _RULES_OF_CD7C437 = Rules(
     settings={"self_training_share": 0.1, "self_training_rounds": None, "supervised_control": False},
-    skipped_layers=frozenset({"tagger", "linear_start", "before_linear_start"}),
+    skipped_layers=frozenset({"tagger", "linear_start", "large_linear_start", "before_linear_start"}),
     learns_words=False,
     vectors_suit_task=False,
     repeats_small_text=False,

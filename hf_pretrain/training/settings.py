@@ -65,6 +65,7 @@ class TaskPreset(NamedTuple):
         from_large_model: For a saved model that is at least `LARGE_WIDTH` wide.
         pretraining: For a new model's pre-training, when its task is already known.
         linear_start: For a classifier that starts from a linear fit, which its stage's `suits_linear_start` decides.
+        large_linear_start: In place of `linear_start`, for a saved model that is at least `LARGE_WIDTH` wide.
         before_linear_start: On top of `pretraining`, for a tagger too.
         tagger: On top of `TAGGER`.
     """
@@ -77,6 +78,7 @@ class TaskPreset(NamedTuple):
     linear_start: Values = {}
     before_linear_start: Values = {}
     tagger: Values = {}
+    large_linear_start: Values = {}
 
 
 class Preset(NamedTuple):
@@ -143,7 +145,9 @@ class Preset(NamedTuple):
             layers["from_scratch"] = for_task.from_scratch
         if is_large:
             layers["from_large_model"] = for_task.from_large_model
-        if starts_linear:
+        if starts_linear and is_large and for_task.large_linear_start:
+            layers["large_linear_start"] = for_task.large_linear_start
+        elif starts_linear:
             layers["linear_start"] = for_task.linear_start
         return layers
 

@@ -1,13 +1,15 @@
 """GPT-1's presets and stages."""
 
+import logging
 from typing import TYPE_CHECKING
 
 from torch.utils.data import DataLoader, default_collate
-from transformers import PreTrainedModel, TrainingArguments
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, TrainingArguments
 
 from ..._progress import progress
 from ...base.tokenization_base import TextTokenizer
 from ...data.corpus import Corpus
+from ...data.examples import Example
 from ...data.vocabulary import start_from_vectors
 from ...evaluation.perplexity import stream_perplexity
 from ...evaluation.word_vectors import WordVectors
@@ -16,6 +18,7 @@ from ...tasks.multiple_choice import MultipleChoice
 from ...tasks.regression import Regression
 from ...tasks.similarity import Similarity
 from ...tasks.tagging import Tagging
+from ...training.fine_tuning import FineTuning
 from ...training.language_modeling import LanguageModeling, WithoutLogits, text_stream
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining
@@ -29,6 +32,7 @@ from .tokenization_gpt1 import Gpt1Tokenizer
 if TYPE_CHECKING:
     from transformers import Trainer
 
+logger = logging.getLogger(__name__)
 
 _EMBEDDING_SCALE = 0.1  # The standard deviation of word vectors that start the embedding matrix.
 _TASKS = (Classification, Similarity, MultipleChoice, Tagging)
@@ -66,7 +70,18 @@ _SMALL_TASK = TaskPreset(
     # Converted weights need a lower learning rate. GPT-2's last states have huge features, which dropout makes noise.
     from_large_model={"learning_rate": 1e-4, "per_device_train_batch_size": 16, "classifier_dropout": 0.0},
 )
-_SMALL_CLASSIFIER = _SMALL_TASK._replace(linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5})
+_CUED_POOLING = "last+mean"
+_LARGE_LINEAR_START = POOLED_LINEAR_START | {
+    "pool_embeddings": False,
+    "classifier_pooling": _CUED_POOLING,
+    "lm_loss_weight": 0.0,
+    "learning_rate": 6e-5,
+    "num_train_epochs": 3,
+}
+_SMALL_CLASSIFIER = _SMALL_TASK._replace(
+    linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5}, large_linear_start=_LARGE_LINEAR_START
+)
+_LABELS_FOR_LAST_TOKEN = 500  # With fewer, a large model's head starts from a linear fit.
 # The tagger's new BiLSTM needs a high learning rate, at which the decoder would make all its states alike.
 _SMALL_TAGGER = TaskPreset(
     base={
@@ -155,6 +170,29 @@ class PackedPretraining(LanguageModeling):
         return stream_perplexity(model, progress(windows, "Scoring", "batches"), carry=False)
 
 
+class GptFineTuning(FineTuning):
+    """This stage also gives converted weights a linear start, if the labels are very few and are of single texts."""
+
+    def suits_linear_start(self) -> bool:
+        if not self.request.source.is_large:
+            return super().suits_linear_start()
+        examples = self.request.labelled.examples
+        return len(examples) < _LABELS_FOR_LAST_TOKEN and not any("text_pair" in example for example in examples)
+
+    def has_linear_start(self, config: PreTrainedConfig) -> bool:
+        return config.pool_embeddings or config.classifier_pooling == _CUED_POOLING
+
+    def start_head(self, model: PreTrainedModel, tokenizer: TokenizersBackend, rows: list[Example]) -> None:
+        # A model that was fine-tuned before has learnt its task tokens.
+        has_new_task_tokens = self.request.source.is_large and self.saved_task is None
+        if has_new_task_tokens and self.probes() and model.config.classifier_pooling == _CUED_POOLING:
+            from .cues_gpt1 import start_from_cue  # scikit-learn is slow to import.
+
+            cue = start_from_cue(model, tokenizer, rows)
+            logger.info(f"The <extract> token starts as the word {cue!r}.")
+        super().start_head(model, tokenizer, rows)
+
+
 GPT = Method(
     "gpt",
     "Radford et al. 2018, Improving Language Understanding by Generative Pre-Training",
@@ -162,6 +200,7 @@ GPT = Method(
     Gpt1Tokenizer,
     {"tiny": _TINY, "small": _SMALL, "paper": _PAPER},
     PackedPretraining,
+    GptFineTuning,
     field_readers={
         Pretraining: ("softmax_samples", "unigram_start"),
         TextLabels: ("softmax_samples", "lm_loss_weight", "symmetric"),
