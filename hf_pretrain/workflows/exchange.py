@@ -14,6 +14,7 @@ from ..hub.cards import CardFacts, DataUse
 from ..hub.loading import ALL_MODEL_FILES, ModelName, load_model, model_files
 from ..models.registry import METHODS, method_of
 from ..runs.folder import RunFolder
+from ..runs.reports import Report
 from ..serving.int8 import check_quantize
 from ..training.method import Converter
 from ..training.request import Trained
@@ -74,7 +75,9 @@ def convert(
         file_names = ", ".join(file.name for file in files)
         hub_id = None if files[0].exists() else files[0].as_posix()
         use = DataUse("conversion", file_names, f"{len(tokenizer):,} words")
-        return save(folder, Trained(model, tokenizer), CardFacts(base_model=hub_id, hub_model=hub_id, data=[use]))
+        facts = CardFacts(base_model=hub_id, hub_model=hub_id, data=[use])
+        # From the log, the cards of the models that are trained from this one learn of its origin.
+        return save(folder, Trained(model, tokenizer), facts, Report() if hub_id else None)
 
 
 def _converters() -> list[Converter]:

@@ -1,6 +1,7 @@
 """`make_trainer`: a stage's `Trainer`, for a model that the user has built."""
 
 import copy
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any, cast
 
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend, Trainer, TrainerCallback
+from transformers.utils import CONFIG_NAME
 
 from ..callbacks.layer_groups import without_peft
 from ..data.examples import Example
@@ -32,6 +34,8 @@ from ..training.settings import FEW_LABELS, TaskPreset, field_types
 from ..training.stage import Stage
 from .planning import check_plan
 from .pretraining_trainers import TrainerData, pretraining_trainer
+
+logger = logging.getLogger(__name__)
 
 _MOST_LABELS_IN_ADVICE = 20
 
@@ -72,7 +76,7 @@ def make_trainer(
             takes it, or rows with `input_ids` and `labels`.
         eval_dataset: Data of the same kind, for `trainer.evaluate()`.
         unlabeled: Raw text, for a method that learns from it together with the labels.
-        out: The `output_dir`.
+        out: The `output_dir`. As with any `Trainer`, `save_model()` replaces a model that is there.
         text_column: The column of texts or tokens, by name or by number from 1. The columns of a list are joined.
         pair_column: The column of each pair's second text.
         header: Whether a table's first row names its columns. By default this is detected.
@@ -123,6 +127,8 @@ def make_trainer(
     steps = stage.prepare(trainer)
     for callback in stage.schedule(trainer, steps):
         trainer.add_callback(callback)
+    if (Path(out) / CONFIG_NAME).exists():
+        logger.warning(f"{out} already holds a model, which `save_model()` will replace. To keep it, change `out`.")
     return trainer
 
 

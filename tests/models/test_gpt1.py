@@ -16,7 +16,7 @@ from hf_pretrain import (
     Gpt1Tokenizer,
     InputError,
 )
-from hf_pretrain.models.gpt1 import modeling_gpt1
+from hf_pretrain.models.gpt1 import convert_gpt1, modeling_gpt1
 
 TOKENIZER = Gpt1Tokenizer.from_words().with_counts({"Ġthe": 9, "Ġcat": 5, "Ġsat": 3}, 300).for_task()
 START, DELIMITER, EXTRACT = TOKENIZER.convert_tokens_to_ids(["<start>", "<delimiter>", "<extract>"])
@@ -202,3 +202,11 @@ def test_a_small_tagger_from_scratch_does_not_settle_on_the_commonest_tag(tmp_pa
     folder = hf_pretrain.train("gpt", data, tmp_path, task="tagging", labels=640, set=settings)
     (scores,) = json.loads((folder / "training_log.json").read_text())["card"]["scores"].values()
     assert scores["f1"] > 0.2
+
+
+def test_a_card_names_the_hub_model_that_its_start_was_converted_from(tiny_gpt2, tmp_path, monkeypatch):
+    loaded = convert_gpt1._load(str(tiny_gpt2))
+    monkeypatch.setattr(convert_gpt1, "_load", lambda name: loaded)
+    converted = hf_pretrain.convert("owner/original", tmp_path / "converted")
+    tuned = hf_pretrain.train(converted, reviews(8), tmp_path / "tuned", set={"max_steps": 1})
+    assert "base_model: owner/original" in (tuned / "README.md").read_text()

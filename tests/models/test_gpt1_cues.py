@@ -65,7 +65,7 @@ def test_the_cue_is_the_one_with_the_least_leave_one_out_error(saved, tmp_path, 
 )
 def test_very_few_single_texts_get_a_cue_and_a_fitted_head(saved, tmp_path, task, rows):
     out = hf_pretrain.train(saved("gpt"), rows, tmp_path, task=task, set=UNTRAINED)
-    assert cue_of(out) is not None
+    assert f"starts as the word '{cue_of(out)}'" in (out / "README.md").read_text()
     metric = {"classification": "accuracy", "multi-label": "micro_f1", "regression": "pearson"}[task]
     assert hf_pretrain.evaluate(out, rows)[metric] > 0.85
 

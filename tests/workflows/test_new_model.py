@@ -8,6 +8,7 @@ from toy import assert_same_weights, reviews, tagged_sentences
 from transformers import (
     AutoModelForCausalLM,
     AutoModelForMaskedLM,
+    AutoModelForSequenceClassification,
     AutoTokenizer,
     DataCollatorForLanguageModeling,
     DataCollatorWithPadding,
@@ -145,3 +146,18 @@ def test_mistakes_of_make_trainer_are_explained(name, texts, options, message, t
 def test_word_vectors_cannot_be_asked_of_a_model_that_is_built(tmp_path, caplog):
     make_trainer(*new_model("ulmfit", TEXTS, "tiny"), TEXTS, out=tmp_path, set={"vector_epochs": 3})
     assert "reads the setting vector_epochs" in caplog.text
+
+
+def test_a_model_that_saving_would_replace_is_pointed_out(tmp_path, caplog):
+    built = new_model("lm-lstm", TEXTS, size="tiny")
+    trainer = make_trainer(*built, TEXTS, out=tmp_path, **ON_CPU)
+    assert "already holds a model" not in caplog.text
+    trainer.save_model()
+    make_trainer(*built, TEXTS, out=tmp_path, **ON_CPU)
+    assert "already holds a model" in caplog.text
+
+
+def test_a_random_head_gets_enough_steps_from_few_labels(saved, tmp_path):
+    model = AutoModelForSequenceClassification.from_pretrained(saved("ulmfit"))
+    trainer = make_trainer(model, load_model(saved("ulmfit"), "cpu")[1], reviews(40), out=tmp_path, device="cpu")
+    assert trainer.args.max_steps == 200

@@ -1,6 +1,5 @@
 """GPT-1's presets and stages."""
 
-import logging
 from typing import TYPE_CHECKING
 
 from torch.utils.data import DataLoader, default_collate
@@ -13,6 +12,8 @@ from ...data.examples import Example
 from ...data.vocabulary import start_from_vectors
 from ...evaluation.perplexity import stream_perplexity
 from ...evaluation.word_vectors import WordVectors
+from ...runs.reports import Report
+from ...runs.run import Run
 from ...tasks.classification import Classification, TextLabels
 from ...tasks.multiple_choice import MultipleChoice
 from ...tasks.regression import Regression
@@ -22,6 +23,7 @@ from ...training.fine_tuning import FineTuning
 from ...training.language_modeling import LanguageModeling, WithoutLogits, text_stream
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining
+from ...training.request import ModelSource, Outcome
 from ...training.settings import POOLED_LINEAR_START, Preset, TaskPreset
 from ...training.stage import new_trainer
 from ..word2vec.training_word2vec import WORD2VEC
@@ -32,7 +34,6 @@ from .tokenization_gpt1 import Gpt1Tokenizer
 if TYPE_CHECKING:
     from transformers import Trainer
 
-logger = logging.getLogger(__name__)
 
 _EMBEDDING_SCALE = 0.1  # The standard deviation of word vectors that start the embedding matrix.
 _TASKS = (Classification, Similarity, MultipleChoice, Tagging)
@@ -173,6 +174,8 @@ class PackedPretraining(LanguageModeling):
 class GptFineTuning(FineTuning):
     """This stage also gives converted weights a linear start, if the labels are very few and are of single texts."""
 
+    _cue: str | None = None
+
     def suits_linear_start(self) -> bool:
         if not self.request.source.is_large:
             return super().suits_linear_start()
@@ -188,9 +191,15 @@ class GptFineTuning(FineTuning):
         if has_new_task_tokens and self.probes() and model.config.classifier_pooling == _CUED_POOLING:
             from .cues_gpt1 import start_from_cue  # scikit-learn is slow to import.
 
-            cue = start_from_cue(model, tokenizer, rows)
-            logger.info(f"The <extract> token starts as the word {cue!r}.")
+            self._cue = start_from_cue(model, tokenizer, rows)
         super().start_head(model, tokenizer, rows)
+
+    def run(self, run: Run, source: ModelSource) -> Outcome:
+        outcome = super().run(run, source)
+        if self._cue is None:
+            return outcome
+        start = f"a linear fit, on the state of a last token that starts as the word {self._cue!r}"
+        return outcome.after(Report(settings={"the head starts from": start}))
 
 
 GPT = Method(

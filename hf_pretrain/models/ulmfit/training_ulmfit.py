@@ -57,6 +57,7 @@ _SMALL_CLASSIFIER = TaskPreset(
         "learning_rate": 1e-2,
         "adam_beta2": 0.99,
         "num_train_epochs": 5,
+        "min_steps": 200,  # For few labels with a head that the user has built, which starts at random.
         "discriminative_factor": 1.4,
         "epochs_per_stage": 0.25,
     },
@@ -71,6 +72,7 @@ _SMALL_CLASSIFIER = TaskPreset(
         "dropout_multiplier": 0.4,
         "learning_rate": 5e-4,
         "num_train_epochs": 2,
+        "min_steps": 0,
         "discriminative_factor": 2.6,
     },
     # This is only for a model that has no pre-training: no --unlabeled, no --vectors and no saved weights.
