@@ -191,19 +191,27 @@ def test_auto_joins_and_a_language_model_is_set_beside_its_vectors_alone(tmp_pat
     assert entries["auto", "automatic"]["score"] > 0.9
 
 
+@pytest.fixture
+def kept(monkeypatch):
+    """Every model that `compare` trains on labels, by its job. Each stage takes 12 steps."""
+    models = {}
+
+    def keeping(model, rows, out, **options):
+        models[out.name] = load_model(hf_pretrain.train(model, rows, out, **options), "cpu")[0]
+
+    monkeypatch.setattr(runner, "train", keeping)
+    monkeypatch.setattr(Budget, "plan_steps", lambda *args: 12)
+    return models
+
+
 @pytest.mark.slow
-def test_each_route_gives_the_model_of_the_same_steps_through_the_commands(method, tmp_path, monkeypatch):
-    name, steps, kept = method.name, {"max_steps": 12}, {}
+def test_each_route_gives_the_model_of_the_same_steps_through_the_commands(method, kept, tmp_path, monkeypatch):
+    name, steps = method.name, {"max_steps": 12}
     tiny = method.presets["tiny"]
     if method.pretraining and "vector_epochs" in method.presets["small"].pretraining:
         tiny = tiny._replace(pretraining=tiny.pretraining | {"vector_epochs": 1})
         monkeypatch.setitem(METHODS, name, replace(method, presets={**method.presets, "tiny": tiny}))
 
-    def keeping(model, rows, out, **options):
-        kept[out.name] = load_model(hf_pretrain.train(model, rows, out, **options), "cpu")[0]
-
-    monkeypatch.setattr(runner, "train", keeping)
-    monkeypatch.setattr(Budget, "plan_steps", lambda *args: 12)
     train, raw, options = reviews(40), reviews(60, seed=2), {"size": "tiny", "device": "cpu"}
     compare(tmp_path / "compared", train=train, validation=reviews(9, 1), methods=name, device="cpu")
 
@@ -224,6 +232,33 @@ def test_each_route_gives_the_model_of_the_same_steps_through_the_commands(metho
     assert kept.keys() == {f"{name.replace('-', '_')}-{route}-40" for route in expected}
     for route, model in expected.items():
         assert_same_weights(kept[f"{name.replace('-', '_')}-{route}-40"], model)
+
+
+@pytest.mark.slow
+def test_so_do_auto_self_training_and_the_routes_that_share_word2vecs_vectors(kept, tmp_path, monkeypatch):
+    lstm = METHODS["lm-lstm"]
+    tiny = lstm.presets["tiny"]._replace(pretraining=lstm.presets["tiny"].pretraining | {"vector_epochs": 1})
+    monkeypatch.setitem(METHODS, "lm-lstm", replace(lstm, presets={**lstm.presets, "tiny": tiny}))
+    train, options = reviews(40), {"size": "tiny", "device": "cpu", "minutes": 600}
+    methods = "auto,self-training,lm-lstm,cvt"
+    compare(tmp_path / "compared", train=train, validation=reviews(9, 1), methods=methods, encoder="none", device="cpu")
+
+    texts = [row["text"] for row in reviews(60, seed=2) + train]
+    for_topics = METHODS["word2vec"].presets["tiny"].for_task(Classification()).pretraining
+    vectors = hf_pretrain.pretrain("word2vec", texts, tmp_path / "vectors", set=for_topics, **options)
+    language_model = hf_pretrain.pretrain("lm-lstm", texts, tmp_path / "lstm", vectors=vectors, **options)
+    one_round = {"self_training_share": 0.5, "self_training_rounds": 1}
+    commands = {
+        "auto-automatic": {"model": "auto", "unlabeled": texts, "encoder": "none"},
+        "word2vec-self-trained": {"model": vectors, "unlabeled": texts, "self_train": True, "set": one_round},
+        "lm_lstm-pre-trained": {"model": language_model},
+        "cvt-joint": {"model": "cvt", "unlabeled": texts, "vectors": vectors},
+        "cvt-vectors only": {"model": "cvt", "vectors": vectors},
+    }
+    for route, arguments in commands.items():
+        data = {"train": train, "labels": 40, "validation": reviews(9, 1)}
+        out = hf_pretrain.train(out=tmp_path / route, **data, **arguments, **options)
+        assert_same_weights(kept[f"{route}-40"], load_model(out, "cpu")[0])
 
 
 def test_progress_gives_the_score_that_chooses_and_one_label_count_draws_no_curve(tmp_path, caplog):
