@@ -6,9 +6,9 @@ switches that off.
 """
 
 import time
+import timeit
 from collections.abc import Callable
-from functools import cache
-from statistics import quantiles
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -23,7 +23,8 @@ _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and 
     hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
 )
 _TIMED_SIZE = 384  # The side of the square matrices that are timed.
-_TIMINGS = 15
+_TIMINGS = 6
+_ROUNDS = 3
 # oneDNN's gradients need transposed copies. The margin also keeps the choice, and so the rounding, alike in each run.
 _LEAST_SPEED_UP = 1.3
 
@@ -47,21 +48,18 @@ def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
-def _seconds(multiply: Callable[[Tensor, Tensor, None], Tensor], matrix: Tensor) -> float:
-    began = time.perf_counter()
-    multiply(matrix, matrix, None)
-    return time.perf_counter() - began
+def _least_seconds(multiply: Callable[[Tensor, Tensor, None], Tensor]) -> float:
+    """Return the time of the quickest of several products in a row, one of which a busy machine will not interrupt."""
+    matrix = torch.ones(_TIMED_SIZE, _TIMED_SIZE, dtype=torch.float32, device="cpu")
+    once = partial(multiply, matrix, matrix, None)
+    return min(timeit.repeat(once, timer=time.perf_counter, repeat=_TIMINGS, number=1))
 
 
 @cache
 def _mkl_is_slow() -> bool:
-    """Return whether oneDNN multiplies clearly faster here.
-
-    The two take turns. Their lower quartiles are compared, since a busy machine interrupts many a turn.
-    """
-    matrix = torch.ones(_TIMED_SIZE, _TIMED_SIZE, dtype=torch.float32, device="cpu")
-    turns = [(_seconds(F.linear, matrix), _seconds(_product, matrix)) for _ in range(_TIMINGS)]
-    mkl, onednn = (quantiles(seconds)[0] for seconds in zip(*turns, strict=True))
+    """Return whether oneDNN multiplies clearly faster here."""
+    rounds = [(_least_seconds(F.linear), _least_seconds(_product)) for _ in range(_ROUNDS)]
+    mkl, onednn = map(min, zip(*rounds, strict=True))
     return mkl > _LEAST_SPEED_UP * onednn
 
 

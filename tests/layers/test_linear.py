@@ -37,5 +37,5 @@ def test_onednn_is_chosen_only_where_it_is_clearly_the_faster(onednn_seconds, is
     monkeypatch.setattr(time, "perf_counter", lambda: sum(spent))
     monkeypatch.setattr(F, "linear", lambda *_: spent.append(1.0))
     # Its first turn compiles a kernel.
-    monkeypatch.setattr(onednn, "_product", lambda *_: spent.append(onednn_seconds if len(spent) > 1 else 50.0))
+    monkeypatch.setattr(onednn, "_product", lambda *_: spent.append(onednn_seconds if 50.0 in spent else 50.0))
     assert onednn._mkl_is_slow.__wrapped__() == is_chosen
