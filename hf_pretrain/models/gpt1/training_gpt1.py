@@ -76,9 +76,8 @@ _LARGE_LINEAR_START = POOLED_LINEAR_START | {
     "pool_embeddings": False,
     "classifier_pooling": _CUED_POOLING,
     "lm_loss_weight": 0.0,
-    # A gentler tuning is better for opinions, but leaves kinds of question well below what the paper's head reaches.
-    "learning_rate": 1e-4,
-    "num_train_epochs": 5,
+    "learning_rate": 6e-5,
+    "num_train_epochs": 3,
 }
 _SMALL_CLASSIFIER = _SMALL_TASK._replace(
     linear_start=POOLED_LINEAR_START | {"learning_rate": 5e-5}, large_linear_start=_LARGE_LINEAR_START
