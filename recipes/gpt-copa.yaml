@@ -1,13 +1,19 @@
-description: distilgpt2 on COPA, trained on its 500 development questions.
+description: GPT-1 from its published weights on COPA, trained on its 500 development questions.
 data:
   train: copa/train.jsonl
   test: copa/test.jsonl
 steps:
-  converted: {command: convert, paths: distilbert/distilgpt2}
+  converted: {command: convert, paths: openai-community/openai-gpt}
   tuned:
     command: train
     model: converted
+    size: paper
     task: multiple-choice
     train: train
     test: test
-    set: {num_train_epochs: 3, freeze_embeddings: true}
+    set:
+      num_train_epochs: 3
+      per_device_train_batch_size: 16
+      warmup_steps: 0.1
+      softmax_samples: 4096
+      freeze_embeddings: true

@@ -1,16 +1,19 @@
-description: distilgpt2 on SST-2's whole sentences, with and without the auxiliary language-model loss.
+description: GPT-1 from its published weights on SST-2's whole sentences.
 data:
   train: SetFit/sst2@train
-  validation: SetFit/sst2@validation
   test: SetFit/sst2@test
 steps:
-  converted: {command: convert, paths: distilbert/distilgpt2}
-  tuned: &tuned
+  converted: {command: convert, paths: openai-community/openai-gpt}
+  tuned:
     command: train
     model: converted
+    size: paper
     task: classification
     train: train
-    validation: validation
     test: test
-    set: {num_train_epochs: 2, freeze_embeddings: true}
-  no-auxiliary-loss: {<<: *tuned, set: {num_train_epochs: 2, freeze_embeddings: true, lm_loss_weight: 0}}
+    set:
+      num_train_epochs: 2
+      per_device_train_batch_size: 16
+      warmup_steps: 0.1
+      softmax_samples: 4096
+      freeze_embeddings: true

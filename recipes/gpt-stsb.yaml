@@ -1,15 +1,19 @@
-description: distilgpt2 on STS-B, reading each pair in both orders.
+description: GPT-1 from its published weights on STS-B, reading each pair in both orders.
 data:
   train: mteb/stsbenchmark-sts@train
-  validation: mteb/stsbenchmark-sts@validation
   test: mteb/stsbenchmark-sts@test
 steps:
-  converted: {command: convert, paths: distilbert/distilgpt2}
+  converted: {command: convert, paths: openai-community/openai-gpt}
   tuned:
     command: train
     model: converted
+    size: paper
     task: similarity
     train: train
-    validation: validation
     test: test
-    set: {num_train_epochs: 2, freeze_embeddings: true, learning_rate: 0.00015}
+    set:
+      num_train_epochs: 1
+      per_device_train_batch_size: 16
+      warmup_steps: 0.1
+      softmax_samples: 4096
+      freeze_embeddings: true
