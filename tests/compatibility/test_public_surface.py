@@ -21,6 +21,7 @@ SNAPSHOT = ROOT / "tests" / "fixtures" / "public_surface.txt"
 IMPROVED_DEFAULTS = {
     "CrossViewCallback(3: average_decay=0.998)": "CrossViewCallback(3: average_decay=None)",
     "CrossViewCallback(4: delay=0.0)": "CrossViewCallback(4: delay=None)",
+    "Method(11: most_epochs=10)": "Method(11: most_epochs=4)",
     # These disagreed with the tokenizers. A saved config holds its own.
     "Gpt1Config.eos_token_id=None": "Gpt1Config.eos_token_id=1",
     "UlmfitConfig.bos_token_id=None": "UlmfitConfig.bos_token_id=2",
