@@ -35,7 +35,7 @@ def composed_slice(text: str, start: int, end: int) -> str:
     return text[start:end]
 
 
-def _segments(texts: Any, pairs: Any, is_split: bool) -> list[Sequence[Any]]:
+def segments_of(texts: Any, pairs: Any, is_split: bool) -> list[Sequence[Any]]:
     """Return each example's first text and any second one. Without `pairs`, an example may itself be a pair."""
     if pairs:
         return list(zip(texts, pairs, strict=True))
@@ -69,6 +69,11 @@ class SpellingTokenizer(WordTokenizer):
 
     def match(self, config: PreTrainedConfig) -> None:
         self.max_characters = config.max_characters
+
+    def _row_width(self, name: str) -> int | None:
+        if name == "char_ids":
+            return self.max_characters
+        return super()._row_width(name)
 
     def table_key(self, word: str) -> str:
         """Return a word as the vocabulary would hold it: normalized, without the spaces that normalizing adds."""
@@ -135,7 +140,7 @@ class SpellingTokenizer(WordTokenizer):
         else:
             batch = super()._encode_plus(texts, pairs, **kwargs)
 
-        segments = _segments(texts, pairs, is_split)
+        segments = segments_of(texts, pairs, is_split)
         # A text that overflows has several rows.
         example_of_row = batch.get("overflow_to_sample_mapping", range(len(batch.encodings)))
         batch["char_ids"] = []

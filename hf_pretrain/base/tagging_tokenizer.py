@@ -173,13 +173,19 @@ class TaggingTokenizer(TokenizersBackend):
                 batch["offset_mapping"][row] = _offsets_in_text(offsets_in_words, word_ids, spans_of_words[sentence])
         return as_requested(batch, is_batch, tensor_type, kwargs.get("return_overflowing_tokens", False))
 
+    def _row_width(self, name: str) -> int | None:
+        """Return the length of each token's row in the input with this name, or None if that input has no rows."""
+        return COLUMNS if name == "word_features" else None
+
     def _pad(self, encoded_inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Pad as usual, and also the inputs that have a row for each token."""
         padded = super()._pad(encoded_inputs, *args, **kwargs)
         padding_side = kwargs.get("padding_side") or self.padding_side
-        for name in padded.keys() & {"char_ids", "word_features"}:
+        for name in padded:
+            width = self._row_width(name)
+            if width is None:
+                continue
             rows = list(padded[name])
-            width = COLUMNS if name == "word_features" else self.max_characters
             filler = [[0] * width] * (len(padded["input_ids"]) - len(rows))
             if padding_side == "left":
                 padded[name] = filler + rows

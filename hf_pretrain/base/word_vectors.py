@@ -120,8 +120,10 @@ class VectorClassification(VectorPreTrainedModel, SequenceClassification):
 
     @property
     def reads_distinct_words(self) -> bool:
-        """Return whether the pooled vector depends only on which words a text has."""
+        """Return whether the pooled vector depends only on which ids a text has."""
         config = self.config
+        if self.extra_inputs:
+            return False
         return config.classifier_pooling == "mean" and config.distinct_words and not config.pool_embeddings
 
     def classify_long(self, input_ids: Tensor) -> Tensor:

@@ -21,6 +21,9 @@ def convert(
     warm_start: Annotated[
         str | None, Option(metavar="SOURCE", help="ELMo: start each sentence from the state after this text.")
     ] = None,
+    set: Annotated[
+        list[str] | None, Option(metavar="max_vocab_size=N", help="Keep only the first N of a file's word vectors.")
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Make a model from word2vec, GloVe, fastText, ELMo, fastai or GPT files."""

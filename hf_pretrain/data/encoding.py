@@ -33,7 +33,7 @@ _MOST_CHARACTERS = 5_000_000
 # A message names a text by this many of its first characters.
 _SHOWN_CHARACTERS = 40
 # A model with one of these inputs reads a word's characters, so an unknown word is not lost on it.
-_SPELLING_INPUTS = ("char_ids", "word_features")
+_SPELLING_INPUTS = ("char_ids", "word_features", "subword_ids")
 # The Unicode categories of punctuation, separators and control characters start with these letters.
 _NON_WORD_CATEGORIES = ("P", "Z", "C")
 

@@ -60,6 +60,8 @@ class PaddingCollator:
         if name == "input_ids":
             ones = [[1] * len(row) for row in rows]
             return {"input_ids": _padded(rows, self.pad_token_id), "attention_mask": _padded(ones, filler=0)}
+        if name == "subword_ids":
+            return {name: _padded_subwords(rows)}
         filler = IGNORED if name == "labels" else 0
         return {name: _padded(rows, filler)}
 
@@ -82,4 +84,16 @@ def _padded(rows: list[list[Any]], filler: int) -> torch.Tensor:
     tokens = np.concatenate(filled_rows)  # (tokens,) or (tokens, characters)
     padded = np.full((*is_token.shape, *tokens.shape[1:]), filler, np.int64)
     padded[is_token] = tokens
+    return torch.from_numpy(padded)
+
+
+def _padded_subwords(rows: list[list[list[int]]]) -> torch.Tensor:
+    """Return (rows, width, n-grams), without reading the zeros that every known word has."""
+    width = max(*map(len, rows), 1)
+    n_ngrams = next((len(row[0]) for row in rows if row), 1)
+    padded = np.zeros((len(rows), width, n_ngrams), np.int64)
+    for index, row in enumerate(rows):
+        for position, ids in enumerate(row):
+            if ids[0]:
+                padded[index, position] = ids
     return torch.from_numpy(padded)

@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import PreTrainedModel, TokenizersBackend
 
 from ..errors import InputError
@@ -45,6 +47,15 @@ def word_vectors_of(model: PreTrainedModel, tokenizer: TokenizersBackend) -> tup
             words.append(word)
             rows.append(row)
     return words, matrix[torch.from_numpy(np.array(rows, np.int64))]
+
+
+def subword_vectors(model: PreTrainedModel, tokenizer: TokenizersBackend, spellings: Sequence[str]) -> Tensor:
+    """Return (words, size): the mean vector of each word's n-grams in a model with subwords, or zeros without any."""
+    table = model.base_model.subwords.weight
+    buckets = [tokenizer.subwords.buckets(spelling) for spelling in spellings]
+    rows = torch.tensor(list(chain.from_iterable(buckets)), dtype=torch.long, device=table.device)
+    starts = torch.tensor([0, *map(len, buckets)], device=table.device).cumsum(0)
+    return F.embedding_bag(rows, table, starts, mode="mean", include_last_offset=True).float().cpu()
 
 
 def transfer_vocabulary(

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel, TokenizersBackend
 
 from ..base.tokenization_base import WordTokenizer, encodable
-from ..data.vocabulary import word_vectors_of
+from ..data.vocabulary import subword_vectors, word_vectors_of
 from ..errors import InputError
 from ..hub.loading import load_model
 from .word_benchmarks import score_benchmark
@@ -26,6 +26,8 @@ _LEAST_QUERY_LENGTH = 1e-5  # A shorter sum of unit vectors is zero but for roun
 
 class WordVectors:
     """The rows of any model's embedding matrix, with their nearest neighbours, analogies and benchmarks.
+
+    If the model has subwords, a word outside its vocabulary has a vector too.
 
     Args:
         model: A loaded model that has an embedding matrix.
@@ -46,6 +48,7 @@ class WordVectors:
         self._rows = {word: row for row, word in enumerate(self.words)}
         self._unit = F.normalize(self.vectors, dim=1)
         self._tokenizer = tokenizer
+        self._subword_model = model if getattr(tokenizer, "subwords", None) else None
 
     @classmethod
     def from_pretrained(cls, model: str | os.PathLike[str]) -> Self:
@@ -54,10 +57,31 @@ class WordVectors:
         return cls(loaded_model, tokenizer)
 
     def __contains__(self, word: str) -> bool:
-        return self._find(word) is not None
+        return self._find(word) is not None or self._from_subwords(word) is not None
 
     def __getitem__(self, word: str) -> Tensor:
-        return self.vectors[self._row(word)]
+        vector = self._from_subwords(word)
+        if vector is None:
+            return self.vectors[self._row(word)]
+        return vector
+
+    def _from_subwords(self, word: str) -> Tensor | None:
+        """Return the vector that its n-grams give a word outside the vocabulary, or None if they give it none."""
+        if self._subword_model is None or self._find(word) is not None or not word.strip():
+            return None
+        spelling = "_".join(map(self._tokenizer.spelling_of, encodable(word).split()))
+        if spelling in self._rows:
+            return self.vectors[self._rows[spelling]]
+        (vector,) = subword_vectors(self._subword_model, self._tokenizer, [spelling])
+        return vector if vector.any() else None
+
+    def covering(self, words: Iterable[str]) -> tuple[list[str], Tensor]:
+        """Return `words` and `vectors`, followed by those of these other words that get a vector from subwords."""
+        found = {word: self._from_subwords(word) for word in words} if self._subword_model is not None else {}
+        others = {word: vector for word, vector in found.items() if vector is not None}
+        if not others:
+            return self.words, self.vectors
+        return [*self.words, *others], torch.cat([self.vectors, torch.stack(list(others.values()))])
 
     def _find(self, word: str) -> int | None:
         """Return the row of `word`, or None if it has none."""
@@ -103,6 +127,8 @@ class WordVectors:
                 tokens = self._tokenizer.tokenize(encodable(spelling))
                 if len(tokens) == 1 and self._is_known(tokens[0]):
                     return tokens
+        if self._from_subwords(word) is not None:
+            return [word]
         if self.has_learnt_words and word not in self:
             subwords = self._known_subwords(word)
             if subwords:
@@ -114,12 +140,12 @@ class WordVectors:
 
     def unit_vector(self, tokens: Iterable[str]) -> Tensor:
         """Return the direction of the tokens' mean, with length 1."""
-        rows = [self._row(token) for token in tokens]
-        return F.normalize(self._unit[rows].sum(0), dim=0)
+        vectors = torch.stack([self[token] for token in tokens])
+        return F.normalize(F.normalize(vectors, dim=1).sum(0), dim=0)
 
     def similarity(self, first: str, second: str) -> float:
         """Return the cosine of two words' vectors."""
-        return float(self._unit[self._row(first)] @ self._unit[self._row(second)])
+        return float(self.unit_vector([first]) @ self.unit_vector([second]))
 
     def nearest(
         self, word: str | Iterable[str] | Iterable[float], count: int = 10, *, subtract: str | Iterable[str] = ()
@@ -144,8 +170,8 @@ class WordVectors:
             query = query - sum(self.unit_vector(tokens) for tokens in subtracted)
             if query.norm() < _LEAST_QUERY_LENGTH:
                 raise InputError("The vectors of this query add up to zero, so it has no neighbours.")
-        query_rows = {self._row(token) for tokens in added + subtracted for token in tokens}
-        return self._closest(query, query_rows, count)
+        query_rows = {self._find(token) for tokens in added + subtracted for token in tokens}
+        return self._closest(query, {row for row in query_rows if row is not None}, count)
 
     def _as_vector(self, items: list[Any]) -> Tensor:
         """Return `items` as a query, or refuse them."""

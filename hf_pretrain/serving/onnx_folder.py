@@ -33,7 +33,7 @@ from .onnx_graph import write_graph
 from .runtime import for_texts, for_words
 from .runtime.predictor import EXPORT_VERSION
 from .script import standalone_script
-from .word_settings import word_settings
+from .word_settings import spells_words, word_settings
 
 FILES = ("predict.py", "predictor.json", "tokenizer.json", "model.onnx", "requirements.txt")
 OPTIONAL_FILES = ("word_bag.npz", "model.onnx.data")
@@ -77,7 +77,7 @@ def settings_of(model: PreTrainedModel, encoder: Encoder, task: Task | None) -> 
     return {
         "version": EXPORT_VERSION,
         "task": exported_task(task),
-        "by_word": isinstance(task, Tagging) or isinstance(tokenizer, SpellingTokenizer) or bool(word_rule),
+        "by_word": isinstance(task, Tagging) or spells_words(tokenizer) or bool(word_rule),
         "labels": labels,
         "max_length": encoder.max_length,
         "truncation_side": tokenizer.truncation_side,

@@ -58,6 +58,11 @@ def _added_tokens(backend: Tokenizer) -> dict[str, int]:
     return ids
 
 
+def spells_words(tokenizer: TokenizersBackend) -> bool:
+    """Return whether the model reads the characters of words, or their n-grams."""
+    return isinstance(tokenizer, SpellingTokenizer) or bool(getattr(tokenizer, "subwords", None))
+
+
 def word_settings(tokenizer: TokenizersBackend, backend: Tokenizer, splits_as_spans: bool) -> dict[str, Any]:
     """Return the fields of `predictor.json` for a model that tags or spells words. `backend` does not truncate."""
     if splits_as_spans:
@@ -68,7 +73,7 @@ def word_settings(tokenizer: TokenizersBackend, backend: Tokenizer, splits_as_sp
         word_pattern = PLAIN_WORDS
     token_pattern = ""
     added_tokens = {}
-    if isinstance(tokenizer, SpellingTokenizer):
+    if spells_words(tokenizer):
         token_pattern = python_pattern(_word_level_pattern(backend))
         added_tokens = _added_tokens(backend)
     # The frame is the special tokens around a text, which any text shows.
@@ -79,6 +84,7 @@ def word_settings(tokenizer: TokenizersBackend, backend: Tokenizer, splits_as_sp
         "word_pattern": python_pattern(word_pattern),
         "token_pattern": token_pattern,
         "added_tokens": added_tokens,
+        "subwords": getattr(tokenizer, "subwords", None),
         "pair_boundary": backend.encode("", "").ids,
         "frame": [sample.ids[:text_start], sample.ids[text_end:]],
         "frame_types": [sample.type_ids[:text_start], sample.type_ids[text_start], sample.type_ids[text_end:]],

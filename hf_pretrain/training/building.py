@@ -81,7 +81,9 @@ def use_vectors(model: PreTrainedModel, tokenizer: TokenizersBackend, vectors: W
             f"The vectors have {vector_size} dimensions, but the model's embedding matrix has {embedding_size}. "
             "Start from a METHOD name."
         )
-    n_shared = start_from_vectors(model, tokenizer, vectors.words, vectors.vectors)
+    special_tokens = set(tokenizer.all_special_tokens)
+    ordinary_words = (word for word in tokenizer.words if word not in special_tokens)
+    n_shared = start_from_vectors(model, tokenizer, *vectors.covering(ordinary_words))
     if not n_shared:
         raise InputError("The vectors share no word with the text. Check their language, or leave out --vectors.")
     if vectors.has_learnt_words and not tokenizer.has_learnt_words:

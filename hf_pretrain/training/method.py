@@ -30,11 +30,15 @@ _PRETRAINING_TIME_SHARE = 2 / 3
 
 
 class Converter(NamedTuple):
-    """A converter reads other tools' files. `exports` writes them, by the name of the format."""
+    """A converter reads other tools' files. `exports` writes them, by the name of the format.
+
+    If it `cuts_vocabulary`, its `convert` also takes the keyword `max_vocab_size`.
+    """
 
     recognizes: Callable[[Sequence[Path]], bool]
-    convert: Callable[[Sequence[Path]], tuple[PreTrainedModel, TokenizersBackend]]
+    convert: Callable[..., tuple[PreTrainedModel, TokenizersBackend]]
     exports: Mapping[str, Exporter] = {}
+    cuts_vocabulary: bool = False
 
 
 def settings_of_the_model(given: Values, config_class: type[PreTrainedConfig]) -> Values:

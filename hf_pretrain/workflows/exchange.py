@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from transformers import PreTrainedConfig
+
 from .._arguments import checked
 from .._files import refuse_inputs, replacing, write_whole
 from ..data.earlier_results import refuse_other_file, remember_result
@@ -17,7 +19,9 @@ from ..runs.folder import RunFolder
 from ..runs.reports import Report
 from ..serving.int8 import check_quantize
 from ..training.method import Converter
+from ..training.overrides import Overrides
 from ..training.request import Trained
+from ..training.settings import Values
 from .onnx_export import export_onnx
 from .planning import save
 
@@ -42,6 +46,7 @@ def convert(
     out: str | os.PathLike[str],
     *,
     warm_start: Source | None = None,
+    set: Mapping[str, object] | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Make a model folder from another tool's files, which are told apart by their content. Returns `out`.
@@ -51,6 +56,7 @@ def convert(
             backward ULMFiT classifier; or the folder or Hub id of an `openai-gpt` or `gpt2` model.
         out: The folder to save the model in.
         warm_start: For ELMo, some text. Every sentence will start from the mean state after reading it.
+        set: `{"max_vocab_size": N}` keeps only the first N words of a file of word vectors.
         overwrite: Replace what `out` already holds, once the new result is complete.
 
     Examples:
@@ -62,6 +68,7 @@ def convert(
         paths = [paths]
     files = check_paths(paths)
     converter = _converter_for(files)
+    settings = _checked_settings(set or {}, converter)
     input_files = list(source_files(warm_start))
     for file in files:
         if file.is_file():
@@ -69,7 +76,7 @@ def convert(
         else:
             input_files += model_files(file)
     with RunFolder(out, {}, input_files, resume=False, overwrite=overwrite) as folder:
-        model, tokenizer = converter.convert(files)
+        model, tokenizer = converter.convert(files, **settings)
         if warm_start is not None:
             method_of(model.config).warm_start(model, tokenizer, warm_start)
         file_names = ", ".join(file.name for file in files)
@@ -78,6 +85,16 @@ def convert(
         facts = CardFacts(base_model=hub_id, hub_model=hub_id, data=[use])
         # From the log, the cards of the models that are trained from this one learn of its origin.
         return save(folder, Trained(model, tokenizer), facts, Report() if hub_id else None)
+
+
+def _checked_settings(given: Mapping[str, object], converter: Converter) -> Values:
+    """Return the settings of `convert` in their types, and refuse those that the converter has no use for."""
+    for name in given:
+        if name != "max_vocab_size":
+            raise InputError(f"convert has no setting {name!r}. Its only one is max_vocab_size.")
+        if not converter.cuts_vocabulary:
+            raise InputError("max_vocab_size is for files of word vectors. Leave it out for this model.")
+    return Overrides.parse(given, PreTrainedConfig).main
 
 
 def _converters() -> list[Converter]:

@@ -83,7 +83,6 @@ def test_words_cut_mid_character_stay_apart(file, caplog):
     ("content", "message"),
     [
         (pickle.dumps({"a": 1}), "a pickle"),
-        ((793712314).to_bytes(4, "little") + bytes(20), "fastText binary"),
         (HEADER + binary_rows()[:-3], "truncated"),
         (b"6 3\n" + text_rows(), "declares 6 words but there are 5"),
         (b"99999999999999 3\n" + binary_rows(), "declares"),

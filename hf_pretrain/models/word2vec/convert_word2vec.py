@@ -1,4 +1,4 @@
-"""Word vectors in other tools' files: word2vec text and binary, GloVe, and fastText's `.vec`."""
+"""Word vectors in other tools' files: word2vec text and binary, GloVe, and fastText's `.vec` and `.bin`."""
 
 import codecs
 import gzip
@@ -19,6 +19,7 @@ from ..._files import open_bytes
 from ...data.vocabulary import vocabulary_settings, word_vectors_of
 from ...errors import InputError
 from .configuration_word2vec import Word2VecConfig
+from .fasttext_word2vec import is_fasttext, read_fasttext
 from .modeling_word2vec import Word2VecModel
 from .tokenization_word2vec import Word2VecTokenizer
 
@@ -32,14 +33,9 @@ _FLOAT = np.dtype("<f4")
 _LINES_TO_FIND_SIZE = 1000
 _NUMBER = re.compile(rb"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)")
 _HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})\s*")  # The number of words, and of dimensions.
-# Before it had a magic number, fastText's model began with twelve small integers, its settings.
-_OLD_FASTTEXT_START = re.compile(rb"(?s)(..\0\0){6}([\1-\4]\0\0\0){2}...\0(..\0\0){3}")
-_OLD_FASTTEXT_BYTES = 48
 _PICKLE_PROTOCOLS = range(2, 6)
 _PICKLE = "a pickle, such as gensim's own format. Loading one can run code; write it out with save_word2vec_format"
-_FASTTEXT = "a fastText binary model. Use the .vec file that comes with it"
 _OTHER_FORMATS = {
-    b"\xba\x16\x4f\x2f": _FASTTEXT,
     **{bytes([0x80, protocol]): _PICKLE for protocol in _PICKLE_PROTOCOLS},
     b"PK\x03\x04": "a zip archive or a PyTorch pickle. Unpack an archive; for fastai weights, add the vocabulary file",
     b"\x93NUMPY": "a NumPy array, which has no words. Write the vectors in word2vec's text format",
@@ -56,40 +52,58 @@ def recognizes(paths: Sequence[Path]) -> bool:
     return len(paths) == 1 and paths[0].is_file()
 
 
-def convert(paths: Sequence[Path]) -> tuple[Word2VecModel, Word2VecTokenizer]:
-    """Return a model and a tokenizer for the vectors in the file. Special tokens that it lacks get zeros."""
-    keys, vectors = read_vectors(paths[0])
+def convert(paths: Sequence[Path], max_vocab_size: int | None = None) -> tuple[Word2VecModel, Word2VecTokenizer]:
+    """Return a model and a tokenizer for the file's first vectors. Special tokens that it lacks get zeros."""
+    path = paths[0]
+    n_spare_rows = len(Word2VecTokenizer.named_tokens)  # Adding them later would copy the whole matrix.
+    weights = {}
+    fields = {}
+    if is_fasttext(path):
+        fasttext = read_fasttext(path, max_vocab_size)
+        keys, vectors = _checked(fasttext.rows(), path, n_spare_rows)
+        if fasttext.subwords is not None:
+            names = ("min_subword_length", "max_subword_length", "subword_buckets")
+            fields = {"subwords": True, **dict(zip(names, fasttext.subwords, strict=True))}
+            weights["subwords.weight"] = torch.from_numpy(fasttext.table)
+    else:
+        keys, vectors = read_vectors(path, max_vocab_size, n_spare_rows)
     tokenizer = Word2VecTokenizer.from_keys(keys)
-    config = Word2VecConfig(hidden_size=vectors.shape[1], **vocabulary_settings(tokenizer))
+    config = Word2VecConfig(hidden_size=vectors.shape[1], **vocabulary_settings(tokenizer), **fields)
+    tokenizer.match(config)
     with torch.device("meta"):
         model = Word2VecModel(config)
-    n_added = len(tokenizer) - len(keys)
-    matrix = np.pad(vectors, ((0, n_added), (0, 0)))
-    model.load_state_dict({"embeddings.weight": torch.from_numpy(matrix)}, assign=True)
+    weights["embeddings.weight"] = torch.from_numpy(vectors)[: len(tokenizer)]
+    model.load_state_dict(weights, assign=True)
     return model, tokenizer
 
 
-def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
-    """Return the keys and their (keys, size) vectors. The format is told from the content."""
+def read_vectors(path: Path, most_words: int | None = None, n_spare_rows: int = 0) -> tuple[list[str], np.ndarray]:
+    """Return the first keys and their (keys, size) vectors. The format is told from the content."""
+    with open_bytes(path) as file:
+        return _checked(islice(_rows(file, path), most_words), path, n_spare_rows)
+
+
+def _checked(rows: Rows, path: Path, n_spare_rows: int) -> tuple[list[str], np.ndarray]:
+    """Return the distinct keys of a file's rows, and their vectors, which are finite, followed by rows of zeros."""
     keys: dict[str, None] = {}
     values = bytearray()
     n_damaged = 0
     repeated = []
-    with open_bytes(path) as file:
-        for raw_key, vector in _rows(file, path):
-            # Escapes keep apart words that the authors' program cut in the middle of a character.
-            key = raw_key.decode("utf-8", "backslashreplace")
-            if key.encode() != raw_key:
-                n_damaged += 1
-            if key in keys:
-                repeated.append(key)
-            else:
-                keys[key] = None
-                values += vector
+    for raw_key, vector in rows:
+        # Escapes keep apart words that the authors' program cut in the middle of a character.
+        key = raw_key.decode("utf-8", "backslashreplace")
+        if key.encode() != raw_key:
+            n_damaged += 1
+        if key in keys:
+            repeated.append(key)
+        else:
+            keys[key] = None
+            values += vector
     if not keys:
         raise InputError(f"{path}: the file holds no vectors. Check the path.")
     words = list(keys)
-    matrix = np.frombuffer(values, _FLOAT).reshape(len(words), -1)
+    values += bytes(n_spare_rows * len(values) // len(words))
+    matrix = np.frombuffer(values, _FLOAT).reshape(len(words) + n_spare_rows, -1)
     broken_rows = np.flatnonzero(~np.isfinite(matrix).all(1))
     if len(broken_rows):
         raise InputError(f"{path}: the vector of {words[broken_rows[0]]!r} is not finite. Fix or remove that row.")
@@ -102,9 +116,6 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
 
 def _rows(file: IO[bytes], path: Path) -> Rows:
     """Return the rows of a file in any of the formats that can be read."""
-    if _OLD_FASTTEXT_START.fullmatch(file.read(_OLD_FASTTEXT_BYTES)):
-        raise InputError(f"{path} is {_FASTTEXT}.")
-    file.seek(0)
     first_line = file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
     for magic, description in _OTHER_FORMATS.items():
         if first_line.startswith(magic):
@@ -234,6 +245,8 @@ def _export(
                 f"The token {word!r} is empty or contains white space, which word2vec's formats cannot hold. "
                 "Use `WordVectors.from_pretrained(...)` for the words and vectors as they are."
             )
+    if getattr(model.config, "subwords", False):
+        logger.warning("This format holds only the vocabulary's vectors. --format onnx keeps the subwords too.")
     open_file = gzip.open if path.suffix == ".gz" else open
     with open_file(path, "wb") as file:
         file.write(f"{len(words)} {vectors.shape[1]}\n".encode())

@@ -7,11 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...base.subwords import Subwords
 from ...data.corpus import LINE_END
 from ...training.trainers import map_in_threads
 from . import kernel_word2vec as kernel
 from .modeling_word2vec import Word2VecForPreTraining
 from .sampling_word2vec import ContextWindows, draw_windows, keep_probabilities, noise_distribution
+from .subwords_word2vec import NgramRows
 
 _OBJECTIVES = {
     "negative-sampling": kernel.NEGATIVE_SAMPLING,
@@ -30,9 +32,15 @@ class KernelEngine:
     """This engine makes per-example updates on CPU threads, each of which takes one block at a time.
 
     A model on another device is copied to and fro.
+
+    Args:
+        words: The string of each id, which a model with subwords needs.
+
+    Attributes:
+        weights: What an update changes.
     """
 
-    def __init__(self, model: Word2VecForPreTraining, threads: int) -> None:
+    def __init__(self, model: Word2VecForPreTraining, threads: int, words: Sequence[str] = ()) -> None:
         config = model.config
         self._model = model
         self._threads = threads
@@ -42,6 +50,7 @@ class KernelEngine:
             objective=_OBJECTIVES[config.objective],
             negatives=config.negatives,
             per_pair=not config.share_negatives,
+            has_subwords=config.subwords,
         )
         if config.objective == "hierarchical-softmax":
             paths = model.huffman_paths()
@@ -54,26 +63,51 @@ class KernelEngine:
         keep = (keep_probabilities(counts, config) * kernel.PROBABILITY_SCALE).int().numpy()
         noise_table = kernel.alias_table(noise_distribution(counts, config).double().numpy())
         self._tables = (keep, noise_table, path_nodes, path_signs)
+        self.weights = [model.get_input_embeddings().weight.data, model.output.weight.data]
+        self._ngrams = NgramRows(np.zeros(1, np.int64), np.zeros(0, np.int32))
+        if config.subwords:
+            self._split_into_subwords(words)
+
+    def _split_into_subwords(self, words: Sequence[str]) -> None:
+        """Train the words' own rows and the table of subwords, in place of the embedding matrix."""
+        config = self._model.config
+        if len(words) != config.vocab_size:
+            raise ValueError(f"The corpus has {len(words)} words, but vocab_size is {config.vocab_size}.")
+        special_ids = (config.pad_token_id, config.unk_token_id)
+        spellings = (None if index in special_ids else word.encode() for index, word in enumerate(words))
+        subwords = Subwords(config.min_subword_length, config.max_subword_length, config.subword_buckets)
+        self._ngrams = NgramRows.of(spellings, subwords)
+        vectors, outputs = self.weights
+        table = self._model.model.subwords.weight
+        own_rows = self._ngrams.own_rows(vectors.cpu().numpy(), table.cpu().numpy())
+        self.weights = [torch.from_numpy(own_rows).to(vectors.device), outputs, table]
+
+    def finish(self) -> None:
+        """Bring the model's embedding matrix up to date, which with subwords an update does not."""
+        if self._model.config.subwords:
+            own_rows, _, table = (weight.cpu().numpy() for weight in self.weights)
+            vectors = np.empty_like(own_rows)
+            self._ngrams.compose(own_rows, table, vectors)
+            self._model.get_input_embeddings().weight.data.copy_(torch.from_numpy(vectors))
 
     def update(
         self, blocks: Sequence[NDArray[np.int32]], learning_rate: float, seed: Sequence[int]
     ) -> tuple[float, int]:
         """Train on `blocks`; return the summed loss and the number of predictions."""
         config = self._model.config
-        weights = [self._model.get_input_embeddings().weight.data, self._model.output.weight.data]
-        on_host = [weight.cpu() for weight in weights]
+        on_host = [weight.cpu() for weight in self.weights]
         matrices = [weight.numpy() for weight in on_host]
         self._check_bounds(matrices, blocks)
+        # Without subwords the kernel ignores its table, so any matrix will do.
+        arrays = (*matrices[:2], *self._tables, *self._ngrams, matrices[-1])
 
         def train(block: NDArray[np.int32], state: np.uint64) -> tuple[float, int]:
-            return self._kernel(
-                block, *matrices, *self._tables, config.window, config.shrink_window, np.float32(learning_rate), state
-            )
+            return self._kernel(block, *arrays, config.window, config.shrink_window, np.float32(learning_rate), state)
 
         states = np.random.SeedSequence(seed).generate_state(len(blocks), np.uint64)
         results = map_in_threads(train, blocks, states, threads=self._threads)
         losses, predictions = zip(*results, strict=True)
-        for weight, trained in zip(weights, on_host, strict=True):
+        for weight, trained in zip(self.weights, on_host, strict=True):
             if trained is not weight:
                 weight.copy_(trained)
         return sum(losses), sum(predictions)
@@ -81,8 +115,9 @@ class KernelEngine:
     def _check_bounds(self, matrices: Sequence[np.ndarray], blocks: Sequence[NDArray[np.int32]]) -> None:
         """Refuse what would lead the kernel, which works on raw addresses, outside the matrices."""
         config = self._model.config
-        shape = (config.vocab_size, config.hidden_size)
-        for matrix in matrices:
+        heights = (config.vocab_size, config.vocab_size, config.subword_buckets)
+        for matrix, n_rows in zip(matrices, heights, strict=False):
+            shape = (n_rows, config.hidden_size)
             if matrix.dtype != np.float32 or not matrix.flags.c_contiguous or matrix.shape != shape:
                 raise ValueError(
                     f"The word2vec kernel needs contiguous float32 weights of the config's shape, {shape}."
@@ -110,6 +145,10 @@ class TorchEngine:
         self._batch_size = min(batch_size, _MAX_BATCH_SIZE, self._MAX_PAIRS // config.window + 1)
         if config.objective == "softmax":
             self._batch_size = min(self._batch_size, _MAX_SOFTMAX_BATCH_SIZE)
+        self.weights = [weight.data for weight in model.parameters()]
+
+    def finish(self) -> None:
+        """Do nothing, since every update goes straight to the model."""
 
     def update(
         self, blocks: Sequence[NDArray[np.int32]], learning_rate: float, seed: Sequence[int]

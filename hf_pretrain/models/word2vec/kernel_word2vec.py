@@ -23,6 +23,7 @@ from .simd_word2vec import (
     score_rows,
     update_rows,
 )
+from .window_word2vec import new_ring, point_into_ring, slide_to
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int32]
@@ -307,7 +308,9 @@ def _group_shape(objective: int, negatives: int) -> tuple[int, int]:
 
 
 @cache
-def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair: bool) -> Callable[..., tuple]:
+def build_kernel(
+    size: int, cbow: bool, objective: int, negatives: int, per_pair: bool, has_subwords: bool = False
+) -> Callable[..., tuple]:
     """Compile the training loop with these settings as constants. Numba keeps the result on disk."""
     row_bytes = FLOAT_BYTES * size
     n_sampled_groups, group_size = _group_shape(objective, negatives)
@@ -323,6 +326,9 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
         noise_table: Ids,  # from `alias_table`
         path_nodes: Ids,  # (vocabulary, depth)
         path_signs: NDArray[np.int8],  # (vocabulary, depth)
+        ngram_starts: Addresses,  # These two are those of `NgramRows`.
+        ngram_rows: Ids,
+        table: Floats,  # (buckets, size); beside it, `inputs` has the words' own rows
         window: int,
         shrink: bool,
         learning_rate: np.float32,
@@ -352,14 +358,18 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
         vectors_at = np.int64(vectors.ctypes.data)
         rows_at = np.int64(rows.ctypes.data)
         steps_at = np.int64(steps.ctypes.data)
+        ring = new_ring(window, size)
+        table_at = np.int64(table.ctypes.data)
         # Handing an array to an inlined step counts a reference to it, which would take a tenth of the time.
-        arrays = (words, noise_words, noise_table, scratch, neighbours, vectors, rows, signs, steps)
-        words, noise_words, noise_table, scratch, neighbours, vectors, rows, signs, steps = borrowed(arrays)
-        path_nodes, path_signs = borrowed((path_nodes, path_signs))  # Like `noise_table`, these are the caller's.
+        arrays = (words, noise_words, noise_table, scratch, neighbours, vectors, rows, signs, steps, ring)
+        words, noise_words, noise_table, scratch, neighbours, vectors, rows, signs, steps, ring = borrowed(arrays)
+        # Like `noise_table`, these are the caller's.
+        path_nodes, path_signs, ngram_starts, ngram_rows = borrowed((path_nodes, path_signs, ngram_starts, ngram_rows))
 
         loss = 0.0
         n_predictions = 0
         line_start = 0
+        front = 0  # The words before this position have entered the ring.
         for position in range(length):
             centre = words[position]
             if centre < 0:
@@ -373,6 +383,10 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
             if n_neighbours == 0:
                 continue
             prefetch_vector(inputs_at + row_bytes * max(words[position + window + 1], 0), size)
+            end = position + window + 1
+            slide_to(end, front, ring, words, length, inputs_at, table_at, ngram_starts, ngram_rows, size, has_subwords)
+            front = end
+            point_into_ring(neighbours, n_neighbours, position, start, ring, row_bytes, has_subwords)
             if cbow:
                 _average_neighbours(scratch, mean_at, neighbours, n_neighbours, size)
 
@@ -402,9 +416,11 @@ def build_kernel(size: int, cbow: bool, objective: int, negatives: int, per_pair
 
             if cbow:
                 _add_to_neighbours(neighbours, n_neighbours, change_at, size)
+        end = length + ring.shape[1]
+        slide_to(end, front, ring, words, length, inputs_at, table_at, ngram_starts, ngram_rows, size, has_subwords)
         keep_alive(arrays)
         return loss, n_predictions
 
     # Numba names machine code and cache files after the function, so each variant needs its own name.
-    train_block.__qualname__ = f"train_block_{size}_{cbow}_{objective}_{negatives}_{per_pair}"
+    train_block.__qualname__ = f"train_block_{size}_{cbow}_{objective}_{negatives}_{per_pair}_{has_subwords}"
     return _compiled(train_block)

@@ -6,21 +6,25 @@ With input vectors E and output vectors C, negative sampling minimises
 
 where h is one neighbour's row of E (skip-gram, in the direction of the authors' program) or the neighbours' mean
 (CBOW). One departure: skip-gram shares its noise words across a window unless `share_negatives` is off.
+
+With `subwords`, a word outside the vocabulary gets the mean of its character n-grams' vectors, as in fastText.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
+from transformers.modeling_outputs import BaseModelOutput, SequenceClassifierOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput
 
-from ...base.arguments import check_own_labels, model_forward
-from ...base.heads import TokenClassification
+from ...base.arguments import check_own_labels, embedded, given_tokens, is_embedded, model_forward
+from ...base.heads import EncoderOutput, TokenClassification
 from ...base.modeling_base import real_tokens
 from ...base.word_vectors import VectorClassification, VectorEncoder, VectorPreTrainedModel
+from ...layers.subword_table import SubwordTable
 from .configuration_word2vec import Word2VecConfig
 from .sampling_word2vec import (
     ContextWindows,
@@ -39,6 +43,11 @@ class Word2VecPreTrainingOutput(ModelOutput):
     loss: Tensor | None = None
 
 
+def _has_rows(subword_ids: Tensor | None) -> TypeGuard[Tensor]:
+    """Return whether there are `subword_ids`. Those of an empty text lack their last axis."""
+    return subword_ids is not None and subword_ids.dim() > 2
+
+
 class OutputVectors(nn.Module):
     """The matrix C, whose rows are words or Huffman nodes, and the word counts that it was trained with."""
 
@@ -53,6 +62,11 @@ class OutputVectors(nn.Module):
 class Word2VecPreTrainedModel(VectorPreTrainedModel):
     config: Word2VecConfig
 
+    def __init__(self, config: Word2VecConfig) -> None:
+        super().__init__(config)
+        if config.subwords:
+            self.extra_inputs = ("subword_ids",)
+
     def build_encoder(self) -> "Word2VecModel":
         return Word2VecModel(self.config)
 
@@ -65,7 +79,32 @@ class Word2VecPreTrainedModel(VectorPreTrainedModel):
 
 
 class Word2VecModel(Word2VecPreTrainedModel, VectorEncoder):
-    """The embedding matrix of word vectors."""
+    """The embedding matrix of word vectors, and any table of subwords."""
+
+    def __init__(self, config: Word2VecConfig) -> None:
+        super().__init__(config)
+        if config.subwords and not config.subword_buckets:
+            raise ValueError("A model with subwords needs `subword_buckets`. Call `tokenizer.match(config)` first.")
+        self.subwords = SubwordTable(config.subword_buckets, config.hidden_size) if config.subwords else None
+
+    @model_forward()
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
+        subword_ids: Tensor | None = None,
+        **kwargs: Any,
+    ) -> BaseModelOutput:
+        """Return `last_hidden_state` (batch, words, hidden_size) for `input_ids` (batch, words).
+
+        A model with subwords also reads `subword_ids` (batch, words, width), which its tokenizer gives.
+        """
+        vectors = embedded(given_tokens(input_ids, inputs_embeds), self.embeddings)
+        if self.subwords is not None and _has_rows(subword_ids):
+            vectors = self.subwords(vectors, subword_ids)
+        return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if output_hidden_states else None)
 
 
 class Word2VecForPreTraining(Word2VecPreTrainedModel):
@@ -146,6 +185,8 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
         self, input_ids: Tensor, attention_mask: Tensor | None = None, return_loss: bool = True, **kwargs: Any
     ) -> Word2VecPreTrainingOutput:
         """Draws windows and noise for `input_ids` (batch, words). `return_loss` tells Trainer to need no labels."""
+        if self.config.subwords and self.training:
+            raise ValueError("Only Word2VecTrainer trains subwords. Use it, or `make_trainer`, in place of Trainer.")
         mask = real_tokens(input_ids, attention_mask)
         check_own_labels(input_ids, mask, kwargs.get("labels"))
         keep = keep_probabilities(self.output.counts, self.config)
@@ -157,6 +198,47 @@ class Word2VecForPreTraining(Word2VecPreTrainedModel):
 class Word2VecForSequenceClassification(Word2VecPreTrainedModel, VectorClassification):
     """A classifier on word vectors and n-grams."""
 
+    def read(self, tokens: Tensor, mask: Tensor, **inputs: Tensor) -> EncoderOutput:
+        """Run the encoder. An unknown word that has subwords gets an id past the vocabulary, so that it is pooled."""
+        encoded = super().read(tokens, mask, **inputs)
+        subword_ids = inputs.get("subword_ids")
+        if not _has_rows(subword_ids) or is_embedded(tokens):
+            return encoded
+        places = torch.arange(1, subword_ids.shape[2] + 1, device=tokens.device)
+        checksums = (subword_ids * places).sum(2)  # (batch, words)
+        return encoded._replace(tokens=torch.where(checksums > 0, self.config.vocab_size + checksums, tokens))
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        inputs_embeds: Tensor | None = None,
+        subword_ids: Tensor | None = None,
+        **kwargs: Any,
+    ) -> SequenceClassifierOutput:
+        """This names `subword_ids`, or Trainer would drop them from the data."""
+        arguments = (input_ids, attention_mask, labels)
+        options = {"output_hidden_states": output_hidden_states, "inputs_embeds": inputs_embeds}
+        return super().forward(*arguments, **options, subword_ids=subword_ids, **kwargs)
+
 
 class Word2VecForTokenClassification(Word2VecPreTrainedModel, TokenClassification):
     """A BiLSTM tagger on word vectors."""
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        word_features: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        subword_ids: Tensor | None = None,
+        **kwargs: Any,
+    ) -> TokenClassifierOutput:
+        """This names `subword_ids`, or Trainer would drop them from the data."""
+        arguments = (input_ids, attention_mask, labels)
+        options = {"output_hidden_states": output_hidden_states, "inputs_embeds": inputs_embeds}
+        return super().forward(*arguments, **options, word_features=word_features, subword_ids=subword_ids, **kwargs)

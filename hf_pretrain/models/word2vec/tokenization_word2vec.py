@@ -7,16 +7,21 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from tokenizers import Regex, Tokenizer, normalizers
+from transformers import PreTrainedConfig
 
 from ...base.lexicon import stem_pattern
 from ...base.scripts import HAN, LETTER, UNIT_BOUNDARY
-from ...base.tokenization_base import WordTokenizer, spelling_rules
+from ...base.subword_tokenizer import SubwordTokenizer
+from ...base.subwords import Subwords
+from ...base.tokenization_base import spelling_rules
 from ...base.words import matches_of
 
 _BEFORE_WORD = rf"(?<!{LETTER})(?<!{LETTER}['’])"
 _AFTER_WORD = rf"(?!['’]?{LETTER})"
 _CLITIC_PATTERN = r"'(?i:s|re|ve|ll|d|m)\b"
 _TASKS_WITH_STEMS = ("classification", "multi-label", "regression")
+_BUCKETS_PER_WORD = 10
+_MOST_BUCKETS = 2_000_000
 _PREFIX_TREE_DEPTH = 3
 _MIN_KEYS_TO_BRANCH = 4
 _MAX_CASED_SHARE = 0.01  # A few marks such as "[UNK]" or "NUMBER" do not make a vocabulary cased.
@@ -57,7 +62,7 @@ def _splits_clitics(keys: Sequence[str]) -> bool:
     return False
 
 
-class Word2VecTokenizer(WordTokenizer):
+class Word2VecTokenizer(SubwordTokenizer):
     """This tokenizer gives words, punctuation marks and learned phrases: "New York" becomes `new_york`."""
 
     @classmethod
@@ -97,6 +102,11 @@ class Word2VecTokenizer(WordTokenizer):
         if not any(re.search(UNIT_BOUNDARY, key) for key in non_ascii):
             rules.append(normalizers.Replace(Regex(UNIT_BOUNDARY), " "))
         return rules
+
+    def match(self, config: PreTrainedConfig) -> None:
+        if config.subwords:
+            config.subword_buckets = config.subword_buckets or min(_BUCKETS_PER_WORD * len(self), _MOST_BUCKETS)
+            self.set_subwords(Subwords(config.min_subword_length, config.max_subword_length, config.subword_buckets))
 
     def with_phrases(self, passes: Sequence[Sequence[tuple[str, str]]]) -> Self:
         """Return a copy that joins each pass's pairs of words in turn. Add the joined words with `with_words`."""

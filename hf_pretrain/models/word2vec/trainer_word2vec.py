@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 from transformers import TrainingArguments
+from transformers.trainer_utils import TrainOutput
 
 from ...data.corpus import Corpus
 from ...errors import InputError
@@ -72,11 +73,31 @@ class Word2VecTrainer(KernelTrainer):
             raise InputError("Word2VecTrainer reads a Corpus. Make one with `Corpus.from_texts(texts, tokenizer)`.")
         if engine not in (None, "kernel", "torch"):
             raise InputError(f"engine is {engine!r}; choose from: kernel, torch.")
+        if engine == "torch" and model.config.subwords:
+            raise InputError("Only the kernel trains subwords. Leave out engine=torch.")
         if not model.output.counts.any():
             model.observe_counts(torch.from_numpy(train_dataset.counts))
         super().__init__(model, args, _Blocks(train_dataset), threads, **kwargs)
         self._uses_kernel = engine != "torch"
+        self._words = train_dataset.words
         self._engine: KernelEngine | TorchEngine | None = None
+
+    def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
+        try:
+            return super().train(*args, **kwargs)
+        finally:
+            self._finish()
+
+    def save_model(self, *args: Any, **kwargs: Any) -> None:
+        if self._engine is not None:
+            self._engine.finish()
+        super().save_model(*args, **kwargs)
+
+    def _finish(self) -> None:
+        """Leave the model up to date, and let a later training start from it."""
+        if self._engine is not None:
+            self._engine.finish()
+        self._engine = None
 
     def training_step(
         self, model: torch.nn.Module, inputs: dict[str, Any], num_items_in_batch: object = None
@@ -90,7 +111,7 @@ class Word2VecTrainer(KernelTrainer):
         learning_rate = self.optimizer.param_groups[0]["lr"]
         weights_to_merge = []
         if self.args.world_size > 1:
-            weights_to_merge = [(weight.data, weight.data.clone()) for weight in self.model.parameters()]
+            weights_to_merge = [(weight, weight.clone()) for weight in self._engine.weights]
             learning_rate = learning_rate * _MULTI_PROCESS_FACTOR
         loss, predictions = self._engine.update(blocks, learning_rate, seed)
         for weight, before in weights_to_merge:
@@ -100,5 +121,5 @@ class Word2VecTrainer(KernelTrainer):
 
     def _new_engine(self) -> KernelEngine | TorchEngine:
         if self._uses_kernel:
-            return KernelEngine(self.model, self.threads)
+            return KernelEngine(self.model, self.threads, self._words)
         return TorchEngine(self.model)

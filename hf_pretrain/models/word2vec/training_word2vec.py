@@ -10,10 +10,14 @@ from transformers import PreTrainedModel, TrainingArguments
 
 from ...base.tokenization_base import TextTokenizer
 from ...data.corpus import Corpus
+from ...data.vocabulary import subword_vectors
+from ...errors import InputError
 from ...tasks.classification import Classification
 from ...tasks.tagging import Tagging
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining, ScannedText
+from ...training.readers import reads
+from ...training.request import ModelSource
 from ...training.settings import Preset, Size, Values
 from ...training.word_vectors import (
     CLASSIFIER,
@@ -35,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 
 _LEARNING_RATES = {"cbow": 0.05, "skip-gram": 0.025}
+_SUBWORD_FIELDS = ("subwords", "min_subword_length", "max_subword_length", "subword_buckets")
 _PRETRAINING: Values = {"per_device_train_batch_size": 32}
 _PRESETS: dict[Size, Preset] = {
     "tiny": Preset(
@@ -85,6 +90,28 @@ class Word2VecPretraining(VectorPretraining):
 
     options: Word2VecOptions
 
+    @reads("min_subword_length", "max_subword_length", "subword_buckets")
+    def has_subwords(self) -> bool:
+        return self.config.subwords
+
+    def load(self, source: ModelSource) -> PreTrainedModel:
+        saved = source.config
+        changed = [name for name in _SUBWORD_FIELDS if getattr(self.config, name) != getattr(saved, name)]
+        if changed:
+            raise InputError(f"{changed[0]} cannot change in a saved model. Leave it out, or start from `word2vec`.")
+        return super().load(source)
+
+    def _continued(
+        self, source: ModelSource, old_tokenizer: TextTokenizer, tokenizer: TextTokenizer
+    ) -> PreTrainedModel:
+        """Return the saved model, in which new words start at the vectors that their subwords gave them."""
+        model = super()._continued(source, old_tokenizer, tokenizer)
+        n_old = len(old_tokenizer)
+        if self.has_subwords() and len(tokenizer) > n_old:
+            new_words = tokenizer.words[n_old:]
+            model.get_input_embeddings().weight.data[n_old:] = subword_vectors(model, tokenizer, new_words)
+        return model
+
     def default_arguments(self) -> Values:
         return super().default_arguments() | {"learning_rate": _LEARNING_RATES[self.config.architecture]}
 
@@ -122,10 +149,18 @@ WORD2VEC = Method(
     Word2VecPretraining,
     VectorFineTuning,
     field_readers={
-        Pretraining: ("architecture", "objective", "*window", "*negatives", "noise_exponent", "subsample*"),
+        Pretraining: (
+            "architecture",
+            "objective",
+            "*window",
+            "*negatives",
+            "noise_exponent",
+            "subsample*",
+            *_SUBWORD_FIELDS,
+        ),
         Classification: ("ngram_count",),
     },
-    converter=Converter(recognizes, convert, EXPORTS),
+    converter=Converter(recognizes, convert, EXPORTS, cuts_vocabulary=True),
     characters_per_second=math.inf,
     most_epochs=50,
     title="Word2vec",

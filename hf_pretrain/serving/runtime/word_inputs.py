@@ -8,6 +8,7 @@ from typing import Any
 import tokenizers
 
 from ...base.characters import SENTENCE_END, framed, spell
+from ...base.subwords import Subwords, subword_row
 from ...base.tagging_tokenizer import token_features, visible_word
 from ...base.words import in_units, with_spaces_at
 from .backend import Normalizer, warn_of_cut
@@ -26,6 +27,7 @@ class WordInputs(Inputs):
         self._normalize = Normalizer(tokenizer)
         super().__init__(tokenizer, settings)
         self._reads_characters = bool(settings["max_characters"])
+        self._subwords = Subwords(*settings["subwords"]) if settings.get("subwords") else None
         self._subword_ids = lru_cache(_MAX_REMEMBERED_WORDS)(self._tokenizer.ids)
         self._word_pattern = re.compile(settings["word_pattern"])
         self._token_pattern = re.compile(settings["token_pattern"])
@@ -65,7 +67,16 @@ class WordInputs(Inputs):
     def _encode_words(self, words: list[str]) -> Tokenized:
         if self._reads_characters:
             return self._encode_with_characters(words)
-        return self._encode_as_subwords(words)
+        tokenized = self._encode_as_subwords(words)
+        if self._subwords is not None:
+            keys = [key for word in words for key, _ in self._spelled_tokens(word)]
+            tokenized.other_inputs["subword_ids"] = self._subword_rows(keys, self._subwords)
+        return tokenized
+
+    def _subword_rows(self, keys: list[str], subwords: Subwords) -> list[tuple[int, ...]]:
+        """Return each token's row of `subword_ids`, which is that of no word if the vocabulary has the token."""
+        unknown_words = [key if self._tokenizer.token_to_id(key) is None else "" for key in keys]
+        return [subword_row(word, subwords) for word in unknown_words]
 
     def _encode_as_subwords(self, words: list[str]) -> Tokenized:
         """Return each word's tokens, between the special tokens that the model has around a text."""
@@ -93,13 +104,15 @@ class WordInputs(Inputs):
 
     def _encode_texts(self, texts: list[str]) -> Tokenized:
         """Return the inputs for one text or for a pair, with each token's characters if the model reads them."""
-        if not self._reads_characters:
+        if not self._reads_characters and self._subwords is None:
             return super()._encode_texts(texts)
         boundary_ids = []
         if len(texts) == 2:
             boundary_ids = self.settings["pair_boundary"]
         tokens_by_text = [self._spelled_tokens(text) for text in texts]
         tokens_by_text = self._truncated(tokens_by_text, len(boundary_ids))
+        if self._subwords is not None:
+            return self._with_subwords(tokens_by_text, boundary_ids, self._subwords)
         ids: list[int] = []
         char_ids: list[list[int] | tuple[int, ...]] = []
         for index, tokens in enumerate(tokens_by_text):
@@ -109,6 +122,21 @@ class WordInputs(Inputs):
             ids += [self._token_id(key) for key, _ in tokens]
             char_ids += [self._character_ids(spelling) for _, spelling in tokens]
         return Tokenized(ids, {"char_ids": char_ids})
+
+    def _with_subwords(
+        self, tokens_by_text: list[list[_SpelledToken]], boundary_ids: list[int], subwords: Subwords
+    ) -> Tokenized:
+        """Return the inputs for the tokens of one text or of a pair, with the n-grams of the unknown ones."""
+        ids: list[int] = []
+        rows: list[tuple[int, ...]] = []
+        for index, tokens in enumerate(tokens_by_text):
+            if index > 0:
+                ids += boundary_ids
+                rows += [subword_row("", subwords)] * len(boundary_ids)
+            keys = [key for key, _ in tokens]
+            ids += map(self._token_id, keys)
+            rows += self._subword_rows(keys, subwords)
+        return Tokenized(ids, {"subword_ids": rows})
 
     def _spelled_tokens(self, text: str) -> list[_SpelledToken]:
         """Return the key and the spelling of each token of a text."""
