@@ -1,14 +1,16 @@
 """Running a sentence encoder over many texts, within any deadline, and only over those that it has not read before."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from .._progress import progress
 from ..data.encoding import Encoded
-from ..data.examples import Example
+from ..data.examples import Example, batched
 from ..evaluation.inference import run_model
+from ..evaluation.sharing import shared_with_helpers
 from ..linear.ridge import Array
 from ..runs.budget import Deadline
 from ..tasks.base import encoder_for
@@ -16,16 +18,18 @@ from ..training.request import Trained
 from .embedding_cache import EmbeddingCache
 
 _TOKENS_BETWEEN_CHECKS = 8192  # Of the deadline. These are a few seconds of one core.
+_TOKENS_SORTED_AT_ONCE = 131_072  # With no deadline. Among more texts, a batch finds more of one length.
+_TEXTS_TOKENIZED_AT_ONCE = 64
 
 
-def _chunks(encoded: Iterable[Encoded]) -> Iterator[list[Encoded]]:
-    """Yield the texts in their order, about `_TOKENS_BETWEEN_CHECKS` tokens at a time."""
+def _chunks(encoded: Iterable[Encoded], size: int) -> Iterator[list[Encoded]]:
+    """Yield the texts in their order, about `size` tokens at a time."""
     chunk: list[Encoded] = []
     n_tokens = 0
     for text in encoded:
         chunk.append(text)
         n_tokens += len(text)
-        if n_tokens >= _TOKENS_BETWEEN_CHECKS:
+        if n_tokens >= size:
             yield chunk
             chunk = []
             n_tokens = 0
@@ -60,9 +64,11 @@ class Embedder:
         """
         encoder = encoder_for(*self._trained)
         embeddings: list[Tensor] = []
-        encoded = (encoder.texts([example])[0] for example in examples)
-        with progress(None, description, "texts", total=len(examples)) as bar:
-            for chunk in _chunks(encoded):
+        encoded = chain.from_iterable(map(encoder.texts, batched(examples, _TEXTS_TOKENIZED_AT_ONCE)))
+        is_timed = deadline is not None and deadline.is_finite
+        bar = progress(None, description, "texts", total=len(examples))
+        with bar, shared_with_helpers(self._trained.model):
+            for chunk in _chunks(encoded, _TOKENS_BETWEEN_CHECKS if is_timed or afresh else _TOKENS_SORTED_AT_ONCE):
                 embeddings += self._embed_chunk(chunk, afresh)
                 bar.update(len(chunk))
                 if deadline is not None and deadline.has_passed:

@@ -260,7 +260,10 @@ def plan(request: Request, policy: Policy = POLICY) -> list[Stage]:
             "For entities, choose predict's --threshold by evaluate --report."
         )
     if processes().num_processes > 1:
-        raise InputError("auto runs in one process. Start it without torchrun or accelerate launch.")
+        raise InputError(
+            "In Python and in a recipe, auto runs in one process. Start it without torchrun or accelerate launch, "
+            "or launch the command `train auto`."
+        )
     if request.raw is not None:
         request.raw.rereadable()
 

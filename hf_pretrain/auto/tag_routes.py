@@ -6,6 +6,7 @@ from functools import partial
 
 from .._progress import progress, quietly
 from ..data.examples import Example, batched
+from ..evaluation.sharing import shared_with_helpers
 from ..evaluation.word_vectors import WordVectors
 from ..linear.crf import LinearCrf, Sentence, fit_crf
 from ..linear.crf_settings import CrfSettings
@@ -144,7 +145,8 @@ class EncoderRoute:
     def cross_validate(self) -> list[TagCandidate]:
         trial = self._trial
         began = trial.now()
-        sentences = self._read_passages()
+        with shared_with_helpers(self._frozen.model):
+            sentences = self._read_passages()
         seconds_per_passage = (trial.now() - began) / len(sentences)
 
         settings = crf_settings(self._frozen.model.config.tagger_miss_cost)

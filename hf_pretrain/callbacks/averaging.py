@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ..errors import InputError
+from .sharding import is_sharded
 
 # The larger this is, the more steps the decay takes to rise to its full value.
 _DECAY_WARM_UP = 10
@@ -42,6 +43,8 @@ class WeightAveragingCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         model = kwargs["model"]
+        if is_sharded(model):
+            raise InputError("WeightAveragingCallback cannot run under FSDP. Leave it out, and any average_decay.")
         self._set_aside = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
         is_resuming = state.global_step > 0
         # A checkpoint's model has the average.

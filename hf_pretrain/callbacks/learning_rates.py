@@ -15,6 +15,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from ..errors import InputError
 from .layer_groups import GroupPatterns, layer_groups
 from .logs import add_to_log
+from .sharding import reshard
 
 # An entry of an optimizer's `param_groups`.
 _ParamGroup = dict[str, Any]
@@ -61,6 +62,7 @@ class DiscriminativeLRCallback(TrainerCallback):
         return scales
 
     def on_train_begin(self, *args: Any, model: nn.Module, **kwargs: Any) -> None:
+        reshard(model)
         scales = self.scales(model)
         self._name_and_scale = {}
         for group in layer_groups(model, self.groups):

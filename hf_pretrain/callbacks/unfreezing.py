@@ -16,6 +16,7 @@ from transformers import PreTrainedModel, TrainerCallback, TrainerControl, Train
 from ..errors import InputError
 from .layer_groups import GroupPatterns, LayerGroup, layer_groups
 from .logs import add_to_log
+from .sharding import is_sharded, reshard, settle_gradient_types
 
 # An epoch is a float, so one that ends a stage may divide to just under a whole number.
 _ROUNDING_TOLERANCE = 1e-9
@@ -78,7 +79,9 @@ class GradualUnfreezingCallback(TrainerCallback):
     ) -> None:
         self._release()
         model = kwargs["model"]
-        if args.world_size > 1 and not _finds_unused_parameters(args):
+        settle_gradient_types(model)
+        reshard(model)
+        if args.world_size > 1 and not is_sharded(model) and not _finds_unused_parameters(args):
             raise InputError(
                 "Unfreezing in several processes needs TrainingArguments(ddp_find_unused_parameters=True)."
             )

@@ -3,6 +3,8 @@
 import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import hf_pretrain
 from .._progress import is_first_process
 from .._text import visible
 from .options import pairs
+from .typos import check_for_typos
 
 _OBJECTS_IN_A_BATCH = 50_000  # A collection within a batch of rows would walk through them, and free nothing.
 
@@ -26,6 +29,7 @@ def call(name: str, given: dict[str, Any], **changes: Any) -> Any:
     arguments.pop("json", None)  # It only chooses how the results are printed.
     if "set" in arguments:
         arguments["set"] = pairs("--set", arguments["set"])
+    check_for_typos(name, arguments)
     function = getattr(hf_pretrain, name)
     quieten_transformers()
     gc.freeze()  # Or every full collection would walk through all that torch and transformers have defined.
@@ -35,6 +39,28 @@ def call(name: str, given: dict[str, Any], **changes: Any) -> Any:
     if isinstance(result, Path) and is_first_process() and not arguments.get("dry_run"):
         print(f"Saved {visible(str(result))}", file=sys.stderr)
     return result
+
+
+@contextmanager
+def with_helpers() -> Iterator[bool]:
+    """Yield whether this process is to run the command. Under a launcher, the others take some of its batches."""
+    if os.environ.get("WORLD_SIZE", "1") == "1" or "MASTER_ADDR" not in os.environ:
+        is_first = is_first_process()
+        leave_launcher()
+        yield is_first
+        return
+    from ..models import registry  # noqa: F401 (registers the methods)
+    from ..workflows.helping import leading
+
+    with leading() as leads:
+        leave_launcher()
+        yield leads
+
+
+def leave_launcher() -> None:
+    """Make this process look like the only one, or accelerate would wait for the others."""
+    for name in ("WORLD_SIZE", "LOCAL_RANK"):
+        os.environ.pop(name, None)
 
 
 def quieten_transformers() -> None:

@@ -2,14 +2,17 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from .._text import visible
 from . import options
-from .calling import as_locations, call, quieten_transformers
+from .calling import as_locations, call, quieten_transformers, with_helpers
 from .printing import neighbours_text, print_results, readable_json, scores_text
+from .typos import check_for_typos
+
+_READING_OPTIONS = ("header", "encoding", "sheet", "separator", "skip_rows", "documents", "unlabeled_value")
 
 
 def evaluate(
@@ -64,29 +67,27 @@ def predict(
     overwrite: options.OverwriteFile = False,
 ) -> None:
     """Label, tag, parse or translate texts."""
-    if out is not None:
-        call("predict", locals())
-        return
-    # The function would hold every result in a list, so standard output gets them from the stream behind it.
+    given = dict(locals())
+    with with_helpers() as leads:
+        if leads and out is None:
+            _print_predictions(given)
+        elif leads:
+            call("predict", given)
+
+
+def _print_predictions(given: dict[str, Any]) -> None:
+    """Write results to standard output from the stream behind `predict`, which would hold them all in a list."""
+    check_for_typos("predict", given)
     from ..data.records import Columns
     from ..data.writing import json_lines
     from ..models import registry  # noqa: F401 (registers the methods)
     from ..workflows.prediction import View, stream_predictions
 
     quieten_transformers()
-    columns = Columns(
-        text=text_column,
-        pair=pair_column,
-        header=header,
-        encoding=encoding,
-        sheet=sheet,
-        separator=separator,
-        skip_rows=skip_rows,
-        documents=documents,
-        unlabeled_value=unlabeled_value,
-    )
-    view = View(top_k, threshold, least_sure, explain)
-    results = stream_predictions(model, data, columns, view, device, quantize)
+    reading = {name: given[name] for name in _READING_OPTIONS}
+    columns = Columns(text=given["text_column"], pair=given["pair_column"], **reading)
+    view = View(given["top_k"], given["threshold"], given["least_sure"], given["explain"])
+    results = stream_predictions(given["model"], given["data"], columns, view, given["device"], given["quantize"])
     sys.stdout.writelines(json_lines(results))
 
 
@@ -133,7 +134,10 @@ def embed(
     overwrite: options.OverwriteFile = False,
 ) -> None:
     """Write embeddings of texts or of their words."""
-    call("embed", locals())
+    given = dict(locals())
+    with with_helpers() as leads:
+        if leads:
+            call("embed", given)
 
 
 def nearest(

@@ -3,7 +3,6 @@
 import ctypes
 import io
 import logging
-import os
 import sys
 import warnings
 
@@ -14,6 +13,7 @@ from .._signals import exiting_on_sigterm
 from .._text import visible
 from ..errors import InputError
 from . import exchange_commands, inference_commands, options, training_commands
+from .calling import leave_launcher
 from .printing import MessageHandler
 from .repeats import RepeatCheckingCommand
 
@@ -38,7 +38,7 @@ _COMMANDS = (
     exchange_commands.push,
 )
 # Under a launcher such as torchrun, every process runs these, and only the first one runs the others.
-_DISTRIBUTED_COMMANDS = ("pretrain", "train", "run")
+_DISTRIBUTED_COMMANDS = ("pretrain", "train", "run", "predict", "embed")
 _USER_ERROR_STATUS = 2
 
 # The numbers by which glibc's `mallopt` knows two of its settings, and the bytes that they are set to.
@@ -110,8 +110,7 @@ def main() -> None:
     if not is_distributed:
         if not is_first_process():
             return
-        for name in ("WORLD_SIZE", "LOCAL_RANK"):  # Or accelerate would wait for the others.
-            os.environ.pop(name, None)
+        leave_launcher()
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")

@@ -11,6 +11,7 @@ from ..tasks import TASK_MODULES
 
 _SHOWN_CHARACTERS = 40
 
+SIZES = ("tiny", "small", "paper")
 TASKS = [name.replace("_", "-") for name in TASK_MODULES if name != "multi_task"]
 SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split]), or - for standard input."
 # These take every value up to the next option, as a shell's glob gives them.
@@ -52,7 +53,7 @@ LabelColumn = Annotated[
     Option(metavar="NAME", help="The column of labels or tags, by name or number. Repeat it to join several."),
 ]
 Size = Annotated[
-    str, Option(metavar="tiny|small|paper", help="The hyperparameter preset. small takes minutes on two cores.")
+    str, Option(metavar="|".join(SIZES), help="The hyperparameter preset. small takes minutes on two cores.")
 ]
 Seed = Annotated[int, Option(help="The random seed for initial weights, sampling and batch order.")]
 Vectors = Annotated[str | None, Option(metavar="MODEL", help="Initialise the embedding matrix from this model.")]

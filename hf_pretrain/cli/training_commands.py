@@ -1,6 +1,7 @@
 """The commands that train models. Each one's parameters are its options, which `locals()` passes on by name."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from typer import Argument, Option
 
 from .._progress import is_first_process
 from . import options
-from .calling import Location, as_locations, call
+from .calling import Location, as_locations, call, with_helpers
 from .printing import comparison_text, demo_text, print_results, recipe_text
 
 _DEMO_FOLDER = Path("runs/demo")
@@ -107,13 +108,17 @@ def train(
     push_to_hub: options.PushToHub = None,
 ) -> None:
     """Train a model for a task on labelled examples."""
-    call(
-        "train",
-        locals(),
-        train=as_locations(train),
-        unlabeled=as_locations(unlabeled),
-        validation=_share_or_sources(validation),
-    )
+    given = dict(locals())
+    # Any other training runs in every process, on Accelerate.
+    with with_helpers() if model == "auto" else nullcontext(True) as leads:
+        if leads:
+            call(
+                "train",
+                given,
+                train=as_locations(train),
+                unlabeled=as_locations(unlabeled),
+                validation=_share_or_sources(validation),
+            )
 
 
 def _share_or_sources(values: list[str] | None) -> float | list[Location] | None:

@@ -3,13 +3,17 @@
 import glob
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from .._files import extension
+from ..errors import InputError
 from .formats import DATA_ENDINGS
 
 _KNOWN_ENDINGS = (*DATA_ENDINGS, ".txt")
 _HUB_ID = re.compile(r"(?P<path>\w[\w.-]*/\w[\w.-]*)(?::(?P<name>[^@]+))?(?:@(?P<split>[^@/]*))?(?:@(?P<revision>.+))?")
+# A model's Hub id has no file extension.
+_HUB_MODEL_ID = re.compile(r"(\w[\w.-]*/)?\w([\w-]|\.\d)*")
 _LONGEST_PAIR_OF_PATHS = 8192  # In characters. A longer string is a text.
 
 
@@ -53,3 +57,26 @@ def matching_files(path: Path) -> list[Path]:
     if not path.exists():
         matches = sorted(map(Path, glob.glob(str(path), recursive=True)))
     return [match for match in matches if not match.is_dir()]
+
+
+def refuse_missing_source(location: str) -> None:
+    """Refuse a location that names nothing to read."""
+    if is_stdin(location) or parallel_files(location) or match_hub_id(location):
+        return
+    path = Path(location).expanduser()
+    if not (path.is_dir() or matching_files(path)):
+        raise InputError(
+            f"{location}: no such file or folder. Check the path. A Hub dataset is written owner/name, "
+            "and in Python texts go in a list."
+        )
+
+
+def check_paths(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    """Return the paths that `convert` is given, and refuse any that is missing and cannot be a Hub id."""
+    files = [Path(path).expanduser() for path in paths]
+    if len(files) == 1 and _HUB_MODEL_ID.fullmatch(files[0].as_posix()):
+        return files
+    for file in files:
+        if not file.exists():
+            raise InputError(f"{file}: no such file. Check the path.")
+    return files

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from .._files import extension
-from ..errors import InputError
 from .delimited import TABLE_ENDINGS
 from .folders import read_folder, visible_files
 from .formats import by_sentence, read_file, read_files
 from .hub_datasets import read_hub_dataset
-from .locations import is_location, is_stdin, match_hub_id, matching_files, parallel_files
+from .locations import is_location, is_stdin, match_hub_id, matching_files, parallel_files, refuse_missing_source
 from .objects import read_object
 from .records import Columns, Expect, Record
 from .standard_input import read_stdin
@@ -66,13 +65,8 @@ def _read_location(location: str, columns: Columns, expect: Expect, split: str) 
     if path.is_dir():
         return read_folder(path, columns, expect, split)
 
-    files = matching_files(path)
-    if not files:
-        raise InputError(
-            f"{location}: no such file or folder. Check the path. A Hub dataset is written owner/name, "
-            "and in Python texts go in a list."
-        )
-    return read_files(files, columns, expect)
+    refuse_missing_source(location)
+    return read_files(matching_files(path), columns, expect)
 
 
 def plain_lines(source: Source, columns: Columns) -> Iterator[str] | None:

@@ -19,6 +19,7 @@ from transformers.utils import cached_file
 from .._hub import is_gated, outage, time_limit
 from ..base.configuration_base import EncoderConfig
 from ..errors import InputError, cause_of, suggestion
+from .names import refuse_missing_folder
 from .reaching import is_cached, known_outage, outage_error
 from .registration import METHOD_NAMES, model_classes
 
@@ -41,7 +42,6 @@ ALL_MODEL_FILES = (*MODEL_FILES, "pytorch_model*", "*.py", "README.md", "trainin
 # `resize_token_embeddings` can pad the embedding matrix to a round size.
 _ROUND_ROWS = 8  # A round size is a multiple of this.
 _SPARE_ROWS_LIMIT = 128  # Padding adds fewer rows than this.
-_HUB_ID_PARTS = 2  # owner/name
 _SHAPE_SETTING = re.compile("layers?$|highways|size$")  # The config's fields that decide the weights' shapes.
 _RESTORE_CONFIG = "Put back the config.json that was saved with them."
 
@@ -138,8 +138,7 @@ def load_config(name: ModelName) -> PreTrainedConfig:
             raise InputError(
                 f"{name} is a method, not a trained model. Give the folder that `pretrain` or `train` wrote."
             )
-        if path.is_absolute() or str(name).startswith(".") or len(path.parts) > _HUB_ID_PARTS:
-            raise InputError(f"{name}: no such folder. Check the path.")
+        refuse_missing_folder(name)
     with opening(name) as hub_options:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options)
 
@@ -274,7 +273,7 @@ def _first_broken_weight(model: PreTrainedModel) -> str | None:
         if not parameter.sum().isfinite():
             return key
     for key, buffer in model.named_buffers():
-        if buffer.isnan().any():
+        if buffer.numel() and buffer.is_floating_point() and buffer.max().isnan():
             return key
     return None
 

@@ -63,6 +63,11 @@ def _mkl_is_slow() -> bool:
     return mkl > _LEAST_SPEED_UP * onednn
 
 
+def prefers_onednn(weight: Tensor) -> bool:
+    """Return whether large products with this weight go to oneDNN."""
+    return _suits_onednn(weight) and _mkl_is_slow()
+
+
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -146,6 +146,10 @@ class Deadline(TrainerCallback):
         self._end = clock() + seconds
 
     @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self._end)
+
+    @property
     def has_passed(self) -> bool:
         return self._clock() > self._end
 

@@ -3,6 +3,7 @@
 import logging
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
@@ -128,14 +129,7 @@ class TextLabels(Task):
         return {"labels": self.ids[example["label"]]}
 
     def outputs(self, model: PreTrainedModel, encoded: list[Encoded]) -> list[Any]:
-        def logits(**batch: Tensor) -> Tensor:
-            input_ids = batch["input_ids"]
-            is_one_long_text = len(input_ids) == 1 and input_ids.shape[1] > TOKEN_BUDGET
-            if is_one_long_text and getattr(model, "reads_distinct_words", False):
-                return model.classify_long(input_ids)
-            return model(**batch).logits
-
-        return run_model(model, encoded, logits)
+        return run_model(model, encoded, partial(_logits, model))
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Return the probability of each label."""
@@ -266,3 +260,11 @@ class Classification(TextLabels):
 def is_classifier(task: Task | None) -> TypeGuard[Classification]:
     """Return whether a task gives each text one label or several. Regression derives from it, and gives none."""
     return isinstance(task, Classification) and task.ranks_labels
+
+
+def _logits(model: PreTrainedModel, /, **batch: Tensor) -> Tensor:
+    input_ids = batch["input_ids"]
+    is_one_long_text = len(input_ids) == 1 and input_ids.shape[1] > TOKEN_BUDGET
+    if is_one_long_text and getattr(model, "reads_distinct_words", False):
+        return model.classify_long(input_ids)
+    return model(**batch).logits

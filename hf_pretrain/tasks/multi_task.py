@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from torch import Tensor
@@ -148,10 +149,7 @@ class MultiTask(Task):
         return rows
 
     def outputs(self, model: PreTrainedModel, encoded: list[Encoded]) -> list[Any]:
-        def predictions(**batch: Tensor) -> dict[str, Tensor]:
-            return model(**batch).predictions
-
-        return run_model(model, encoded, predictions, budget=_TOKENS_AT_ONCE)
+        return run_model(model, encoded, partial(_predictions, model), budget=_TOKENS_AT_ONCE)
 
     def result(self, encoded: Encoded, output: Any, tokenizer: TokenizersBackend) -> Result:
         return {name: part.result(encoded, output[name], tokenizer) for name, part in self.parts.items()}
@@ -213,3 +211,7 @@ def _flattened(scores_by_task: dict[str, dict[str, float]]) -> dict[str, float]:
             else:
                 flat[f"{name}/{metric}"] = value
     return flat
+
+
+def _predictions(model: PreTrainedModel, /, **batch: Tensor) -> dict[str, Tensor]:
+    return model(**batch).predictions

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -102,11 +103,7 @@ class Parsing(Task):
         return {"labels": labels}
 
     def outputs(self, model: PreTrainedModel, encoded: list[Encoded]) -> list[Any]:
-        def arcs(**batch: Tensor) -> Tensor:
-            output = model(**batch)
-            return torch.stack([output.heads, output.relations], 2)  # (batch, words, 2)
-
-        return run_model(model, encoded, arcs)
+        return run_model(model, encoded, partial(_arcs, model))
 
     def result(self, encoded: Encoded, output: Tensor, tokenizer: TokenizersBackend) -> Result:
         heads, relation_ids = output[: len(encoded.words)].T.tolist()
@@ -123,3 +120,9 @@ class Parsing(Task):
 def _trees(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return results or examples in the form that the metric takes."""
     return [{"heads": row["heads"], "relations": row["relations"]} for row in rows]
+
+
+def _arcs(model: PreTrainedModel, /, **batch: Tensor) -> Tensor:
+    """Return (batch, words, 2): each word's head and relation."""
+    output = model(**batch)
+    return torch.stack([output.heads, output.relations], 2)

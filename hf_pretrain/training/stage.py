@@ -310,6 +310,10 @@ class Stage:
 
     def fit(self, run: Run, name: str, trainer: "Trainer", time_share: float) -> Report:
         """Train within the budget, from the last checkpoint if there is one, and return a report under `name`."""
+        if trainer.is_fsdp_enabled:
+            raise InputError(
+                "The commands cannot run under FSDP. Launch them without it, or give the callbacks to your own Trainer."
+            )
         trainer.remove_callback(PrinterCallback)
         checkpoint = last_whole_checkpoint(Path(trainer.args.output_dir))
         preset_steps = self.prepare(trainer)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -127,8 +128,7 @@ class _Embedder:
 
     def __init__(self, model: PreTrainedModel, layers: str, by_word: bool, takes_any_length: bool) -> None:
         self._model = model
-        self._network = without_head(model)
-        self._layers = layers
+        self._hidden_states = partial(_hidden_states, model, layers=layers, by_word=by_word)
         self._by_word = by_word
         self._can_split_texts = takes_any_length and not by_word
 
@@ -158,18 +158,6 @@ class _Embedder:
             else:
                 yield next(whole_states)
 
-    def _hidden_states(self, **batch: Tensor) -> Tensor:
-        """Return (batch, layers, positions, size), for the layers that were asked for."""
-        hidden_states = self._network(**batch, output_hidden_states=True).hidden_states
-        if self._by_word and getattr(self._model.config, "mean_pooling_layer", False):
-            hidden_states = hidden_states[:-1]  # That layer gives every position the whole text's vector.
-        if self._layers == "top":
-            hidden_states = hidden_states[-1:]
-        widths = {states.shape[-1] for states in hidden_states}
-        if len(widths) > 1:
-            raise InputError(f"This model's layers have the widths {sorted(widths)}, so use --layers top.")
-        return torch.stack(hidden_states, 1)
-
     def _mean_in_parts(self, text: Encoded) -> Tensor:
         """Return (layers, size) for a model that only looks words up, without a vector for every token at once."""
         total = torch.zeros(())
@@ -178,6 +166,19 @@ class _Embedder:
             states = run_model(self._model, [part], self._hidden_states)[0]
             total = total + states[:, : len(part)].sum(1)
         return total / len(text)
+
+
+def _hidden_states(model: PreTrainedModel, layers: str, by_word: bool, **batch: Tensor) -> Tensor:
+    """Return (batch, layers, positions, size), for the layers that were asked for."""
+    hidden_states = without_head(model)(**batch, output_hidden_states=True).hidden_states
+    if by_word and getattr(model.config, "mean_pooling_layer", False):
+        hidden_states = hidden_states[:-1]  # That layer gives every position the whole text's vector.
+    if layers == "top":
+        hidden_states = hidden_states[-1:]
+    widths = {states.shape[-1] for states in hidden_states}
+    if len(widths) > 1:
+        raise InputError(f"This model's layers have the widths {sorted(widths)}, so use --layers top.")
+    return torch.stack(hidden_states, 1)
 
 
 def _needs_windows(text: Encoded) -> bool:

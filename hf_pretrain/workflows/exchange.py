@@ -1,7 +1,6 @@
 """`convert` and `export`: other tools' files in and out."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from transformers import PreTrainedConfig
 from .._arguments import checked
 from .._files import refuse_inputs, replacing, write_whole
 from ..data.earlier_results import refuse_other_file, remember_result
+from ..data.locations import check_paths
 from ..data.sources import Source, source_files
 from ..errors import InputError, suggestion
 from ..hub.cards import CardFacts, DataUse
@@ -24,20 +24,6 @@ from ..training.request import Trained
 from ..training.settings import Values
 from .onnx_export import export_onnx
 from .planning import save
-
-# A Hub id has no file extension.
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w([\w-]|\.\d)*")
-
-
-def check_paths(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
-    """Return the paths that `convert` is given, and refuse any that is missing and cannot be a Hub id."""
-    files = [Path(path).expanduser() for path in paths]
-    if len(files) == 1 and _HUB_ID.fullmatch(files[0].as_posix()):
-        return files
-    for file in files:
-        if not file.exists():
-            raise InputError(f"{file}: no such file. Check the path.")
-    return files
 
 
 @checked

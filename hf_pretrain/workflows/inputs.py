@@ -12,6 +12,7 @@ from ..data.labelled import Labelled
 from ..data.records import Columns, column_key
 from ..data.sources import Source, describe, is_same, split_sources
 from ..errors import InputError
+from ..evaluation.sharing import offer_to_helpers
 from ..hub.loading import ModelName, load_model
 from ..serving import int8
 from ..tasks.base import Result, Task
@@ -49,12 +50,13 @@ def load_for_inference(
 ) -> tuple[PreTrainedModel, TokenizersBackend]:
     """Return a model on its device, or in int8 on the CPU, and its tokenizer."""
     int8.check_quantize(quantize)
-    if not quantize:
-        return load_model(name, device)
-    if device not in (None, "cpu"):
+    if quantize and device not in (None, "cpu"):
         raise InputError(f"--quantize int8 runs on the CPU. Leave out --device {device}, or leave out --quantize.")
-    model, tokenizer = load_model(name, "cpu")
-    return int8.quantize(model), tokenizer
+    model, tokenizer = load_model(name, "cpu" if quantize else device)
+    offer_to_helpers(model, is_quantized=bool(quantize))
+    if quantize:
+        int8.quantize(model)
+    return model, tokenizer
 
 
 def with_columns(result: Result, columns: Mapping[str, object]) -> Result:

@@ -1,6 +1,7 @@
 """`export --format onnx`, run where torch, transformers and this package cannot be imported."""
 
 import json
+import random
 import runpy
 import shutil
 import subprocess
@@ -56,6 +57,23 @@ def test_every_methods_classifier(method, saved, tmp_path):
     assert_predicts_alike(model, tmp_path / "onnx")
     predictor = load_predictor(tmp_path / "onnx")
     assert nearly(predictor([pair]), 0) == nearly(hf_pretrain.predict(model, [pair]))
+
+
+@pytest.mark.parametrize("kind", ["auto", "no n-grams"])
+def test_many_texts_in_bulk_get_the_answers_of_one_at_a_time(kind, saved, tmp_path):
+    if kind == "auto":
+        rows = [row | {"label": row["label"] + row["text"][4]} for row in reviews(200)]
+        model = hf_pretrain.train("auto", rows, tmp_path / "m", encoder="none", target_precision=0.99, size="tiny")
+    else:
+        plain = {"classifier_norm": "standardize", "max_steps": 2}
+        model = hf_pretrain.train(saved("word2vec"), reviews(40), tmp_path / "m", size="tiny", set=plain)
+    predictor = load_predictor(hf_pretrain.export(model, "onnx", tmp_path / "onnx"))
+    assert predictor.settings["word_bag"]
+    rng = random.Random(0)
+    words = [word for row in reviews(9) for word in row["text"].split()] + ["zzz", "?", "好"] * 9
+    texts = [*TEXTS, *(" ".join(rng.choices(words, k=rng.randrange(12))) for _ in range(2100))]
+    for items in (texts, [""] * 70, [*texts[:70], ["a", "list"]]):
+        assert nearly(predictor(items), 0) == nearly([predictor([item])[0] for item in items])
 
 
 def test_a_tagger_that_spells_its_words(saved, tmp_path):

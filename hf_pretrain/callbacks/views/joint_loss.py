@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ...base.modeling_base import CarryLoss
 from ...errors import InputError
+from ..sharding import is_sharded, is_true_anywhere
 from .course import Term
 
 
@@ -26,6 +27,8 @@ class JointLoss:
     def __init__(self, model: nn.Module, term: Term, has_logits: bool) -> None:
         self.next_number = 0
         self.scale = 1.0
+        self._model = model
+        self._is_sharded = is_sharded(model)
         self._term = term
         self._has_logits = has_logits
         self._is_inside = False
@@ -65,6 +68,12 @@ class JointLoss:
         output[next(iter(output.keys()))] = first
         return output
 
+    def _must_compute(self, weight: float) -> bool:
+        """Return whether the term is needed. A sharded model must be called in every process or in none."""
+        if self._is_sharded:
+            return is_true_anywhere(bool(weight), next(self._model.parameters()).device)
+        return bool(weight)
+
     def _weighted_term(self) -> Tensor | None:
         """Return the next batch's term, or None if it has none."""
         number = self.next_number
@@ -74,7 +83,7 @@ class JointLoss:
         self._is_inside = True  # The term calls the model.
         try:
             weight = self._term.weight(number)
-            loss = self._term.loss(number) if weight else None
+            loss = self._term.loss(number) if self._must_compute(weight) else None
         finally:
             self._is_inside = False
         self._records["cross_view_weight"].append(weight)

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from ...base.modeling_base import EncoderPreTrainedModel
 from ...errors import InputError
+from ..sharding import in_step
 from ..unlabelled_batches import share_of_rows
 from .course import Course, evaluating, keeping_random_state, without_dropout_or_gradient
 from .lessons import Lessons
@@ -109,7 +110,8 @@ class StockTerm:
             count = raw_texts_for(course.batches, course.batch_size) if saved is None else MOST_RAW_TEXTS
             passages = self._teaching.passages(share_of_rows(self._rows, count, course))
             if saved is None:
-                self._lessons = self._teach(self._teaching, passages)
+                with in_step(course.model):
+                    self._lessons = self._teach(self._teaching, passages)
             else:
                 self._lessons = self._restored(passages, saved)
         self._chosen = self._lessons.chosen or list(range(len(self._lessons.passages)))

@@ -2,8 +2,7 @@
 
 import re
 import zlib
-from functools import reduce
-from operator import iadd
+from array import array
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,8 +25,8 @@ class Tokenized(NamedTuple):
     text: str | None = None  # The text that the words were split from.
 
 
-class _ChunkIds(dict[str, list[int]]):
-    """This cache holds the ids of chunks, which are the parts of a text between spaces.
+class _ChunkIds(dict[str, bytes]):
+    """This cache holds, as bytes, the int32 ids of chunks, which are the parts of a text between spaces.
 
     Looking a chunk up is many times faster than tokenizing it again.
     """
@@ -43,11 +42,14 @@ class _ChunkIds(dict[str, list[int]]):
 
     def encode(self, text: str) -> list[int]:
         """Return the ids of a text."""
-        ids_by_chunk = map(self.__getitem__, text.split())
-        # This joins the lists without a loop in Python.
-        return reduce(iadd, ids_by_chunk, [])
+        return array("i", b"".join(map(self.__getitem__, text.split()))).tolist()
 
-    def __missing__(self, chunk: str) -> list[int]:
+    def packed(self, texts: list[str]) -> list[bytes]:
+        """Return the ids of each text, as the bytes of an int32 array."""
+        look_up = self.__getitem__
+        return [b"".join(map(look_up, text.split())) for text in texts]
+
+    def __missing__(self, chunk: str) -> bytes:
         """Tokenize a chunk that is not in the cache, remember its ids, and return them."""
         if len(self) >= _MAX_REMEMBERED_CHUNKS:
             self.clear()
@@ -61,9 +63,10 @@ class _ChunkIds(dict[str, list[int]]):
                 ids = [self._unknown_id if token_id is None else token_id for token_id in ids]
         else:
             ids = self._tokenizer.ids(chunk)
+        packed = array("i", ids).tobytes()
         if len(chunk) <= _LONGEST_REMEMBERED_CHUNK:
-            self[chunk] = ids
-        return ids
+            self[chunk] = packed
+        return packed
 
 
 def read_tokenizer(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:

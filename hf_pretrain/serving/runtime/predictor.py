@@ -16,6 +16,7 @@ import numpy as np
 from ...base.tagging_tokenizer import encodable
 from ...data.writing import json_line, rounded_score
 from ...tasks.routing import known_share
+from .bulk_bag import BulkTexts
 from .graph import Graph
 from .inputs import Inputs, Tokenized, read_tokenizer
 from .word_bag import WordBag
@@ -23,7 +24,9 @@ from .word_bag import WordBag
 EXPORT_VERSION = 1
 _PROBABILITY_DECIMALS = 6
 _PROBABILITY_SCALE = 10.0**_PROBABILITY_DECIMALS
-_LINES_PER_BATCH = 256
+_LINES_PER_BATCH = 2048
+_FEWEST_TEXTS_IN_BULK = 64
+_LONGEST_TEXT_IN_BULK = 20_000  # In characters. Each word of the longest text costs a call into NumPy.
 
 
 class TextPredictor:
@@ -67,7 +70,7 @@ class TextPredictor:
         if isinstance(texts, (str, dict)):
             raise TypeError("Pass a list of inputs, even for one: predictor([text]).")
         if self.task == "classification" and isinstance(self._model, WordBag):
-            return list(map(self._classify_with_word_bag, texts))
+            return self._classify_all(list(texts), self._model)
         examples = list(map(_as_example, texts))
         encoded = self.encode(examples)
         outputs = self.outputs(encoded)
@@ -123,6 +126,46 @@ class TextPredictor:
         labels = [self.labels[label_id] for label_id in chosen_ids]
         scores = [round(probabilities[label_id], _PROBABILITY_DECIMALS) for label_id in chosen_ids]
         return labels, scores
+
+    def _classify_all(self, items: list[Any], bag: WordBag) -> list[dict[str, Any]]:
+        """Return a word bag's results. Many plain texts are answered in bulk."""
+        chunks = self._inputs.chunks
+        if len(items) < _FEWEST_TEXTS_IN_BULK or chunks is None:
+            return list(map(self._classify_with_word_bag, items))
+        results: list[dict[str, Any]] = []
+        for start in range(0, len(items), _LINES_PER_BATCH):
+            texts = items[start : start + _LINES_PER_BATCH]
+            if set(map(type, texts)) != {str} or max(map(len, texts)) > _LONGEST_TEXT_IN_BULK:
+                results += map(self._classify_with_word_bag, texts)
+                continue
+            texts = [text if text.isascii() else encodable(text) for text in texts]
+            bulk = BulkTexts.of(chunks.packed(texts))
+            results += self._results_in_bulk(texts, bulk, bag.logits_in_bulk(bulk))
+        return results
+
+    def _results_in_bulk(self, texts: list[str], bulk: BulkTexts, logits: np.ndarray) -> list[dict[str, Any]]:
+        """Return what `_classify_with_word_bag` gives for each text, given their logits (texts, labels)."""
+        totals = np.exp(logits - logits.max(1, keepdims=True)).sum(1, dtype=np.float64)
+        scores = (_PROBABILITY_SCALE / totals).round() / _PROBABILITY_SCALE
+        labels = map(self.labels.__getitem__, logits.argmax(1).tolist())
+        answers = zip(texts, labels, scores.tolist(), strict=True)
+        results = [{"text": text, "label": label, "score": score} for text, label, score in answers]
+        has_no_word = bulk.totals(np.isin(bulk.ids, self.settings["not_words"], invert=True)) == 0
+        for row in np.flatnonzero(has_no_word).tolist():
+            results[row]["no_known_words"] = True
+        routing = self._routing
+        if not routing:
+            return results
+        cosines = ((logits - np.array(routing["offsets"])) / routing["scales"]).max(1)
+        known_shares = bulk.totals(bulk.ids != self.settings["unk_token_id"]) / bulk.totals().clip(min=1)
+        familiarities = cosines * known_shares ** routing["known_share_power"]
+        are_out_of_scope = (familiarities < routing["least_familiarity"]) | has_no_word
+        for result, is_out_of_scope in zip(results, are_out_of_scope.tolist(), strict=True):
+            result["out_of_scope"] = is_out_of_scope
+        if routing["threshold"] is not None:
+            for row in np.flatnonzero(are_out_of_scope | (scores < routing["threshold"])).tolist():
+                results[row]["label"] = None
+        return results
 
     def _classify_with_word_bag(self, item: object) -> dict[str, Any]:
         """Return what `encode`, `outputs` and `_result` would give for one input, in fewer calls."""

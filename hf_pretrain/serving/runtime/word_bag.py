@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .bulk_bag import TEXT_START_ID, BulkTexts
 from .inputs import Tokenized
 
 FEW_LABELS = 16  # For so few numbers, Python is faster than NumPy.
-TEXT_START_ID = -1
 
 
 class WordBag:
@@ -21,8 +21,8 @@ class WordBag:
     - `vectors` (words + 1, size) are the centred word vectors. The last row is for a text that has no known word.
       If they are int8, `steps` has the factor for each row.
     - `weight` (size, labels) and `bias` (labels,) turn the pooled vector into logits.
-    - `pairs` has the key of each known pair, which is first id * len(vectors) + second id. A text's first word
-      makes a pair with `TEXT_START_ID`.
+    - `pairs` has the key of each known pair in rising order, which is first id * len(vectors) + second id.
+      A text's first word makes a pair with `TEXT_START_ID`.
     - `scores` (n-grams, labels + 1) has a row for each row of `vectors` and then for each pair, or no rows at all.
       A row holds the n-gram's logits, and last its share of the squared norm by which their sum is divided.
     """
@@ -35,14 +35,32 @@ class WordBag:
             self._weight = saved["weight"]
             self._bias = saved["bias"]
             self._ngram_scores = saved["scores"]
-            pair_keys = saved["pairs"].tolist()
-        self._pair_rows = {key: row for row, key in enumerate(pair_keys, start=len(self._vectors))}
+            self._pair_keys = saved["pairs"]
+        self._pair_rows = {key: row for row, key in enumerate(self._pair_keys.tolist(), start=len(self._vectors))}
         self._ones = np.ones(len(self._vectors) + len(self._ngram_scores), np.float32)
         self._unknown_id = settings["unk_token_id"]
         self._is_cosine = settings["word_bag"] == "cosine"
 
     def __call__(self, encoded: list[Tokenized]) -> list[np.ndarray]:
         return [np.asarray(self.logits(tokenized.ids), np.float32) for tokenized in encoded]
+
+    def logits_in_bulk(self, texts: BulkTexts) -> np.ndarray:
+        """Return (texts, labels): what `logits` gives for each text."""
+        n_vectors = len(self._vectors)
+        words = texts.distinct(texts.ids != self._unknown_id)
+        n_words = words.totals()
+        vector_sums = words.sum_rows(self._vectors)
+        vector_sums[n_words == 0] = self._vectors[-1]
+        divisors = n_words
+        if self._is_cosine:
+            divisors = np.sqrt(np.einsum("ij,ij->i", vector_sums, vector_sums))
+        logits = _divided(vector_sums @ self._weight, divisors) + self._bias
+        if len(self._ngram_scores) == 0:
+            return logits
+        ngram_sums = words.sum_rows(self._ngram_scores)  # (texts, labels + 1)
+        if len(self._pair_keys):
+            ngram_sums += texts.known_pairs(self._pair_keys, n_vectors).sum_rows(self._ngram_scores[n_vectors:])
+        return logits + _divided(ngram_sums[:, :-1], np.sqrt(ngram_sums[:, -1]))
 
     def logits(self, ids: list[int]) -> np.ndarray | list[float]:
         """Return the logits of one text.
@@ -76,3 +94,8 @@ class WordBag:
         # `zip` stops before the squared norm.
         terms = zip(vector_logits.tolist(), ngram_sum.tolist(), self._bias.tolist())  # noqa: B905
         return [vector_logit / divisor + ngram_logit / ngram_norm + bias for vector_logit, ngram_logit, bias in terms]
+
+
+def _divided(rows: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+    """Return each row over its divisor, or as it is if that is zero."""
+    return rows / np.where(divisors > 0, divisors, 1).astype(np.float32)[:, None]

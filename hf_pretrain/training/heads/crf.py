@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -23,21 +24,27 @@ def _word_starts(row: Example) -> list[int]:
     return [position for position, features in enumerate(row["word_features"]) if features[0] > 0]
 
 
+def _keys_and_vectors(
+    model: PreTrainedModel,
+    reads_states: bool,
+    attention_mask: Tensor,
+    word_features: Tensor,
+    input_ids: Tensor,
+    **inputs: Tensor,
+) -> dict[str, Tensor]:
+    mask = attention_mask.bool()
+    words = Words(mask, word_features)
+    keys = feature_keys(words.features)  # (batch, words, templates)
+    if reads_states:
+        vectors = model.word_states(model.encode(input_ids, mask, **inputs), mask, words)
+    else:
+        vectors = keys[..., :0].float()  # (batch, words, 0)
+    return {"keys": keys, "vectors": vectors}
+
+
 def sentences_of(model: PreTrainedModel, rows: Sequence[Example], reads_states: bool) -> list[Sentence]:
     """Return the rows as a linear CRF reads them. With `reads_states`, the vectors are the output layer's input."""
-
-    def compute(
-        attention_mask: Tensor, word_features: Tensor, input_ids: Tensor, **inputs: Tensor
-    ) -> dict[str, Tensor]:
-        mask = attention_mask.bool()
-        words = Words(mask, word_features)
-        keys = feature_keys(words.features)  # (batch, words, templates)
-        if reads_states:
-            vectors = model.word_states(model.encode(input_ids, mask, **inputs), mask, words)
-        else:
-            vectors = keys[..., :0].float()  # (batch, words, 0)
-        return {"keys": keys, "vectors": vectors}
-
+    compute = partial(_keys_and_vectors, model, reads_states=reads_states)
     sentences = []
     for row, output in zip(rows, outputs_of(model, rows, compute), strict=True):
         token_labels = row.get("labels") or [IGNORED] * len(row["input_ids"])

@@ -1,0 +1,36 @@
+"""A mistyped path or option is reported before torch is imported."""
+
+import subprocess
+import sys
+
+import pytest
+
+from hf_pretrain.cli import options
+from hf_pretrain.training.settings import SIZES
+
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import hf_pretrain_cli; hf_pretrain_cli.main()"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("pretrain word2vec --text raw.txt rwa.txt --out m", "rwa.txt: no such file"),
+        ("pretrain word2vec --text raw.txt --out m --size smal", "Did you mean 'small'"),
+        ("pretrain word2vec --text raw.txt --out m --minuets 3", "--minutes"),
+        ("train auto --train raw.txt --validation data/*.cvs --out m", "data/*.cvs: no such file"),
+        ("predict ./modle --data raw.txt", "./modle: no such folder"),
+        ("embed owner/name --data rwa.txt --out v.npy", "rwa.txt: no such file"),
+        ("convert vectros.bin --out m", "vectros.bin: no such file"),
+    ],
+)
+def test_it_needs_no_torch(command, message, file):
+    folder = file("raw.txt", "Some text.").parent
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_TORCH, *command.split()], capture_output=True, text=True, cwd=folder
+    )
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+def test_the_command_line_knows_every_size():
+    assert options.SIZES == SIZES
