@@ -24,15 +24,21 @@ BENCHMARKS = {
 }
 
 
+def write_tokens(paths: list[str], out: Path) -> None:
+    """Write the texts as a peer reads them: our tokens, with spaces between."""
+    split = re.compile(r"\w+(?:['’]\w+)*|\S").findall
+    with open(out, "w", encoding="utf-8") as tokens:
+        for path in paths:
+            with gzip.open(path, "rt", encoding="utf-8") as file:
+                tokens.writelines(" ".join(split(json.loads(line)["text"].lower())) + "\n" for line in file)
+
+
 def gensim_job(args: argparse.Namespace) -> None:
     from gensim.models import Word2Vec
 
-    out, split = Path(args.gensim_out), re.compile(r"\w+(?:['’]\w+)*|\S").findall
+    out = Path(args.gensim_out)
     out.mkdir()
-    with open(out / "tokens.txt", "w", encoding="utf-8") as tokens:
-        for path in args.text:
-            with gzip.open(path, "rt", encoding="utf-8") as file:
-                tokens.writelines(" ".join(split(json.loads(line)["text"].lower())) + "\n" for line in file)
+    write_tokens(args.text, out / "tokens.txt")
     skip_gram = args.architectures == ["skip-gram"]
     model = Word2Vec(
         vector_size=args.size,
@@ -66,8 +72,15 @@ def our_command(args: argparse.Namespace, architecture: str, text: list[str], ou
     return ["-m", "hf_pretrain_cli", "pretrain", "word2vec", "--text", *text, "--out", str(out), *options]
 
 
+def compile_kernels(args: argparse.Namespace, architecture: str, folder: Path, **extra: object) -> None:
+    """Train for a step, since numba compiles each kernel once for an installation."""
+    out = folder / f"first-{architecture}"
+    measure(our_command(args, architecture, args.text[:1], out, max_steps=1, **extra))
+
+
 def compare(args: argparse.Namespace, architecture: str, folder: Path) -> None:
     ours, theirs = folder / f"ours-{architecture}", folder / f"gensim-{architecture}"
+    compile_kernels(args, architecture, folder)
     our_seconds, our_memory = measure(our_command(args, architecture, args.text, ours))
     options = ["--size", str(args.size), "--epochs", str(args.epochs), "--architectures", architecture]
     their_seconds, their_memory = measure([__file__, "--text", *args.text, *options, "--gensim-out", str(theirs)])

@@ -7,17 +7,25 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._files import writing_to
-from ..base.tokenization_base import ChunkEncoder, TextTokenizer
+from ..base.spelling import SpellingTokenizer
+from ..base.tokenization_base import ChunkEncoder, TextTokenizer, WordTokenizer
 from ..errors import InputError
 from .encoding import split_huge_text
 
+if TYPE_CHECKING:
+    from .bulk_tokens import BulkEncoder
+
+Text = str | list[str]
+
 LINE_END = -1
+_GROUP_LENGTH = 1 << 20  # About this many characters are tokenized at once.
+_GROUPS_BEFORE_BULK = 4  # Less text does not repay starting numba.
 # About this many ids are in memory at once.
 _IDS_PER_SPAN = 1 << 20
 _BYTES_PER_ID = np.dtype(np.int32).itemsize
@@ -77,7 +85,7 @@ class Corpus:
         self._length = int(totals.sum())
 
     @classmethod
-    def scan(cls, texts: Iterable[str | list[str]], tokenizer: TextTokenizer) -> Self:
+    def scan(cls, texts: Iterable[Text], tokenizer: TextTokenizer) -> Self:
         """Read `texts` once by the tokenizer's rules, giving every distinct word an id, known to it or not.
 
         A list holds words that are already split, and is taken as it is.
@@ -88,7 +96,7 @@ class Corpus:
         return cls(_scanned_spans(texts, tokenizer, vocabulary), vocabulary.words)
 
     @classmethod
-    def from_texts(cls, texts: Iterable[str | list[str]], tokenizer: TextTokenizer) -> Self:
+    def from_texts(cls, texts: Iterable[Text], tokenizer: TextTokenizer) -> Self:
         """Return `texts` in the tokenizer's own ids. They are read once, so a generator will do."""
         return cls.scan(texts, tokenizer).in_vocabulary(tokenizer)
 
@@ -187,25 +195,60 @@ class _IdConversion:
 
 
 def _scanned_spans(
-    texts: Iterable[str | list[str]], tokenizer: TextTokenizer, vocabulary: _GrowingVocabulary
+    texts: Iterable[Text], tokenizer: TextTokenizer, vocabulary: _GrowingVocabulary
 ) -> Iterator[NDArray[np.int32]]:
     """Yield the ids of the texts, many at a time, with `LINE_END` after each text that holds a token."""
     encoder = ChunkEncoder(tokenizer, vocabulary.__getitem__)
-    line_end = array("i", [LINE_END]).tobytes()
-    pending = bytearray()
+    bulk_encoder = None
+    for number, group in enumerate(_groups(texts)):
+        if number == _GROUPS_BEFORE_BULK:
+            bulk_encoder = _bulk_encoder(tokenizer, encoder)
+        if bulk_encoder is None or any(isinstance(text, list) or len(text) > _GROUP_LENGTH for text in group):
+            yield _one_by_one(group, encoder, vocabulary)
+            continue
+        ids, ends = bulk_encoder(cast(list[str], group))
+        has_tokens = np.diff(ends, prepend=0) > 0
+        yield np.insert(ids, ends[has_tokens], LINE_END)
+
+
+def _groups(texts: Iterable[Text]) -> Iterator[list[Text]]:
+    """Yield the texts in groups of about `_GROUP_LENGTH` characters."""
+    group = []
+    length = 0
     for text in texts:
-        size_before = len(pending)
+        group.append(text)
+        length += len(text) + 1
+        if length >= _GROUP_LENGTH:
+            yield group
+            group = []
+            length = 0
+    if group:
+        yield group
+
+
+def _bulk_encoder(tokenizer: TextTokenizer, encoder: ChunkEncoder) -> "BulkEncoder | None":
+    """Return the compiled way to the same ids, if the tokenizer only looks up the words between spaces."""
+    is_plain = isinstance(tokenizer, WordTokenizer) and not isinstance(tokenizer, SpellingTokenizer)
+    if not (is_plain and tokenizer.splits_at_spaces):
+        return None
+    from .bulk_tokens import BulkEncoder  # numba is slow to import.
+
+    return BulkEncoder(tokenizer, encoder)
+
+
+def _one_by_one(texts: list[Text], encoder: ChunkEncoder, vocabulary: _GrowingVocabulary) -> NDArray[np.int32]:
+    line_end = array("i", [LINE_END]).tobytes()
+    ids = bytearray()
+    for text in texts:
+        size_before = len(ids)
         if isinstance(text, list):
-            pending += array("i", map(vocabulary.__getitem__, text)).tobytes()
+            ids += array("i", map(vocabulary.__getitem__, text)).tobytes()
         elif not text.isspace():
             for part in split_huge_text(text):
-                pending += encoder.encode(part)
-        if len(pending) > size_before:
-            pending += line_end
-        if len(pending) >= _BYTES_PER_ID * _IDS_PER_SPAN:
-            yield np.frombuffer(pending, np.int32)
-            pending = bytearray()
-    yield np.frombuffer(pending, np.int32)
+                ids += encoder.encode(part)
+        if len(ids) > size_before:
+            ids += line_end
+    return np.frombuffer(ids, np.int32)
 
 
 def _remove_file(path: Path, owner_pid: int) -> None:

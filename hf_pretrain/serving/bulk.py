@@ -14,7 +14,7 @@ from ..data.encoding import Encoder
 from ..layers.ngrams import PAIR_SHIFT
 
 if TYPE_CHECKING:
-    from .bulk_kernels import Integers
+    from ..data.hash_tables import Integers
 
 # This is the floor of `F.normalize`, which the model itself uses.
 _SMALLEST_NORM = 1e-12
@@ -55,7 +55,8 @@ class BulkClassifier:
     """
 
     def __init__(self, model: PreTrainedModel, encoder: Encoder) -> None:
-        from . import bulk_kernels, bulk_tokens  # numba is slow to import.
+        from ..data import bulk_tokens  # numba is slow to import.
+        from . import bulk_kernels
 
         self._kernels = bulk_kernels
         self._model = model

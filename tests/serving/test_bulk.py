@@ -13,11 +13,11 @@ from toy import AWKWARD_TEXTS as TEXTS
 from toy import nearly, reviews, shaken
 
 import hf_pretrain
-from hf_pretrain import UlmfitTokenizer, Word2VecTokenizer
+from hf_pretrain import Corpus, UlmfitTokenizer, Word2VecTokenizer
+from hf_pretrain.data import bulk_tokens, corpus
 from hf_pretrain.data.batches import Batches
 from hf_pretrain.data.encoding import Encoder
 from hf_pretrain.data.writing import json_line, json_lines
-from hf_pretrain.serving import bulk_tokens
 from hf_pretrain.workflows import bulk_prediction
 
 FRAGMENTS = [*" \n\x1c\u3000'’_<>=.,-\u0338\u0301İ好\0", "so", "So", "n't", "<unk>", "<UNK>", "a.b", "new york", "ดีมาก"]
@@ -41,6 +41,18 @@ def test_bulk_ids_are_the_tokenizers(tokenizer, texts):
         for order in (1, -1):
             ids, ends = encode(texts[::order])
             assert [ids[start:end].tolist() for start, end in pairwise([0, *ends])] == expected[::order]
+
+
+@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+@given(st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=9).map("".join) | st.just(["So", "so"])))
+def test_a_corpus_that_is_scanned_in_bulk_is_the_same(tokenizer, texts):
+    expected = Corpus.scan(texts, tokenizer)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(corpus, "_GROUP_LENGTH", 20)
+        patch.setattr(corpus, "_GROUPS_BEFORE_BULK", 0)
+        found = Corpus.scan(texts, tokenizer)
+    assert found.words == expected.words
+    assert found.read(0, len(found)).tolist() == expected.read(0, len(expected)).tolist()
 
 
 @pytest.mark.parametrize("task", ["classification", "multi-label"])

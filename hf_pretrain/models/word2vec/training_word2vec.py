@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 
 _LEARNING_RATES = {"cbow": 0.05, "skip-gram": 0.025}
+_FASTTEXTS_LEARNING_RATE = 0.05
 _SUBWORD_FIELDS = ("subwords", "min_subword_length", "max_subword_length", "subword_buckets")
 _PRETRAINING: Values = {"per_device_train_batch_size": 32}
 _PRESETS: dict[Size, Preset] = {
@@ -113,7 +114,8 @@ class Word2VecPretraining(VectorPretraining):
         return model
 
     def default_arguments(self) -> Values:
-        return super().default_arguments() | {"learning_rate": _LEARNING_RATES[self.config.architecture]}
+        learning_rate = _FASTTEXTS_LEARNING_RATE if self.has_subwords() else _LEARNING_RATES[self.config.architecture]
+        return super().default_arguments() | {"learning_rate": learning_rate}
 
     def scan(self, texts: Iterable[str], tokenizer: TextTokenizer) -> ScannedText:
         scanned = super().scan(texts, tokenizer)

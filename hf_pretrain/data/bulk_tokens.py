@@ -9,7 +9,7 @@ import numpy as np
 from .._compiling import compiled
 from ..base.scripts import LETTER
 from ..base.tokenization_base import ChunkEncoder, WordTokenizer
-from .bulk_kernels import EMPTY_KEY, HASH_MULTIPLIER, KEY, VALUE, Integers, find_slot, hash_table
+from .hash_tables import EMPTY_KEY, HASH_MULTIPLIER, KEY, VALUE, Integers, find_slot, hash_table
 
 # A character's role is to be inside a chunk, to stand between chunks, or to be a chunk by itself.
 _INSIDE = 0
