@@ -12,7 +12,7 @@ steps:
     train: train
     test: test
     set:
-      num_train_epochs: 1
+      num_train_epochs: 3
       per_device_train_batch_size: 16
       warmup_steps: 0.1
       softmax_samples: 4096

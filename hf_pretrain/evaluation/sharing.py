@@ -35,7 +35,7 @@ class Channel:
     def __init__(self) -> None:
         store, self.rank, self.size = next(distributed.rendezvous("env://"))
         own_store = distributed.PrefixStore("hf_pretrain", store)
-        self._group = distributed.ProcessGroupGloo(own_store, self.rank, self.size, _LONGEST_WAIT)
+        self._group: Any = distributed.ProcessGroupGloo(own_store, self.rank, self.size, _LONGEST_WAIT)
         self.local_rank = int(os.environ.get("LOCAL_RANK", self.rank))
 
     def send(self, message: Message, rank: int) -> None:
@@ -93,10 +93,11 @@ class Leader:
     ) -> list[Any]:
         """Return `run(batch)` for each batch. The helpers take their shares if they can `compute` the same."""
         description = _describe(compute, model)
+        is_bf16 = torch.is_autocast_enabled(model.device.type)
         if model is not self._model or description is None or len(batches) <= 1:
             return list(map(run, batches))
         size = self._channel.size
-        work = {"compute": description, "model": self._unsent, "bf16": torch.is_autocast_enabled(model.device.type)}
+        work = {"compute": description, "model": self._unsent, "bf16": is_bf16}
         self._unsent = None
         for rank in self._helpers:
             self._channel.send(work | {"batches": list(batches[rank::size])}, rank)

@@ -38,7 +38,7 @@ def leading() -> Iterator[bool]:
 
 def _help(channel: Channel) -> None:
     """Run the leader's batches until it has no more."""
-    model = None
+    model: PreTrainedModel  # The first work brings it.
     while True:
         work = channel.receive(LEADER)
         if not work:

@@ -78,7 +78,7 @@ class KernelEngine:
         subwords = Subwords(config.min_subword_length, config.max_subword_length, config.subword_buckets)
         self._ngrams = NgramRows.of(spellings, subwords)
         vectors, outputs = self.weights
-        table = self._model.model.subwords.weight
+        table = self._model.get_buffer("model.subwords.weight")
         own_rows = self._ngrams.own_rows(vectors.cpu().numpy(), table.cpu().numpy())
         self.weights = [torch.from_numpy(own_rows).to(vectors.device), outputs, table]
 
