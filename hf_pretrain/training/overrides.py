@@ -32,6 +32,9 @@ _NAMES_IN_OTHER_TOOLS = {
     "learning_rate": ("lr",),
     "max_steps": ("steps",),
     "hidden_size": ("dim", "vector_size"),
+    "min_subword_length": ("minn", "min_n"),
+    "max_subword_length": ("maxn", "max_n"),
+    "subword_buckets": ("bucket",),
     "num_train_epochs": ("epoch", "epochs", "num_epochs", "n_epochs", "max_epochs"),
     "per_device_train_batch_size": ("bs", "batch", "batch_size", "train_batch_size"),
 }

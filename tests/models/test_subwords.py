@@ -103,6 +103,18 @@ def test_files_that_fasttext_itself_wrote_in_both_its_formats(name, tmp_path):
         np.testing.assert_allclose(vectors[word], peer[word], atol=1e-5)
 
 
+def test_a_word_that_composing_would_respell_keeps_its_own_vector(tmp_path):
+    with_nukta = "\u092c\u095c\u0940"
+    words = [with_nukta, *(letter + "é" for letter in "abcdefghijkl")]
+    peer = FastText([words] * 5, vector_size=7, min_count=1, bucket=997, workers=1)
+    save_facebook_model(peer, str(tmp_path / "hindi.bin"))
+    model = hf_pretrain.convert(tmp_path / "hindi.bin", tmp_path / "model")
+    texts = [with_nukta, with_nukta * 2]
+    np.testing.assert_allclose(
+        np.load(hf_pretrain.embed(model, texts=texts, out=tmp_path / "v.npy")), peer.wv[texts], atol=1e-5
+    )
+
+
 def test_a_compressed_file_gives_the_same_model(peer_file, converted, file, tmp_path):
     out = hf_pretrain.convert(file("model.bin.gz", gzip.compress(peer_file.read_bytes())), tmp_path / "out")
     assert (out / "model.safetensors").read_bytes() == (converted / "model.safetensors").read_bytes()
@@ -239,10 +251,20 @@ def test_more_training_starts_a_new_word_from_its_subwords(trained, tmp_path):
 def test_what_cannot_train_subwords_says_so(trained, saved, tmp_path):
     with pytest.raises(InputError, match="subwords cannot change in a saved model"):
         hf_pretrain.pretrain(saved("word2vec"), raw_texts(), tmp_path / "a", set={"subwords": True})
+    for source, value in ((saved("word2vec"), True), (trained, False)):
+        with pytest.raises(InputError, match="subwords cannot change in a saved model"):
+            hf_pretrain.train(source, opinions("", "s"), tmp_path / "a", set={"subwords": value}, dry_run=True)
     with pytest.raises(InputError, match="Only the kernel"):
         hf_pretrain.pretrain("word2vec", raw_texts(), tmp_path / "b", size="tiny", set=TRAINING | {"engine": "torch"})
     with pytest.raises(ValueError, match="Only Word2VecTrainer"):
         hf_pretrain.Word2VecForPreTraining.from_pretrained(trained).train()(torch.tensor([[2, 3]]))
+
+
+@pytest.mark.parametrize("raw", [None, raw_texts()], ids=["labels alone", "raw text"])
+def test_train_gives_a_new_model_subwords_only_if_raw_text_trains_them(raw, tmp_path, caplog):
+    out = hf_pretrain.train("word2vec", opinions("", "s"), tmp_path, unlabeled=raw, size="tiny", set={"subwords": True})
+    assert load_model(out, "cpu")[0].config.subwords == ("horible" in WordVectors.from_pretrained(out)) == bool(raw)
+    assert ("subwords, so it has no effect" in caplog.text) != bool(raw)
 
 
 def test_a_classifier_and_a_tagger_read_words_that_no_text_had(classifier, tagger):

@@ -67,7 +67,7 @@ def convert(paths: Sequence[Path], max_vocab_size: int | None = None) -> tuple[W
             weights["subwords.weight"] = torch.from_numpy(fasttext.table)
     else:
         keys, vectors = read_vectors(path, max_vocab_size, n_spare_rows)
-    tokenizer = Word2VecTokenizer.from_keys(keys)
+    tokenizer = Word2VecTokenizer.from_keys(keys, has_subwords=bool(fields))
     config = Word2VecConfig(hidden_size=vectors.shape[1], **vocabulary_settings(tokenizer), **fields)
     tokenizer.match(config)
     with torch.device("meta"):

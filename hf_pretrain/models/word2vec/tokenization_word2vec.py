@@ -66,10 +66,10 @@ class Word2VecTokenizer(SubwordTokenizer):
     """This tokenizer gives words, punctuation marks and learned phrases: "New York" becomes `new_york`."""
 
     @classmethod
-    def from_keys(cls, keys: Sequence[str]) -> Self:
+    def from_keys(cls, keys: Sequence[str], has_subwords: bool = False) -> Self:
         """Return a tokenizer for vectors trained elsewhere. Ids are the rows; missing special tokens come last."""
         missing_specials = [token for token in cls.named_tokens.values() if token not in keys]
-        rules = cls._rules_that_spelt(keys)
+        rules = cls._rules_that_spelt(keys, has_subwords)
         spaced_keys = sorted((key for key in keys if len(key.split()) > 1), key=len, reverse=True)
         patterns = [_escaped_for_regex(key) + _AFTER_WORD for key in spaced_keys]
         splits_clitics = _splits_clitics(keys)
@@ -87,7 +87,7 @@ class Word2VecTokenizer(SubwordTokenizer):
         )
 
     @classmethod
-    def _rules_that_spelt(cls, keys: Sequence[str]) -> list[normalizers.Normalizer]:
+    def _rules_that_spelt(cls, keys: Sequence[str], has_subwords: bool) -> list[normalizers.Normalizer]:
         """Return the normalizers for these keys. Each rule holds only if the keys were spelt by it."""
         cased = [key for key in keys if key != key.lower()]
         lowercase = len(cased) <= _MAX_CASED_SHARE * len(keys)
@@ -96,7 +96,9 @@ class Word2VecTokenizer(SubwordTokenizer):
         has_chinese_words = any(re.search(HAN + HAN, key) for key in keys)
 
         rules = []
-        if len(decomposed) <= len(non_ascii) / _KEYS_PER_DECOMPOSED_KEY:
+        # Composing would hide the decomposed keys. With subwords, a word has a vector however it is spelt.
+        tolerated = 0 if has_subwords else len(non_ascii) / _KEYS_PER_DECOMPOSED_KEY
+        if len(decomposed) <= tolerated:
             rules.extend(spelling_rules(lowercase))
         rules.append(cls._basic_normalizer(lowercase, split_chinese=not has_chinese_words))
         if not any(re.search(UNIT_BOUNDARY, key) for key in non_ascii):

@@ -3,10 +3,10 @@
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from transformers import PreTrainedModel, TrainingArguments
+from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments
 
 from ...base.tokenization_base import TextTokenizer
 from ...data.corpus import Corpus
@@ -17,7 +17,7 @@ from ...tasks.tagging import Tagging
 from ...training.method import Converter, Method
 from ...training.pretraining import Pretraining, ScannedText
 from ...training.readers import reads
-from ...training.request import ModelSource
+from ...training.request import ModelSource, Request
 from ...training.settings import Preset, Size, Values
 from ...training.word_vectors import (
     CLASSIFIER,
@@ -86,21 +86,27 @@ class Word2VecOptions(VectorTrainingOptions):
     engine: Literal["kernel", "torch"] = "kernel"
 
 
+def _refuse_other_subwords(source: ModelSource, config: PreTrainedConfig) -> None:
+    """Refuse settings that would change the subwords of a model that has been trained."""
+    if source.is_new:
+        return
+    for name in _SUBWORD_FIELDS:
+        if getattr(config, name) != getattr(source.config, name):
+            raise InputError(f"{name} cannot change in a saved model. Leave it out, or start from `word2vec`.")
+
+
 class Word2VecPretraining(VectorPretraining):
     """This stage trains CBOW or skip-gram, after joining any phrases."""
 
     options: Word2VecOptions
 
+    def __init__(self, request: Request, time_share: float = 1.0) -> None:
+        super().__init__(request, time_share)
+        _refuse_other_subwords(request.source, self.config)
+
     @reads("min_subword_length", "max_subword_length", "subword_buckets")
     def has_subwords(self) -> bool:
         return self.config.subwords
-
-    def load(self, source: ModelSource) -> PreTrainedModel:
-        saved = source.config
-        changed = [name for name in _SUBWORD_FIELDS if getattr(self.config, name) != getattr(saved, name)]
-        if changed:
-            raise InputError(f"{changed[0]} cannot change in a saved model. Leave it out, or start from `word2vec`.")
-        return super().load(source)
 
     def _continued(
         self, source: ModelSource, old_tokenizer: TextTokenizer, tokenizer: TextTokenizer
@@ -142,6 +148,16 @@ class Word2VecPretraining(VectorPretraining):
         )
 
 
+class Word2VecFineTuning(VectorFineTuning):
+    """This stage keeps any subwords that the model has. A new model gets none, since no task trains them."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        _refuse_other_subwords(request.source, self.config)
+        fields = {name: value for name, value in self.settings.config.items() if name not in _SUBWORD_FIELDS}
+        self.settings = replace(self.settings, config=fields)
+
+
 WORD2VEC = Method(
     "word2vec",
     "Mikolov et al. 2013, https://arxiv.org/abs/1310.4546",
@@ -149,7 +165,7 @@ WORD2VEC = Method(
     Word2VecTokenizer,
     _PRESETS,
     Word2VecPretraining,
-    VectorFineTuning,
+    Word2VecFineTuning,
     field_readers={
         Pretraining: (
             "architecture",
