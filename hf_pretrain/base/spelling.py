@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 from tokenizers import Encoding
 from transformers import PreTrainedConfig
@@ -56,8 +56,11 @@ class SpellingTokenizer(WordTokenizer):
 
     model_input_names = ["input_ids", "char_ids", "attention_mask"]
     opens_texts = False
-    # Whether the characters are those of the text itself, whatever the normalizer does for the embedding matrix.
-    spells_original: ClassVar[bool] = False
+
+    @property
+    def spells_original(self) -> bool:
+        """Return whether the characters are the text's own, whatever the normalizer does for the embedding matrix."""
+        return self.init_kwargs.get("spells_original", False)
 
     @property
     def max_characters(self) -> int:

@@ -26,6 +26,7 @@ _INHERITED_SETTINGS = (
     "has_stems",
     "phrase_rules",
     "max_characters",
+    "spells_original",
     "target_backend",
 )
 

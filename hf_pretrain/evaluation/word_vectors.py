@@ -119,6 +119,12 @@ class WordVectors:
         """Return whether the model learnt the words of a script without spaces."""
         return getattr(self._tokenizer, "has_learnt_words", False)
 
+    @property
+    def is_lowercase(self) -> bool:
+        """Return whether the model lower-cases text."""
+        normalizer = self._tokenizer.backend_tokenizer.normalizer
+        return normalizer is not None and normalizer.normalize_str("A") == "a"
+
     def tokens(self, word: str) -> list[str]:
         """Return the tokens that stand for `word` in a query. That is one, but for a Chinese word not learnt whole."""
         if not isinstance(self._tokenizer, WordTokenizer):

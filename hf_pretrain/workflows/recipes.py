@@ -81,7 +81,12 @@ def _resolve_steps(
     steps = {}
     for name, step in recipe["steps"].items():
         options = with_sources(step, sources)
-        options["set"] = (step.get("set") or {}) | _settings_for_step(name, settings)
+        given = _settings_for_step(name, settings)
+        if step["command"] == "convert":  # It passes over the settings that are for training.
+            given = {
+                key: value for key, value in given.items() if key == "max_vocab_size" and f"{name}/{key}" in settings
+            }
+        options["set"] = (step.get("set") or {}) | given
         if device:
             options["device"] = device
         steps[name] = options
@@ -152,7 +157,7 @@ def _run_step(options: Options, out: Path, earlier: Mapping[str, float]) -> dict
     started = time.monotonic()
     fingerprint_before = model_fingerprint(out)
     accepted = inspect.signature(command).parameters
-    # `convert` has no seed, settings or checkpoints.
+    # `convert` has no seed or checkpoints.
     if options["resume"] and "resume" not in accepted:
         options = options | {"overwrite": True}
     command(out=out, **{name: value for name, value in options.items() if name in accepted})

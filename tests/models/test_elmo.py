@@ -309,3 +309,15 @@ def test_a_frozen_bilm_reads_each_training_sentence_once():
     assert read == [2, 1]
     randomize(model, seed=1).train()(**encode("a cat"))
     assert read == [2, 1, 1]
+
+
+def test_a_capital_keeps_no_word_from_its_vector_and_still_reaches_the_bilm(saved, tmp_path):
+    vectors = saved("word2vec")
+    settings = {"max_steps": 1, "learning_rate": 1e-9}
+    out = hf_pretrain.train(saved("elmo"), reviews(20), tmp_path / "a", vectors=vectors, set=settings)
+    tokenizer = AutoTokenizer.from_pretrained(out)
+    inputs = tokenizer("FILM film")
+    assert inputs["input_ids"] == [tokenizer.convert_tokens_to_ids("film")] * 2 != [tokenizer.unk_token_id] * 2
+    assert inputs["char_ids"] == AutoTokenizer.from_pretrained(saved("elmo"))("FILM film")["char_ids"]
+    assert tokenizer.for_task("pre-training").word_splitter()("FILM film") == ["FILM", "film"]
+    hf_pretrain.export(out, "onnx", tmp_path / "onnx")  # It checks the script against torch, on capitals too.

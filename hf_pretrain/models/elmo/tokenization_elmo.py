@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Self
 
+from tokenizers import Tokenizer, normalizers
+
 from ...base.scripts import VISIBLE
 from ...base.spelling import SpellingTokenizer
 
@@ -28,6 +30,22 @@ class ElmoTokenizer(SpellingTokenizer):
         """Return a tokenizer that splits at white space alone, as the original tools do."""
         rules = [cls._basic_normalizer(lowercase=False, split_chinese=False)]
         return cls._build(list(cls.named_tokens.values()), rules, f"{VISIBLE}+", spans_whitespace=True)
+
+    def with_lowercase_ids(self) -> Self:
+        """Return a copy whose `input_ids` are those of lower-cased words. Its `char_ids` stay as they are."""
+        if self.table_key("A") == "a":
+            return self
+        backend = Tokenizer.from_str(self.backend_tokenizer.to_str())
+        backend.normalizer = normalizers.Sequence([*backend.normalizer, normalizers.Lowercase()])
+        return self._rebuilt(backend, spells_original=True)
+
+    def for_task(self, task: str) -> Self:
+        """Return the tokenizer for a task. A corpus holds normalized words, so pre-training undoes the lower case."""
+        if task != "pre-training" or not self.spells_original:
+            return super().for_task(task)
+        backend = Tokenizer.from_str(self.backend_tokenizer.to_str())
+        backend.normalizer = normalizers.Sequence(list(backend.normalizer)[:-1])
+        return self._rebuilt(backend, spells_original=False)
 
     def spell(self, words: list[str]) -> list[list[int]]:
         """Return each word's character ids, with a warning if a word is too long for them."""

@@ -209,6 +209,15 @@ class ElmoFineTuning(VectorStart, CharacterFineTuning):
             config.word_embedding_size = source.vectors.vectors.shape[1]
         return tokenizer
 
+    def with_task_words(
+        self, tokenizer: TextTokenizer, examples: list[Example], vectors: WordVectors | None
+    ) -> TextTokenizer:
+        """Add the words. A linear start rests on the vectors, so a capital must not keep a word from its vector."""
+        may_match_case = self.config.pool_embeddings and self.request.setup.rules.matches_case_of_vectors
+        if may_match_case and vectors is not None and vectors.is_lowercase:
+            tokenizer = tokenizer.with_lowercase_ids()
+        return super().with_task_words(tokenizer, examples, vectors)
+
     def fit(self, run: Run, name: str, trainer: "Trainer", time_share: float) -> Report:
         if trainer.model.caches_features:
             _cache_features(trainer.model, trainer.train_dataset)

@@ -156,6 +156,7 @@ class Word2VecFineTuning(VectorFineTuning):
         _refuse_other_subwords(request.source, self.config)
         fields = {name: value for name, value in self.settings.config.items() if name not in _SUBWORD_FIELDS}
         self.settings = replace(self.settings, config=fields)
+        self.fixed_fields |= {"subwords"}
 
 
 WORD2VEC = Method(
@@ -174,7 +175,8 @@ WORD2VEC = Method(
             "*negatives",
             "noise_exponent",
             "subsample*",
-            *_SUBWORD_FIELDS,
+            "*_subword_length",
+            "subword_buckets",
         ),
         Classification: ("ngram_count",),
     },
