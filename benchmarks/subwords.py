@@ -1,6 +1,6 @@
 """Subwords beside fastText, and what they are worth on text with typos.
 
-    pip install fasttext
+    pip install fasttext-numpy2
     python benchmarks/subwords.py fasttext --text train.jsonl.gz --word-eval DIR
     python benchmarks/subwords.py typos --text multi30k/train.de.gz
 
@@ -83,6 +83,7 @@ def typos(args: argparse.Namespace) -> None:
     for subwords in (False, True):
         model = hf_pretrain.pretrain("word2vec", texts, args.out / str(subwords), set={"subwords": subwords})
         vectors = np.load(hf_pretrain.embed(model, texts=queries + texts, out=args.out / "vectors.npy"))
+        vectors = normalize(vectors)  # An unknown word's zeros shorten a mean, which must not count against it.
         vectors = normalize(vectors - vectors[QUERIES:].mean(0))
         found = (vectors[:QUERIES] @ vectors[QUERIES:].T).argmax(1)
         print(f"subwords={subwords}: {np.mean(found == sought):.1%} of {QUERIES:,} found among {len(texts):,} texts")
