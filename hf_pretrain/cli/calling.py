@@ -30,15 +30,26 @@ def call(name: str, given: dict[str, Any], **changes: Any) -> Any:
     if "set" in arguments:
         arguments["set"] = pairs("--set", arguments["set"])
     check_for_typos(name, arguments)
-    function = getattr(hf_pretrain, name)
+    with _uncollected():
+        function = getattr(hf_pretrain, name)
     quieten_transformers()
-    gc.freeze()  # Or every full collection would walk through all that torch and transformers have defined.
     if name == "predict":
         gc.set_threshold(_OBJECTS_IN_A_BATCH)
     result = function(**arguments)
     if isinstance(result, Path) and is_first_process() and not arguments.get("dry_run"):
         print(f"Saved {visible(str(result))}", file=sys.stderr)
     return result
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Keep the garbage collector from walking through all that the block imports, both now and later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
@@ -49,8 +60,9 @@ def with_helpers() -> Iterator[bool]:
         leave_launcher()
         yield is_first
         return
-    from ..models import registry  # noqa: F401 (registers the methods)
-    from ..workflows.helping import leading
+    with _uncollected():
+        from ..models import registry  # noqa: F401 (registers the methods)
+        from ..workflows.helping import leading
 
     with leading() as leads:
         leave_launcher()

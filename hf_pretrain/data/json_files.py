@@ -28,6 +28,9 @@ class _WrittenFloat(float):
         return self._written
 
 
+_DECODER = json.JSONDecoder(parse_float=_WrittenFloat, strict=False)  # `json.loads` would build one for each line.
+
+
 def read_json(path: Path, columns: Columns) -> Iterator[Record]:
     """Yield the rows of JSON Lines, of one array of objects, or of one object around such an array."""
     is_dot_json = extension(path) == ".json"
@@ -63,7 +66,7 @@ def _has_one_filled_line(path: Path, encoding: str | None) -> bool:
 def _parse_json(text: str, path: Path, first_line: int) -> Any:
     """Return the value of `text`, which starts on line `first_line` of the file."""
     try:
-        return json.loads(text, parse_float=_WrittenFloat, strict=False)
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise InputError(f"{path}, line {line}: not valid JSON ({error.msg}). Write one object per line.") from None

@@ -83,6 +83,18 @@ def test_counts_of_16_to_1_give_negatives_8_to_1():
     assert (loss / predictions / math.log(2) - 1) / 5 == pytest.approx(1 / 9, rel=0.05)
 
 
+@pytest.mark.parametrize(("shares", "usual_uses"), [(True, 5), (False, 1)])
+def test_a_shared_noise_word_serves_as_many_windows_as_there_are_negatives(shares, usual_uses):
+    n_windows, rate = 2000, 1e-6
+    model = build([0] + [1] * 100_000, architecture="cbow", share_negatives=shares)
+    model.model.embeddings.weight.data[2] = 1
+    KernelEngine(model, 1).update([np.full(n_windows, 2, np.int32)], rate, [0])
+    # Every score is about 0, so each use of a noise word moves its row by half the rate.
+    uses = (model.output.weight.data[3:, 0] / (-rate / 2)).round().long()
+    assert int(uses.sum()) == 5 * n_windows
+    assert float((uses[uses > 0] == usual_uses).float().mean()) > 0.9
+
+
 def test_a_word_without_a_count_is_no_negative_under_a_negative_exponent():
     model = build([16, 0, 1], noise_exponent=-0.5)
     assert noise_distribution(model.output.counts, model.config).tolist() == pytest.approx([0, 0, 0.2, 0, 0.8])

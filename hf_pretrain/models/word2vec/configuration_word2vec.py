@@ -14,8 +14,8 @@ class Word2VecConfig(VectorConfig):
         window: The most neighbours on each side.
         shrink_window: Draw each centre's radius uniformly from 1 to `window`.
         negatives: Noise words per prediction.
-        share_negatives: Skip-gram draws one set of noise words for a centre's whole window instead of one per
-            pair. The expected gradient is the same and training is faster; the authors draw per pair.
+        share_negatives: Use one set of noise words for a centre's whole window, and let the kernel use each noise
+            word in several windows. Training is faster; the authors draw anew for every prediction.
         noise_exponent: Noise words are drawn in proportion to their count to this power.
         subsample: The threshold t above which frequent words are thinned out; 0 keeps every word.
         subsample_formula: `reference` keeps a word of frequency f with chance sqrt(t/f) + t/f; `paper`, sqrt(t/f).

@@ -19,6 +19,7 @@ from .simd_word2vec import (
     add_vector,
     borrowed,
     keep_alive,
+    mean_of_vectors,
     prefetch_vector,
     score_rows,
     update_rows,
@@ -48,6 +49,11 @@ _LOWEST_SCORE = -1e30
 # A group is the output rows that are scored in one pass over an input vector.
 _MAX_GROUP_SIZE = 6  # More would not fit in the registers.
 _PATH_GROUP_SIZE = 4  # For hierarchical softmax.
+
+# With shared negatives, this many sets of noise words take turns, and each turn replaces one word of its set. A word
+# thus serves several windows while its row is in this core's cache. Fetching rows that another thread has written
+# would otherwise take most of the time.
+_SHARED_NOISE_SETS = 16
 
 # The rows of the scratch matrix: CBOW's mean, its change, and a spare row for the unused slots of a group.
 _MEAN, _CHANGE, _SPARE = range(3)
@@ -112,12 +118,11 @@ def _subsample(ids: Ids, keep: Ids, words: Ids, state: np.uint64) -> tuple[np.ui
 
 
 @_inlined
-def _draw_noise_words(state: np.uint64, table: Ids, count: int) -> tuple[np.uint64, NDArray[np.int64]]:
-    """Return the generator's next state, and `count` words drawn from an alias table."""
-    noise_words = np.zeros(count, np.int64)
-    for slot in range(count):
-        state, noise_words[slot] = _draw_noise_word(state, table)
-    return state, noise_words
+def _draw_noise_words(state: np.uint64, table: Ids, words: NDArray[np.int64], start: int, count: int) -> np.uint64:
+    """Draw `count` of the `words`, from `start` on, from an alias table. Return the generator's next state."""
+    for slot in range(start, start + count):
+        state, words[slot] = _draw_noise_word(state, table)
+    return state
 
 
 @_inlined
@@ -140,11 +145,7 @@ def _average_neighbours(scratch: Floats, mean_at: int, neighbours: Addresses, n_
     """Set CBOW's mean to that of the neighbours' vectors, and its change to zero."""
     for axis in range(size):
         scratch[_CHANGE, axis] = 0
-        scratch[_MEAN, axis] = 0
-    for index in range(n_neighbours):
-        add_vector(mean_at, neighbours[index], size)
-    for axis in range(size):
-        scratch[_MEAN, axis] /= np.float32(n_neighbours)
+    mean_of_vectors(mean_at, np.int64(neighbours.ctypes.data), n_neighbours, size)
 
 
 @_inlined
@@ -215,17 +216,16 @@ def _choose_path_rows(
 
 @_inlined
 def _choose_sampled_rows(
-    rows: Addresses, signs: Floats, centre: int, noise_words: NDArray[np.int64], noise_table: Ids, state: np.uint64,
+    rows: Addresses, signs: Floats, centre: int, noise_words: NDArray[np.int64], set_start: int,
     outputs_at: int, row_bytes: int, negatives: int,
-) -> np.uint64:  # fmt: skip
-    """Fill `rows` and `signs` with the centre and the noise words, and draw the next. Return the generator's state."""
+) -> None:  # fmt: skip
+    """Fill `rows` and `signs` with the centre and one set of noise words."""
     rows[0] = outputs_at + row_bytes * np.int64(centre)
     signs[0] = 1
     for slot in range(negatives):
-        rows[slot + 1] = outputs_at + row_bytes * noise_words[slot]
-        signs[slot + 1] = 0 if noise_words[slot] == centre else -1
-        state, noise_words[slot] = _draw_noise_word(state, noise_table)
-    return state
+        word = noise_words[np.uint64(set_start + slot)]
+        rows[slot + 1] = outputs_at + row_bytes * word
+        signs[slot + 1] = 0 if word == centre else -1
 
 
 @_inlined
@@ -247,13 +247,13 @@ def _scores_to_steps(
 @_inlined
 def _compute_steps(
     steps: Floats, vectors: Addresses, first_vector: int, n_vectors: int, rows_at: int, signs: Floats, n_groups: int,
-    learning_rate: np.float32, noise_words: NDArray[np.int64], n_unfetched: int, outputs_at: int, size: int,
-    group_size: int,
+    learning_rate: np.float32, noise_words: NDArray[np.int64], first_new: int, n_unfetched: int, outputs_at: int,
+    size: int, group_size: int,
 ) -> float:  # fmt: skip
     """Fill `steps` (groups, vectors, group_size) with the logistic loss's SGD steps, and return the summed loss.
 
-    Meanwhile the rows of the next `n_unfetched` noise words are prefetched, one at a time: a burst of prefetches would
-    stall the arithmetic.
+    Meanwhile the rows of `n_unfetched` noise words from `first_new` on are prefetched, one at a time: a burst of
+    prefetches would stall the arithmetic.
     """
     steps_at = np.int64(steps.ctypes.data)
     row_bytes = FLOAT_BYTES * size
@@ -264,7 +264,7 @@ def _compute_steps(
             score_rows(vectors[first_vector + index], group_at, scores_at, size, group_size)
             if n_unfetched:
                 n_unfetched -= 1
-                prefetch_vector(outputs_at + row_bytes * noise_words[n_unfetched], size)
+                prefetch_vector(outputs_at + row_bytes * noise_words[first_new + n_unfetched], size)
     loss = np.float32(0)
     for group in range(n_groups):
         for index in range(n_vectors):
@@ -272,9 +272,9 @@ def _compute_steps(
             loss = _scores_to_steps(steps, first_step, signs, group * group_size, group_size, learning_rate, loss)
             if n_unfetched:
                 n_unfetched -= 1
-                prefetch_vector(outputs_at + row_bytes * noise_words[n_unfetched], size)
+                prefetch_vector(outputs_at + row_bytes * noise_words[first_new + n_unfetched], size)
     for slot in range(n_unfetched):
-        prefetch_vector(outputs_at + row_bytes * noise_words[slot], size)
+        prefetch_vector(outputs_at + row_bytes * noise_words[first_new + slot], size)
     return float(loss)
 
 
@@ -307,6 +307,15 @@ def _group_shape(objective: int, negatives: int) -> tuple[int, int]:
     return n_groups, _PATH_GROUP_SIZE
 
 
+def _noise_shape(objective: int, negatives: int, per_pair: bool) -> tuple[int, int]:
+    """Return the number of sets of noise words that take turns, and the number of words that a turn replaces."""
+    if objective != NEGATIVE_SAMPLING:
+        return 1, 0
+    if per_pair:
+        return 1, negatives
+    return _SHARED_NOISE_SETS, 1
+
+
 @cache
 def build_kernel(
     size: int, cbow: bool, objective: int, negatives: int, per_pair: bool, has_subwords: bool = False
@@ -314,7 +323,7 @@ def build_kernel(
     """Compile the training loop with these settings as constants. Numba keeps the result on disk."""
     row_bytes = FLOAT_BYTES * size
     n_sampled_groups, group_size = _group_shape(objective, negatives)
-    n_noise_words = negatives if objective == NEGATIVE_SAMPLING else 0
+    n_noise_sets, n_new_words = _noise_shape(objective, negatives, per_pair)
     # A turn scores one set of output rows. A window takes one turn, unless each neighbour needs a set of its own.
     turn_per_neighbour = not cbow and (objective == SOFTMAX or (objective == NEGATIVE_SAMPLING and per_pair))
 
@@ -337,8 +346,9 @@ def build_kernel(
         """Train on one block of text; return its summed loss and its number of predictions."""
         words = np.full(len(ids) + window + 2, -1, np.int32)  # The prefetches look past the end.
         state, length = _subsample(ids, keep, words, state)
-        # Noise words are drawn one turn ahead, so that their rows are in the cache when their turn comes.
-        state, noise_words = _draw_noise_words(state, noise_table, negatives)
+        # Noise words are drawn ahead, so that their rows are in the cache when their turn comes.
+        noise_words = np.empty(n_noise_sets * negatives, np.int64)
+        state = _draw_noise_words(state, noise_table, noise_words, 0, len(noise_words))
 
         inputs_at = np.int64(inputs.ctypes.data)
         outputs_at = np.int64(outputs.ctypes.data)
@@ -368,6 +378,8 @@ def build_kernel(
 
         loss = 0.0
         n_predictions = 0
+        n_sets_used = 0
+        first_new = 0  # Where the latest noise words are.
         line_start = 0
         front = 0  # The words before this position have entered the ring.
         for position in range(length):
@@ -399,16 +411,18 @@ def build_kernel(
                     continue
                 if objective == NEGATIVE_SAMPLING:
                     n_groups = n_sampled_groups
-                    state = _choose_sampled_rows(
-                        rows, signs, centre, noise_words, noise_table, state, outputs_at, row_bytes, negatives
-                    )
+                    set_start = n_sets_used % n_noise_sets * negatives
+                    _choose_sampled_rows(rows, signs, centre, noise_words, set_start, outputs_at, row_bytes, negatives)
+                    first_new = set_start + n_sets_used // n_noise_sets * n_new_words % negatives
+                    state = _draw_noise_words(state, noise_table, noise_words, first_new, n_new_words)
+                    n_sets_used += 1
                 else:
                     n_groups = _choose_path_rows(
                         rows, signs, centre, path_nodes, path_signs, outputs_at, spare_at, row_bytes, group_size
                     )
                 loss += _compute_steps(
                     steps, vectors, turn, n_vectors, rows_at, signs, n_groups,
-                    learning_rate, noise_words, n_noise_words, outputs_at, size, group_size,
+                    learning_rate, noise_words, first_new, n_new_words, outputs_at, size, group_size,
                 )  # fmt: skip
                 _prefetch_centre(words[position + 1], outputs_at, objective, size)
                 turn_vectors_at = vectors_at + ADDRESS_BYTES * turn

@@ -169,6 +169,29 @@ def add_vector(typing: object, target: types.Type, source: types.Type, size: typ
 
 
 @intrinsic(prefer_literal=True)
+def mean_of_vectors(
+    typing: object, target: types.Type, sources: types.Type, vectors: types.Type, size: types.Literal
+) -> _Intrinsic:
+    """Set the vector at `target` to the mean of sources[v] for v < vectors. The sums stay in registers."""
+
+    def generate(context: object, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]) -> None:
+        target_at, sources_at, n_vectors, _ = arguments
+        emit = _Emitter(builder)
+        slices = list(_slices(size.literal_value))
+        totals = [cgutils.alloca_once(builder, ir.VectorType(_FLOAT, lanes), zfill=True) for _, lanes in slices]
+        with cgutils.for_range(builder, n_vectors) as loop:
+            source_at = emit.load_address(emit.advance(sources_at, loop.index, ADDRESS_BYTES))
+            for (start, lanes), total in zip(slices, totals, strict=True):
+                builder.store(builder.fadd(builder.load(total), emit.load(source_at, start, lanes)), total)
+        share = builder.fdiv(_FLOAT(1), builder.sitofp(n_vectors, _FLOAT))
+        shares = builder.insert_element(ir.VectorType(_FLOAT, 1)(None), share, _INT32(0))
+        for (start, lanes), total in zip(slices, totals, strict=True):
+            emit.store(builder.fmul(builder.load(total), emit.pick(shares, [0] * lanes)), target_at, start)
+
+    return types.void(_ADDRESS, _ADDRESS, types.int64, size), generate
+
+
+@intrinsic(prefer_literal=True)
 def prefetch_vector(typing: object, address: types.Type, size: types.Literal) -> _Intrinsic:
     """Start moving a vector into the cache."""
 
