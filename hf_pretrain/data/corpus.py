@@ -5,7 +5,8 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
@@ -199,16 +200,28 @@ def _scanned_spans(
 ) -> Iterator[NDArray[np.int32]]:
     """Yield the ids of the texts, many at a time, with `LINE_END` after each text that holds a token."""
     encoder = ChunkEncoder(tokenizer, vocabulary.__getitem__)
+    groups = _groups(texts)
+    for group in islice(groups, _GROUPS_BEFORE_BULK):
+        yield _one_by_one(group, encoder, vocabulary)
     bulk_encoder = None
-    for number, group in enumerate(_groups(texts)):
-        if number == _GROUPS_BEFORE_BULK:
-            bulk_encoder = _bulk_encoder(tokenizer, encoder)
-        if bulk_encoder is None or any(isinstance(text, list) or len(text) > _GROUP_LENGTH for text in group):
-            yield _one_by_one(group, encoder, vocabulary)
-            continue
-        ids, ends = bulk_encoder(cast(list[str], group))
-        has_tokens = np.diff(ends, prepend=0) > 0
-        yield np.insert(ids, ends[has_tokens], LINE_END)
+    # One group is encoded while the next is read. A single thread meets the words in their order.
+    with ThreadPoolExecutor(1) as thread:
+        pending: list[Future[NDArray[np.int32]]] = []
+        for group in groups:
+            bulk_encoder = bulk_encoder or _bulk_encoder(tokenizer, encoder)
+            if bulk_encoder is None or any(isinstance(text, list) or len(text) > _GROUP_LENGTH for text in group):
+                pending.append(thread.submit(_one_by_one, group, encoder, vocabulary))
+            else:
+                pending.append(thread.submit(_in_bulk, cast(list[str], group), bulk_encoder))
+            if len(pending) > 1:
+                yield pending.pop(0).result()
+        yield from map(Future.result, pending)
+
+
+def _in_bulk(texts: list[str], encoder: "BulkEncoder") -> NDArray[np.int32]:
+    ids, ends = encoder(texts)
+    has_tokens = np.diff(ends, prepend=0) > 0
+    return np.insert(ids, ends[has_tokens], LINE_END)
 
 
 def _groups(texts: Iterable[Text]) -> Iterator[list[Text]]:
