@@ -1,10 +1,10 @@
 """Encoding texts with `auto`'s default encoder: beside sentence-transformers, and in two processes.
 
     OMP_NUM_THREADS=1 python benchmarks/encoding.py peer --texts clinc150/test.jsonl.gz ag_news/test.jsonl.gz
-    python benchmarks/encoding.py processes --texts ag_news/test.jsonl.gz --count 3000
+    python benchmarks/encoding.py processes --texts ag_news/train.jsonl.gz --count 6000
 
-`peer` times what `auto` runs, from strings to embeddings and without its cache. `processes` times the whole `embed`
-command, with one thread in each process.
+`peer` times what `auto` runs, and the same in float32, from strings to embeddings and without the cache. `processes`
+times the whole `embed` command, with one thread in each process.
 """
 
 import argparse
@@ -20,7 +20,6 @@ import torch
 from serving import best_seconds
 from word2vec import measure
 
-import hf_pretrain
 from hf_pretrain.auto.embedding import Embedder
 from hf_pretrain.auto.encoder import cpu_has_bf16
 from hf_pretrain.auto.policy import POLICY
@@ -29,7 +28,6 @@ from hf_pretrain.data.examples import read_texts
 from hf_pretrain.data.records import Columns
 from hf_pretrain.models.pretrained.building_sentence import sentence_classifier
 from hf_pretrain.tasks.classification import Classification
-from hf_pretrain.training.request import Trained
 
 LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
@@ -45,12 +43,11 @@ def beside_peer(args: argparse.Namespace) -> None:
     keep_freed_memory()
     peer = SentenceTransformer(args.encoder, device="cpu")
     embedders = {}
-    for name in ("default", "int8"):
-        model, tokenizer = sentence_classifier(args.encoder, Classification(["a", "b"]), reads_pairs=False)
-        in_bf16 = cpu_has_bf16() and name == "default"
-        if name == "int8":
-            hf_pretrain.quantize(model)
-        embedders[name] = Embedder(Trained(model, tokenizer), partial(torch.autocast, "cpu", torch.bfloat16, in_bf16))
+    trained = sentence_classifier(args.encoder, Classification(["a", "b"]), reads_pairs=False)
+    for name, is_auto in (("auto", True), ("float32", False)):
+        precision = partial(torch.autocast, "cpu", torch.bfloat16, is_auto and cpu_has_bf16())
+        embedders[name] = Embedder(trained, precision, allows_int8=is_auto)
+    tokenizer = trained.tokenizer
     # The peer gets any prefix that we put before a text.
     prefix = tokenizer.decode(tokenizer("").input_ids, skip_special_tokens=True)
 

@@ -33,14 +33,20 @@ def measure(encoder: str, sample: Sample) -> tuple[float, float]:
     with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bf16()):
         embeddings = torch.stack(run_model(model, encoded, model.embed))
     seconds = time.process_time() - began
+    labelled, scored = embeddings.split([len(sample.labelled), len(sample.test)])
+    return sample.score(head_labels(model, sample, labelled, scored)), seconds
 
-    model.centre_on(embeddings[: len(sample.labelled)])
-    labelled, scored = np.split(model.features(embeddings).numpy(), [len(sample.labelled)])
+
+def head_labels(model, sample: Sample, read: torch.Tensor, scored: torch.Tensor) -> list[str]:
+    """Fit `auto`'s head on the embeddings of the labelled texts and then of any raw ones, and label `scored`."""
+    model.centre_on(read)
+    features = model.features(read).numpy()
     labels = sample.task.labels
     targets = np.eye(len(labels), dtype=np.float32)[[labels.index(row["label"]) for row in sample.labelled]]
-    task = LinearTask([View(labelled, POLICY.texts.ridge_penalty, is_gaussian=True)], targets, is_multi_label=False)
+    task = LinearTask([View(features, POLICY.texts.ridge_penalty, is_gaussian=True)], targets, is_multi_label=False)
     (head,) = task.final_heads(task.cross_validated(group_numbers(sample.labelled), seed=0))
-    return sample.score([labels[index] for index in (scored @ head.weight + head.bias).argmax(1)]), seconds
+    logits = model.features(scored).numpy() @ head.weight + head.bias
+    return [labels[index] for index in logits.argmax(1)]
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ from ..runs.budget import Deadline
 from ..tasks.base import encoder_for
 from ..training.request import Trained
 from .embedding_cache import EmbeddingCache
+from .int8_encoder import int8_encoder
 
 _TOKENS_BETWEEN_CHECKS = 8192  # Of the deadline. These are a few seconds of one core.
 _TOKENS_SORTED_AT_ONCE = 131_072  # With no deadline. Among more texts, a batch finds more of one length.
@@ -42,18 +43,25 @@ class Embedder:
 
     Args:
         precision: Makes the context in which the encoder runs.
+        allows_int8: Whether int8 may take the place of float32, where `int8_encoder` finds that it suits.
     """
 
-    def __init__(self, trained: Trained, precision: Callable[[], torch.autocast]) -> None:
+    def __init__(self, trained: Trained, precision: Callable[[], torch.autocast], allows_int8: bool = False) -> None:
         self._trained = trained
         self._precision = precision
         with precision():
             is_bf16 = torch.is_autocast_enabled(trained.model.device.type)
-        self._cache: EmbeddingCache | None = EmbeddingCache(trained.model, "bf16" if is_bf16 else "fp32")
+        self._in_int8 = int8_encoder(trained) if allows_int8 and not is_bf16 else None
+        type_name = "bf16" if is_bf16 else "fp32"
+        if self._in_int8 is not None:
+            type_name = "int8"
+        self._cache: EmbeddingCache | None = EmbeddingCache(trained.model, type_name)
 
-    def stop_caching(self) -> None:
-        """Call this before the encoder is fine-tuned."""
+    def follow_fine_tuning(self) -> None:
+        """Forget all that was made from the encoder's earlier weights."""
         self._cache = None
+        if self._in_int8 is not None:
+            self._in_int8 = int8_encoder(self._trained)
 
     def embed(
         self, examples: list[Example], description: str, deadline: Deadline | None = None, afresh: bool = False
@@ -67,7 +75,7 @@ class Embedder:
         encoded = chain.from_iterable(map(encoder.texts, batched(examples, _TEXTS_TOKENIZED_AT_ONCE)))
         is_timed = deadline is not None and deadline.is_finite
         bar = progress(None, description, "texts", total=len(examples))
-        with bar, shared_with_helpers(self._trained.model):
+        with bar, shared_with_helpers(self._trained.model, self._in_int8):
             for chunk in _chunks(encoded, _TOKENS_BETWEEN_CHECKS if is_timed or afresh else _TOKENS_SORTED_AT_ONCE):
                 embeddings += self._embed_chunk(chunk, afresh)
                 bar.update(len(chunk))
@@ -92,6 +100,6 @@ class Embedder:
         return [known[key] for key in keys]
 
     def _run(self, texts: list[Encoded]) -> list[Tensor]:
-        model = self._trained.model
+        model = self._trained.model if self._in_int8 is None else self._in_int8
         with self._precision():
             return run_model(model, texts, model.embed)

@@ -27,7 +27,8 @@ def has_sentence_encoder(trained: Trained, examples: list[Example]) -> bool:
 def _embed(trained: Trained, examples: list[Example]) -> Tensor:
     device = trained.model.device
     precision = partial(torch.autocast, device.type, torch.bfloat16, enabled=device.type == "cpu" and cpu_has_bf16())
-    return torch.stack(Embedder(trained, precision).embed(examples, "Embedding texts")).to(device)
+    embedder = Embedder(trained, precision, allows_int8=True)
+    return torch.stack(embedder.embed(examples, "Embedding texts")).to(device)
 
 
 def embeddings_of(name: ModelName, task: Task, examples: list[Example], device: torch.device) -> Tensor:

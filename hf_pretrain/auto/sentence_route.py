@@ -59,7 +59,9 @@ class SentenceRoute:
         self._load = opened.load
         self._raw = raw
         self._trained = self._encoder.on_device()
-        self._embedder = Embedder(self._trained, self._encoder.precision())
+        # A time limit plans the fine-tuning from the pace of reading, so there the two must have one precision.
+        allows_int8 = not (trial.is_timed or "bf16" in self._encoder.request.overrides.main)
+        self._embedder = Embedder(self._trained, self._encoder.precision(), allows_int8)
         reads_pairs = self._trained.model.config.reads_pairs
         self._can_use_names = not (labels.is_multi_label or labels.are_scores or reads_pairs)
         needs_names = rests_on_names(trial.labelled, self._policy) or bool(labels.is_chosen.any())
@@ -169,6 +171,7 @@ class SentenceRoute:
         if self._plan.steps:
             frozen_halves = None if routing is None else self._answers_for_halves(head)
             report = self._fine_tune(task)
+            self._embedder.follow_fine_tuning()
             task = self._task_after_tuning(task)
             if not self._labels.are_scores:
                 calibration = calibration._replace(scales=self._policy.confidence_after_tuning * calibration.scales)
@@ -211,7 +214,6 @@ class SentenceRoute:
             logger.warning(
                 "The threshold is chosen before the fine-tuning. Check its precision with evaluate --report."
             )
-        self._embedder.stop_caching()
         features = torch.from_numpy(frozen.views[0].features[: len(self._rows)])
         targets = torch.from_numpy(frozen.targets)
         rows = [self._tokenized[row] for row in self._rows]

@@ -88,6 +88,11 @@ class Leader:
             "is_quantized": is_quantized,
         }
 
+    def offer_copy(self, model: PreTrainedModel, in_int8: PreTrainedModel) -> None:
+        """Share the batches of a quantized copy. The helpers make theirs from the model, since it cannot be sent."""
+        self.offer(model, is_quantized=True)
+        self._model = in_int8
+
     def map(
         self, run: Callable[[Batch], Any], batches: Sequence[Batch], model: PreTrainedModel, compute: Compute
     ) -> list[Any]:
@@ -127,9 +132,12 @@ def offer_to_helpers(model: PreTrainedModel | None, is_quantized: bool = False) 
 
 
 @contextmanager
-def shared_with_helpers(model: PreTrainedModel) -> Iterator[None]:
-    """Share the model's batches during the block, after which it may be trained."""
-    offer_to_helpers(model)
+def shared_with_helpers(model: PreTrainedModel, in_int8: PreTrainedModel | None = None) -> Iterator[None]:
+    """Share the batches of the model, or of its quantized copy, during the block, after which it may be trained."""
+    if Leader.current is not None and in_int8 is not None:
+        Leader.current.offer_copy(model, in_int8)
+    else:
+        offer_to_helpers(model)
     try:
         yield
     finally:

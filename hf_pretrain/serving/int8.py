@@ -1,5 +1,6 @@
 """`quantize`: a model's large layers in int8."""
 
+import copy
 import logging
 from contextlib import ExitStack
 from functools import partial
@@ -55,6 +56,17 @@ def quantize(model: PreTrainedModel) -> PreTrainedModel:
     if not any(isinstance(layer, Int8Linear) for layer in model.modules()):
         logger.warning(_TOO_SMALL)
     return model
+
+
+def quantized_copy(model: PreTrainedModel) -> PreTrainedModel:
+    """Return what `quantize` would make of a model, which stays as it is. The two share their other weights."""
+    shared = {id(weight): nn.Parameter(weight.data, requires_grad=False) for weight in model.parameters()}
+    return quantize(copy.deepcopy(model, shared))
+
+
+def has_large_layers(model: PreTrainedModel) -> bool:
+    """Return whether `quantize` would replace any of the model's layers."""
+    return any(map(_is_large, model.modules()))
 
 
 def quantize_for_export(model: PreTrainedModel) -> PreTrainedModel:

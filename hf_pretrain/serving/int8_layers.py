@@ -80,6 +80,8 @@ class Int8Linear(nn.Module):
     the features that still stand out stay in float32 (LLM.int8: Dettmers et al. 2022).
     """
 
+    weight = None  # T5 asks whether this is a tensor before it calls the layer.
+
     def __init__(
         self, weight: Tensor, bias: Tensor | None, statistics: InputStatistics | None = None, for_onnx: bool = False
     ) -> None:
@@ -133,8 +135,9 @@ class Int8Linear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.detach().reshape(-1, self.in_features)
-        smoothed = rows
-        if self._input_factor is not None:
+        if self._input_factor is None:
+            smoothed = rows.clone()  # It is changed in place, which saves a pass over new memory.
+        else:
             smoothed = torch.addcmul(self._input_shift, rows, self._input_factor)
         # Only what a row has above its minimum is rounded. The minimum, the bias and the outliers stay in float32.
         minimum = smoothed.amin(1, keepdim=True)
@@ -147,7 +150,7 @@ class Int8Linear(nn.Module):
         if self._for_onnx:
             outputs = torch.addmm(self._onnx_product(smoothed - minimum, span), float_inputs, self._float_weight)
         else:
-            outputs = self._torch_product(smoothed - minimum, span).addmm_(float_inputs, self._float_weight)
+            outputs = self._torch_product(smoothed.sub_(minimum), span).addmm_(float_inputs, self._float_weight)
         return outputs.view(*inputs.shape[:-1], self.out_features)
 
     def _torch_product(self, rows: Tensor, span: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """`predict`, `embed` and `train auto` under a launcher, whose other processes take some of the batches."""
 
 import json
+import math
 import os
 import sys
 from pathlib import Path
@@ -8,8 +9,11 @@ from pathlib import Path
 import pytest
 from toy import json_lines, reviews, tagged_sentences, two_processes
 
+from hf_pretrain.auto import encoder, int8_encoder
+from hf_pretrain.auto.encoder import cpu_has_bf16
 from hf_pretrain.cli.main import main
 from hf_pretrain.evaluation import inference
+from hf_pretrain.serving import int8
 from hf_pretrain.workflows import helping
 
 pytestmark = pytest.mark.xdist_group("processes")
@@ -19,18 +23,12 @@ def commands(folder, name, bert, gpt):
     """Return each command with the file or folder that it writes."""
     data = ["--data", folder / "texts.jsonl"]
     auto = ["train", "auto", "--encoder", bert, "--set", "max_steps=2"]
+    classes = ["--train", data[1], "--labels=4", "--classes=pos,neg", "--unlabeled", data[1]]
     arguments = {
         "labels.csv": ["predict", gpt, *data, "--top-k", "2"],
         "vectors.npy": ["embed", bert, *data, "--layers", "all"],
-        "classifier": [
-            *auto,
-            "--train",
-            folder / "texts.jsonl",
-            "--labels=4",
-            "--classes=pos,neg",
-            "--unlabeled",
-            data[1],
-        ],
+        "classifier": [*auto, *classes, "--set", f"bf16={cpu_has_bf16()}"],
+        "int8": [*auto, *classes],
         "tagger": [*auto, "--train", folder / "tags.jsonl", "--task", "tagging"],
     }
     return {out: [*map(str, command), "--out", str(folder / name / out)] for out, command in arguments.items()}
@@ -39,6 +37,9 @@ def commands(folder, name, bert, gpt):
 def run_commands(folder, *models):
     """Run each command with the launcher's other process, and then in the first alone. Note the helper's batches."""
     inference._TOKENS_PER_THREAD = 64
+    int8._MIN_LINEAR_WEIGHTS = 0
+    int8_encoder._MOST_RELATIVE_ERROR = math.inf
+    encoder.cpu_has_bf16 = lambda: False
     os.environ["HF_PRETRAIN_CACHE"] = "none"
     launcher = dict(os.environ)
     helped = {}
@@ -75,7 +76,7 @@ def folder(tiny_bert, saved, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("out", ["labels.csv", "vectors.npy", "classifier", "tagger"])
+@pytest.mark.parametrize("out", ["labels.csv", "vectors.npy", "classifier", "int8", "tagger"])
 def test_two_processes_share_the_rows_and_write_what_one_does(out, folder):
     assert json.loads((folder / "helped.json").read_text())[out] > 0
     file = out if "." in out else f"{out}/model.safetensors"

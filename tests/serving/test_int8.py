@@ -57,6 +57,22 @@ def test_qnnpack_is_not_asked_to_reduce_the_range_which_it_ignores(monkeypatch, 
     assert torch.equal(layer(rows), outputs)
 
 
+def test_a_layer_leaves_its_input_as_it_was():
+    rows = torch.randn(5, 64)
+    before = rows.clone()
+    Int8Linear(torch.randn(24, 64), None)(rows)
+    assert torch.equal(rows, before)
+
+
+def test_t5_runs_in_int8(every_layer):
+    torch.manual_seed(0)
+    config = transformers.T5Config(vocab_size=50, d_model=32, d_kv=16, d_ff=64, num_layers=1, num_heads=2)
+    model = transformers.T5EncoderModel(config).eval().requires_grad_(False)
+    ids = torch.randint(50, (2, 7))
+    expected = model(ids).last_hidden_state
+    assert 0 < error(hf_pretrain.quantize(model)(ids).last_hidden_state, expected) < 0.05
+
+
 def test_statistics_save_the_features_beside_a_large_one():
     torch.manual_seed(0)
     rows = torch.randn(200, 64)
