@@ -38,6 +38,7 @@ from hf_pretrain.hub.loading import load_model
 from hf_pretrain.tasks.classification import Classification
 
 LONG_LINE = 20_000_000
+ROUNDS = 3
 
 
 def timed(function, *arguments, **options):
@@ -45,7 +46,7 @@ def timed(function, *arguments, **options):
     return function(*arguments, **options), time.perf_counter() - started
 
 
-def best_seconds(*functions, rounds=3):
+def best_seconds(*functions, rounds=ROUNDS):
     """They take turns, so that a busy moment on the machine falls on all of them."""
     return np.min([[timed(function)[1] for function in functions] for _ in range(rounds)], 0)
 
@@ -87,6 +88,7 @@ def beside_fasttext(args, folder):
 
     predictor_class = exported(args.model, folder / "onnx")
     predictor = predictor_class(folder / "onnx")
+    unused = [predictor_class(folder / "onnx") for _ in range(ROUNDS)]
     cases = {
         "predict, loading the model": (
             lambda: hf_pretrain.predict(args.model, texts=texts),
@@ -97,6 +99,7 @@ def beside_fasttext(args, folder):
             their_file,
         ),
         "exported, in bulk": (lambda: predictor(texts), lambda: theirs.predict(lower)),
+        "the same, with every word new": (lambda: unused.pop()(texts), lambda: theirs.predict(lower)),
     }
     for name, functions in cases.items():
         ours, other = len(texts) / best_seconds(*functions)

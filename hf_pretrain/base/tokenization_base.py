@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import string
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
@@ -29,6 +30,8 @@ _INHERITED_SETTINGS = (
     "spells_original",
     "target_backend",
 )
+# These marks can be inside a word or `<unk>`, or compose with a combining mark.
+_JOINING_PUNCTUATION = "'_<>="
 
 
 def spelling_rules(lowercase: bool) -> list[normalizers.Normalizer]:
@@ -253,6 +256,14 @@ class WordTokenizer(TextTokenizer):
             if rules <= _descriptions(plain_rules):
                 return "lower" if normalizer.normalize_str("A") == "a" else "same"
         return None
+
+    @property
+    def lone_marks(self) -> str:
+        """Return the ASCII marks that are tokens by themselves wherever they stand, or none under unusual rules."""
+        usual_pattern = WordTokenizer.token_pattern.replace(LETTER, r"\w")
+        if not self.ascii_case or self.ascii_pattern != usual_pattern:
+            return ""
+        return "".join(mark for mark in string.punctuation if mark not in _JOINING_PUNCTUATION)
 
     def word_splitter(self) -> Callable[[str], list[str]]:
         normalize = self.backend_tokenizer.normalizer.normalize_str

@@ -1,13 +1,11 @@
 """The ids of many texts at once. A compiled loop cuts them into chunks, and each distinct one is tokenized once."""
 
 import secrets
-import string
 from array import array
 
 import numpy as np
 
 from .._compiling import compiled
-from ..base.scripts import LETTER
 from ..base.tokenization_base import ChunkEncoder, WordTokenizer
 from .hash_tables import EMPTY_KEY, HASH_MULTIPLIER, KEY, VALUE, Integers, find_slot, hash_table
 
@@ -20,8 +18,6 @@ _ROLE = 0
 _CASE_OFFSET = 1
 _LAST_SPACE = 0x3000
 _LATER_CHARACTERS = _LAST_SPACE + 1
-# These marks can be inside a word or `<unk>`, or compose with a combining mark.
-_JOINING_PUNCTUATION = "'_<>="
 
 # The table of a batch's chunks has these columns.
 _HASH = 0
@@ -42,10 +38,9 @@ def _character_table(tokenizer: WordTokenizer) -> Integers:
     table = np.zeros((_LATER_CHARACTERS + 1, 2), np.uint8)
     spaces = [code for code in range(len(table)) if chr(code).isspace()]
     table[spaces, _ROLE] = _SPACE
-    usual_pattern = WordTokenizer.token_pattern.replace(LETTER, r"\w")
-    if tokenizer.ascii_case and tokenizer.ascii_pattern == usual_pattern:
-        punctuation = [ord(mark) for mark in string.punctuation if mark not in _JOINING_PUNCTUATION]
-        table[punctuation, _ROLE] = _ALONE
+    marks = tokenizer.lone_marks
+    if marks:
+        table[list(map(ord, marks)), _ROLE] = _ALONE
         if tokenizer.ascii_case == "lower":
             table[ord("A") : ord("Z") + 1, _CASE_OFFSET] = ord("a") - ord("A")
     return table

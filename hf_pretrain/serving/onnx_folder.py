@@ -87,6 +87,7 @@ def settings_of(model: PreTrainedModel, encoder: Encoder, task: Task | None) -> 
         "splits_at_spaces": _splits_at_spaces(encoder),
         "ascii_pattern": getattr(tokenizer, "ascii_pattern", None),
         "ascii_case": getattr(tokenizer, "ascii_case", None),
+        "lone_marks": getattr(tokenizer, "lone_marks", ""),
         "sorts_pairs": isinstance(task, Similarity),
         "word_rule": word_rule,
         "tag_from_spans": isinstance(task, Tagging) and task.tag_from_spans,

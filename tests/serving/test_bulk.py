@@ -18,6 +18,8 @@ from hf_pretrain.data import bulk_tokens, corpus
 from hf_pretrain.data.batches import Batches
 from hf_pretrain.data.encoding import Encoder
 from hf_pretrain.data.writing import json_line, json_lines
+from hf_pretrain.serving.runtime import chunk_table
+from hf_pretrain.serving.runtime.bulk_bag import BulkTexts, PairKeys
 from hf_pretrain.workflows import bulk_prediction
 
 FRAGMENTS = [*" \n\x1c\u3000'’_<>=.,-\u0338\u0301İ好\0", "so", "So", "n't", "<unk>", "<UNK>", "a.b", "new york", "ดีมาก"]
@@ -41,6 +43,53 @@ def test_bulk_ids_are_the_tokenizers(tokenizer, texts):
         for order in (1, -1):
             ids, ends = encode(texts[::order])
             assert [ids[start:end].tolist() for start, end in pairwise([0, *ends])] == expected[::order]
+
+
+LONG_WORDS = ["a" * 31, "a" * 32, "a" * 33, "a" * 32 + "b"]
+TABLE_TOKENIZERS = [*TOKENIZERS[:2], Word2VecTokenizer.from_keys(WORDS), Word2VecTokenizer.from_words(LONG_WORDS)]
+
+
+def rows_of(bulk):
+    return [bulk.ids[bulk.owners == number].tolist() for number in range(bulk.n_texts)]
+
+
+@pytest.mark.parametrize("slot_bits", [1, 10])
+@pytest.mark.parametrize("tokenizer", TABLE_TOKENIZERS)
+@given(st.lists(st.lists(st.sampled_from(FRAGMENTS + LONG_WORDS), max_size=9).map("".join), min_size=1))
+@example([" ".join(LONG_WORDS), "so so\0 So =\u0338 <unk> so's a.b", ""])
+def test_the_exported_table_gives_the_tokenizers_ids(tokenizer, slot_bits, texts):
+    def tokenize(chunks):
+        return [tokenizer(chunk, split_special_tokens=True)["input_ids"] for chunk in chunks]
+
+    settings = {"lone_marks": tokenizer.lone_marks, "ascii_case": tokenizer.ascii_case}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunk_table, "_SLOT_BITS", slot_bits)
+        patch.setattr(chunk_table, "_HASH_SHIFT", np.uint64(64 - slot_bits))
+        table = chunk_table.ChunkTable(lambda chunks: [np.int32(ids).tobytes() for ids in tokenize(chunks)], settings)
+        for order in (1, -1):
+            assert rows_of(table.read(texts[::order])) == tokenize(texts[::order])
+
+
+def test_the_exported_table_tokenizes_a_word_only_in_the_first_batch_that_has_it():
+    asked = []
+    settings = {"lone_marks": ",!", "ascii_case": "lower"}
+    table = chunk_table.ChunkTable(lambda chunks: asked.extend(chunks) or [bytes(4)] * len(chunks), settings)
+    table.read(["good, film"])
+    table.read(["Film,GOOD!"])
+    assert asked == ["good", ",", "film", "!"]
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 3), max_size=6), min_size=1, max_size=5),
+    st.sets(st.tuples(st.integers(-1, 3), st.integers(0, 3)), min_size=1),
+    st.sampled_from([4, 2_000_000]),
+)
+def test_the_pairs_found_in_bulk_are_those_of_a_plain_loop(rows, known, n_vectors):
+    known = sorted(known)
+    pairs = PairKeys(np.array([first * n_vectors + second for first, second in known]))
+    bulk = BulkTexts.of([np.int32(row).tobytes() for row in rows])
+    expected = [[place for place, pair in enumerate(known) if pair in pairwise([-1, *row])] for row in rows]
+    assert rows_of(bulk.known_pairs(pairs, n_vectors)) == expected
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)

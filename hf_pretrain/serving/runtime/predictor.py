@@ -17,6 +17,7 @@ from ...base.tagging_tokenizer import encodable
 from ...data.writing import json_line, rounded_score
 from ...tasks.routing import known_share
 from .bulk_bag import BulkTexts
+from .chunk_table import ChunkTable
 from .graph import Graph
 from .inputs import Inputs, Tokenized, read_tokenizer
 from .word_bag import WordBag
@@ -51,6 +52,7 @@ class TextPredictor:
         # An input that has only these ids is marked `no_known_words`.
         self._non_word_ids = frozenset(self.settings["not_words"])
         self._routing = self.settings.get("routing")
+        self._chunk_table: ChunkTable | None = None  # The first call in bulk makes it.
         self._model: WordBag | Graph
         if self.settings["word_bag"]:
             self._model = WordBag(folder, self.settings)
@@ -132,6 +134,7 @@ class TextPredictor:
         chunks = self._inputs.chunks
         if len(items) < _FEWEST_TEXTS_IN_BULK or chunks is None:
             return list(map(self._classify_with_word_bag, items))
+        self._chunk_table = self._chunk_table or ChunkTable(chunks.packed, self.settings)
         results: list[dict[str, Any]] = []
         for start in range(0, len(items), _LINES_PER_BATCH):
             texts = items[start : start + _LINES_PER_BATCH]
@@ -139,7 +142,7 @@ class TextPredictor:
                 results += map(self._classify_with_word_bag, texts)
                 continue
             texts = [text if text.isascii() else encodable(text) for text in texts]
-            bulk = BulkTexts.of(chunks.packed(texts))
+            bulk = self._chunk_table.read(texts)
             results += self._results_in_bulk(texts, bulk, bag.logits_in_bulk(bulk))
         return results
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .bulk_bag import TEXT_START_ID, BulkTexts
+from .bulk_bag import TEXT_START_ID, BulkTexts, PairKeys
 from .inputs import Tokenized
 
 FEW_LABELS = 16  # For so few numbers, Python is faster than NumPy.
@@ -35,8 +35,8 @@ class WordBag:
             self._weight = saved["weight"]
             self._bias = saved["bias"]
             self._ngram_scores = saved["scores"]
-            self._pair_keys = saved["pairs"]
-        self._pair_rows = {key: row for row, key in enumerate(self._pair_keys.tolist(), start=len(self._vectors))}
+            self._pairs = PairKeys(saved["pairs"])
+        self._pair_rows = {key: row for row, key in enumerate(self._pairs.keys.tolist(), start=len(self._vectors))}
         self._ones = np.ones(len(self._vectors) + len(self._ngram_scores), np.float32)
         self._unknown_id = settings["unk_token_id"]
         self._is_cosine = settings["word_bag"] == "cosine"
@@ -58,8 +58,8 @@ class WordBag:
         if len(self._ngram_scores) == 0:
             return logits
         ngram_sums = words.sum_rows(self._ngram_scores)  # (texts, labels + 1)
-        if len(self._pair_keys):
-            ngram_sums += texts.known_pairs(self._pair_keys, n_vectors).sum_rows(self._ngram_scores[n_vectors:])
+        if len(self._pairs.keys):
+            ngram_sums += texts.known_pairs(self._pairs, n_vectors).sum_rows(self._ngram_scores[n_vectors:])
         return logits + _divided(ngram_sums[:, :-1], np.sqrt(ngram_sums[:, -1]))
 
     def logits(self, ids: list[int]) -> np.ndarray | list[float]:
