@@ -63,6 +63,7 @@ def test_the_exported_table_gives_the_tokenizers_ids(tokenizer, slot_bits, texts
 
     settings = {"lone_marks": tokenizer.lone_marks, "ascii_case": tokenizer.ascii_case}
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunk_table, "_BYTES_AT_ONCE", 60)
         patch.setattr(chunk_table, "_SLOT_BITS", slot_bits)
         patch.setattr(chunk_table, "_HASH_SHIFT", np.uint64(64 - slot_bits))
         table = chunk_table.ChunkTable(lambda chunks: [np.int32(ids).tobytes() for ids in tokenize(chunks)], settings)

@@ -71,7 +71,7 @@ def test_many_texts_in_bulk_get_the_answers_of_one_at_a_time(kind, saved, tmp_pa
     assert predictor.settings["word_bag"]
     rng = random.Random(0)
     words = [word for row in reviews(9) for word in row["text"].split()] + ["zzz", "?", "好"] * 9
-    texts = [*TEXTS, *(" ".join(rng.choices(words, k=rng.randrange(12))) for _ in range(2100))]
+    texts = [*TEXTS, *(" ".join(rng.choices(words, k=rng.randrange(12))) for _ in range(4200))]
     for items in (texts, [""] * 70, [*texts[:70], ["a", "list"]]):
         assert nearly(predictor(items), 0) == nearly([predictor([item])[0] for item in items])
 

@@ -1,5 +1,6 @@
 """The ids of many texts at once, from a table of chunks that NumPy can search without making a string of each."""
 
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ _SPACE = 1
 _ALONE = 2
 _BYTE_COUNT = 256
 
+_BYTES_AT_ONCE = 1 << 17  # The work on them takes thirty times as much memory.
 _KEY_BYTES = 32
 _SLOT_BITS = 18
 _NO_ID = -1
@@ -48,11 +50,19 @@ class ChunkTable:
     def read(self, texts: list[str]) -> BulkTexts:
         """Return the ids of the texts."""
         encoded = list(map(str.encode, texts))
+        n_parts = 1 + sum(map(len, encoded)) // _BYTES_AT_ONCE
+        step = math.ceil(len(texts) / n_parts)
+        parts = [self._read_part(encoded[first : first + step], first) for first in range(0, len(texts), step)]
+        ids, owners = map(np.concatenate, zip(*parts, strict=True))
+        return BulkTexts(ids, owners, len(texts))
+
+    def _read_part(self, encoded: list[bytes], first: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ids of some texts in UTF-8, and for each id the number of its text, counting from `first`."""
         content = b" ".join([b"", *encoded, b" " * _KEY_BYTES])
         starts, ends = self._find_chunks(content)
-        text_ends = (np.fromiter(map(len, encoded), np.int64, len(texts)) + 1).cumsum()
+        text_ends = (np.fromiter(map(len, encoded), np.int64, len(encoded)) + 1).cumsum()
         chunks_per_text = np.diff(np.searchsorted(starts, text_ends), prepend=0)
-        owners = np.repeat(np.arange(len(texts)), chunks_per_text)
+        owners = np.repeat(first + np.arange(len(encoded)), chunks_per_text)
 
         keys = _keys_at(content.lower() if self._ignores_case else content, starts, ends)
         ids, missed = self._look_up(keys)
@@ -68,7 +78,7 @@ class ChunkTable:
         ids[missed] = _NO_ID
         ids = ids.repeat(n_ids)
         ids[ids == _NO_ID] = new.ids
-        return BulkTexts(ids, owners.repeat(n_ids), len(texts))
+        return ids, owners.repeat(n_ids)
 
     def _find_chunks(self, content: bytes) -> tuple[np.ndarray, np.ndarray]:
         """Return where each chunk starts and where it ends. `content` has a space at each end."""

@@ -25,7 +25,7 @@ from .word_bag import WordBag
 EXPORT_VERSION = 1
 _PROBABILITY_DECIMALS = 6
 _PROBABILITY_SCALE = 10.0**_PROBABILITY_DECIMALS
-_LINES_PER_BATCH = 2048
+_LINES_PER_BATCH = 4096
 _FEWEST_TEXTS_IN_BULK = 64
 _LONGEST_TEXT_IN_BULK = 20_000  # In characters. Each word of the longest text costs a call into NumPy.
 
