@@ -12,6 +12,13 @@ from ..tasks import TASK_MODULES
 _SHOWN_CHARACTERS = 40
 
 SIZES = ("tiny", "small", "paper")
+# These options have the same few values for every model.
+CHOICES = {
+    "size": SIZES,
+    "layers": ("top", "average", "all"),
+    "quantize": ("int8",),
+    "format": ("onnx", "word2vec-text", "word2vec-binary", "elmo-hdf5"),
+}
 TASKS = [name.replace("_", "-") for name in TASK_MODULES if name != "multi_task"]
 SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split]), or - for standard input."
 # These take every value up to the next option, as a shell's glob gives them.

@@ -2,25 +2,33 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 from ..data.locations import check_paths, refuse_missing_source
+from ..data.records import Columns
 from ..errors import InputError, suggestion
 from ..hub.names import refuse_missing_folder
-from .options import SIZES
+from .options import CHOICES
 
-_MODELS = ("model", "vectors")
+_MODELS = ("model", "vectors", "encoder", "teacher", "student")
 _SOURCES = ("text", "train", "unlabeled", "validation", "test", "data", "warm_start")
 
 
+def _check_values(arguments: Mapping[str, Any]) -> None:
+    for name, choices in CHOICES.items():
+        value = arguments.get(name)
+        if value and value not in choices:
+            raise InputError(f"--{name} is {value!r}.{suggestion(value, choices)}")
+    Columns(encoding=arguments.get("encoding"), separator=arguments.get("separator"))  # It checks them.
+
+
 def check_for_typos(command: str, arguments: Mapping[str, object]) -> None:
-    """Raise the error that the command's function would raise for a missing path or an unknown size."""
-    size = arguments.get("size") or SIZES[0]
-    if size not in SIZES:
-        raise InputError(f"There is no size {size!r}.{suggestion(str(size), SIZES)}")
+    """Raise an error for a missing path, or for an option's value that no model, data or machine could make right."""
+    _check_values(arguments)
     for name, value in arguments.items():
         items = value if isinstance(value, list) else [value]
         paths = [item for item in items if isinstance(item, str | os.PathLike)]
-        if name == "paths":
+        if name in ("paths", "recipe"):
             check_paths(paths)
         for path in paths:
             if name in _MODELS and command != "push":  # `push` takes no Hub id, and says so itself.

@@ -244,7 +244,10 @@ class Columns:
         if not chosen and _OPTIONS.get(role) == "label":
             chosen = next(iter(self._learnt_labels(names)), None)
         if chosen:
-            return _by_name_or_number(chosen, names)
+            found = _by_name_or_number(chosen, names)
+            if found and _OPTIONS.get(role) == "text":
+                self.applied.add("--text-column")
+            return found
         for name in USUAL_NAMES[role]:
             if name in names:
                 return name
@@ -292,6 +295,9 @@ class Columns:
     def text_columns(self, record: Record) -> tuple[list[str], str | None]:
         """Return the columns whose texts are joined, and the column of the second text of a pair, if any."""
         if len(record.fields) == 1 and "text" in record.fields:
+            names_another = self.chosen("text") not in (None, "text", "1")
+            if names_another and "--text-column" not in self.applied:
+                self.doubt("--text-column has no effect on plain text, or on a table whose only column is 'text'.")
             return ["text"], None
         named = self._named_or_learnt(record)
         pair: str | None

@@ -82,10 +82,8 @@ def _resolve_steps(
     for name, step in recipe["steps"].items():
         options = with_sources(step, sources)
         given = _settings_for_step(name, settings)
-        if step["command"] == "convert":  # It passes over the settings that are for training.
-            given = {
-                key: value for key, value in given.items() if key == "max_vocab_size" and f"{name}/{key}" in settings
-            }
+        if step["command"] == "convert":
+            given = _settings_for_conversion(name, settings)
         options["set"] = (step.get("set") or {}) | given
         if device:
             options["device"] = device
@@ -100,6 +98,17 @@ def _settings_for_step(name: str, settings: Mapping[str, Any]) -> Options:
         step_name, _, setting = key.rpartition("/")
         if step_name in ("", name):
             chosen[setting] = value
+    return chosen
+
+
+def _settings_for_conversion(name: str, settings: Mapping[str, Any]) -> Options:
+    """Return the one setting that a `convert` step takes, if it is given for that step. The others are for training."""
+    chosen = {}
+    for key, value in settings.items():
+        if key == f"{name}/max_vocab_size":
+            chosen["max_vocab_size"] = value
+        elif key.startswith(f"{name}/"):
+            logger.warning(f"--set {key} has no effect, since a convert step takes only max_vocab_size.")
     return chosen
 
 

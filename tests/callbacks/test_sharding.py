@@ -9,7 +9,7 @@ import torch
 from accelerate import DistributedType, FullyShardedDataParallelPlugin
 from accelerate.state import AcceleratorState
 from test_cross_view_stock import QUIET, RAW, Setting
-from torch.distributed.fsdp import FSDPModule
+from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from toy import reviews, two_processes
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
@@ -22,6 +22,7 @@ from hf_pretrain import (
     SlantedTriangularLRCallback,
     WeightAveragingCallback,
 )
+from hf_pretrain.callbacks.sharding import is_sharded
 
 pytestmark = pytest.mark.xdist_group("processes")
 # One process gets 129 of these and the other 128, so that their teachers call the model a different number of times.
@@ -67,17 +68,19 @@ CASES = {
     "tags": ("tags", lambda: [CrossViewCallback(RAW), *ulmfit()], {"gradient_accumulation_steps": 2}),
     "one-sided": ("classes", lambda: [OneSided(RAW)], {}),
 }
+RESUMED = ["ulmfit", "tags"]
 
 
-def trained(trainer_class, setting, folder, callbacks, **given):
+def trained(trainer_class, setting, folder, callbacks, checkpoint=None, **given):
     """Return how each weight has changed."""
     AcceleratorState._reset_state()
     # Adam would turn the rounding of a gradient that should be zero into a whole step.
     defaults = {"max_steps": 6, "per_device_train_batch_size": 4, "learning_rate": 0.3, "optim": "sgd"}
-    arguments = TrainingArguments(folder, use_cpu=True, disable_tqdm=True, save_strategy="no", **defaults | given)
+    arguments = TrainingArguments(folder, use_cpu=True, disable_tqdm=True, **defaults | {"save_strategy": "no"} | given)
     model = copy.deepcopy(setting.model)
     rows = setting.rows
-    trainer_class(model, arguments, setting.collator, rows, rows, setting.tokenizer, callbacks=callbacks).train()
+    trainer = trainer_class(model, arguments, setting.collator, rows, rows, setting.tokenizer, callbacks=callbacks)
+    trainer.train(checkpoint)
     assert isinstance(model, FSDPModule) == (trainer_class is ShardingTrainer)
     before = setting.model.state_dict()
     after = {name: getattr(value, "full_tensor", value.clone)() for name, value in model.state_dict().items()}
@@ -90,6 +93,14 @@ def as_one_of_two_processes(tiny_bert, folder):
         setting = Setting(tiny_bert, kind, **QUIET)
         classes = (Trainer, ShardingTrainer)
         results[name] = [trained(trainer_class, setting, folder, callbacks(), **arguments) for trainer_class in classes]
+    for name in RESUMED:
+        kind, callbacks, arguments = CASES[name]
+        setting = Setting(tiny_bert, kind, **QUIET)
+        saving = arguments | {"save_strategy": "steps", "save_steps": 2}
+        results[f"{name}, resumed"] = [
+            trained(ShardingTrainer, setting, folder / name, callbacks(), checkpoint, **saving)
+            for checkpoint in (None, str(folder / name / "checkpoint-2"))
+        ]
     with pytest.raises(InputError) as refusal:
         trained(ShardingTrainer, setting, folder, [WeightAveragingCallback()])
     if torch.distributed.get_rank() == 0:
@@ -111,6 +122,21 @@ def test_every_weight_changes_as_it_does_without_sharding(case, folder):
     tolerance = 0.3 if "bf16" in case else 0.01
     for name in (name for name in plain if name.endswith("dense.weight") or "word_embeddings" in name):
         assert (sharded[name] - plain[name]).norm() < tolerance * plain[name].norm(), name
+
+
+@pytest.mark.parametrize("case", RESUMED)
+def test_a_sharded_run_resumes_to_the_same_weights(case, folder):
+    whole, resumed = torch.load(folder / "results.pt")[f"{case}, resumed"]
+    torch.testing.assert_close(resumed, whole)
+
+
+def test_fsdp1_is_refused_by_name(monkeypatch):
+    # FSDP1 needs an accelerator, so its wrapper is here left empty.
+    wrapper = FullyShardedDataParallel.__new__(FullyShardedDataParallel)
+    torch.nn.Module.__init__(wrapper)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    with pytest.raises(InputError, match="cannot serve FSDP1"):
+        is_sharded(torch.nn.Sequential(wrapper))
 
 
 def test_what_cannot_be_sharded_is_refused_by_name(folder):

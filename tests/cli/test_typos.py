@@ -7,6 +7,7 @@ import pytest
 
 from hf_pretrain.cli import options
 from hf_pretrain.training.settings import SIZES
+from hf_pretrain.workflows import embedding, exchange
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import hf_pretrain_cli; hf_pretrain_cli.main()"
 
@@ -20,6 +21,11 @@ WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import hf_pretrain_cli
         ("train auto --train raw.txt --validation data/*.cvs --out m", "data/*.cvs: no such file"),
         ("predict ./modle --data raw.txt", "./modle: no such folder"),
         ("embed owner/name --data rwa.txt --out v.npy", "rwa.txt: no such file"),
+        ("embed owner/name --data raw.txt --out v.npy --layers tpo", "Did you mean 'top'"),
+        ("predict owner/name --data raw.txt --encoding utf9", "no encoding 'utf9'"),
+        ("export owner/name --format onx --out served", "Did you mean 'onnx'"),
+        ("train auto --train raw.txt --out m --encoder ./encodr", "./encodr: no such folder"),
+        ("run recpie.yaml", "recpie.yaml: no such file"),
         ("convert vectros.bin --out m", "vectros.bin: no such file"),
     ],
 )
@@ -32,5 +38,8 @@ def test_it_needs_no_torch(command, message, file):
     assert message in done.stderr
 
 
-def test_the_command_line_knows_every_size():
-    assert options.SIZES == SIZES
+def test_the_command_line_knows_every_choice():
+    formats = {name for converter in exchange._converters() for name in converter.exports}
+    assert set(options.CHOICES["format"]) == {"onnx", *formats}
+    assert options.CHOICES["layers"] == embedding._LAYERS
+    assert options.CHOICES["size"] == SIZES

@@ -36,6 +36,18 @@ def test_a_separator_does_not_cut_the_plain_text_of_the_same_command(file, caplo
     assert "--separator has no effect on raw.txt" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["raw.txt", "raw.csv"])
+def test_a_text_column_that_no_source_has_is_not_ignored_silently(name, file, caplog):
+    path = file(name, "text\ngood film\n")
+    columns = Columns(text="body")
+    assert list(read_texts(file("table.csv", "body,label\nfine film,a\n"), columns)) == ["fine film"]
+    assert list(read_texts(path, columns))[-1] == "good film"
+    assert list(read_texts(path, Columns(text="Text")))[-1] == "good film"
+    assert "no effect" not in caplog.text
+    assert list(read_texts(path, Columns(text="txet")))[-1] == "good film"
+    assert "--text-column has no effect" in caplog.text
+
+
 def test_commas_in_prose_are_not_taken_for_a_separator(file):
     with pytest.raises(InputError, match=r"--separator.*\n  fine@b"):
         load(file("a.txt", "late, sadly@a\nfine@b\n"), text=1, label=2)

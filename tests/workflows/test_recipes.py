@@ -70,6 +70,15 @@ def test_seeds_step_settings_and_resuming(rows, tmp_path):
     assert hf_pretrain.run(**options, set={"base/hidden_size": 7}, resume=True) == results
 
 
+def test_a_convert_step_takes_its_one_setting_and_warns_of_another(file, tmp_path, caplog):
+    vectors = file("vectors.txt", "good 1 0\nbad 0 1\nfilm 1 1\n")
+    recipe = file("recipe.yaml", yaml.safe_dump({"steps": {"old": {"command": "convert", "paths": str(vectors)}}}))
+    hf_pretrain.run(recipe, tmp_path / "out", set={"old/max_vocab_size": 2, "old/window": 3, "max_steps": 1})
+    assert hf_pretrain.WordVectors.from_pretrained(tmp_path / "out" / "old").words == ["good", "bad"]
+    assert "--set old/window has no effect" in caplog.text
+    assert "max_steps" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("wrong", "right", "message"),
     [
