@@ -307,11 +307,11 @@ def _group_shape(objective: int, negatives: int) -> tuple[int, int]:
     return n_groups, _PATH_GROUP_SIZE
 
 
-def _noise_shape(objective: int, negatives: int, per_pair: bool) -> tuple[int, int]:
+def _noise_shape(objective: int, negatives: int, per_pair: bool, has_subwords: bool) -> tuple[int, int]:
     """Return the number of sets of noise words that take turns, and the number of words that a turn replaces."""
     if objective != NEGATIVE_SAMPLING:
         return 1, 0
-    if per_pair:
+    if per_pair or has_subwords:  # With subwords, kept noise words cost 0.01 in analogies and in similarity.
         return 1, negatives
     return _SHARED_NOISE_SETS, 1
 
@@ -323,7 +323,7 @@ def build_kernel(
     """Compile the training loop with these settings as constants. Numba keeps the result on disk."""
     row_bytes = FLOAT_BYTES * size
     n_sampled_groups, group_size = _group_shape(objective, negatives)
-    n_noise_sets, n_new_words = _noise_shape(objective, negatives, per_pair)
+    n_noise_sets, n_new_words = _noise_shape(objective, negatives, per_pair, has_subwords)
     # A turn scores one set of output rows. A window takes one turn, unless each neighbour needs a set of its own.
     turn_per_neighbour = not cbow and (objective == SOFTMAX or (objective == NEGATIVE_SAMPLING and per_pair))
 
