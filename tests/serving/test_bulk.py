@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
 from toy import AWKWARD_TEXTS as TEXTS
 from toy import nearly, reviews, shaken
 
@@ -19,7 +20,9 @@ from hf_pretrain.data.batches import Batches
 from hf_pretrain.data.encoding import Encoder
 from hf_pretrain.data.writing import json_line, json_lines
 from hf_pretrain.serving.runtime import chunk_table
+from hf_pretrain.serving.runtime.backend import Backend
 from hf_pretrain.serving.runtime.bulk_bag import BulkTexts, PairKeys
+from hf_pretrain.serving.runtime.inputs import _ChunkIds
 from hf_pretrain.workflows import bulk_prediction
 
 FRAGMENTS = [*" \n\x1c\u3000'’_<>=.,-\u0338\u0301İ好\0", "so", "So", "n't", "<unk>", "<UNK>", "a.b", "new york", "ดีมาก"]
@@ -58,23 +61,24 @@ def rows_of(bulk):
 @given(st.lists(st.lists(st.sampled_from(FRAGMENTS + LONG_WORDS), max_size=9).map("".join), min_size=1))
 @example([" ".join(LONG_WORDS), "so so\0 So =\u0338 <unk> so's a.b", ""])
 def test_the_exported_table_gives_the_tokenizers_ids(tokenizer, slot_bits, texts):
-    def tokenize(chunks):
-        return [tokenizer(chunk, split_special_tokens=True)["input_ids"] for chunk in chunks]
-
-    settings = {"lone_marks": tokenizer.lone_marks, "ascii_case": tokenizer.ascii_case}
+    settings = {
+        name: getattr(tokenizer, name) for name in ("lone_marks", "ascii_case", "ascii_pattern", "unk_token_id")
+    }
+    backend = Backend(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), special_tokens_as_text=True)
+    expected = tokenizer(texts, split_special_tokens=True)["input_ids"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chunk_table, "_BYTES_AT_ONCE", 60)
         patch.setattr(chunk_table, "_SLOT_BITS", slot_bits)
         patch.setattr(chunk_table, "_HASH_SHIFT", np.uint64(64 - slot_bits))
-        table = chunk_table.ChunkTable(lambda chunks: [np.int32(ids).tobytes() for ids in tokenize(chunks)], settings)
+        table = chunk_table.ChunkTable(_ChunkIds(backend, settings).packed, settings)
         for order in (1, -1):
-            assert rows_of(table.read(texts[::order])) == tokenize(texts[::order])
+            assert rows_of(table.read(texts[::order])) == expected[::order]
 
 
 def test_the_exported_table_tokenizes_a_word_only_in_the_first_batch_that_has_it():
     asked = []
     settings = {"lone_marks": ",!", "ascii_case": "lower"}
-    table = chunk_table.ChunkTable(lambda chunks: asked.extend(chunks) or [bytes(4)] * len(chunks), settings)
+    table = chunk_table.ChunkTable(lambda chunk: asked.append(chunk) or bytes(4), settings)
     table.read(["good, film"])
     table.read(["Film,GOOD!"])
     assert asked == ["good", ",", "film", "!"]

@@ -35,10 +35,10 @@ class ChunkTable:
     its chunk in full, so two are never taken for each other.
 
     Args:
-        packed: Returns the ids of each of some chunks that the table lacks, as the bytes of an int32 array.
+        packed: Returns the ids of a chunk that the table lacks, as the bytes of an int32 array.
     """
 
-    def __init__(self, packed: Callable[[list[str]], list[bytes]], settings: dict[str, Any]) -> None:
+    def __init__(self, packed: Callable[[str], bytes], settings: dict[str, Any]) -> None:
         self._packed = packed
         marks = settings.get("lone_marks", "")
         self._ignores_case = bool(marks) and settings["ascii_case"] == "lower"
@@ -67,7 +67,7 @@ class ChunkTable:
         keys = _keys_at(content.lower() if self._ignores_case else content, starts, ends)
         ids, missed = self._look_up(keys)
         spans = zip(starts[missed].tolist(), ends[missed].tolist(), strict=True)
-        new = BulkTexts.of(self._packed([content[start:end].decode() for start, end in spans]))
+        new = BulkTexts.of([self._packed(content[start:end].decode()) for start, end in spans])
         n_new_ids = new.totals()
         fits = (n_new_ids == 1) & (ends[missed] - starts[missed] < _KEY_BYTES)
         self._remember(keys[missed[fits]], new.ids[fits[new.owners]])

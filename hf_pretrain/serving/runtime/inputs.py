@@ -1,6 +1,7 @@
 """The model's inputs from `tokenizers` alone, as our tokenizer classes would give them."""
 
 import re
+import struct
 import zlib
 from array import array
 from pathlib import Path
@@ -13,6 +14,7 @@ from .backend import Backend
 # These two bound the memory that remembered chunks take.
 _MAX_REMEMBERED_CHUNKS = 500_000
 _LONGEST_REMEMBERED_CHUNK = 64
+_INT32 = struct.Struct("i")
 
 
 class Tokenized(NamedTuple):
@@ -35,6 +37,7 @@ class _ChunkIds(dict[str, bytes]):
         self._tokenizer = tokenizer
         self._unknown_id = settings["unk_token_id"]
         self._lowercases = settings["ascii_case"] == "lower"
+        self._has_usual_rules = bool(settings.get("lone_marks"))
         # Where the export gives a pattern and a case, they do all that the tokenizer would do to ASCII.
         self._ascii_pattern = None
         if settings["ascii_pattern"] and settings["ascii_case"]:
@@ -44,10 +47,12 @@ class _ChunkIds(dict[str, bytes]):
         """Return the ids of a text."""
         return array("i", b"".join(map(self.__getitem__, text.split()))).tolist()
 
-    def packed(self, texts: list[str]) -> list[bytes]:
-        """Return the ids of each text, as the bytes of an int32 array."""
-        look_up = self.__getitem__
-        return [b"".join(map(look_up, text.split())) for text in texts]
+    def packed(self, text: str) -> bytes:
+        """Return the ids of a part of a text, as the bytes of an int32 array."""
+        if self._has_usual_rules and text.isascii() and text.isalnum():  # It is one token, and not worth remembering.
+            token_id = self._tokenizer.token_to_id(text.lower() if self._lowercases else text)
+            return _INT32.pack(self._unknown_id if token_id is None else token_id)
+        return b"".join(map(self.__getitem__, text.split()))
 
     def __missing__(self, chunk: str) -> bytes:
         """Tokenize a chunk that is not in the cache, remember its ids, and return them."""
