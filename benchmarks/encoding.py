@@ -1,7 +1,7 @@
 """Encoding texts with `auto`'s default encoder: beside sentence-transformers, and in two processes.
 
     OMP_NUM_THREADS=1 python benchmarks/encoding.py peer --texts clinc150/test.jsonl.gz ag_news/test.jsonl.gz
-    python benchmarks/encoding.py processes --texts ag_news/train.jsonl.gz --count 6000
+    python benchmarks/encoding.py processes --texts ag_news/train.jsonl.gz --count 5600
 
 `peer` times what `auto` runs, and the same in float32, from strings to embeddings and without the cache. `processes`
 times the whole `embed` command, with one thread in each process.
