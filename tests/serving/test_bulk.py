@@ -90,7 +90,9 @@ def test_the_exported_table_tokenizes_a_word_only_in_the_first_batch_that_has_it
     st.sampled_from([4, 2_000_000]),
 )
 def test_the_pairs_found_in_bulk_are_those_of_a_plain_loop(rows, known, n_vectors):
-    known = sorted(known)
+    words = {-1: -1, 0: 0, 1: 1, 2: n_vectors // 2, 3: n_vectors - 1}
+    rows = [[words[number] for number in row] for row in rows]
+    known = sorted((words[first], words[second]) for first, second in known)
     pairs = PairKeys(np.array([first * n_vectors + second for first, second in known]))
     bulk = BulkTexts.of([np.int32(row).tobytes() for row in rows])
     expected = [[place for place, pair in enumerate(known) if pair in pairwise([-1, *row])] for row in rows]
