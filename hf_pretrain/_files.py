@@ -8,7 +8,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -40,6 +40,12 @@ _BEYOND_ASCII = re.compile(rb"[\x80-\xff]|\0.\0", re.DOTALL)
 def extension(path: Path) -> str:
     """Return the lower-cased suffix, looking past `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def check_ending(path: Path, endings: Collection[str]) -> None:
+    """Refuse a file to write whose extension names none of the possible formats."""
+    if path.suffix.lower() not in endings:
+        raise InputError(f"{path}: the file extension chooses the output format. Use one of {', '.join(endings)}.")
 
 
 def check_expansion(path: Path, unpacked: int) -> None:

@@ -53,14 +53,18 @@ class Embedder:
             is_bf16 = torch.is_autocast_enabled(trained.model.device.type)
         self._in_int8 = int8_encoder(trained) if allows_int8 and not is_bf16 else None
         type_name = "bf16" if is_bf16 else "fp32"
-        if self._in_int8 is not None:
+        if self.is_in_int8:
             type_name = "int8"
         self._cache: EmbeddingCache | None = EmbeddingCache(trained.model, type_name)
+
+    @property
+    def is_in_int8(self) -> bool:
+        return self._in_int8 is not None
 
     def follow_fine_tuning(self) -> None:
         """Forget all that was made from the encoder's earlier weights."""
         self._cache = None
-        if self._in_int8 is not None:
+        if self.is_in_int8:
             self._in_int8 = int8_encoder(self._trained)
 
     def embed(

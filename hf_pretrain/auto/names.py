@@ -4,9 +4,13 @@ import logging
 import re
 from collections import Counter
 
+import numpy as np
+from scipy.special import log_softmax
+
 from ..data.examples import Example, texts_of
 from ..data.reviewed import CHOSEN
 from ..data.summary import listed
+from ..linear.ridge import Array
 from ..training.request import LabelledData
 from .policy import TextPolicy
 
@@ -16,6 +20,8 @@ _WORD = re.compile(r"[^\W\d_]+")
 _EMPTY_WORDS = ("class", "label", "category", "topic", "type", "group", "cluster", "intent", "code", "other")
 _LONGEST_CODE = 4  # In letters. A word of no more may be an abbreviation.
 _SHORTEST_WORD = 2
+_MOST_CLASSES_SHOWN = 10
+_MOST_CHARACTERS_SHOWN = 100
 
 
 def name_texts(labelled: LabelledData) -> list[Example]:
@@ -52,6 +58,26 @@ def names_as_examples(labelled: LabelledData) -> list[Example]:
     named = zip(labelled.task.labels, name_texts(labelled), strict=True)
     copies = max(len(labelled.examples) // max(len(labelled.task.labels) - len(missing), 1), 1)
     return [text | {"label": label, CHOSEN: True} for label, text in named if label in missing] * copies
+
+
+def show_surest_texts(labelled: LabelledData, raw: list[Example], logits: Array) -> None:
+    """Log the raw text that most clearly gets each class with no label, so that a misread name can be seen.
+
+    Args:
+        logits: Those of the first raw texts, as (texts, classes).
+    """
+    names = unlabelled_classes(labelled)
+    if not names or len(logits) == 0:
+        return
+    log_probabilities = log_softmax(logits.astype(np.float64), 1)
+    lines = ["Check that each name was understood. The model is surest of these texts:"]
+    for name in names[:_MOST_CLASSES_SHOWN]:
+        surest = raw[log_probabilities[:, labelled.task.labels.index(name)].argmax()]
+        text = " ".join(" ".join(texts_of(surest)).split())
+        lines.append(f"  {name}: {text[:_MOST_CHARACTERS_SHOWN]!r}")
+    if len(names) > _MOST_CLASSES_SHOWN:
+        lines.append(f"  There are {len(names) - _MOST_CLASSES_SHOWN:,} more such classes.")
+    logger.info("\n".join(lines))
 
 
 def _says_something(word: str, words_of_texts: Counter[str]) -> bool:

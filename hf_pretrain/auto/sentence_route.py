@@ -29,7 +29,7 @@ from ..training.request import Outcome, Trained
 from .embedding import Embedder
 from .encoder import OpenedEncoder
 from .linear_folds import RAW_TEXT, cross_validate, self_training_report
-from .names import name_texts, rests_on_names
+from .names import name_texts, rests_on_names, show_surest_texts
 from .report import training_report
 from .routing import Answers, Evidence, halves_of, new_routing, save_thresholds, with_scope, with_scope_after_tuning
 from .text_candidates import Labels, TextCandidate
@@ -166,6 +166,7 @@ class SentenceRoute:
         routing = None
         if self._can_use_names:  # Each text then has one class.
             routing = with_scope(self._routing(head), evidence, self._policy)
+            show_surest_texts(trial.labelled, self._raw, task.raw_logits([head]))
 
         report = Report()
         if self._plan.steps:
@@ -183,6 +184,8 @@ class SentenceRoute:
         set_linear(model.classifier, head)
         set_threshold(model, calibration)
         report = training_report(trial.labelled, len(self._rows)) + report + self_training_report(task)
+        if self._embedder.is_in_int8:
+            report += Report(settings={"precision of the embeddings": "int8"})
         saved = self._as_saved()
         report += save_thresholds(saved.model.config, routing, evidence, trial.request.setup.target_precision)
         return Outcome(saved, report, other_source=self._encoder.source)

@@ -19,6 +19,11 @@ CHOICES = {
     "quantize": ("int8",),
     "format": ("onnx", "word2vec-text", "word2vec-binary", "elmo-hdf5"),
 }
+# The endings of the files that these commands write.
+OUT_ENDINGS = {
+    "predict": (".jsonl", ".csv", ".tsv", ".xlsx", ".conll", ".conllu"),
+    "embed": (".npy", ".jsonl", ".hdf5", ".h5"),
+}
 TASKS = [name.replace("_", "-") for name in TASK_MODULES if name != "multi_task"]
 SOURCE = "A file, folder, glob or Hub dataset (owner/name[:config][@split]), or - for standard input."
 # These take every value up to the next option, as a shell's glob gives them.

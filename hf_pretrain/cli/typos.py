@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from .._files import check_ending
 from ..data.locations import check_paths, refuse_missing_source
 from ..data.records import Columns
 from ..errors import InputError, suggestion
 from ..hub.names import refuse_missing_folder
-from .options import CHOICES
+from .options import CHOICES, OUT_ENDINGS
 
 _MODELS = ("model", "vectors", "encoder", "teacher", "student")
 _SOURCES = ("text", "train", "unlabeled", "validation", "test", "data", "warm_start")
@@ -35,3 +37,5 @@ def check_for_typos(command: str, arguments: Mapping[str, object]) -> None:
                 refuse_missing_folder(path)
             elif name in _SOURCES:
                 refuse_missing_source(os.fspath(path))
+            elif name == "out" and command in OUT_ENDINGS:
+                check_ending(Path(path), OUT_ENDINGS[command])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from .._files import refuse_inputs, replacing
+from .._files import check_ending, refuse_inputs, replacing
 from ..errors import InputError
 from .earlier_results import refuse_other_file
 from .examples import batched
@@ -219,8 +219,7 @@ def check_result_file(
 ) -> None:
     """Raise if `command` cannot write `path`, or would lose a file by that. `kinds` are the extensions it writes."""
     refuse_inputs([path], inputs)
-    if path.suffix.lower() not in kinds:
-        raise InputError(f"{path}: the file extension chooses the output format. Use one of {', '.join(kinds)}.")
+    check_ending(path, kinds)
     if not overwrite:
         refuse_other_file(path, command)
 

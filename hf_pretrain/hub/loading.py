@@ -109,7 +109,8 @@ def _loading_error(name: ModelName, error: Exception) -> InputError:
         return InputError(f"Could not keep {name} in the cache ({cause}). Set HF_HOME to a writable folder with room.")
     hint = ""
     if "/" not in str(name):
-        hint = suggestion(str(name), METHOD_NAMES)
+        model_folders = [file.parent.name for file in Path().glob("*/config.json")]
+        hint = suggestion(str(name), [*METHOD_NAMES, *model_folders])
     if is_offline_mode():
         return InputError(f"{name} is neither a model folder nor in the cache, and HF_HUB_OFFLINE is set.{hint}")
     if is_cached(name):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -65,6 +66,17 @@ def test_a_class_without_a_label_is_still_predicted(has_encoder, ticket_encoder,
     out = train("auto", rows, tmp_path, classes=classes, encoder=encoder, size="tiny", set={"max_steps": 2})
     assert evaluate(out, TEST, report=True)["per_class"]["repair"]["recall"] > 0.8
     assert ("stays frozen" if has_encoder else "Expect poor answers for 'repair'") in caplog.text
+
+
+def test_the_surest_text_of_each_class_shows_a_name_that_was_misread(ticket_encoder, tmp_path, caplog):
+    rows = tickets(90)
+    classes = {"1": "invoice", "2": "brake", "3": "parcel"}
+    with caplog.at_level(logging.INFO, "hf_pretrain"):
+        out = train("auto", blanked(rows), tmp_path / "out", classes=classes, encoder=ticket_encoder)
+    shown = dict(re.findall(r"^  (\d): '(.*)'$", caplog.text, re.MULTILINE))
+    truths = {row["text"]: row["label"] for row in rows}
+    assert {name: truths[text] for name, text in shown.items()} == {"1": "billing", "2": "repair", "3": "delivery"}
+    assert shown["1"] not in (out / "README.md").read_text()
 
 
 def test_labels_overrule_names_that_mislead(ticket_encoder, tmp_path):

@@ -57,6 +57,7 @@ def test_int8_and_float32_give_the_same_labels_and_do_not_share_the_cache(reader
     texts = [row["text"] for row in ROWS]
     first, second = ([result["label"] for result in predict(model, texts=texts)] for model in (rounded, exact))
     assert first == second
+    assert ["| int8 |" in (model / "README.md").read_text() for model in (rounded, exact)] == [True, False]
     assert len(set(first)) == len(CLASSES)
 
 

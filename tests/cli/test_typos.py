@@ -1,11 +1,15 @@
 """A mistyped path or option is reported before torch is imported."""
 
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from hf_pretrain import InputError
 from hf_pretrain.cli import options
+from hf_pretrain.data import writing
+from hf_pretrain.hub.loading import load_config
 from hf_pretrain.training.settings import SIZES
 from hf_pretrain.workflows import embedding, exchange
 
@@ -25,6 +29,7 @@ WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import hf_pretrain_cli
         ("predict owner/name --data raw.txt --encoding utf9", "no encoding 'utf9'"),
         ("export owner/name --format onx --out served", "Did you mean 'onnx'"),
         ("train auto --train raw.txt --out m --encoder ./encodr", "./encodr: no such folder"),
+        ("predict owner/name --data raw.txt --out labels.jsnl", "Use one of .jsonl"),
         ("run recpie.yaml", "recpie.yaml: no such file"),
         ("convert vectros.bin --out m", "vectros.bin: no such file"),
     ],
@@ -43,3 +48,12 @@ def test_the_command_line_knows_every_choice():
     assert set(options.CHOICES["format"]) == {"onnx", *formats}
     assert options.CHOICES["layers"] == embedding._LAYERS
     assert options.CHOICES["size"] == SIZES
+    endings = {"predict": tuple(writing.RESULT_WRITERS), "embed": tuple(writing.VECTOR_WRITERS)}
+    assert endings == options.OUT_ENDINGS
+
+
+def test_a_model_folder_with_a_like_name_is_suggested(saved, tmp_path, monkeypatch):
+    shutil.copytree(saved("word2vec"), tmp_path / "my-vectors")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="Did you mean 'my-vectors'"):
+        load_config("my-vectros")
