@@ -13,6 +13,7 @@ from ..hub.names import refuse_missing_folder
 from .options import CHOICES, OUT_ENDINGS
 
 _MODELS = ("model", "vectors", "encoder", "teacher", "student")
+_KINDS_OF_VALUE = {"layers": "choice of layers", "quantize": "quantization"}  # Where an option's name is no noun.
 _SOURCES = ("text", "train", "unlabeled", "validation", "test", "data", "warm_start")
 
 
@@ -20,7 +21,8 @@ def _check_values(arguments: Mapping[str, Any]) -> None:
     for name, choices in CHOICES.items():
         value = arguments.get(name)
         if value and value not in choices:
-            raise InputError(f"--{name} is {value!r}.{suggestion(value, choices)}")
+            kind = _KINDS_OF_VALUE.get(name, name)
+            raise InputError(f"There is no {kind} {value!r}.{suggestion(value, choices)}")
     Columns(encoding=arguments.get("encoding"), separator=arguments.get("separator"))  # It checks them.
 
 

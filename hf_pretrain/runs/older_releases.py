@@ -23,6 +23,7 @@ class Rules:
         vectors_suit_task: Whether the word vectors that start an embedding matrix get their task's settings.
         repeats_small_text: Whether those vectors get more epochs on a small text, even if no task is known.
         matches_case_of_vectors: Whether a model that reads characters looks its words up as its vectors spell them.
+        reuses_negatives: Whether word2vec's kernel may use a noise word in several windows.
         keeps_copies_together: Whether the copies of a text stay on one side of every split.
         keeps_saved_labels: Whether a saved head stays when the new rows have only some of its labels.
         separates_unlabelled_rows: Whether only the unlabelled rows of a partly labelled sheet are raw text.
@@ -40,6 +41,7 @@ class Rules:
     vectors_suit_task: bool = True
     repeats_small_text: bool = True
     matches_case_of_vectors: bool = True
+    reuses_negatives: bool = True
     keeps_copies_together: bool = True
     keeps_saved_labels: bool = True
     separates_unlabelled_rows: bool = True
@@ -55,6 +57,7 @@ _RULES_OF_8864285 = Rules(
     skipped_layers=frozenset({"large_linear_start"}),
     repeats_small_text=False,
     matches_case_of_vectors=False,
+    reuses_negatives=False,
     keeps_copies_together=False,
     keeps_saved_labels=False,
 )
@@ -65,6 +68,7 @@ _RULES_OF_CD7C437 = Rules(
     vectors_suit_task=False,
     repeats_small_text=False,
     matches_case_of_vectors=False,
+    reuses_negatives=False,
     keeps_copies_together=False,
     keeps_saved_labels=False,
     separates_unlabelled_rows=False,

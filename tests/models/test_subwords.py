@@ -184,7 +184,7 @@ def test_the_kernel_gives_every_row_of_a_word_that_words_whole_update(architectu
 
     # At so low a rate the order of the updates does not count, so each word's are those of the plain kernel.
     rate = 1e-3
-    KernelEngine(plain, 1).update([block], rate, [0])
+    KernelEngine(plain, 1, reuse_negatives=False).update([block], rate, [0])
     engine = KernelEngine(model, 1, words)
     engine.update([block], rate, [0])
     engine.finish()

@@ -28,6 +28,7 @@ def test_a_run_of_the_second_release_keeps_only_its_splits_its_heads_and_its_vec
         skipped_layers=frozenset({"large_linear_start"}),
         repeats_small_text=False,
         matches_case_of_vectors=False,
+        reuses_negatives=False,
         keeps_copies_together=False,
         keeps_saved_labels=False,
     )

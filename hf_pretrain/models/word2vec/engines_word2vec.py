@@ -35,12 +35,15 @@ class KernelEngine:
 
     Args:
         words: The string of each id, which a model with subwords needs.
+        reuse_negatives: As in `Word2VecTrainer`.
 
     Attributes:
         weights: What an update changes.
     """
 
-    def __init__(self, model: Word2VecForPreTraining, threads: int, words: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: Word2VecForPreTraining, threads: int, words: Sequence[str] = (), reuse_negatives: bool = True
+    ) -> None:
         config = model.config
         self._model = model
         self._threads = threads
@@ -51,6 +54,8 @@ class KernelEngine:
             negatives=config.negatives,
             per_pair=not config.share_negatives,
             has_subwords=config.subwords,
+            # With subwords, reuse costs 0.01 in analogies and in similarity.
+            reuses_noise=reuse_negatives and config.share_negatives and not config.subwords,
         )
         if config.objective == "hierarchical-softmax":
             paths = model.huffman_paths()

@@ -50,10 +50,10 @@ _LOWEST_SCORE = -1e30
 _MAX_GROUP_SIZE = 6  # More would not fit in the registers.
 _PATH_GROUP_SIZE = 4  # For hierarchical softmax.
 
-# With shared negatives, this many sets of noise words take turns, and each turn replaces one word of its set. A word
+# Where noise words are reused, this many sets of them take turns, and each turn replaces one word of its set. A word
 # thus serves several windows while its row is in this core's cache. Fetching rows that another thread has written
 # would otherwise take most of the time.
-_SHARED_NOISE_SETS = 16
+_REUSED_NOISE_SETS = 16
 
 # The rows of the scratch matrix: CBOW's mean, its change, and a spare row for the unused slots of a group.
 _MEAN, _CHANGE, _SPARE = range(3)
@@ -307,23 +307,23 @@ def _group_shape(objective: int, negatives: int) -> tuple[int, int]:
     return n_groups, _PATH_GROUP_SIZE
 
 
-def _noise_shape(objective: int, negatives: int, per_pair: bool, has_subwords: bool) -> tuple[int, int]:
+def _noise_shape(objective: int, negatives: int, reuses_noise: bool) -> tuple[int, int]:
     """Return the number of sets of noise words that take turns, and the number of words that a turn replaces."""
     if objective != NEGATIVE_SAMPLING:
         return 1, 0
-    if per_pair or has_subwords:  # With subwords, kept noise words cost 0.01 in analogies and in similarity.
-        return 1, negatives
-    return _SHARED_NOISE_SETS, 1
+    if reuses_noise:
+        return _REUSED_NOISE_SETS, 1
+    return 1, negatives
 
 
 @cache
 def build_kernel(
-    size: int, cbow: bool, objective: int, negatives: int, per_pair: bool, has_subwords: bool = False
+    size: int, cbow: bool, objective: int, negatives: int, per_pair: bool, has_subwords: bool, reuses_noise: bool
 ) -> Callable[..., tuple]:
     """Compile the training loop with these settings as constants. Numba keeps the result on disk."""
     row_bytes = FLOAT_BYTES * size
     n_sampled_groups, group_size = _group_shape(objective, negatives)
-    n_noise_sets, n_new_words = _noise_shape(objective, negatives, per_pair, has_subwords)
+    n_noise_sets, n_new_words = _noise_shape(objective, negatives, reuses_noise)
     # A turn scores one set of output rows. A window takes one turn, unless each neighbour needs a set of its own.
     turn_per_neighbour = not cbow and (objective == SOFTMAX or (objective == NEGATIVE_SAMPLING and per_pair))
 
@@ -436,5 +436,6 @@ def build_kernel(
         return loss, n_predictions
 
     # Numba names machine code and cache files after the function, so each variant needs its own name.
-    train_block.__qualname__ = f"train_block_{size}_{cbow}_{objective}_{negatives}_{per_pair}_{has_subwords}"
+    variant = (size, cbow, objective, negatives, per_pair, has_subwords, reuses_noise)
+    train_block.__qualname__ = "_".join(map(str, ["train_block", *variant]))
     return _compiled(train_block)

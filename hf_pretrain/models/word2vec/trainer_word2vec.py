@@ -49,6 +49,8 @@ class Word2VecTrainer(KernelTrainer):
         train_dataset: The text, from `Corpus.from_texts`.
         threads: CPU threads, by default torch's number. One thread with a seed repeats exactly.
         engine: `kernel` or `torch`; by default the kernel, which runs on the CPU wherever the model is.
+        reuse_negatives: Let the kernel use a noise word in several windows, if the model has `share_negatives` and no
+            subwords. Threads then wait far less for each other.
         **kwargs: Passed on to `Trainer`, such as `processing_class` and `callbacks`.
 
     Examples:
@@ -67,6 +69,7 @@ class Word2VecTrainer(KernelTrainer):
         *,
         threads: int | None = None,
         engine: str | None = None,
+        reuse_negatives: bool = True,
         **kwargs: Any,
     ) -> None:
         if not isinstance(train_dataset, Corpus):
@@ -79,6 +82,7 @@ class Word2VecTrainer(KernelTrainer):
             model.observe_counts(torch.from_numpy(train_dataset.counts))
         super().__init__(model, args, _Blocks(train_dataset), threads, **kwargs)
         self._uses_kernel = engine != "torch"
+        self._reuse_negatives = reuse_negatives
         self._words = train_dataset.words
         self._engine: KernelEngine | TorchEngine | None = None
 
@@ -121,5 +125,5 @@ class Word2VecTrainer(KernelTrainer):
 
     def _new_engine(self) -> KernelEngine | TorchEngine:
         if self._uses_kernel:
-            return KernelEngine(self.model, self.threads, self._words)
+            return KernelEngine(self.model, self.threads, self._words, self._reuse_negatives)
         return TorchEngine(self.model)

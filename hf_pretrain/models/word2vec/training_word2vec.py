@@ -144,6 +144,7 @@ class Word2VecPretraining(VectorPretraining):
             corpus,
             threads=self.options.threads,
             engine=self.options.engine,
+            reuse_negatives=self.request.setup.rules.reuses_negatives,
             processing_class=tokenizer,
         )
 
