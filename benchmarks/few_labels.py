@@ -8,7 +8,7 @@ SetFit needs `pip install setfit`. To tune anything, pass `--split validation`, 
 set aside.
 
 Seconds are the processor's time for training, summed over threads. Where the processor has bf16 instructions, every
-route's encoder uses them, for scoring too.
+route's encoder uses them, for scoring too. On other x86 processors `auto` reads in int8, and its peers in float32.
 """
 
 import argparse

@@ -5,7 +5,7 @@ With input vectors E and output vectors C, negative sampling minimises
     -log sigmoid(C[centre] . h) - sum_k log sigmoid(-C[noise_k] . h)
 
 where h is one neighbour's row of E (skip-gram, in the direction of the authors' program) or the neighbours' mean
-(CBOW). One departure: skip-gram shares its noise words across a window unless `share_negatives` is off.
+(CBOW). One departure: noise words are shared between predictions unless `share_negatives` is off.
 
 With `subwords`, a word outside the vocabulary gets the mean of its character n-grams' vectors, as in fastText.
 """
